@@ -1,0 +1,188 @@
+"""A whole cluster: what is started, in which order, and what callers can do with it."""
+
+import enum
+import json
+import subprocess
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, Self
+
+from localcluster import conda, control_plane, network
+from localcluster.cache import Progress, no_progress
+from localcluster.control_plane import ADMINS, ControlPlane
+from localcluster.errors import ClusterError
+from localcluster.pki import Authority
+from localcluster.supervisor import Supervisor
+
+# Starting takes seconds; this allows for a machine that is very busy.
+_START_TIMEOUT_SECONDS = 180
+_POLL_SECONDS = 0.2
+
+
+class Nodes(enum.Enum):
+    """What becomes of pods."""
+
+    REAL = "real"
+    """A kubelet runs them in containers."""
+    SIMULATED = "simulated"
+    """They are scheduled and their states are reported, but nothing is executed."""
+    NONE = "none"
+    """They stay Pending: there is no node and no scheduler."""
+
+
+class Cluster:
+    """A Kubernetes cluster that exists for the length of a `with` block.
+
+    Any number can run side by side. Nothing of one outlives the process that started it, however
+    that process ends.
+
+    Args:
+        nodes: What becomes of pods.
+        controllers: The built-in controllers to run, as for kube-controller-manager's
+            `--controllers`. If empty, there is no controller manager.
+        audit: Whether to record every request in `audit_log`.
+        progress: Told about the installs that a first use needs.
+    """
+
+    folder: Path
+    """Holds the cluster's state, and each program's output under logs/."""
+    server: str
+    """The API server's URL, on loopback."""
+    kubeconfig: Path
+    """An administrator's credentials."""
+    kubectl_path: Path
+
+    def __init__(
+        self,
+        nodes: Nodes = Nodes.SIMULATED,
+        *,
+        controllers: Sequence[str] = ("*",),
+        audit: bool = False,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.node_kind = nodes
+        self._controllers = controllers
+        self._audit = audit
+        self._progress = progress
+        self._authority = Authority()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self._start(cleanup)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def kubectl(
+        self, *arguments: str, stdin: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        """Run kubectl as the administrator. With `check`, a failure raises ClusterError."""
+        result = subprocess.run(
+            [self.kubectl_path, *arguments],
+            env={"KUBECONFIG": str(self.kubeconfig), "HOME": str(self.folder)},
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+        )
+        if check and result.returncode:
+            raise ClusterError(f"kubectl {' '.join(arguments)}: {result.stderr.strip()}")
+        return result
+
+    def get(self, *arguments: str) -> Any:
+        """Return what `kubectl get` finds, parsed."""
+        return json.loads(self.kubectl("get", "--output=json", *arguments).stdout)
+
+    def create_namespace(self, name: str) -> None:
+        """Create a namespace in which pods can be created at once."""
+        self.kubectl("create", "namespace", name)
+        self._ensure_service_account(name)
+
+    def kubeconfig_for(self, user: str, groups: Iterable[str] = ()) -> Path:
+        """Credentials for a new identity, which has no rights until a role is bound to it."""
+        path = self.folder / f"user-{uuid.uuid4().hex[:8]}.kubeconfig"
+        return self._authority.write_kubeconfig(path, self.server, user, groups)
+
+    @property
+    def audit_log(self) -> Path:
+        """One JSON line per answered request; a watch has one as it starts and one as it ends."""
+        if self._control_plane.audit_log is None:
+            raise ClusterError("this cluster keeps no audit log: pass audit=True")
+        return self._control_plane.audit_log
+
+    def audit_events(self, user: str) -> list[dict[str, Any]]:
+        """The audit log's entries for one user, oldest first."""
+        quoted = json.dumps(user)
+        with self.audit_log.open() as log:
+            # The last line may be half written.
+            events = [json.loads(line) for line in log if quoted in line and line.endswith("\n")]
+        return [event for event in events if event["user"].get("username") == user]
+
+    def stop_api_server(self) -> None:
+        """Stop the API server. Its port and its data are kept."""
+        self._supervisor.stop(self._control_plane.api_server().name)
+
+    def start_api_server(self) -> None:
+        """Start the API server, and wait until it is ready."""
+        api_server = self._control_plane.api_server()
+        self._supervisor.start(api_server)
+        self._wait_for(api_server.name, lambda: self._succeeds("get", "--raw=/readyz"))
+
+    def check(self) -> None:
+        """Raise ClusterError if one of the cluster's programs has died."""
+        self._supervisor.check()
+
+    def _start(self, cleanup: ExitStack) -> None:
+        binaries = conda.install(control_plane.PACKAGES, self._progress) / "bin"
+        self.kubectl_path = binaries / "kubectl"
+
+        reservation = cleanup.enter_context(network.reserve_port())
+        address, port = reservation.getsockname()
+        self.server = f"https://{address}:{port}"
+        self._supervisor = cleanup.enter_context(closing(Supervisor()))
+        self.folder = self._supervisor.folder
+        self.kubeconfig = self._authority.write_kubeconfig(
+            self.folder / "kubeconfig", self.server, "admin", ADMINS
+        )
+        audit_log = self.folder / "audit.jsonl" if self._audit else None
+        self._control_plane = ControlPlane(
+            binaries, self.folder, self._authority, address, port, audit_log
+        )
+        self._start_control_plane()
+
+    def _start_control_plane(self) -> None:
+        self._control_plane.write_files()
+        self._supervisor.start(self._control_plane.etcd())
+        self.start_api_server()
+        if self._controllers:
+            self._supervisor.start(self._control_plane.controller_manager(self._controllers))
+        if self.node_kind is not Nodes.NONE:
+            self._supervisor.start(self._control_plane.scheduler())
+        self._wait_for("kube-apiserver", lambda: self._succeeds("get", "namespace", "default"))
+        self._ensure_service_account("default")
+
+    def _ensure_service_account(self, namespace: str) -> None:
+        # The controller manager makes it too, but a moment later, and only if it runs.
+        try:
+            self.kubectl("create", "serviceaccount", "default", f"--namespace={namespace}")
+        except ClusterError as error:
+            if "already exists" not in str(error):
+                raise
+
+    def _succeeds(self, *arguments: str) -> bool:
+        return self.kubectl("--request-timeout=5s", *arguments, check=False).returncode == 0
+
+    def _wait_for(self, program: str, is_ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
+        while not is_ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"{program} was not ready after {_START_TIMEOUT_SECONDS} s:\n"
+                    + self._supervisor.log_tail(program)
+                )
+            time.sleep(_POLL_SECONDS)

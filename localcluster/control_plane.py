@@ -1,0 +1,143 @@
+"""How etcd, the API server, the controller manager and the scheduler are configured."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from localcluster import network
+from localcluster.conda import Environment
+from localcluster.pki import Authority
+from localcluster.program import Program, flags
+
+KUBERNETES_VERSION = "1.34.3"
+PACKAGES = Environment(
+    "kubernetes",
+    (
+        "etcd==3.4.16",
+        f"kubernetes-server=={KUBERNETES_VERSION}",
+        f"kubernetes-client=={KUBERNETES_VERSION}",
+    ),
+)
+ADMINS = ("system:masters",)
+
+# Unix sockets in the cluster's folder, so etcd needs no port. It insists on names with a colon.
+_ETCD_CLIENT_URL = "unix://etcd:2379"
+_ETCD_PEER_URL = "unix://etcd:2380"
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}],
+}
+
+
+@dataclass(frozen=True)
+class ControlPlane:
+    """The programs of one control plane, whose API server listens on `address` and `port`."""
+
+    binaries: Path
+    folder: Path
+    authority: Authority
+    address: str
+    port: int
+    audit_log: Path | None
+
+    def write_files(self) -> None:
+        """Write the keys and settings that the programs read."""
+        (self.folder / "ca.crt").write_bytes(self.authority.certificate)
+        service = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"]
+        self.authority.issue(
+            "kube-apiserver",
+            ADMINS,  # The same certificate gets it into the kubelet, for logs and exec.
+            hosts=["localhost", *service, f"{service[-1]}.{network.DOMAIN}"],
+            addresses=[network.LOOPBACK, network.API_SERVICE_ADDRESS],
+        ).write(self.folder, "apiserver")
+        self.authority.issue("service-accounts").write(self.folder, "service-accounts")
+        (self.folder / "audit-policy.json").write_text(json.dumps(_AUDIT_POLICY))
+
+    def kubeconfig(self, user: str) -> Path:
+        """Write credentials with every right, for a program that runs beside the API server."""
+        path = self.folder / f"{user.replace(':', '-')}.kubeconfig"
+        server = f"https://{self.address}:{self.port}"
+        return self.authority.write_kubeconfig(path, server, user, ADMINS)
+
+    def etcd(self) -> Program:
+        """The store, tuned for data that nobody will miss."""
+        options = {
+            "data-dir": "etcd",
+            "listen-client-urls": _ETCD_CLIENT_URL,
+            "advertise-client-urls": _ETCD_CLIENT_URL,
+            "listen-peer-urls": _ETCD_PEER_URL,
+            "initial-advertise-peer-urls": _ETCD_PEER_URL,
+            "initial-cluster": f"default={_ETCD_PEER_URL}",
+            "unsafe-no-fsync": True,
+            # A lone member still waits for an election before it serves.
+            "heartbeat-interval": 20,
+            "election-timeout": 200,
+            # Without it, a list at a fresh resourceVersion of a quiet resource times out.
+            "experimental-watch-progress-notify-interval": "1s",
+        }
+        return Program(self.binaries / "etcd", flags(options), {"ETCD_UNSUPPORTED_ARCH": "arm64"})
+
+    def api_server(self) -> Program:
+        """The API server, with RBAC, ServiceAccount tokens and the default admission plugins."""
+        options: dict[str, object] = {
+            "etcd-servers": _ETCD_CLIENT_URL,
+            "bind-address": self.address,
+            "advertise-address": self.address,
+            "secure-port": self.port,
+            "permit-port-sharing": True,  # With the reservation: see network.reserve_port.
+            "endpoint-reconciler-type": "none",
+            "service-cluster-ip-range": network.SERVICE_RANGE,
+            "authorization-mode": "RBAC",
+            "allow-privileged": True,
+            "client-ca-file": "ca.crt",
+            "tls-cert-file": "apiserver.crt",
+            "tls-private-key-file": "apiserver.key",
+            "kubelet-certificate-authority": "ca.crt",
+            "kubelet-client-certificate": "apiserver.crt",
+            "kubelet-client-key": "apiserver.key",
+            "kubelet-preferred-address-types": "InternalIP",
+            "service-account-issuer": f"https://kubernetes.default.svc.{network.DOMAIN}",
+            "service-account-key-file": "service-accounts.crt",
+            "service-account-signing-key-file": "service-accounts.key",
+            # Otherwise an open watch holds up a shutdown for a minute.
+            "shutdown-watch-termination-grace-period": "1s",
+        }
+        if self.audit_log:
+            options |= {
+                "audit-policy-file": "audit-policy.json",
+                "audit-log-path": self.audit_log,
+                "audit-log-mode": "blocking",
+                "audit-log-maxsize": 1_000_000,  # In MB: readers count on one file.
+            }
+        return Program(self.binaries / "kube-apiserver", flags(options))
+
+    def controller_manager(self, controllers: Sequence[str]) -> Program:
+        """The built-in controllers, chosen as for `--controllers`."""
+        return self._client(
+            "kube-controller-manager",
+            {
+                "controllers": ",".join(controllers),
+                "root-ca-file": "ca.crt",
+                "service-account-private-key-file": "service-accounts.key",
+                "flex-volume-plugin-dir": "volume-plugins",  # It creates this folder.
+                "terminated-pod-gc-threshold": 0,
+            },
+        )
+
+    def scheduler(self) -> Program:
+        """The default scheduler."""
+        return self._client("kube-scheduler", {})
+
+    def _client(self, name: str, options: dict[str, object]) -> Program:
+        common = {
+            "kubeconfig": self.kubeconfig(f"system:{name}"),
+            "leader-elect": False,
+            "secure-port": 0,
+            "kube-api-qps": 10_000,
+            "kube-api-burst": 10_000,
+        }
+        return Program(self.binaries / name, flags(common | options))

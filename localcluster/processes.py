@@ -1,0 +1,64 @@
+"""The supervisor's children."""
+
+import subprocess
+from pathlib import Path
+
+from localcluster.errors import ClusterError
+from localcluster.program import Program
+
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_STOP_GRACE_SECONDS = 10
+
+
+class Processes:
+    """Programs by name, each writing to logs/<name>.log in the current folder."""
+
+    def __init__(self) -> None:
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, program: Program) -> None:
+        """Start a program, unless it runs already."""
+        if program.name in self._running:
+            return
+        with Path("logs", f"{program.name}.log").open("ab") as log:
+            self._running[program.name] = subprocess.Popen(
+                [program.executable, *program.arguments],
+                env={"PATH": SYSTEM_PATH, **program.environment},
+                stdout=log,
+                stderr=log,
+            )
+
+    def run(self, program: Program) -> None:
+        """Run a program to its end."""
+        result = subprocess.run(
+            [program.executable, *program.arguments],
+            env={"PATH": SYSTEM_PATH, **program.environment},
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            command = " ".join([program.name, *program.arguments])
+            raise ClusterError(f"{command} failed: {result.stderr.strip()}")
+
+    def stop(self, name: str) -> None:
+        """End a program, gracefully if it will."""
+        if process := self._running.get(name):
+            process.terminate()
+            try:
+                process.wait(_STOP_GRACE_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            del self._running[name]
+
+    def ended(self) -> dict[str, int]:
+        """The exit status of each program that has ended without being stopped."""
+        codes = {name: process.poll() for name, process in self._running.items()}
+        return {name: code for name, code in codes.items() if code is not None}
+
+    def close(self) -> None:
+        """Kill every program: their state is about to be deleted, so grace would buy nothing."""
+        for process in self._running.values():
+            process.kill()
+        for process in self._running.values():
+            process.wait()

@@ -1,0 +1,95 @@
+"""The caller's handle on the process that owns a cluster's programs and folder.
+
+The supervisor lives in a session of its own and serves requests from a socket. When that socket
+closes, because the caller is done or is dead, it ends every program and removes the folder. So
+cleaning up depends on no signal handler and no `finally` in the caller.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from localcluster.errors import ClusterError
+from localcluster.program import Program
+
+_LOG_TAIL_LINES = 15
+
+
+class Supervisor:
+    """Starts and stops programs. Safe to share between threads.
+
+    Given a `listener`, the programs run in namespaces and cgroups of their own, and connections
+    to the listener are relayed to the API server in there.
+    """
+
+    def __init__(self, listener: socket.socket | None = None) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="trainwarden-")).resolve()
+        (self.folder / "logs").mkdir()
+        self._lock = threading.Lock()
+        self._connection, theirs = Pipe()
+        descriptors = [theirs.fileno(), *([listener.fileno()] if listener else [])]
+        role = "isolate" if listener else "serve"
+        with theirs, self.log("supervisor").open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "localcluster.supervisor_main", role]
+                + [str(descriptor) for descriptor in descriptors],
+                cwd=self.folder,
+                env=os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+
+    def start(self, program: Program) -> None:
+        """Start a program that is meant to run until it is stopped."""
+        self._request("start", program)
+
+    def stop(self, name: str) -> None:
+        """Send SIGTERM to a program, if it runs, and wait for it to end."""
+        self._request("stop", name)
+
+    def run(self, program: Program) -> None:
+        """Run a program to its end. Raises ClusterError, with its output, if it fails."""
+        self._request("run", program)
+
+    def check(self) -> None:
+        """Raise ClusterError, with the end of its log, if a program has ended unasked."""
+        for name, code in self._request("ended").items():
+            raise ClusterError(f"{name} exited with status {code}:\n{self.log_tail(name)}")
+
+    def log(self, name: str) -> Path:
+        """The file that holds a program's output."""
+        return self.folder / "logs" / f"{name}.log"
+
+    def log_tail(self, name: str) -> str:
+        """A program's last words."""
+        lines = self.log(name).read_text(errors="replace").splitlines()
+        return "\n".join(lines[-_LOG_TAIL_LINES:])
+
+    def close(self) -> None:
+        """End every program, and wait until nothing is left."""
+        self._connection.close()
+        if self._process.wait() < 0:  # Killed before it could end its programs.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _request(self, method: str, *arguments: object) -> Any:
+        with self._lock:
+            try:
+                self._connection.send((method, arguments))
+                reply = self._connection.recv()
+            except (EOFError, OSError) as error:
+                raise ClusterError("the cluster's supervisor has ended") from error
+        if isinstance(reply, ClusterError):
+            raise reply
+        return reply

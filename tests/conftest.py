@@ -1,0 +1,30 @@
+"""Shared by the tiers, which are the folders unit, integration and e2e."""
+
+import re
+import uuid
+from collections.abc import Iterator
+
+import pytest
+
+from localcluster import Cluster
+from tests.support.tiers import SKIP_PREFIX
+
+
+@pytest.fixture
+def namespace(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[str]:
+    """A fresh namespace, named after the test, in the tier's cluster."""
+    stem = re.sub(r"[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))
+    name = f"{stem[:24].strip('-')}-{uuid.uuid4().hex[:6]}"
+    cluster.create_namespace(name)
+    yield name
+    cluster.kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Say which tiers did not run, and why, where it cannot be missed."""
+    skips = (str(report.longrepr[-1]) for report in terminalreporter.stats.get("skipped", []))
+    reasons = {skip.partition(SKIP_PREFIX)[2] for skip in skips if SKIP_PREFIX in skip}
+    if reasons:
+        terminalreporter.section("TIERS NOT RUN", sep="!", red=True, bold=True)
+        for reason in sorted(reasons):
+            terminalreporter.line(reason, red=True)

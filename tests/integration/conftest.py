@@ -1,0 +1,15 @@
+"""The integration tier: a real control plane, with simulated nodes."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from localcluster import Cluster, Nodes
+from tests.support.tiers import needed_by
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    """One cluster for the whole tier. A test that would disturb others starts its own."""
+    with needed_by("integration"), Cluster(Nodes.SIMULATED, audit=True) as cluster:
+        yield cluster

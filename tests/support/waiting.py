@@ -1,0 +1,28 @@
+"""Waiting for a condition, never for a length of time."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def eventually(probe: Callable[[], T | None], timeout: float = 60, interval: float = 0.1) -> T:
+    """Return the first truthy value of `probe`, retrying while it is falsy or an assertion fails.
+
+    A probe made only of assertions must end by returning something truthy.
+    """
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    while True:
+        failure = None
+        try:
+            if value := probe():
+                return value
+            outcome = f"returned {value!r}"
+        except AssertionError as error:
+            failure, outcome = error, f"failed: {error}"
+        if time.monotonic() >= deadline:
+            name = getattr(probe, "__name__", repr(probe))
+            raise AssertionError(f"after {timeout} s, {name} last {outcome}") from failure
+        time.sleep(interval)
