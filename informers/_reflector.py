@@ -1,0 +1,210 @@
+"""List and watch, as a state machine that neither sleeps nor starts a thread.
+
+| State | Outcome             | Next state | Backs off | Reported |
+|-------|---------------------|------------|-----------|----------|
+| LIST  | complete            | WATCH      | no        |          |
+| LIST  | any error           | LIST       | yes       | yes      |
+| WATCH | ended by the server | WATCH      | no        |          |
+| WATCH | `UnavailableError`  | WATCH      | yes       | yes      |
+| WATCH | `ExpiredError`      | LIST       | yes       | no       |
+| WATCH | any other error     | LIST       | yes       | yes      |
+"""
+
+import enum
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import Generic, assert_never
+
+from informers._backoff import Backoff
+from informers._mirror import Mirror
+from informers._objects import T, key_of
+from informers._source import (
+    Bookmark,
+    Changed,
+    Deleted,
+    Event,
+    ExpiredError,
+    Source,
+    UnavailableError,
+    Unreadable,
+)
+from informers._stop import StopSignal
+
+_log = logging.getLogger("informers")
+
+_PAGE_SIZE = 500
+# Time for the server's own time-out to arrive, after which the connection is taken for dead.
+_DEADLINE_MARGIN_SECONDS = 5.0
+# An API server gives up on a list after a minute.
+_LIST_DEADLINE_SECONDS = 60.0 + _DEADLINE_MARGIN_SECONDS
+# A watch that ends sooner, with no event, has failed. Reopening it at once would be a hot loop.
+_SHORTEST_WATCH_SECONDS = 1.0
+# One absurd Retry-After must not freeze the cache for longer than a silent watch could.
+_LONGEST_RETRY_AFTER_SECONDS = 300.0
+
+
+class _State(enum.Enum):
+    LIST = enum.auto()
+    WATCH = enum.auto()
+
+
+class _StoppedError(Exception):
+    """Abandons a list, so that part of one is never taken for the whole."""
+
+
+class Reflector(Generic[T]):
+    """Feeds a mirror from a source. One thread steps it; any may read its public attributes."""
+
+    def __init__(
+        self,
+        name: str,
+        source: Source[T],
+        mirror: Mirror[T],
+        *,
+        on_error: Callable[[Exception], None],
+        stop: StopSignal,
+        watch_timeout: tuple[int, int],
+        backoff: tuple[float, float],
+        now: Callable[[], float] = time.monotonic,
+        rng: random.Random | None = None,
+    ) -> None:
+        if not 1 <= watch_timeout[0] <= watch_timeout[1]:
+            raise ValueError(f"watch_timeout needs 1 <= least <= most, got {watch_timeout}")
+        self._name = name
+        self._source = source
+        self._mirror = mirror
+        self._on_error = on_error
+        self._stop = stop
+        self._watch_timeout = watch_timeout
+        self._now = now
+        self._rng = rng or random.Random()
+        self._backoff = Backoff(*backoff, self._rng)
+        self._state = _State.LIST
+
+        self.has_listed = False
+        # Moves only after the mirror's handlers have returned.
+        self.resource_version = ""
+        self.last_contact: float | None = None
+        self.last_error: Exception | None = None
+
+    def step(self) -> float:
+        """Do one whole list or one whole watch, and return the seconds to wait before the next."""
+        try:
+            if self._state is _State.LIST:
+                self._list()
+            else:
+                self._watch()
+        except Exception as error:
+            # An interrupted request may fail in any way, and none of them is news.
+            return 0.0 if self._stop.is_set() else self._recover(error)
+        return 0.0
+
+    def _list(self) -> None:
+        try:
+            self._replace_contents(limit=_PAGE_SIZE)
+        except ExpiredError:
+            # The snapshot was compacted between two pages, and might be again on every attempt.
+            _log.info("List expired; listing without pages", extra={"informer": self._name})
+            self._replace_contents(limit=None)
+        self.has_listed = True
+        self._state = _State.WATCH
+
+    def _replace_contents(self, limit: int | None) -> None:
+        snapshot_version = ""
+
+        def objects() -> Iterator[T]:
+            nonlocal snapshot_version
+            token = None
+            while not self._stop.is_set():
+                page = self._source.list(
+                    limit=limit,
+                    continue_token=token,
+                    deadline_seconds=_LIST_DEADLINE_SECONDS,
+                    stop=self._stop,
+                )
+                self.last_contact = self._now()
+                snapshot_version, token = page.resource_version, page.continue_token
+                yield from page.items
+                if not token:
+                    return
+                del page  # Or it would live on while the next one is fetched.
+            raise _StoppedError
+
+        self._mirror.replace(objects())
+        self.resource_version = snapshot_version
+
+    def _watch(self) -> None:
+        # Random, so that watches opened together do not end together for ever.
+        timeout = self._rng.randint(*self._watch_timeout)
+        started = self._now()
+        saw_event = False
+        with self._source.watch(
+            self.resource_version,
+            timeout_seconds=timeout,
+            deadline_seconds=timeout + _DEADLINE_MARGIN_SECONDS,
+            stop=self._stop,
+        ) as events:
+            self._note_watch_accepted()
+            for event in events:
+                if self._stop.is_set():
+                    return
+                saw_event = True
+                self.last_contact = self._now()
+                self.resource_version = self._apply(event)
+        if not saw_event and self._now() - started < _SHORTEST_WATCH_SECONDS:
+            raise ConnectionError("the watch ended at once, without an event")
+
+    def _note_watch_accepted(self) -> None:
+        self.last_contact = self._now()
+        # Not after the list: with leave to list but not to watch, the error would come and go.
+        if self.last_error is not None:
+            self.last_error = None
+            _log.info("Watching again", extra={"informer": self._name})
+
+    def _apply(self, event: Event[T]) -> str:
+        """Return the resource version that the event brings us to."""
+        match event:
+            case Changed(obj):
+                version = obj.metadata.resource_version
+                self._mirror.put(obj)
+            case Deleted(obj):
+                version = obj.metadata.resource_version
+                self._mirror.remove(key_of(obj), obj)
+            case Unreadable(key, version):
+                self._mirror.remove(key)
+            case Bookmark(version):
+                pass
+            case _:
+                assert_never(event)
+        return version
+
+    def _recover(self, error: Exception) -> float:
+        """Choose the next state after a failure, and return the seconds to wait."""
+        delay = self._backoff.next_delay(self._now())
+        if isinstance(error, UnavailableError):
+            delay = max(delay, min(error.retry_after or 0.0, _LONGEST_RETRY_AFTER_SECONDS))
+            self._report(_underlying(error), delay)
+            return delay
+        if not isinstance(error, ExpiredError):
+            self._report(error, delay)
+        elif self._state is _State.LIST:
+            self._report(_underlying(error), delay)
+        else:
+            _log.info("Watch expired; listing again", extra={"informer": self._name})
+        self._state = _State.LIST
+        return delay
+
+    def _report(self, error: Exception, delay: float) -> None:
+        _log.warning(
+            "List failed" if self._state is _State.LIST else "Watch failed",
+            extra={"informer": self._name, "error": str(error), "retry_in": round(delay, 1)},
+        )
+        self.last_error = error
+        self._on_error(error)
+
+
+def _underlying(error: Exception) -> Exception:
+    """The source's own error, which says more than the class that it was sorted into."""
+    return error.__cause__ if isinstance(error.__cause__, Exception) else error

@@ -1,0 +1,105 @@
+"""The contract between an informer and whatever lists and watches for it."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeAlias
+
+from informers._objects import T, T_co
+from informers._stop import StopSignal
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T_co]):
+    """One part of a list. All the parts come from one snapshot."""
+
+    items: Sequence[T_co]
+    resource_version: str
+    """The version of the snapshot, from which a watch can go on."""
+    continue_token: str | None = None
+    """Asks for the next page; None on the last."""
+
+
+@dataclass(frozen=True, slots=True)
+class Changed(Generic[T_co]):
+    """An object was added or modified. The store knows which, so the source need not say."""
+
+    object: T_co
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted(Generic[T_co]):
+    """An object was deleted or left the selector. This was its final state."""
+
+    object: T_co
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Something happened to the object under `key`, but its state could not be decoded."""
+
+    key: str
+    resource_version: str
+
+
+@dataclass(frozen=True, slots=True)
+class Bookmark:
+    """Nothing that the watch selects has changed up to this version."""
+
+    resource_version: str
+
+
+Event: TypeAlias = Changed[T] | Deleted[T] | Unreadable | Bookmark
+
+
+class ExpiredError(Exception):
+    """The resource version or continue token is too old, or too new, for the server.
+
+    The informer lists again. That is routine, so error handlers hear of it only if the list cannot
+    be completed either.
+    """
+
+
+class UnavailableError(Exception):
+    """The server is unreachable, overloaded or past the deadline, but no event was missed.
+
+    The informer backs off, for at least `retry_after` seconds, and goes on where it was. Raise it
+    `from` the underlying error, which is then what error handlers get.
+    """
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Source(Protocol[T_co]):
+    """Lists and watches one collection.
+
+    A request must raise `UnavailableError` once it has lasted `deadline_seconds`, even if bytes
+    still arrive, and must end promptly, in any way, once `stop` is set. After any exception other
+    than `UnavailableError` the informer backs off and lists again.
+    """
+
+    def list(
+        self,
+        *,
+        limit: int | None,
+        continue_token: str | None,
+        deadline_seconds: float,
+        stop: StopSignal,
+    ) -> Page[T_co]:
+        """Fetch a page of about `limit` objects (all, if None) of the newest state."""
+
+    def watch(
+        self,
+        resource_version: str,
+        *,
+        timeout_seconds: int,
+        deadline_seconds: float,
+        stop: StopSignal,
+    ) -> AbstractContextManager[Iterable[Event[T_co]]]:
+        """Stream what happens after `resource_version`, until the server ends the watch.
+
+        Entering the context returns once the server has accepted the watch. The server should be
+        asked to end it after `timeout_seconds`.
+        """
