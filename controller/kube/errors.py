@@ -1,0 +1,92 @@
+"""Everything that talking to the API server can raise. No message holds a credential."""
+
+from http.client import responses
+from typing import Self
+
+import msgspec
+
+# A proxy's error page can be any size; its start is enough to recognise it.
+_MAX_FOREIGN_BODY = 512
+
+
+class KubeError(Exception):
+    """Base of every failure to get an answer from the API server, and of every refusal."""
+
+
+class TransportError(KubeError):
+    """No complete reply: refused, reset, TLS, or a time-out. A write may still have happened."""
+
+
+class CredentialsError(KubeError):
+    """The kubeconfig, token file or exec plugin gave nothing usable. The message is one line."""
+
+
+class StatusCause(msgspec.Struct, frozen=True):
+    """One of the faults behind a refusal, such as one invalid field."""
+
+    reason: str = ""
+    field: str = ""
+    message: str = ""
+
+
+class StatusDetails(msgspec.Struct, frozen=True, rename="camel"):
+    """What a refusal was about. The API server fills in as much as it pleases."""
+
+    kind: str = ""
+    name: str = ""
+    causes: tuple[StatusCause, ...] = ()
+    retry_after_seconds: int | None = None
+
+
+class _Status(msgspec.Struct):
+    kind: str
+    reason: str = ""
+    message: str = ""
+    details: StatusDetails | None = None
+
+
+class ApiError(KubeError):
+    """The server answered, and the answer was not a success.
+
+    `reason` is the Status reason, such as `AlreadyExists`, and is empty if the server gave none.
+    `retry_after` is the pause in seconds that the server asked for, if it did.
+    """
+
+    def __init__(
+        self,
+        code: int,
+        reason: str = "",
+        message: str = "",
+        details: StatusDetails | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(code, reason, message)
+        self.code = code
+        self.reason = reason
+        self.message = message
+        self.details = details or StatusDetails()
+        self.retry_after = retry_after
+
+    @classmethod
+    def from_response(cls, code: int, body: bytes, retry_after: str | None = None) -> Self:
+        """Parse a reply's body, which need not be a Status or even JSON, and its Retry-After."""
+        status = _parse_status(body)
+        pause = status.details.retry_after_seconds if status.details else None
+        if retry_after and retry_after.isdecimal() and len(retry_after) < 10:
+            pause = int(retry_after)
+        return cls(code, status.reason, status.message, status.details, pause)
+
+    def __str__(self) -> str:
+        summary = f"{self.code} {self.reason or responses.get(self.code, '')}".rstrip()
+        return f"{summary}: {self.message}" if self.message else summary
+
+
+def _parse_status(body: bytes) -> _Status:
+    try:
+        status = msgspec.json.decode(body, type=_Status)
+        if status.kind == "Status":
+            return status
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    text = body[:_MAX_FOREIGN_BODY].decode(errors="replace")
+    return _Status("Status", message=" ".join(text.split()))

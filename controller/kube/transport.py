@@ -1,0 +1,252 @@
+"""One HTTP exchange on a kept-alive connection, within a deadline. Never retries.
+
+The `kubernetes` package builds the pool, with its proxy rules and TCP keepalive, and urllib3
+connects. We then use the socket directly, for two reasons: `urlopen` costs more CPU than the rest
+of a request together, and its time-outs apply to each read, so a trickling reply never ends.
+"""
+
+import http.client
+import io
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from typing import Any, cast
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+import urllib3
+from urllib3.connection import HTTPConnection
+
+from controller.kube.authentication import Proof
+from controller.kube.call import Call
+from controller.kube.credentials import Credentials
+from controller.kube.errors import CredentialsError, TransportError
+
+# Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
+_CONNECT_TIMEOUT_SECONDS = 10.0
+_BUFFER_SIZE = 64 * 1024
+_NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
+
+
+class BrokenConnectionError(TransportError):
+    """An established connection was reset or closed before the reply was complete."""
+
+
+class Transport:
+    """A thread-safe pool of connections to one API server."""
+
+    def __init__(self, credentials: Credentials, pool_size: int, user_agent: str) -> None:
+        self._credentials = credentials
+        self._pool_size = pool_size
+        self._lock = threading.Lock()
+        self._tls = credentials.proof().tls
+        self._pool = _new_pool(credentials, self._tls, pool_size)
+
+        server = urlsplit(credentials.server)
+        self._prefix = server.path
+        self._fixed_headers = f"Host: {server.netloc}\r\nUser-Agent: {user_agent}\r\n"
+        if self._pool.proxy and server.scheme == "http":  # Forwarded, not tunnelled.
+            self._prefix = credentials.server
+            for name, value in self._pool.proxy_headers.items():
+                self._fixed_headers += f"{name}: {value}\r\n"
+
+    def send(
+        self, call: Call, proof: Proof, method: str, target: str, headers: str, body: bytes | None
+    ) -> "Response":
+        """Send a request and read the head of its reply, which the caller must close.
+
+        `target` is already quoted, and `headers` is zero or more whole lines.
+        """
+        head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._fixed_headers}{headers}"
+        for name, value in proof.headers:
+            head += f"{name}: {value}\r\n"
+        if body is not None:
+            head += f"Content-Length: {len(body)}\r\n"
+        response = Response(call, self._credentials.server, self._pool_for(proof.tls))
+        try:
+            response.begin(method, f"{head}\r\n".encode() + (body or b""))
+        except BaseException:
+            response.close()
+            raise
+        return response
+
+    def close(self) -> None:
+        """Close the idle connections, and each of the others when it is given back."""
+        with self._lock:
+            self._pool.close()
+
+    def _pool_for(self, tls: ssl.SSLContext | None) -> urllib3.HTTPConnectionPool:
+        with self._lock:
+            if tls is not self._tls:
+                # A connection keeps the certificate it was made with. The old pool is not closed,
+                # as a thread may be about to use it: it closes itself when the last lets go.
+                self._pool = _new_pool(self._credentials, tls, self._pool_size)
+                self._tls = tls
+            return self._pool
+
+
+class Response:
+    """A reply being read, and the borrowed connection it arrives on. For one thread."""
+
+    status: int
+    _reply: http.client.HTTPResponse
+
+    def __init__(self, call: Call, server: str, pool: urllib3.HTTPConnectionPool) -> None:
+        self._call = call
+        self._server = server
+        self._pool = pool
+        self._connection: HTTPConnection | None = None
+        self._reusable = False
+
+    def begin(self, method: str, request: bytes) -> None:
+        """Connect if need be, write the request, and read the status line and headers."""
+        try:
+            sock = self._connect()
+        except _NETWORK_ERRORS as error:
+            raise TransportError(f"cannot connect to {self._server}: {_cause(error)}") from None
+        # TLS inside an HTTPS proxy's TLS is a wrapper around the real socket.
+        self._call.use(getattr(sock, "socket", sock))
+        wire = _Wire(sock, self._call)
+        try:
+            wire.sendall(request)
+            self._reply = http.client.HTTPResponse(cast(socket.socket, wire), method=method)
+            self._reply.begin()
+        except _NETWORK_ERRORS as error:
+            raise self._failure(error) from None
+        self.status = self._reply.status
+
+    def header(self, name: str) -> str | None:
+        """The value of a header of the reply."""
+        return self._reply.getheader(name)
+
+    def read(self) -> bytes:
+        """Read the whole body, and close."""
+        try:
+            body = self._reply.read()
+            self._reusable = not self._reply.will_close
+            return body
+        except _NETWORK_ERRORS as error:
+            raise self._failure(error) from None
+        finally:
+            self.close()
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the body piece by piece, each as soon as it arrives."""
+        try:
+            while chunk := self._reply.read1(_BUFFER_SIZE):
+                yield chunk
+        except _NETWORK_ERRORS as error:
+            raise self._failure(error) from None
+        self._reusable = not self._reply.will_close and not self._reply.length
+
+    def close(self) -> None:
+        """Give the connection back: open if the reply was read to its end, else closed."""
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            self._call.use(None)
+            if not self._reusable or self._call.cancelled:
+                connection.close()
+            self._pool._put_conn(connection)
+
+    def _connect(self) -> socket.socket:
+        # These pool methods are what `urlopen` itself calls; `_get_conn` also closes a connection
+        # that the server dropped while it was idle.
+        connection = self._connection = cast(HTTPConnection, self._pool._get_conn())
+        if connection.sock is None:
+            connection.timeout = min(self._call.remaining(), _CONNECT_TIMEOUT_SECONDS)
+            if self._pool.proxy and self._server.startswith("https:"):
+                self._pool._prepare_proxy(connection)
+            else:
+                connection.connect()
+        return cast(socket.socket, connection.sock)
+
+    def _failure(self, error: Exception) -> TransportError:
+        if self._call.cancelled:
+            return TransportError("cancelled")
+        if isinstance(error, TimeoutError) and error.errno is None:  # Ours, not the kernel's.
+            return TransportError(f"timed out after {self._call.timeout:g} s on {self._server}")
+        return BrokenConnectionError(f"lost the connection to {self._server}: {_cause(error)}")
+
+
+class _Wire(io.RawIOBase):
+    """A socket on which every read and write gets only the time that the call has left."""
+
+    def __init__(self, sock: socket.socket, call: Call) -> None:
+        self._socket = sock
+        self._call = call
+
+    def sendall(self, data: bytes) -> None:
+        unsent = memoryview(data)
+        while unsent:
+            self._socket.settimeout(self._call.remaining())
+            unsent = unsent[self._socket.send(unsent) :]
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self, _BUFFER_SIZE)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._socket.settimeout(self._call.remaining())
+        return self._socket.recv_into(buffer, len(buffer))
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost cause, without the wrapping in which urllib3 prints object addresses."""
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        return f"the proxy failed: {_cause(error.original_error)}"
+    if isinstance(error, urllib3.exceptions.HTTPError) and error.__cause__:
+        return _cause(error.__cause__)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted: {error.verify_message}"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed: {getattr(error, 'reason', None) or error}"
+    if isinstance(error, http.client.IncompleteRead):
+        return "the reply was cut short"
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    if isinstance(error, http.client.HTTPException):
+        return "the reply is not valid HTTP"
+    return str(error)
+
+
+def _new_pool(
+    credentials: Credentials, tls: ssl.SSLContext | None, size: int
+) -> urllib3.HTTPConnectionPool:
+    # Imported late: it takes a third of a second, which `--help` should not pay.
+    from kubernetes.client import Configuration
+    from kubernetes.client.rest import RESTClientObject
+
+    configuration = Configuration(host=credentials.server)
+    configuration.connection_pool_maxsize = size
+    configuration.keep_alive = True
+    configuration.verify_ssl = tls is None or tls.verify_mode != ssl.CERT_NONE
+    configuration.tls_server_name = credentials.tls_server_name
+    if credentials.proxy_url:
+        configuration.proxy, configuration.no_proxy = credentials.proxy_url, ""
+    try:
+        if configuration.proxy:
+            configuration.proxy, configuration.proxy_headers = _split_proxy(configuration.proxy)
+        manager = RESTClientObject(configuration).pool_manager
+    except ImportError:
+        raise CredentialsError("a SOCKS proxy needs PySocks: pip install PySocks") from None
+    except (ValueError, urllib3.exceptions.HTTPError):
+        # Not quoted: it can hold a password.
+        raise CredentialsError("the proxy in HTTPS_PROXY or proxy-url is not a valid URL") from None
+    if tls is not None:
+        manager.connection_pool_kw["ssl_context"] = tls
+    try:
+        return manager.connection_from_url(credentials.server)
+    except urllib3.exceptions.HTTPError:
+        raise CredentialsError(f"{credentials.source}: server is not a valid URL") from None
+
+
+def _split_proxy(proxy: str) -> tuple[str, dict[str, str] | None]:
+    """Move a login from the URL, where urllib3 ignores it unless it is for SOCKS, to a header."""
+    url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    if url.username is None or url.scheme.startswith("socks"):
+        return url.geturl(), None
+    login = f"{unquote(url.username)}:{unquote(url.password or '')}"
+    address = urlunsplit((url.scheme, url.netloc.rpartition("@")[2], "", "", ""))
+    return address, urllib3.make_headers(proxy_basic_auth=login)
