@@ -1,0 +1,74 @@
+"""Asks the API server who we are and what we may do. Any authenticated user may ask both."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import msgspec
+
+from controller.kube.client import Client
+from controller.kube.errors import KubeError
+
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_SUBJECT_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+# Enough to hide a distant server's latency; each costs a TLS handshake.
+_PARALLEL_REVIEWS = 8
+_TIMEOUT_SECONDS = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    """One verb on one resource, in one namespace or, with None, in all of them."""
+
+    verb: str
+    group: str
+    resource: str
+    subresource: str = ""
+    namespace: str | None = None
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        subresource = f"/{self.subresource}" if self.subresource else ""
+        scope = f" in namespace {self.namespace}" if self.namespace else ""
+        return f"{self.verb} {resource}{subresource}{scope}"
+
+
+class _UserInfo(msgspec.Struct, frozen=True):
+    username: str = ""
+
+
+class _ReviewStatus(msgspec.Struct, rename="camel"):
+    allowed: bool = False
+    user_info: _UserInfo = _UserInfo()
+
+
+class _Review(msgspec.Struct):
+    status: _ReviewStatus
+
+
+def missing_permissions(client: Client, permissions: Iterable[Permission]) -> list[Permission]:
+    """Those that we lack, each once, in the order given. Raises KubeError if we cannot ask."""
+    wanted = list(dict.fromkeys(permissions))
+    with ThreadPoolExecutor(_PARALLEL_REVIEWS, thread_name_prefix="access-review") as pool:
+        # On the first failure, `map` cancels the reviews that have not started.
+        allowed = list(pool.map(lambda permission: _is_allowed(client, permission), wanted))
+    return [permission for permission, ok in zip(wanted, allowed, strict=True) if not ok]
+
+
+def identity(client: Client) -> str:
+    """Our user name, or, if the server will not tell (before 1.28, or on a 401), its source."""
+    try:
+        username = _review(client, _SUBJECT_REVIEWS, {}).user_info.username
+    except (KubeError, msgspec.DecodeError):
+        username = ""
+    return username or f"the user of the {client.credentials.source}"
+
+
+def _is_allowed(client: Client, permission: Permission) -> bool:
+    return _review(client, _ACCESS_REVIEWS, {"spec": {"resourceAttributes": permission}}).allowed
+
+
+def _review(client: Client, path: str, body: object) -> _ReviewStatus:
+    # Unthrottled: under a low --kube-api-qps, a missing permission must still show in seconds.
+    reply = client.request("POST", path, body=body, timeout=_TIMEOUT_SECONDS, throttled=False)
+    return msgspec.json.decode(reply, type=_Review).status
