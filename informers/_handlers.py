@@ -7,7 +7,7 @@ from typing import Generic, TypeAlias
 from informers._objects import T, same_object, same_state
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Handler(Generic[T]):
     """Callbacks for changes to a store. They hold up the informer, so they should only enqueue."""
 

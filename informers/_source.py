@@ -9,7 +9,7 @@ from informers._objects import T, T_co
 from informers._stop import StopSignal
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Page(Generic[T_co]):
     """One part of a list. All the parts come from one snapshot."""
 
@@ -20,21 +20,21 @@ class Page(Generic[T_co]):
     """Asks for the next page; None on the last."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Changed(Generic[T_co]):
     """An object was added or modified. The store knows which, so the source need not say."""
 
     object: T_co
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Deleted(Generic[T_co]):
     """An object was deleted or left the selector. This was its final state."""
 
     object: T_co
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Unreadable:
     """Something happened to the object under `key`, but its state could not be decoded."""
 
@@ -42,7 +42,7 @@ class Unreadable:
     resource_version: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Bookmark:
     """Nothing that the watch selects has changed up to this version."""
 
