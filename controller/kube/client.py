@@ -294,16 +294,21 @@ class Stream:
             return
         if self._response is None:
             raise RuntimeError("a stream must be entered before it is read")
-        unfinished = b""
+        unfinished: list[bytes] = []  # In pieces: a list is a single line of many megabytes.
         try:
             for chunk in self._response.chunks():
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                *lines, rest = chunk.split(b"\n")
+                if lines and unfinished:
+                    lines[0] = b"".join((*unfinished, lines[0]))
+                    unfinished.clear()
+                if rest:
+                    unfinished.append(rest)
                 yield from lines
         except TransportError:
             if not self._closed_by_caller:
                 raise
         if unfinished and not self._call.cancelled:
-            yield unfinished
+            yield b"".join(unfinished)
 
     def close(self) -> None:
         """End the stream from any thread, waking its reader."""

@@ -5,6 +5,7 @@ connects. We then use the socket directly, for two reasons: `urlopen` costs more
 of a request together, and its time-outs apply to each read, so a trickling reply never ends.
 """
 
+import contextlib
 import http.client
 import io
 import socket
@@ -96,6 +97,7 @@ class Response:
         self._server = server
         self._pool = pool
         self._connection: HTTPConnection | None = None
+        self._sent_whole = False
         self._reusable = False
 
     def begin(self, method: str, request: bytes) -> None:
@@ -108,9 +110,11 @@ class Response:
         self._call.use(getattr(sock, "socket", sock))
         wire = _Wire(sock, self._call)
         try:
-            wire.sendall(request)
+            self._sent_whole = wire.send_all(request)
             self._reply = http.client.HTTPResponse(cast(socket.socket, wire), method=method)
             self._reply.begin()
+            if wire.ended:  # http.client takes the end of input for the end of the headers.
+                raise http.client.IncompleteRead(b"")
         except _NETWORK_ERRORS as error:
             raise self._failure(error) from None
         self.status = self._reply.status
@@ -123,7 +127,7 @@ class Response:
         """Read the whole body, and close."""
         try:
             body = self._reply.read()
-            self._reusable = not self._reply.will_close
+            self._reusable = self._sent_whole and not self._reply.will_close
             return body
         except _NETWORK_ERRORS as error:
             raise self._failure(error) from None
@@ -135,9 +139,11 @@ class Response:
         try:
             while chunk := self._reply.read1(_BUFFER_SIZE):
                 yield chunk
+            if self._reply.length:  # Unlike read, read1 does not notice.
+                raise http.client.IncompleteRead(b"")
         except _NETWORK_ERRORS as error:
             raise self._failure(error) from None
-        self._reusable = not self._reply.will_close and not self._reply.length
+        self._reusable = self._sent_whole and not self._reply.will_close
 
     def close(self) -> None:
         """Give the connection back: open if the reply was read to its end, else closed."""
@@ -174,12 +180,16 @@ class _Wire(io.RawIOBase):
     def __init__(self, sock: socket.socket, call: Call) -> None:
         self._socket = sock
         self._call = call
+        self.ended = False
 
-    def sendall(self, data: bytes) -> None:
+    def send_all(self, data: bytes) -> bool:
+        """False if the peer hung up first. It may have said why: 413, for one, comes early."""
         unsent = memoryview(data)
-        while unsent:
-            self._socket.settimeout(self._call.remaining())
-            unsent = unsent[self._socket.send(unsent) :]
+        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+            while unsent:
+                self._socket.settimeout(self._call.remaining())
+                unsent = unsent[self._socket.send(unsent) :]
+        return not unsent
 
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(self, _BUFFER_SIZE)
@@ -189,7 +199,11 @@ class _Wire(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         self._socket.settimeout(self._call.remaining())
-        return self._socket.recv_into(buffer, len(buffer))
+        count = self._socket.recv_into(buffer, len(buffer))
+        if count == 0:
+            self._call.remaining()  # Cancelling must not pass for the end of a reply.
+            self.ended = True
+        return count
 
 
 def _cause(error: BaseException) -> str:
