@@ -69,6 +69,19 @@ def test_earliest_delay_wins_and_fires_once(queue, clock):
     assert take_all(queue) == []
 
 
+def test_superseded_delay_does_not_fire_a_later_timer_early(queue, clock):
+    queue.add_after("other", 100)
+    queue.add_after("a", 10)
+    queue.add_after("a", 5)
+    clock.advance(5)
+    assert take_all(queue) == ["a"]
+    queue.add_after("a", 20)
+    clock.advance(19)
+    assert take_all(queue) == []
+    clock.advance(1)
+    assert take_all(queue) == ["a"]
+
+
 def test_plain_add_does_not_cancel_a_timer(queue, clock):
     queue.add_after("a", 5)
     queue.add("a")
