@@ -192,6 +192,8 @@ def _read(path: Path) -> _Config:
         # Not str(error), which quotes the offending line: it may hold a token.
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = f"is not valid YAML{line}: {error.problem}"
+        if "cannot start any token" in cause:
+            cause += " (a tab, or a pasted ``` fence?)"
     except yaml.reader.ReaderError as error:
         cause = f"is not valid YAML: it has a control character at offset {error.position}"
     except (yaml.YAMLError, ValueError, RecursionError):

@@ -134,6 +134,7 @@ def test_files_as_editors_save_them(tmp_path, text, encoding):
     [
         (b"", "is empty"),
         (b"users:\n- token: s3cret: x", "not valid YAML at line 2"),
+        (b"users:\n\t- name: a", "(a tab, or"),
         (b"token: \x1bs3cret", "control character"),
         (b"\x80\x81s3cret", "not UTF-8"),
         (b"s3cret", "expected a mapping"),
