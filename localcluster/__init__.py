@@ -1,11 +1,19 @@
-"""A real Kubernetes on this machine, for the demo, tests and benchmarks.
-
-with Cluster(Nodes.NONE) as cluster:
-    print(cluster.kubectl("get", "namespaces").stdout)
-"""
+"""A real Kubernetes on this machine, for the demo, tests and benchmarks. Start at `Cluster`."""
 
 from localcluster.cache import Progress
 from localcluster.cluster import Cluster, Nodes
 from localcluster.errors import ClusterError, Unavailable
+from localcluster.host import why_no_real_node
+from localcluster.images import Image
+from localcluster.script import SCRIPT_ANNOTATION
 
-__all__ = ["Cluster", "ClusterError", "Nodes", "Progress", "Unavailable"]
+__all__ = [
+    "SCRIPT_ANNOTATION",
+    "Cluster",
+    "ClusterError",
+    "Image",
+    "Nodes",
+    "Progress",
+    "Unavailable",
+    "why_no_real_node",
+]

@@ -2,20 +2,27 @@
 
 import enum
 import json
+import socket
 import subprocess
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from localcluster import conda, control_plane, network
+from localcluster import conda, control_plane, network, real_node
 from localcluster.cache import Progress, no_progress
 from localcluster.control_plane import ADMINS, ControlPlane
 from localcluster.errors import ClusterError
+from localcluster.images import Image, select_images
 from localcluster.pki import Authority
+from localcluster.program import Program
+from localcluster.script import ChooseScript
 from localcluster.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from localcluster.simulated_nodes import SimulatedNodes
 
 # Starting takes seconds; this allows for a machine that is very busy.
 _START_TIMEOUT_SECONDS = 180
@@ -41,6 +48,10 @@ class Cluster:
 
     Args:
         nodes: What becomes of pods.
+        images: Workload images for a real node, beside the small ones that it always has. Each is
+            a name in `images.WORKLOADS`, or an Image.
+        script: What simulated nodes do with a pod that has no script of its own (see `script`),
+            or a function from the pod's labels to that.
         controllers: The built-in controllers to run, as for kube-controller-manager's
             `--controllers`. If empty, there is no controller manager.
         audit: Whether to record every request in `audit_log`.
@@ -59,11 +70,17 @@ class Cluster:
         self,
         nodes: Nodes = Nodes.SIMULATED,
         *,
+        images: Iterable[str | Image] = (),
+        script: str | ChooseScript = "run",
         controllers: Sequence[str] = ("*",),
         audit: bool = False,
         progress: Progress = no_progress,
     ) -> None:
+        if nodes is Nodes.REAL and not controllers:
+            raise ValueError("a real node needs the controller manager, for its pods' tokens")
         self.node_kind = nodes
+        self._images = select_images(images)
+        self._choose_script = script if callable(script) else lambda _: script
         self._controllers = controllers
         self._audit = audit
         self._progress = progress
@@ -77,6 +94,13 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    @property
+    def nodes(self) -> "SimulatedNodes":
+        """The simulated nodes, which can be told what happens to a pod."""
+        if self.node_kind is not Nodes.SIMULATED:
+            raise ClusterError("this cluster's nodes are not simulated")
+        return self._simulated_nodes
 
     def kubectl(
         self, *arguments: str, stdin: str | None = None, check: bool = True
@@ -137,13 +161,20 @@ class Cluster:
         self._supervisor.check()
 
     def _start(self, cleanup: ExitStack) -> None:
+        node = None
+        if self.node_kind is Nodes.REAL:
+            node = real_node.install(self._images, self._progress)
         binaries = conda.install(control_plane.PACKAGES, self._progress) / "bin"
         self.kubectl_path = binaries / "kubectl"
 
         reservation = cleanup.enter_context(network.reserve_port())
         address, port = reservation.getsockname()
         self.server = f"https://{address}:{port}"
-        self._supervisor = cleanup.enter_context(closing(Supervisor()))
+        if node:
+            # The API server goes where pods look for it, and the host's port leads there.
+            reservation.listen(socket.SOMAXCONN)
+            address, port = network.API_SERVICE_ADDRESS, network.API_SERVICE_PORT
+        self._supervisor = cleanup.enter_context(closing(Supervisor(reservation if node else None)))
         self.folder = self._supervisor.folder
         self.kubeconfig = self._authority.write_kubeconfig(
             self.folder / "kubeconfig", self.server, "admin", ADMINS
@@ -152,7 +183,20 @@ class Cluster:
         self._control_plane = ControlPlane(
             binaries, self.folder, self._authority, address, port, audit_log
         )
+        if node:
+            for command in node.network_commands():
+                self._supervisor.run(command)
         self._start_control_plane()
+        if node:
+            self._start_real_node(node)
+        elif self.node_kind is Nodes.SIMULATED:
+            # Late, or every supervisor would load the API client too.
+            from localcluster.simulated_nodes import SimulatedNodes
+
+            kubeconfig = self.kubeconfig_for("simulated-nodes", ADMINS)
+            self._simulated_nodes = cleanup.enter_context(
+                SimulatedNodes(kubeconfig, self._choose_script)
+            )
 
     def _start_control_plane(self) -> None:
         self._control_plane.write_files()
@@ -164,6 +208,33 @@ class Cluster:
             self._supervisor.start(self._control_plane.scheduler())
         self._wait_for("kube-apiserver", lambda: self._succeeds("get", "namespace", "default"))
         self._ensure_service_account("default")
+
+    def _start_real_node(self, node: real_node.RealNode) -> None:
+        node.write_files(self._control_plane)
+        self._supervisor.start(node.containerd())
+        self._supervisor.start(node.coredns())
+        self._wait_for("containerd", lambda: self._runs(node.containerd_probe()))
+        self._supervisor.run(node.import_images())
+        self._supervisor.start(node.kubelet())
+        self._wait_for("kubelet", self._real_node_takes_pods)
+        self._wait_for("coredns", lambda: self._runs(node.dns_probe()))
+
+    def _real_node_takes_pods(self) -> bool:
+        return any(
+            not node["spec"].get("taints")
+            and any(
+                (condition["type"], condition["status"]) == ("Ready", "True")
+                for condition in node["status"]["conditions"]
+            )
+            for node in self.get("nodes")["items"]
+        )
+
+    def _runs(self, probe: Program) -> bool:
+        try:
+            self._supervisor.run(probe)
+        except ClusterError:
+            return False
+        return True
 
     def _ensure_service_account(self, namespace: str) -> None:
         # The controller manager makes it too, but a moment later, and only if it runs.

@@ -1,7 +1,9 @@
 """Installs environments from conda-forge into the cache, with no conda on the machine."""
 
 import asyncio
-from dataclasses import dataclass
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import rattler
@@ -21,6 +23,14 @@ class Environment:
     packages: tuple[str, ...]
     mount_point: str | None = None
     """Where containers see it, or None if its programs run on the host."""
+    replaced_files: Mapping[str, str] = field(default_factory=dict)
+    """New contents for files that the packages ship, by relative path."""
+    precompile: tuple[str, ...] = ()
+    """Python modules to import once, for their bytecode.
+
+    What packages ship is stale or missing, and a pod cannot write to the environment, so each
+    would otherwise spend most of its time compiling.
+    """
 
 
 def install(environment: Environment, progress: Progress) -> Path:
@@ -28,17 +38,26 @@ def install(environment: Environment, progress: Progress) -> Path:
 
     def build(folder: Path) -> None:
         progress(environment.name, 0, None)
+        # The callbacks it leaves out do nothing by default, which mypy takes for abstract.
+        reporter = _Reporter(environment.name, progress)  # type: ignore[abstract]
         try:
-            asyncio.run(_solve_and_link(environment, folder, progress))
+            asyncio.run(_solve_and_link(environment, folder, reporter))
         except Exception as error:  # rattler's errors have no common base.
             raise Unavailable(
                 f"cannot install {', '.join(environment.packages)} from conda-forge: {error}"
             ) from error
+        for name, content in environment.replaced_files.items():
+            (folder / name).unlink()  # It may be a hard link into the download cache.
+            (folder / name).write_text(content)
+        for module in environment.precompile:  # Only for speed, so a failure does not matter.
+            command = [str(folder / "bin/python"), "-I", "-c", f"import {module}"]
+            subprocess.run(command, capture_output=True)
+        progress(environment.name, reporter.steps, reporter.steps)
 
     return cached(environment.name, environment, build)
 
 
-async def _solve_and_link(environment: Environment, folder: Path, progress: Progress) -> None:
+async def _solve_and_link(environment: Environment, folder: Path, reporter: "_Reporter") -> None:
     downloads = cache_dir() / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
@@ -46,8 +65,6 @@ async def _solve_and_link(environment: Environment, folder: Path, progress: Prog
         gateway=rattler.Gateway(cache_dir=downloads / "repodata"),
         virtual_packages=_system_of(environment),
     )
-    # The callbacks it leaves out do nothing by default, which mypy takes for abstract.
-    reporter = _Reporter(environment.name, len(records), progress)  # type: ignore[abstract]
     await rattler.install(
         records,
         folder,
@@ -66,12 +83,15 @@ def _system_of(environment: Environment) -> list[rattler.VirtualPackage]:
 
 
 class _Reporter(rattler.InstallerReporter):
-    def __init__(self, name: str, total: int, progress: Progress) -> None:
+    def __init__(self, name: str, progress: Progress) -> None:
         self._name = name
-        self._total = total
+        self.steps = 1  # One per package, and one for what follows.
         self._progress = progress
         self._linked: set[int] = set()
 
+    def on_transaction_start(self, total_operations: int) -> None:
+        self.steps += total_operations
+
     def on_transaction_operation_complete(self, operation: int) -> None:
         self._linked.add(operation)
-        self._progress(self._name, len(self._linked), self._total)
+        self._progress(self._name, len(self._linked), self.steps)

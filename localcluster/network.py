@@ -5,9 +5,11 @@ import socket
 LOOPBACK = "127.0.0.1"
 SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_ADDRESS = "10.96.0.1"
+API_SERVICE_PORT = 443
 POD_RANGE = "10.244.0.0/16"
 NODE_ADDRESS = "10.244.0.1"
 """The bridge: the pods' gateway, the node's address and the DNS server."""
+NODE_NAME = "local"
 BRIDGE = "cluster0"
 DOMAIN = "cluster.local"
 

@@ -7,6 +7,7 @@ cleaning up depends on no signal handler and no `finally` in the caller.
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,6 +18,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+from localcluster.cache import cache_dir
 from localcluster.errors import ClusterError
 from localcluster.program import Program
 
@@ -37,15 +39,17 @@ class Supervisor:
         self._connection, theirs = Pipe()
         descriptors = [theirs.fileno(), *([listener.fileno()] if listener else [])]
         role = "isolate" if listener else "serve"
-        with theirs, self.log("supervisor").open("wb") as log:
+        # Not in the folder, which is gone by the time a failure is noticed.
+        self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "localcluster.supervisor_main", role]
                 + [str(descriptor) for descriptor in descriptors],
                 cwd=self.folder,
-                env=os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)},
+                env=os.environ | _environment(),
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=self._output,
+                stderr=self._output,
                 pass_fds=descriptors,
                 start_new_session=True,
             )
@@ -67,14 +71,9 @@ class Supervisor:
         for name, code in self._request("ended").items():
             raise ClusterError(f"{name} exited with status {code}:\n{self.log_tail(name)}")
 
-    def log(self, name: str) -> Path:
-        """The file that holds a program's output."""
-        return self.folder / "logs" / f"{name}.log"
-
     def log_tail(self, name: str) -> str:
         """A program's last words."""
-        lines = self.log(name).read_text(errors="replace").splitlines()
-        return "\n".join(lines[-_LOG_TAIL_LINES:])
+        return _tail((self.folder / "logs" / f"{name}.log").read_text(errors="replace"))
 
     def close(self) -> None:
         """End every program, and wait until nothing is left."""
@@ -82,6 +81,8 @@ class Supervisor:
         if self._process.wait() < 0:  # Killed before it could end its programs.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self._output.close()
 
     def _request(self, method: str, *arguments: object) -> Any:
         with self._lock:
@@ -89,7 +90,25 @@ class Supervisor:
                 self._connection.send((method, arguments))
                 reply = self._connection.recv()
             except (EOFError, OSError) as error:
-                raise ClusterError("the cluster's supervisor has ended") from error
+                raise ClusterError(f"the cluster has ended{self._last_words()}") from error
         if isinstance(reply, ClusterError):
             raise reply
         return reply
+
+    def _last_words(self) -> str:
+        if self._output.closed:
+            return ""
+        self._output.seek(0)
+        return f":\n{_tail(self._output.read())}"
+
+
+def _environment() -> dict[str, str]:
+    # Spelt out, since the supervisor starts in another folder and these may be relative.
+    return {
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),
+        "TRAINWARDEN_CACHE_DIR": str(cache_dir()),
+    }
+
+
+def _tail(output: str) -> str:
+    return "\n".join(output.splitlines()[-_LOG_TAIL_LINES:])

@@ -3,10 +3,12 @@
 import contextlib
 import shutil
 import signal
+import socket
 import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from localcluster import isolation, network, relay
 from localcluster.errors import ClusterError
 from localcluster.processes import Processes
 
@@ -23,12 +25,31 @@ def serve(connection: Connection) -> None:
             connection.send(reply)
 
 
-def main(role: str, requests: str) -> None:
-    """Own the current folder, and everything started in it."""
+def main(role: str, *arguments: str) -> None:
+    """Play one of three roles.
+
+    `serve` runs programs on the host. `isolate` stays on the host, to clean up after a copy of
+    itself that runs them `inside` the node's namespaces.
+    """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    folder = Path.cwd()
-    try:
+    if role == "inside":
+        requests, listener, trees = arguments
+        isolation.furnish(trees)
+        relay.start(
+            socket.socket(fileno=int(listener)),
+            (network.API_SERVICE_ADDRESS, network.API_SERVICE_PORT),
+        )
         serve(Connection(int(requests)))
+        return
+
+    folder = Path.cwd()
+    descriptors = [int(argument) for argument in arguments]
+    try:
+        if role == "isolate":
+            inside = [sys.executable, "-m", "localcluster.supervisor_main", "inside", *arguments]
+            isolation.run_isolated(inside, folder.name, descriptors)
+        else:
+            serve(Connection(descriptors[0]))
     finally:
         shutil.rmtree(folder)
 

@@ -1,0 +1,90 @@
+"""containerd and busybox, which conda-forge lacks: unpacked from apt, or found on PATH."""
+
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from localcluster.cache import Progress, cached
+from localcluster.errors import Unavailable
+
+# Not pinned: an archive keeps only the current version of each release's package.
+_PACKAGES = ("containerd", "busybox-static")
+_LABEL = "containerd"
+
+# Lists and archives go to a scratch folder, and the host's hooks, which update its own
+# databases, do not run.
+_APT_CONFIG = """\
+Dir::State::Lists "{scratch}/lists";
+Dir::Cache "{scratch}/cache";
+APT::Sandbox::User "root";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+#clear APT::Update::Post-Invoke-Stats;
+"""
+
+
+@dataclass(frozen=True)
+class Tools:
+    """Where they are."""
+
+    containerd_folder: Path
+    """Holds containerd, ctr and the runc shim."""
+    busybox: Path
+    """Statically linked, so that it runs alone in an image."""
+
+
+def check_obtainable() -> None:
+    """Raise Unavailable if there is no way to get them."""
+    if not _has_apt() and not _on_path():
+        raise Unavailable(
+            "containerd and a static busybox are not on PATH, and there is no apt-get to fetch them"
+        )
+
+
+def install(progress: Progress) -> Tools:
+    """Unpack the distribution's packages into the cache. Nothing is installed on the host."""
+    check_obtainable()
+    try:
+        folder = cached(_LABEL, _PACKAGES, lambda folder: _unpack(folder, progress))
+    except Unavailable:
+        if tools := _on_path():
+            return tools
+        raise
+    return Tools(folder / "usr/bin", next(folder.glob("**/bin/busybox")))
+
+
+def _unpack(folder: Path, progress: Progress) -> None:
+    progress(_LABEL, 0, 3)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        scratch = Path(name)
+        (scratch / "lists/partial").mkdir(parents=True)
+        (scratch / "cache/archives/partial").mkdir(parents=True)
+        (scratch / "apt.conf").write_text(_APT_CONFIG.format(scratch=scratch))
+        _run(scratch, "apt-get", "--config-file=apt.conf", "update")
+        progress(_LABEL, 1, 3)
+        _run(scratch, "apt-get", "--config-file=apt.conf", "download", *_PACKAGES)
+        progress(_LABEL, 2, 3)
+        for package in scratch.glob("*.deb"):
+            _run(scratch, "dpkg-deb", "--extract", str(package), str(folder))
+    progress(_LABEL, 3, 3)
+
+
+def _run(folder: Path, *command: str) -> None:
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        raise Unavailable(f"cannot fetch {' and '.join(_PACKAGES)}: {result.stderr.strip()}")
+
+
+def _has_apt() -> bool:
+    return bool(shutil.which("apt-get") and shutil.which("dpkg-deb"))
+
+
+def _on_path() -> Tools | None:
+    containerd, busybox = shutil.which("containerd"), shutil.which("busybox")
+    if not containerd or not busybox or not Path(containerd).with_name("ctr").exists():
+        return None
+    is_dynamic = b"/ld-" in Path(busybox).read_bytes()[:4096]  # It names its loader up front.
+    return None if is_dynamic else Tools(Path(containerd).parent, Path(busybox))
