@@ -8,6 +8,7 @@ of a request together, and its time-outs apply to each read, so a trickling repl
 import contextlib
 import http.client
 import io
+import re
 import socket
 import ssl
 import threading
@@ -26,6 +27,9 @@ from controller.kube.errors import CredentialsError, TransportError
 # Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
 _CONNECT_TIMEOUT_SECONDS = 10.0
 _BUFFER_SIZE = 64 * 1024
+_MAX_FIELDS = 1000  # The API server sends a Warning header for each unknown field.
+_MAX_LENGTH_DIGITS = 10
+_STATUS_LINE = re.compile(rb"HTTP/1\.(?P<minor>[01]) (?P<code>\d{3})\s")
 _NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 
@@ -90,7 +94,7 @@ class Response:
     """A reply being read, and the borrowed connection it arrives on. For one thread."""
 
     status: int
-    _reply: http.client.HTTPResponse
+    _reply: "_Reply"
 
     def __init__(self, call: Call, server: str, pool: urllib3.HTTPConnectionPool) -> None:
         self._call = call
@@ -111,17 +115,16 @@ class Response:
         wire = _Wire(sock, self._call)
         try:
             self._sent_whole = wire.send_all(request)
-            self._reply = http.client.HTTPResponse(cast(socket.socket, wire), method=method)
-            self._reply.begin()
-            if wire.ended:  # http.client takes the end of input for the end of the headers.
-                raise http.client.IncompleteRead(b"")
+            self._reply = _Reply(cast(socket.socket, wire), method=method)
+            self._reply.read_head(method)
         except _NETWORK_ERRORS as error:
             raise self._failure(error) from None
         self.status = self._reply.status
 
     def header(self, name: str) -> str | None:
         """The value of a header of the reply."""
-        return self._reply.getheader(name)
+        value = self._reply.fields.get(name.lower().encode())
+        return None if value is None else value.decode("latin-1")
 
     def read(self) -> bytes:
         """Read the whole body, and close."""
@@ -174,13 +177,62 @@ class Response:
         return BrokenConnectionError(f"lost the connection to {self._server}: {_cause(error)}")
 
 
+class _Reply(http.client.HTTPResponse):
+    """Reads bodies as the standard library does, but not heads.
+
+    `begin` hands those to the e-mail parser, which takes two fifths of a request's CPU, and which
+    accepts a head that was cut short.
+    """
+
+    fields: dict[bytes, bytes]
+
+    def read_head(self, method: str) -> None:
+        while True:
+            status = _STATUS_LINE.match(self._read_line())
+            if status is None:
+                raise http.client.BadStatusLine("")
+            self.status, self.fields = int(status["code"]), self._read_fields()
+            if self.status >= 200:  # Anything lower only announces the real reply.
+                break
+
+        length = self.fields.get(b"content-length", b"")
+        self.chunked, self.chunk_left, self.length = False, None, None
+        if method == "HEAD" or self.status in (204, 304):
+            self.length = 0
+        elif self.fields.get(b"transfer-encoding", b"").lower() == b"chunked":
+            self.chunked = True
+        elif length.isdigit() and len(length) <= _MAX_LENGTH_DIGITS:
+            self.length = int(length)
+        elif length:
+            raise http.client.HTTPException("bad Content-Length")
+        self.will_close = (
+            status["minor"] == b"0"
+            or b"close" in self.fields.get(b"connection", b"").lower()
+            or (self.length is None and not self.chunked)
+        )
+
+    def _read_fields(self) -> dict[bytes, bytes]:
+        fields: dict[bytes, bytes] = {}
+        for _ in range(_MAX_FIELDS):
+            name, colon, value = self._read_line().partition(b":")
+            if not colon and not name.strip():
+                return fields
+            fields[name.lower()] = value.strip()
+        raise http.client.HTTPException("too many headers")
+
+    def _read_line(self) -> bytes:
+        line = self.fp.readline(_BUFFER_SIZE)
+        if not line.endswith(b"\n"):
+            raise http.client.IncompleteRead(b"")
+        return line
+
+
 class _Wire(io.RawIOBase):
     """A socket on which every read and write gets only the time that the call has left."""
 
     def __init__(self, sock: socket.socket, call: Call) -> None:
         self._socket = sock
         self._call = call
-        self.ended = False
 
     def send_all(self, data: bytes) -> bool:
         """False if the peer hung up first. It may have said why: 413, for one, comes early."""
@@ -202,7 +254,6 @@ class _Wire(io.RawIOBase):
         count = self._socket.recv_into(buffer, len(buffer))
         if count == 0:
             self._call.remaining()  # Cancelling must not pass for the end of a reply.
-            self.ended = True
         return count
 
 

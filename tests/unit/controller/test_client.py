@@ -118,6 +118,26 @@ def test_one_connection_serves_successes_refusals_and_streams(peer, connect):
     assert peer.connections == 1
 
 
+@pytest.mark.parametrize(
+    ("reply", "body", "connections"),
+    [
+        (b"HTTP/1.1 100 Continue\r\n\r\n" + OK, b"ok", 1),
+        (b"HTTP/1.1 204 No Content\r\n\r\n", b"", 1),
+        (chunks(b"o", b"k", b"").replace(b"Transfer-Encoding", b"transfer-encoding"), b"ok", 1),
+        (OK.replace(b"OK", b"OK" + b"\r\nWarning: 299" * 200), b"ok", 1),
+        (OK.replace(b"OK", b"OK\r\nConnection: Close"), b"ok", 2),
+        (OK.replace(b"1.1", b"1.0"), b"ok", 2),
+        (hang_up(b"HTTP/1.1 200 OK\r\n\r\nok"), b"ok", 2),
+    ],
+    ids=["interim", "no-content", "chunked", "warnings", "close", "http-1.0", "no-length"],
+)
+def test_ways_of_framing_a_reply(peer, connect, reply, body, connections):
+    peer.script = [reply, OK]
+    client = connect()
+    assert (client.request("POST", "/"), client.request("POST", "/")) == (body, b"ok")
+    assert peer.connections == connections
+
+
 def test_a_write_does_not_use_a_connection_that_was_closed_while_idle(peer, connect):
     peer.script = [hang_up(OK), OK]
     client = connect()
