@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import parse_qs, unquote
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -123,8 +123,7 @@ class HttpServer:
         self._thread: threading.Thread | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._stopping = asyncio.Event()
-        # Oldest first. True while we are waiting for the client, not it for us.
-        self._connections: dict[asyncio.StreamWriter, bool] = {}
+        self._conversations: list[asyncio.Task[None]] = []  # Oldest first.
 
     @property
     def port(self) -> int:
@@ -164,12 +163,14 @@ class HttpServer:
         server.close()  # The runner then cancels the conversations.
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._admit(writer)
+        this = cast(asyncio.Task[None], asyncio.current_task())
+        self._conversations.append(this)
+        if len(self._conversations) > MAX_CONNECTIONS:
+            # The oldest makes room: refusing the newest would refuse the kubelet.
+            self._conversations.pop(0).cancel()
         try:
             async with asyncio.timeout(self._deadline_seconds):
-                reply = await self._reply(reader, writer)
-                self._connections[writer] = True
-                writer.write(reply)
+                writer.write(await self._reply(reader))
                 # Closing with input unread would reset the connection and lose the reply.
                 writer.write_eof()
                 while await reader.read(MAX_HEAD_BYTES):
@@ -177,19 +178,12 @@ class HttpServer:
                 writer.close()
                 await writer.wait_closed()
         except (OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-            writer.transport.abort()  # Too slow, gone, or we are stopping.
+            writer.transport.abort()  # Too slow, gone, pushed out, or we are stopping.
         finally:
-            self._connections.pop(writer, None)
+            if this in self._conversations:
+                self._conversations.remove(this)
 
-    def _admit(self, writer: asyncio.StreamWriter) -> None:
-        """Make room by dropping the oldest idler: refusing newcomers would refuse the kubelet."""
-        self._connections[writer] = True
-        if len(self._connections) > MAX_CONNECTIONS:
-            idler = next(other for other, idle in self._connections.items() if idle)
-            del self._connections[idler]
-            idler.transport.abort()
-
-    async def _reply(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bytes:
+    async def _reply(self, reader: asyncio.StreamReader) -> bytes:
         try:
             line = _REQUEST_LINE.match(await reader.readuntil(b"\r\n\r\n"))
         except asyncio.LimitOverrunError:
@@ -198,7 +192,6 @@ class HttpServer:
             return _encode(_refusal(HTTPStatus.BAD_REQUEST))
         if line[1] not in (b"GET", b"HEAD"):
             return _encode(_refusal(HTTPStatus.METHOD_NOT_ALLOWED))
-        self._connections[writer] = False
         path, _, query = line[2].decode().partition("?")
         request = Request(unquote(path), parse_qs(query, keep_blank_values=True))
         return _encode(await self._dispatch(request), with_body=line[1] == b"GET")
