@@ -121,6 +121,16 @@ class Cluster:
         """Return what `kubectl get` finds, parsed."""
         return json.loads(self.kubectl("get", "--output=json", *arguments).stdout)
 
+    def install_crds(self, manifests: str) -> None:
+        """Apply CustomResourceDefinitions, and wait until their kinds are served."""
+        names = self.kubectl("apply", "--server-side", "-o=name", "-f=-", stdin=manifests).stdout
+
+        def established() -> bool:
+            return self._succeeds("wait", "--for=condition=Established", *names.split())
+
+        # kubectl gives up at once on a definition that has no conditions yet.
+        self._wait_for("kube-apiserver", established)
+
     def create_namespace(self, name: str) -> None:
         """Create a namespace in which pods can be created at once."""
         self.kubectl("create", "namespace", name)

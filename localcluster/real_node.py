@@ -109,7 +109,7 @@ _KUBELET_CONFIG = {
     "failSwapOn": False,
     "evictionHard": {"nodefs.available": "0%"},
     "imageGCHighThresholdPercent": 100,
-    # Keep tests short: quick restarts, and quick updates of mounted ConfigMaps.
+    # Keep tests short: a back-off that does not grow, and quick updates of mounted ConfigMaps.
     "featureGates": {"KubeletCrashLoopBackOffMax": True},
     "crashLoopBackOff": {"maxContainerRestartPeriod": "3s"},
     "syncFrequency": "3s",

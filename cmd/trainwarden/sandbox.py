@@ -1,0 +1,90 @@
+"""`trainwarden sandbox`: a local cluster that stays up until it is interrupted."""
+
+import shlex
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from localcluster import Cluster
+    from localcluster.script import ChooseScript
+
+_HEALTH_CHECK_SECONDS = 2
+
+
+@click.command()
+@click.option("--simulated", is_flag=True, help="Only report pod states; execute nothing.")
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    default=("pytorch", "openmpi"),
+    show_default=True,
+    help="A workload image for the real node. May be repeated.",
+)
+def sandbox(simulated: bool, images: Sequence[str]) -> None:
+    """Keep a local Kubernetes cluster up, until Ctrl-C."""
+    from rich.console import Console
+
+    from localcluster.images import select_images
+
+    try:
+        select_images(images)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--image") from error
+
+    console = Console(stderr=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        local_cluster(console, simulated=simulated, images=images) as cluster,
+    ):
+        console.print("The cluster is up, until Ctrl-C. To use it from another shell:")
+        click.echo(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
+        click.echo(f'export PATH={shlex.quote(str(cluster.kubectl_path.parent))}:"$PATH"')
+        while True:
+            cluster.check()
+            time.sleep(_HEALTH_CHECK_SECONDS)
+
+
+@contextmanager
+def local_cluster(
+    console: "Console",
+    *,
+    simulated: bool = False,
+    images: Sequence[str] = (),
+    script: "str | ChooseScript" = "run",
+) -> Iterator["Cluster"]:
+    """A cluster with a real node if one will start, or else simulated nodes and the reason why.
+
+    A ClusterError, in the block too, ends the command with its message.
+    """
+    from localcluster import Cluster, ClusterError, Nodes
+    from trainwarden.progress import install_progress
+
+    def start(nodes: Nodes) -> Cluster:
+        with install_progress(console) as progress:
+            cluster = Cluster(nodes, images=images, script=script, progress=progress)
+            return cleanup.enter_context(cluster)
+
+    console.print("Starting a local Kubernetes cluster")
+    try:
+        with ExitStack() as cleanup:
+            cluster = None
+            if not simulated:
+                try:
+                    cluster = start(Nodes.REAL)
+                except ClusterError as error:
+                    console.print(f"No real node: {error}", style="yellow", markup=False)
+            if cluster is None:
+                console.print("Nodes are simulated: pod states are reported, nothing is executed.")
+                cluster = start(Nodes.SIMULATED)
+            yield cluster
+    except ClusterError as error:
+        raise click.ClickException(str(error)) from error
