@@ -1,0 +1,54 @@
+"""The init container in which a PyTorch worker waits for its master's name to resolve."""
+
+from controller.model.schema import Json
+from controller.settings import JobSettings
+
+CONTAINER_NAME = "init-pytorch"
+
+_NOBODY = 65534
+
+# nslookup's exit code is no guide: newer busybox fails if any one search domain misses. An
+# address below a "Name:" line is an answer; the one above it is the DNS server's own.
+_SCRIPT = """\
+trap 'exit 143' TERM
+tries=0
+while [ "$tries" -lt {max_tries} ]; do
+  case "$(nslookup {master} 2>/dev/null)" in *Name:*Address*) exit 0 ;; esac
+  tries=$((tries + 1))
+  echo "waiting for {master} ($tries of {max_tries})"
+  sleep 2
+done
+echo "{master} did not resolve in {max_tries} tries" | tee /dev/termination-log
+exit 1
+"""
+
+
+def init_containers(settings: JobSettings, master: str, pod_spec: Json, main: Json) -> list[Json]:
+    """`master` is a validated DNS label, so it is safe in a script."""
+    script = _SCRIPT.format(master=master, max_tries=settings.init_container_max_tries)
+    return [
+        {
+            "name": CONTAINER_NAME,
+            "image": settings.init_container_image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": ["sh", "-c", script],
+            "resources": settings.init_container_resources,
+            "securityContext": _security_context(pod_spec, main),
+        }
+    ]
+
+
+def _security_context(pod_spec: Json, main: Json) -> Json:
+    """Passes Pod Security `restricted` whenever the main container does.
+
+    It names a user only when it must, because some platforms assign users themselves.
+    """
+    context: Json = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    of_main = main.get("securityContext", {})
+    for setting in ("runAsNonRoot", "runAsUser", "seccompProfile"):
+        if setting in of_main:
+            context[setting] = of_main[setting]
+    effective = {**pod_spec.get("securityContext", {}), **context}
+    if effective.get("runAsNonRoot") and "runAsUser" not in effective:
+        context["runAsUser"] = _NOBODY  # The image's own user is root.
+    return context

@@ -1,0 +1,36 @@
+"""Builds pods from templates. Templates are shared, so whatever is changed is copied first."""
+
+from collections.abc import Mapping
+
+from controller.model.job import Job, RestartPolicy, Role
+from controller.model.schema import Json
+
+
+def pod_from_template(job: Job, role: Role, index: int, labels: Mapping[str, str]) -> Json:
+    """The part of a pod that is the same for every kind. Its containers may be modified."""
+    given = role.template["metadata"]
+    metadata = job.child_metadata(
+        job.pod_name(role.name, index), {**given.get("labels", {}), **labels}
+    )
+    if given.get("annotations"):
+        metadata["annotations"] = dict(given["annotations"])
+
+    spec = dict(role.template["spec"])
+    spec["containers"] = [dict(container) for container in spec["containers"]]
+    # Under ExitCode we restart pods ourselves.
+    by_us = role.restart_policy is RestartPolicy.EXIT_CODE
+    spec["restartPolicy"] = RestartPolicy.NEVER.value if by_us else role.restart_policy.value
+    # On the host's network, ClusterFirst means the node's DNS, where no replica has a name.
+    if spec.get("hostNetwork") and spec.get("dnsPolicy") in (None, "", "ClusterFirst"):
+        spec["dnsPolicy"] = "ClusterFirstWithHostNet"
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def append(parent: Json, key: str, items: list[Json]) -> None:
+    if items:
+        parent[key] = [*parent.get(key, ()), *items]
+
+
+def env_vars(values: Mapping[str, object]) -> list[Json]:
+    """Entries of a container's `env`, leaving out those whose value is None."""
+    return [{"name": name, "value": str(v)} for name, v in values.items() if v is not None]

@@ -1,0 +1,57 @@
+"""Why a job failed or is blocked. Programs match on these, so none is ever renamed."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Failure(StrEnum):
+    """The reasons of the Failed condition."""
+
+    INVALID_SPEC = "InvalidSpec"
+    POD_REJECTED = "PodRejected"
+    REPLICA_FAILED = "ReplicaFailed"
+    MASTER_UNREACHABLE = "MasterUnreachable"
+    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+
+
+class Block(StrEnum):
+    """The reasons of the Blocked condition. Where several apply, the first listed is shown.
+
+    Causes come before their effects: workers wait because the master cannot be scheduled.
+    """
+
+    INTERNAL_ERROR = "InternalError"
+    CACHE_UNAVAILABLE = "CacheUnavailable"
+    INVALID_SPEC = "InvalidSpec"
+    POD_REJECTED = "PodRejected"
+    GANG_NOT_ADMITTED = "GangNotAdmitted"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    MISSING_DEPENDENCY = "MissingDependency"
+    NAME_TAKEN = "NameTaken"
+    ADMISSION_DENIED = "AdmissionDenied"
+    WEBHOOK_UNAVAILABLE = "WebhookUnavailable"
+    FORBIDDEN = "Forbidden"
+    API_UNAVAILABLE = "APIUnavailable"
+    NODE_LOST = "NodeLost"
+    STUCK_TERMINATING = "StuckTerminating"
+    UNSCHEDULABLE = "Unschedulable"
+    SCHEDULING_GATED = "SchedulingGated"
+    IMAGE_PULL_FAILED = "ImagePullFailed"
+    CONTAINER_CONFIG_ERROR = "ContainerConfigError"
+    FAILED_MOUNT = "FailedMount"
+    CONTAINER_CREATING = "ContainerCreating"
+    REPLICA_ENDED = "ReplicaEnded"
+    CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
+    SIDECAR_RUNNING = "SidecarRunning"
+    LAUNCHER_NOT_STARTED = "LauncherNotStarted"
+    WORKERS_NOT_READY = "WorkersNotReady"
+    POD_NOT_STARTED = "PodNotStarted"
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """What keeps a job from going on."""
+
+    reason: Block
+    message: str

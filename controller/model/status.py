@@ -1,0 +1,89 @@
+"""A job's status, in the shape that Kubeflow's CRDs, its SDK and Kueue expect."""
+
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+class Phase(StrEnum):
+    """The condition types. Of those that are True, the first listed is the job's present state."""
+
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    BLOCKED = "Blocked"
+    SUSPENDED = "Suspended"
+    RESTARTING = "Restarting"
+    RUNNING = "Running"
+    CREATED = "Created"
+
+
+class _Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Condition(_Record, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    # Times stay text, so that what another controller wrote is written back unchanged.
+    last_update_time: str | None = None
+    last_transition_time: str | None = None
+
+
+class ReplicaStatus(_Record, frozen=True):
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    selector: str = ""
+
+
+class JobStatus(_Record, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    replica_statuses: dict[str, ReplicaStatus] = {}
+    start_time: str | None = None
+    completion_time: str | None = None
+
+    def condition(self, phase: Phase) -> Condition | None:
+        return next((entry for entry in self.conditions if entry.type == phase), None)
+
+    def holds(self, phase: Phase) -> bool:
+        condition = self.condition(phase)
+        return condition is not None and condition.status == "True"
+
+    @property
+    def finished(self) -> bool:
+        return self.holds(Phase.SUCCEEDED) or self.holds(Phase.FAILED)
+
+
+def read_status(raw: msgspec.Raw) -> JobStatus:
+    """Never raises. One malformed part does not cost the others, least of all the ending."""
+    try:
+        return msgspec.json.decode(raw, type=JobStatus)
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    try:
+        status = _convert(msgspec.json.decode(raw), dict[str, Any]) or {}
+    except (msgspec.DecodeError, RecursionError):
+        return JobStatus()
+    conditions = (
+        _convert({key: value for key, value in entry.items() if isinstance(value, str)}, Condition)
+        for entry in _convert(status.get("conditions"), list[Any]) or ()
+        if isinstance(entry, dict)
+    )
+    return JobStatus(
+        conditions=tuple(filter(None, conditions)),
+        replica_statuses=_convert(status.get("replicaStatuses"), dict[str, ReplicaStatus]) or {},
+        start_time=_convert(status.get("startTime"), str),
+        completion_time=_convert(status.get("completionTime"), str),
+    )
+
+
+def _convert(value: object, type_: type[T]) -> T | None:
+    try:
+        return msgspec.convert(value, type_)
+    except msgspec.ValidationError:
+        return None

@@ -1,0 +1,41 @@
+"""Everything that an operator can choose, with its default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+def _init_container_resources() -> dict[str, dict[str, str]]:
+    return {
+        "requests": {"cpu": "50m", "memory": "10Mi"},
+        "limits": {"cpu": "100m", "memory": "20Mi"},
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSettings:
+    """What shapes a job's children and its status."""
+
+    # How long something that is normal for a moment, like ContainerCreating, may last unreported.
+    blocked_after: float = 30.0
+    # Follows `svc` in the addresses that jobs are given. Without it, DNS search paths do the rest.
+    cluster_domain: str = ""
+    init_container_image: str = "alpine:3.10"
+    init_container_max_tries: int = 100
+    init_container_resources: Mapping[str, Mapping[str, str]] = field(
+        default_factory=_init_container_resources
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What shapes the controller."""
+
+    jobs: JobSettings = field(default_factory=JobSettings)
+    # None means all of them.
+    namespace: str | None = None
+    threads: int = 4
+    # None means to wait, unready, for as long as it takes.
+    cache_sync_timeout: float | None = None
+    # A pass makes a few rounds of requests, each with a deadline. One this long is not waiting
+    # for the API server.
+    wedged_after: float = 600.0
