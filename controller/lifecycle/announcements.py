@@ -1,0 +1,47 @@
+"""The events that a change of status calls for. Each is announced once, when it is stored."""
+
+from collections.abc import Iterator
+
+from controller.lifecycle import launcher
+from controller.lifecycle.plan import Notice
+from controller.model.job import Job
+from controller.model.status import Condition, JobStatus, Phase
+
+
+def changed_conditions(old: JobStatus, new: JobStatus) -> list[Condition]:
+    """Those that are new, or have another status or reason. Restarting, also for each new cause."""
+
+    def gist(entry: Condition) -> tuple[str, ...]:
+        detail = entry.message if entry.type == Phase.RESTARTING else ""
+        return entry.type, entry.status, entry.reason, detail
+
+    before = set(map(gist, old.conditions))
+    return [entry for entry in new.conditions if gist(entry) not in before]
+
+
+def announce(job: Job, changed: list[Condition]) -> Iterator[Notice]:
+    """With the reasons that the kind's own operator uses, since alerts match on them."""
+    like_mpi_operator = launcher.is_used_by(job.kind)
+    for entry in changed:
+        if entry.status != "True":
+            if entry.reason.endswith("Resumed"):
+                yield Notice("Normal", entry.reason, entry.message)
+        elif entry.type == Phase.FAILED and not like_mpi_operator:
+            yield Notice("Warning", f"{job.kind.name}Failed", f"{entry.reason}: {entry.message}")
+        elif entry.type in (Phase.FAILED, Phase.BLOCKED, Phase.RESTARTING):
+            yield Notice("Warning", entry.reason, entry.message)
+        elif like_mpi_operator or entry.type not in (Phase.CREATED, Phase.RUNNING):
+            yield Notice("Normal", entry.reason, entry.message)
+        if entry.type == Phase.CREATED:
+            yield from _ignored_settings(job)
+
+
+def _ignored_settings(job: Job) -> Iterator[Notice]:
+    for role in job.roles.values():
+        if role.template.get("spec", {}).get("restartPolicy"):
+            yield Notice(
+                "Warning",
+                "SetPodTemplateRestartPolicy",
+                f"{role.path}.template.spec.restartPolicy is overridden by "
+                f"{role.path}.restartPolicy, which is {role.restart_policy}",
+            )

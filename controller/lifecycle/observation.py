@@ -1,0 +1,52 @@
+"""The input of a decision: one job and all that is known about it at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import cast
+
+from controller.kube.resources import BATCH_JOBS, PODS, Resource
+from controller.lifecycle.refusals import Refusal
+from controller.model.job import Job
+from controller.model.objects import BatchJob, Child, Pod
+
+Children = Mapping[Resource, Mapping[str, Child]]
+
+
+@dataclass(frozen=True, slots=True)
+class Complaint:
+    """The latest Warning event of a child. Some causes are reported nowhere else."""
+
+    uid: str
+    reason: str
+    message: str
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    job: Job
+    now: datetime
+    # What the job controls, by resource and name.
+    children: Children
+    # What its launcher Job controls.
+    launcher_pods: Sequence[Pod] = ()
+    # Pods that were live in the previous pass, and that someone else has deleted since.
+    lost: Sequence[Pod] = ()
+    # The request that the API server refused last, unless it has relented.
+    refusal: Refusal | None = None
+    complaint: Complaint | None = None
+
+    def owned(self, resource: Resource) -> Mapping[str, Child]:
+        return self.children.get(resource, {})
+
+    @property
+    def pods(self) -> Mapping[str, Pod]:
+        return cast(Mapping[str, Pod], self.owned(PODS))
+
+    @property
+    def launcher(self) -> BatchJob | None:
+        return cast(BatchJob | None, next(iter(self.owned(BATCH_JOBS).values()), None))
+
+    def complaint_of(self, child: Child) -> Complaint | None:
+        return self.complaint if self.complaint and self.complaint.uid == child.uid else None

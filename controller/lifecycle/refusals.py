@@ -1,0 +1,109 @@
+"""Sorts the API server's refusals by what can be done about them.
+
+Many differ only in their message, which is no stable API. So a job is failed only for words that
+we know, and whatever else is refused waits, with the server's words on show.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from controller.kube.errors import ApiError, KubeError
+from controller.kube.resources import Resource
+from controller.model.reasons import Block
+
+
+class Severity(Enum):
+    # Only another spec can help.
+    PERMANENT = auto()
+    # Something in the cluster has to change.
+    WAITING = auto()
+    # Likely to pass by itself.
+    TRANSIENT = auto()
+    # The namespace is going, and the job with it.
+    MOOT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    severity: Severity
+    reason: Block
+    message: str
+    resource: Resource
+    name: str
+    # Of the job's spec when it was refused.
+    generation: int
+    # Since when requests for this job have been refused like this, and when to ask again.
+    since: datetime
+    retry_at: datetime
+
+
+_REJECTED = (Severity.PERMANENT, Block.POD_REJECTED)
+_TRANSIENT = (Severity.TRANSIENT, Block.API_UNAVAILABLE)
+_DENIED = (Severity.WAITING, Block.ADMISSION_DENIED)
+_MISSING = (Severity.WAITING, Block.MISSING_DEPENDENCY)
+
+# The first match counts. A webhook or policy may say anything, so their own markers come first.
+_BY_PHRASE: tuple[tuple[str, tuple[Severity, Block]], ...] = (
+    ("failed calling webhook", (Severity.WAITING, Block.WEBHOOK_UNAVAILABLE)),
+    ("admission webhook", _DENIED),
+    ("ValidatingAdmissionPolicy", _DENIED),
+    ("status unknown for quota", _TRANSIENT),
+    ("exceeded quota:", (Severity.WAITING, Block.QUOTA_EXCEEDED)),
+    ("failed quota:", _REJECTED),
+    ("usage per Container is", _REJECTED),
+    ("usage per Pod is", _REJECTED),
+    ("limit to request ratio per", _REJECTED),
+    ("violates PodSecurity", _REJECTED),
+    ("error looking up service account", _MISSING),
+    ("no PriorityClass with name", _MISSING),
+    ("pod rejected: RuntimeClass", _MISSING),
+    ("request is too large", _REJECTED),
+    ("larger than max", _REJECTED),
+)
+
+
+def classify(error: KubeError) -> tuple[Severity, Block]:
+    """For a create, real or dry."""
+    if not isinstance(error, ApiError):
+        return _TRANSIENT
+    details = error.details
+    terminating = any(cause.reason == "NamespaceTerminating" for cause in details.causes)
+    if terminating or (error.code == 404 and details.kind == "namespaces"):
+        return Severity.MOOT, Block.FORBIDDEN
+    # Validation quotes the job's own text, which must not be taken for one of the phrases.
+    if error.code == 422 and any(cause.field for cause in details.causes):
+        return _REJECTED
+    if known := classify_message(error.message):
+        return known
+    if error.reason == "AlreadyExists":
+        return Severity.WAITING, Block.NAME_TAKEN
+    if error.code in (400, 413, 422):
+        return _REJECTED
+    if error.code == 404:
+        return _MISSING
+    return (Severity.WAITING, Block.FORBIDDEN) if error.code in (401, 403) else _TRANSIENT
+
+
+def classify_message(message: str) -> tuple[Severity, Block] | None:
+    """For a refusal of which only the words are left, as in a Job's FailedCreate event."""
+    return next((verdict for phrase, verdict in _BY_PHRASE if phrase in message), None)
+
+
+def lacks_dry_run(error: KubeError) -> bool:
+    """Whether a webhook with side effects turned a dry run away unseen."""
+    return isinstance(error, ApiError) and "does not support dry run" in error.message
+
+
+def classify_change(error: KubeError) -> tuple[Severity, Block]:
+    """For any other request. No refusal of one of those is a reason to fail the job."""
+    if isinstance(error, ApiError):
+        other_uid = any(cause.field == "metadata.uid" for cause in error.details.causes)
+        if error.code in (404, 409) or other_uid:
+            return _TRANSIENT  # Our cache is behind.
+    severity, reason = classify(error)
+    return (
+        (Severity.WAITING, Block.FORBIDDEN)
+        if severity is Severity.PERMANENT
+        else (severity, reason)
+    )
