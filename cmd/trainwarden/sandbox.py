@@ -63,8 +63,9 @@ def local_cluster(
 ) -> Iterator["Cluster"]:
     """A cluster with a real node if one will start, or else simulated nodes and the reason why.
 
-    A ClusterError, in the block too, ends the command with its message.
+    It has our CRDs. A ClusterError, in the block too, ends the command with its message.
     """
+    from controller.install.manifests import render
     from localcluster import Cluster, ClusterError, Nodes
     from trainwarden.progress import install_progress
 
@@ -85,6 +86,7 @@ def local_cluster(
             if cluster is None:
                 console.print("Nodes are simulated: pod states are reported, nothing is executed.")
                 cluster = start(Nodes.SIMULATED)
+            cluster.install_crds(render(crds_only=True))
             yield cluster
     except ClusterError as error:
         raise click.ClickException(str(error)) from error

@@ -1,4 +1,4 @@
-"""Asks the API server who we are and what we may do. Any authenticated user may ask both."""
+"""Asks the API server who we are and what we may do. Any authenticated user may ask."""
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +10,7 @@ from controller.kube.client import Client
 from controller.kube.errors import KubeError
 
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_RULES_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
 _SUBJECT_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 # Enough to hide a distant server's latency; each costs a TLS handshake.
 _PARALLEL_REVIEWS = 8
@@ -37,7 +38,25 @@ class _UserInfo(msgspec.Struct, frozen=True):
     username: str = ""
 
 
+class _Rule(msgspec.Struct, rename="camel"):
+    verbs: list[str] = []
+    api_groups: list[str] = []
+    resources: list[str] = []
+    resource_names: list[str] = []
+
+    def grants(self, wanted: Permission) -> bool:
+        resource = "/".join(filter(None, (wanted.resource, wanted.subresource)))
+        pairs = (
+            (self.verbs, wanted.verb),
+            (self.api_groups, wanted.group),
+            (self.resources, resource),
+        )
+        matches = all(value in listed or "*" in listed for listed, value in pairs)
+        return matches and not self.resource_names
+
+
 class _ReviewStatus(msgspec.Struct, rename="camel"):
+    resource_rules: list[_Rule] | None = None
     allowed: bool = False
     user_info: _UserInfo = _UserInfo()
 
@@ -53,6 +72,16 @@ def missing_permissions(client: Client, permissions: Iterable[Permission]) -> li
         # On the first failure, `map` cancels the reviews that have not started.
         allowed = list(pool.map(lambda permission: _is_allowed(client, permission), wanted))
     return [permission for permission, ok in zip(wanted, allowed, strict=True) if not ok]
+
+
+def not_covered_by_rules(
+    client: Client, permissions: Iterable[Permission], namespace: str | None
+) -> list[Permission]:
+    """Those that our RBAC rules do not grant, in one request. Another authorizer still might."""
+    # The review needs a namespace. In one that does not exist, only cluster-wide rules apply.
+    body = {"spec": {"namespace": namespace or "no.such.namespace"}}
+    rules = _review(client, _RULES_REVIEWS, body).resource_rules or []
+    return [wanted for wanted in permissions if not any(rule.grants(wanted) for rule in rules)]
 
 
 def identity(client: Client) -> str:

@@ -1,0 +1,3 @@
+from trainwarden.cli import main
+
+main(prog_name="trainwarden")

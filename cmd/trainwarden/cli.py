@@ -1,0 +1,16 @@
+"""The `trainwarden` command. Subcommands import what they need late, so that help is quick."""
+
+import click
+
+from trainwarden.manifests import manifests
+from trainwarden.run import run
+from trainwarden.sandbox import sandbox
+
+
+@click.group(
+    commands=[run, manifests, sandbox],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="trainwarden")
+def main() -> None:
+    """Run Kubeflow's training jobs, and say why whenever one is stuck."""

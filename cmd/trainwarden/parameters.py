@@ -1,0 +1,75 @@
+"""Types of command-line values. Each refuses a bad value in one line, before anything starts."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_DURATION_PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h)"
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+class _Parsed(click.ParamType[Any]):
+    """A type made of a function that raises ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _duration(text: str) -> float:
+    if re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        return float(text)
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise ValueError(f"{text!r} is not a duration such as 30s, 2m or 1h30m")
+    parts = re.findall(_DURATION_PART, text)
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
+
+
+def _namespace(text: str) -> str:
+    if text and not re.fullmatch(_DNS_LABEL, text):
+        raise ValueError(f"{text!r} is not the name of a namespace")
+    return text
+
+
+def _domain(text: str) -> str:
+    domain = text.strip(".")
+    if domain and not re.fullmatch(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", domain):
+        raise ValueError(f"{text!r} is not a domain such as cluster.local")
+    return domain
+
+
+def _bind_address(text: str) -> object:
+    from controller.http_server import parse_bind_address
+
+    return parse_bind_address(text)
+
+
+def _resources(text: str) -> dict[str, str]:
+    from controller.model.schema import Fault, Quantity
+
+    resources: dict[str, str] = {}
+    for pair in filter(None, text.split(",")):
+        name, _, amount = pair.partition("=")
+        faults: list[Fault] = []
+        resources[name.strip()] = Quantity().read(amount, name, faults)
+        if faults or not name.strip():
+            raise ValueError(
+                f"{pair!r} is not a resource and a quantity, as in cpu=50m,memory=10Mi"
+            )
+    return resources
+
+
+BIND_ADDRESS = _Parsed("address", _bind_address)
+DOMAIN = _Parsed("domain", _domain)
+DURATION = _Parsed("duration", _duration)
+NAMESPACE = _Parsed("namespace", _namespace)
+RESOURCES = _Parsed("resources", _resources)

@@ -1,0 +1,134 @@
+"""`trainwarden run`: the controller's flags."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from controller.settings import JobSettings, Settings
+from trainwarden.parameters import BIND_ADDRESS, DOMAIN, DURATION, NAMESPACE, RESOURCES
+
+_DEFAULTS = Settings()
+_JOB_DEFAULTS = _DEFAULTS.jobs
+
+option = partial(click.option, show_default=True)
+
+
+def _init_resources(which: str) -> str:
+    return ",".join(map("=".join, _JOB_DEFAULTS.init_container_resources[which].items()))
+
+
+@click.command()
+@option("--kubeconfig", help="Without it: $KUBECONFIG, the pod's own identity, ~/.kube/config.")
+@option("--context", help="The kubeconfig's context, if not its current one.")
+@option("--namespace", type=NAMESPACE, help="Serve only this namespace.  [default: all]")
+@option(
+    "--health-probe-bind-address",
+    type=BIND_ADDRESS,
+    default=":8081",
+    help="Serves /livez, /healthz and /readyz. 0 turns it off.",
+)
+@option(
+    "--metrics-bind-address",
+    type=BIND_ADDRESS,
+    default=":8080",
+    help="Serves /metrics. 0 turns it off.",
+)
+@option(
+    "--kube-api-qps",
+    type=float,
+    default=0,
+    help="Requests per second. 0 leaves the limit to the API server.",
+)
+@option(
+    "--kube-api-burst", type=click.IntRange(min=1), default=100, help="Requests above that rate."
+)
+@option(
+    "--controller-threads",
+    type=click.IntRange(1, 256),
+    default=_DEFAULTS.threads,
+    help="Jobs worked on at once.",
+)
+@option(
+    "--cache-sync-timeout",
+    type=DURATION,
+    default="0",
+    help="Exit if the caches have not synced by then. 0 waits, unready.",
+)
+@option(
+    "--blocked-after",
+    type=DURATION,
+    default=f"{_JOB_DEFAULTS.blocked_after:g}s",
+    help="When something that is normal for a moment, like ContainerCreating, shows as Blocked.",
+)
+@option("--cluster-domain", type=DOMAIN, default="", help="The DNS domain, if not cluster.local.")
+@option(
+    "--pytorch-init-container-image",
+    default=_JOB_DEFAULTS.init_container_image,
+    help="In which workers wait for their master. It needs sh, nslookup, sleep and tee.",
+)
+@option(
+    "--pytorch-init-container-max-tries",
+    type=click.IntRange(min=1),
+    default=_JOB_DEFAULTS.init_container_max_tries,
+    help="Look-ups of the master, 2 s apart, in one wait.",
+)
+@option(
+    "--pytorch-init-container-requests",
+    type=RESOURCES,
+    default=_init_resources("requests"),
+    help="Its resource requests.",
+)
+@option(
+    "--pytorch-init-container-limits",
+    type=RESOURCES,
+    default=_init_resources("limits"),
+    help="Its resource limits.",
+)
+@option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Of stderr.")
+@option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    help="The least that is logged.",
+)
+@option(
+    "--termination-log",
+    default="/dev/termination-log",
+    help="If this file exists, the cause of a fatal error is written to it too.",
+)
+def run(**flags: Any) -> None:
+    """Run the controller, in a pod or against a kubeconfig, until SIGTERM or Ctrl-C."""
+    from controller import logs
+    from trainwarden.serve import Process, serve
+
+    logs.configure(flags["log_format"], flags["log_level"])
+    process = Process(
+        kubeconfig=flags["kubeconfig"] or None,
+        context=flags["context"] or None,
+        qps=flags["kube_api_qps"],
+        burst=flags["kube_api_burst"],
+        health_address=flags["health_probe_bind_address"],
+        metrics_address=flags["metrics_bind_address"],
+        termination_log=flags["termination_log"],
+    )
+    serve(process, _settings(flags))
+
+
+def _settings(flags: dict[str, Any]) -> Settings:
+    jobs = JobSettings(
+        blocked_after=flags["blocked_after"],
+        cluster_domain=flags["cluster_domain"],
+        init_container_image=flags["pytorch_init_container_image"],
+        init_container_max_tries=flags["pytorch_init_container_max_tries"],
+        init_container_resources={
+            "requests": flags["pytorch_init_container_requests"],
+            "limits": flags["pytorch_init_container_limits"],
+        },
+    )
+    return Settings(
+        jobs=jobs,
+        namespace=flags["namespace"] or None,
+        threads=flags["controller_threads"],
+        cache_sync_timeout=flags["cache_sync_timeout"] or None,
+    )

@@ -1,0 +1,101 @@
+"""Wires the controller's process together: credentials, signals, listeners and the exit code."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from controller.http_server import (
+    BindAddress,
+    HttpServer,
+    ListenError,
+    Routes,
+    health_routes,
+    metrics_routes,
+)
+from controller.kinds import KINDS
+from controller.kube.client import Client
+from controller.kube.credentials import load_credentials
+from controller.kube.errors import CredentialsError
+from controller.manager import FatalError, Manager
+from controller.metrics import Metrics
+from controller.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Process:
+    kubeconfig: str | None
+    context: str | None
+    qps: float
+    burst: int
+    health_address: BindAddress | None
+    metrics_address: BindAddress | None
+    termination_log: str
+
+
+def serve(process: Process, settings: Settings) -> None:
+    # Until there is a manager there is nothing to drain.
+    _on_signal(sys.exit)
+    try:
+        _serve(process, settings)
+    except (CredentialsError, ListenError, FatalError) as error:
+        # `kubectl describe pod` shows this file. Outside a pod it is not there, and we make none.
+        with suppress(OSError), Path(process.termination_log).open("r+") as file:
+            file.write(f"{error}\n")
+            file.truncate()
+        raise click.ClickException(str(error)) from error
+
+
+def _serve(process: Process, settings: Settings) -> None:
+    credentials = load_credentials(process.kubeconfig, process.context)
+    metrics = Metrics()
+    client = Client(
+        credentials,
+        qps=process.qps,
+        burst=process.burst,
+        user_agent=f"trainwarden/{version('trainwarden')}",
+        on_response=partial(metrics.request, urlsplit(credentials.server).netloc),
+    )
+    manager = Manager(client, metrics, [kind(settings.jobs) for kind in KINDS], settings)
+    # On a thread of its own, since the handler may have interrupted a holder of the same lock.
+    _on_signal(lambda: threading.Thread(target=manager.stop).start())
+    with ExitStack() as cleanup:
+        for address, routes in _listeners(process, manager, metrics):
+            server = HttpServer(address, routes)
+            server.start()
+            cleanup.callback(server.stop)
+            log.info("Listening", extra={"port": server.port, "paths": ",".join(routes)})
+        scope = settings.namespace or "all"
+        log.info(
+            "Starting",
+            extra={"server": credentials.server, "source": credentials.source, "namespaces": scope},
+        )
+        manager.run()
+    log.info("Stopped")
+
+
+def _listeners(
+    process: Process, manager: Manager, metrics: Metrics
+) -> list[tuple[BindAddress, Routes]]:
+    health = health_routes(manager.liveness, manager.readiness)
+    scrape = metrics_routes(metrics.registry)
+    if process.health_address and process.health_address == process.metrics_address:
+        return [(process.health_address, {**health, **scrape})]
+    pairs = (process.health_address, health), (process.metrics_address, scrape)
+    return [(address, routes) for address, routes in pairs if address]
+
+
+def _on_signal(handle: Callable[[], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: handle())

@@ -1,0 +1,1 @@
+"""The manifests that install the controller, generated from the definitions that it runs on."""

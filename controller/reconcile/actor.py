@@ -1,0 +1,126 @@
+"""Carries out one pass's steps, and decides when a refused one is worth asking about again."""
+
+import time
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from datetime import datetime
+
+from controller.lifecycle.plan import Action, Create, Steps
+from controller.lifecycle.refusals import Refusal, Severity
+from controller.model.job import Job
+from controller.model.reasons import Block
+from controller.model.times import after
+from controller.reconcile.batches import slow_start
+from controller.reconcile.child_writer import ChildWriter, Setback
+
+# A big job then goes to the back of the queue, with its status written.
+SLICE_SECONDS = 1.0
+FIRST_PROBE_SECONDS = 0.5
+MAX_PROBE_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    refusal: Refusal | None
+    # The setback behind `refusal`, if it was met in this pass.
+    setback: Setback | None
+    unfinished: bool
+
+
+class Actor:
+    """Lives for one pass. `standing` is the refusal that the previous one ended with."""
+
+    def __init__(
+        self, writer: ChildWriter, pool: Executor, job: Job, standing: Refusal | None, now: datetime
+    ) -> None:
+        self._writer = writer
+        self._pool = pool
+        self._job = job
+        self._standing = standing
+        self._now = now
+        self._setbacks: list[Setback] = []
+        self._unfinished = False
+        self._still_refused = False
+
+    def carry_out(self, steps: Steps) -> Result:
+        # One child that may not be deleted must not shield the others.
+        self._run(list(steps.changes), time.monotonic() + SLICE_SECONDS, stop_at_failure=False)
+        if self._check(steps.checks):
+            until = time.monotonic() + SLICE_SECONDS
+            all(self._run_stage(stage, until) for stage in steps.stages)
+
+        order = list(Severity)
+        worst = min(self._setbacks, key=lambda each: order.index(each.severity), default=None)
+        if self._still_refused and not (worst and worst.severity is Severity.PERMANENT):
+            return Result(self._standing, None, self._unfinished)
+        return Result(self._refusal(worst) if worst else None, worst, self._unfinished)
+
+    def _check(self, checks: list[Create]) -> bool:
+        if checks and self._too_soon():
+            return False
+        # All of them, since one role that must wait may hide another that can never run.
+        refused = [setback for check in checks if (setback := self._writer.dry_run(check))]
+        self._setbacks += refused
+        return not refused
+
+    def _run_stage(self, stage: list[Action], until: float) -> bool:
+        position = self._position_of_refused(stage)
+        if position is None:
+            return self._run(stage, until)
+        return (
+            self._run(stage[:position], until)
+            and self._probe(stage[position])
+            and self._run(stage[position:], until)
+        )
+
+    def _position_of_refused(self, stage: list[Action]) -> int | None:
+        standing = self._standing
+        if standing and standing.severity is not Severity.TRANSIENT:
+            for position, action in enumerate(stage):
+                if action.name == standing.name and action.resource == standing.resource:
+                    return position
+        return None
+
+    def _probe(self, action: Action) -> bool:
+        """Never by a real create: each one that ends in a 409 is charged to the tenant's quota."""
+        if self._too_soon():
+            return False
+        if not isinstance(action, Create):
+            return True
+        name_was_taken = self._standing and self._standing.reason is Block.NAME_TAKEN
+        setback = (self._writer.check_name if name_was_taken else self._writer.dry_run)(action)
+        if setback:
+            self._setbacks.append(setback)
+        return setback is None
+
+    def _too_soon(self) -> bool:
+        standing = self._standing
+        if standing and standing.severity is not Severity.TRANSIENT:
+            self._still_refused = self._now < standing.retry_at
+        return self._still_refused
+
+    def _run(self, actions: list[Action], until: float, *, stop_at_failure: bool = True) -> bool:
+        failures, unfinished = slow_start(
+            self._pool, actions, self._writer.perform, until=until, stop_at_failure=stop_at_failure
+        )
+        self._setbacks += failures
+        self._unfinished |= unfinished and not failures
+        return not failures and not unfinished
+
+    def _refusal(self, setback: Setback) -> Refusal:
+        standing = self._standing
+        since = standing.since if standing and standing.reason is setback.reason else self._now
+        # Waiting as long again as we have so far doubles the interval each time.
+        pause = min(
+            max((self._now - since).total_seconds(), FIRST_PROBE_SECONDS), MAX_PROBE_SECONDS
+        )
+        return Refusal(
+            severity=setback.severity,
+            reason=setback.reason,
+            message=setback.message,
+            resource=setback.action.resource,
+            name=setback.action.name,
+            generation=self._job.metadata.generation,
+            since=since,
+            retry_at=after(self._now, pause),
+        )

@@ -1,0 +1,156 @@
+"""The informers of jobs and of their children, and what a pass reads from them.
+
+Children are watched by label, so memory follows our own jobs and not the size of the cluster.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
+
+from controller.kube.client import Client
+from controller.kube.resources import (
+    BATCH_JOBS,
+    CONFIG_MAPS,
+    PODS,
+    SECRETS,
+    SERVICES,
+    Resource,
+)
+from controller.kube.source import ApiSource
+from controller.lifecycle.observation import Children
+from controller.model import labels
+from controller.model.job import JobObject
+from controller.model.kind import Kind
+from controller.model.objects import BatchJob, Child, ConfigMap, Pod, Secret, Service
+from controller.reconcile.keys import JobKey, key_of_owner
+from informers import Handler, Informer, InformerFactory
+
+_CACHED_AS: Mapping[Resource, type[Child]] = {
+    PODS: Pod,
+    SERVICES: Service,
+    CONFIG_MAPS: ConfigMap,
+    SECRETS: Secret,
+    BATCH_JOBS: BatchJob,
+}
+_BY_OWNER = "owner"
+
+
+class Caches:
+    """`enqueue(key, is_replay)` hears of every change; `on_child_gone` first of each removal."""
+
+    def __init__(
+        self,
+        client: Client,
+        factory: InformerFactory,
+        namespace: str | None,
+        *,
+        enqueue: Callable[[JobKey, bool], None],
+        on_child_gone: Callable[[JobKey, Resource, Child], None],
+    ) -> None:
+        self._client = client
+        self._factory = factory
+        self._namespace = namespace
+        self._enqueue = enqueue
+        self._on_child_gone = on_child_gone
+        # Changed by one thread and read by many, so these are replaced rather than modified.
+        self._jobs: Mapping[str, tuple[Kind, Informer[JobObject]]] = {}
+        self._children: Mapping[Resource, Informer[Child]] = {}
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [kind for kind, _ in self._jobs.values()]
+
+    def add_kind(self, kind: Kind) -> None:
+        for resource in kind.child_resources:
+            self.watch_children(resource)
+        source = ApiSource(self._client, kind.resource, JobObject, namespace=self._namespace)
+        informer = self._factory.informer(str(kind.resource), source, transform=JobObject.trimmed)
+        self._jobs = {**self._jobs, kind.name: (kind, informer)}
+
+        def changed(job: JobObject, is_replay: bool = False) -> None:
+            # A job that has no status yet has someone waiting for it.
+            is_old = is_replay and len(job.status) > len(b"{}")
+            self._enqueue(JobKey(kind.name, job.metadata.namespace, job.metadata.name), is_old)
+
+        informer.add_handler(
+            Handler(on_add=changed, on_update=lambda _, job: changed(job), on_delete=changed)
+        )
+
+    def remove_kind(self, kind: Kind) -> None:
+        _, informer = self._jobs[kind.name]
+        self._jobs = {name: entry for name, entry in self._jobs.items() if name != kind.name}
+        self._factory.remove(informer.name)
+        for job in informer.store.list():
+            self._enqueue(JobKey(kind.name, job.metadata.namespace, job.metadata.name), True)
+
+    def watch_children(self, resource: Resource) -> None:
+        if resource in self._children:
+            return
+        cached_as = _CACHED_AS[resource]
+        informer = self._factory.informer(
+            str(resource),
+            ApiSource(
+                self._client,
+                resource,
+                cached_as,
+                namespace=self._namespace,
+                label_selector=labels.OPERATOR_NAME,
+            ),
+            transform=cached_as.trimmed,
+            indexes={
+                _BY_OWNER: lambda child: (_owner_index(child.metadata.namespace, child.owner.uid),)
+            },
+        )
+        self._children = {**self._children, resource: informer}
+
+        def added(child: Child, is_replay: bool) -> None:
+            self._enqueue(key_of_owner(child), is_replay)
+
+        def updated(old: Child, new: Child) -> None:
+            if old.metadata.owner_references != new.metadata.owner_references:
+                added(old, False)
+            added(new, False)
+
+        def deleted(child: Child) -> None:
+            self._on_child_gone(key_of_owner(child), resource, child)
+            added(child, False)
+
+        informer.add_handler(Handler(on_add=added, on_update=updated, on_delete=deleted))
+
+    def job(self, key: JobKey) -> tuple[Kind, JobObject] | None:
+        if entry := self._jobs.get(key.kind):
+            kind, informer = entry
+            if cached := informer.store.get(f"{key.namespace}/{key.name}"):
+                return kind, cached
+        return None
+
+    def jobs(self) -> Iterator[tuple[Kind, JobObject]]:
+        for kind, informer in self._jobs.values():
+            yield from ((kind, cached) for cached in informer.store.list())
+
+    def unsynced(self, kind: Kind) -> list[Informer[Any]]:
+        """Those without which we would take this kind's children for missing."""
+        informers = (self._children[resource] for resource in kind.child_resources)
+        return [informer for informer in informers if not informer.has_synced()]
+
+    def child(self, resource: Resource, namespace: str, name: str) -> Child | None:
+        informer = self._children.get(resource)
+        return informer.store.get(f"{namespace}/{name}") if informer else None
+
+    def children_of(self, kind: Kind, job: JobObject) -> Children:
+        owner = _owner_index(job.metadata.namespace, job.metadata.uid)
+        return {
+            resource: {
+                child.name: child
+                for child in self._children[resource].store.by_index(_BY_OWNER, owner)
+            }
+            for resource in kind.child_resources
+        }
+
+    def pods_of(self, launcher: Child) -> list[Pod]:
+        owner = _owner_index(launcher.metadata.namespace, launcher.uid)
+        return cast(list[Pod], self._children[PODS].store.by_index(_BY_OWNER, owner))
+
+
+def _owner_index(namespace: str, uid: str) -> str:
+    # Anyone can write any UID into an owner reference. Across namespaces it means nothing.
+    return f"{namespace}/{uid}"

@@ -1,0 +1,161 @@
+"""Single requests about one job's children. Each returns None, or why it did not succeed."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from controller.kube.client import Client
+from controller.kube.errors import ApiError, KubeError
+from controller.kube.resources import PODS, SERVICES, Resource
+from controller.lifecycle.plan import Action, Create, Delete, Notice, Patch
+from controller.lifecycle.refusals import Severity, classify, classify_change, lacks_dry_run
+from controller.model.job import Job
+from controller.model.objects import Child
+from controller.model.reasons import Block
+from controller.model.schema import Json
+from controller.reconcile.memory import Memory
+
+log = logging.getLogger(__name__)
+
+_decode_child = msgspec.json.Decoder(Child).decode
+
+
+@dataclass(frozen=True, slots=True)
+class Setback:
+    action: Action
+    severity: Severity
+    reason: Block
+    message: str
+
+
+class ChildWriter:
+    def __init__(
+        self, client: Client, job: Job, memory: Memory, notify: Callable[[Notice], None]
+    ) -> None:
+        self._client = client
+        self._job = job
+        self._memory = memory
+        self._notify = notify
+
+    def perform(self, action: Action) -> Setback | None:
+        expectations = self._memory.expectations
+        seen = None if isinstance(action, Create) else action.child.metadata.resource_version
+        expectations.expect(action.resource, action.name, replacing=seen)
+        try:
+            if isinstance(action, Create):
+                self._create(action)
+            elif isinstance(action, Patch):
+                self._patch(action)
+            else:
+                self._delete(action)
+        except KubeError as error:
+            expectations.cancel(action.resource, action.name)
+            setback = self._explain(action, error)
+            waits = setback is not None and setback.severity is Severity.WAITING
+            if waits and isinstance(action, Patch) and action.or_delete:
+                return self.perform(Delete(action.resource, action.child))
+            return setback
+        except Exception:
+            expectations.cancel(action.resource, action.name)
+            raise
+        return None
+
+    def dry_run(self, action: Create) -> Setback | None:
+        try:
+            self._client.create(
+                action.resource, self._job.namespace, action.body(), dry_run=True, strict=True
+            )
+        except KubeError as error:
+            return None if lacks_dry_run(error) else self._explain(action, error)
+        return None
+
+    def check_name(self, action: Create) -> Setback | None:
+        """None if the name is free. A holder that turns out to be the job's own is labelled."""
+        try:
+            holder = self.find(action.resource, action.name)
+            if holder is None:
+                return None
+            if holder.owner.uid == self._job.metadata.uid:
+                self.label(action.resource, holder)
+                return Setback(action, Severity.TRANSIENT, Block.API_UNAVAILABLE, _lag(action))
+        except KubeError as error:
+            return self._setback(action, classify_change(error), error)
+        owner = holder.owner
+        whose = f"belongs to {owner.kind} {owner.name}" if owner.uid else "has no owner"
+        if (owner.kind, owner.name) == (self._job.kind.name, self._job.name):
+            whose = "belongs to an earlier job of this name"
+        going = ", and is being deleted" if holder.terminating else ""
+        message = f"{action.resource.kind} {action.name} already exists, {whose}{going}"
+        return Setback(action, Severity.WAITING, Block.NAME_TAKEN, message)
+
+    def find(self, resource: Resource, name: str) -> Child | None:
+        try:
+            return _decode_child(self._client.get(resource, self._job.namespace, name))
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+
+    def label(self, resource: Resource, child: Child) -> None:
+        """Brings a child that the job controls into our watch."""
+        if not child.metadata.labels.operator_name:
+            metadata = {"uid": child.uid, "labels": self._job.kind.labels(self._job)}
+            self._client.merge_patch(
+                resource, self._job.namespace, child.name, {"metadata": metadata}
+            )
+            log.info("Labelled child", extra={"resource": resource.plural, "child": child.name})
+
+    def _create(self, action: Create) -> None:
+        # Strict, or a misspelt field would be dropped and the pod run without, say, its GPU.
+        self._client.create(action.resource, self._job.namespace, action.body(), strict=True)
+        self._report("Create", action)
+
+    def _patch(self, action: Patch) -> None:
+        seen = action.child.metadata
+        body = action.body()
+        guard: Json = {"uid": seen.uid}
+        if action.exact:
+            guard["resourceVersion"] = seen.resource_version
+        body = {**body, "metadata": {**body.get("metadata", {}), **guard}}
+        reply = self._client.merge_patch(action.resource, self._job.namespace, action.name, body)
+        if _decode_child(reply).metadata.resource_version == seen.resource_version:
+            self._memory.expectations.cancel(action.resource, action.name)
+        self._report("Update", action)
+
+    def _delete(self, action: Delete) -> None:
+        self._client.delete(action.resource, self._job.namespace, action.name, uid=action.child.uid)
+        self._memory.live_pods.pop(action.child.uid, None)
+        self._report("Delete", action)
+
+    def _report(self, verb: str, action: Action) -> None:
+        resource = action.resource
+        log.debug("%sd child", verb, extra={"resource": resource.plural, "child": action.name})
+        if verb != "Update" and resource in (PODS, SERVICES):
+            message = f"{verb}d {resource.kind.lower()} {action.name}"
+            self._notify(Notice("Normal", f"Successful{verb}{resource.kind}", message))
+
+    def _explain(self, action: Action, error: KubeError) -> Setback | None:
+        if not isinstance(action, Create):
+            return self._setback(action, classify_change(error), error)
+        verdict = classify(error)
+        if verdict[1] is not Block.NAME_TAKEN:
+            return self._setback(action, verdict, error)
+        # If it is free again already, the next try will do.
+        return self.check_name(action) or self._setback(action, classify_change(error), error)
+
+    def _setback(
+        self, action: Action, verdict: tuple[Severity, Block], error: KubeError
+    ) -> Setback:
+        words = (error.message if isinstance(error, ApiError) else "") or str(error)
+        what = f"{action.resource.kind.lower()} {action.name}"
+        return Setback(action, *verdict, f"Cannot {verb_of(action).lower()} {what}: {words}")
+
+
+def verb_of(action: Action) -> str:
+    return "Update" if isinstance(action, Patch) else type(action).__name__
+
+
+def _lag(action: Create) -> str:
+    return f"{action.resource.kind} {action.name} exists, but our watch has not shown it"

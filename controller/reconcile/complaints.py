@@ -1,0 +1,39 @@
+"""Reads the Warning events of one stuck child. Watching all events would cost a big cluster's."""
+
+from datetime import datetime
+
+import msgspec
+
+from controller.kube.client import Client
+from controller.kube.resources import EVENTS
+from controller.lifecycle.observation import Complaint
+from controller.model.objects import Child, Slim
+from controller.model.text import shorten
+from controller.model.times import LONG_AGO
+
+
+class _Event(Slim, frozen=True):
+    reason: str = ""
+    message: str = ""
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+
+    @property
+    def at(self) -> datetime:
+        return self.last_timestamp or self.event_time or LONG_AGO
+
+
+class _Events(Slim, frozen=True):
+    items: list[_Event] | None = None
+
+
+def latest_complaint(client: Client, child: Child) -> Complaint | None:
+    selector = f"involvedObject.uid={child.uid},type=Warning"
+    reply = client.list(EVENTS, child.metadata.namespace, field_selector=selector, limit=200)
+    events = msgspec.json.decode(reply, type=_Events).items or []
+    # A pod's status tells of its scheduling, and tells it more freshly.
+    relevant = [event for event in events if event.reason != "FailedScheduling"]
+    if not relevant:
+        return None
+    latest = max(relevant, key=lambda event: event.at)
+    return Complaint(child.uid, latest.reason, shorten(latest.message, 1000), latest.at)

@@ -1,0 +1,95 @@
+"""Writes to the job itself. Every write holds only for the version that the pass decided on."""
+
+import logging
+
+import msgspec
+
+from controller.events import EventRecorder, ObjectReference
+from controller.kube.client import Client
+from controller.lifecycle.announcements import announce, changed_conditions
+from controller.lifecycle.plan import Notice
+from controller.metrics import Metrics
+from controller.model import labels
+from controller.model.job import Job
+from controller.model.objects import Child
+from controller.model.state import JobState
+from controller.model.status import JobStatus
+from controller.reconcile.memory import Memory
+
+log = logging.getLogger(__name__)
+
+_decode_metadata = msgspec.json.Decoder(Child).decode
+
+
+class JobWriter:
+    """Lives for one pass. Events and metrics follow a write, so a retried pass repeats none."""
+
+    def __init__(
+        self, client: Client, recorder: EventRecorder, metrics: Metrics, job: Job, memory: Memory
+    ) -> None:
+        self._client = client
+        self._recorder = recorder
+        self._metrics = metrics
+        self._job = job
+        self._memory = memory
+        self._version = job.metadata.resource_version
+
+    def store_state(self, state: JobState) -> None:
+        job = self._job
+        metadata = {"resourceVersion": self._version, "annotations": {labels.STATE: state.encode()}}
+        self._advance(
+            self._client.merge_patch(
+                job.kind.resource, job.namespace, job.name, {"metadata": metadata}
+            )
+        )
+
+    def store_status(self, status: JobStatus) -> None:
+        job, resource = self._job, self._job.kind.resource
+        if status == job.status:
+            return
+        body = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": job.name, "resourceVersion": self._version},
+            "status": status,
+        }
+        self._advance(
+            self._client.update(resource, job.namespace, job.name, body, subresource="status")
+        )
+        changed = changed_conditions(job.status, status)
+        for notice in announce(job, changed):
+            self.notify(notice)
+        for entry in changed:
+            if entry.status == "True":
+                self._metrics.job_became(job, entry.type)
+                details = {"state": entry.type, "reason": entry.reason, "detail": entry.message}
+                log.info("Job changed state", extra=details)
+
+    def delete(self) -> None:
+        job = self._job
+        self._client.delete(
+            job.kind.resource,
+            job.namespace,
+            job.name,
+            uid=job.metadata.uid,
+            resource_version=self._version,
+        )
+        self._memory.superseded.add(self._version)
+        self._metrics.job_expired(job)
+        self.notify(Notice("Normal", "SuccessfulDeleteJob", f"Deleted {job.name}: its TTL is up"))
+        log.info("Deleted job after its TTL")
+
+    def notify(self, notice: Notice) -> None:
+        job, resource = self._job, self._job.kind.resource
+        subject = ObjectReference(
+            resource.api_version, resource.kind, job.namespace, job.name, job.metadata.uid
+        )
+        self._recorder.record(
+            subject, notice.type, notice.reason, notice.message, component=job.kind.event_source
+        )
+
+    def _advance(self, reply: bytes) -> None:
+        version = _decode_metadata(reply).metadata.resource_version
+        if version != self._version:
+            self._memory.superseded.add(self._version)
+            self._version = version

@@ -1,0 +1,95 @@
+"""The workqueue's handler: decides whether a pass can run now, and contains what it raises."""
+
+import logging
+import time
+
+import msgspec
+
+from controller import logs
+from controller.kube.errors import ApiError, KubeError
+from controller.kube.resources import Resource
+from controller.model.job import JobObject
+from controller.model.kind import Kind
+from controller.model.objects import Child
+from controller.model.reasons import Block, Cause
+from controller.reconcile.keys import JobKey
+from controller.reconcile.memory import Memory
+from controller.reconcile.one_pass import Context, Pass, RetryError
+
+log = logging.getLogger(__name__)
+
+# A shorter rest is not worth a timer.
+_MIN_REST_SECONDS = 0.01
+
+
+class Reconciler:
+    """The queue gives a key to one worker at a time, so a job's Memory needs no lock."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._memories: dict[JobKey, Memory] = {}
+
+    def reconcile(self, key: JobKey) -> float | None:
+        found = self._context.caches.job(key)
+        if found is None:
+            self._memories.pop(key, None)
+            return None
+        kind, cached = found
+        memory = self._memories.get(key)
+        if memory is None or memory.uid != cached.metadata.uid:
+            memory = self._memories[key] = Memory(cached.metadata.uid)
+
+        if cached.metadata.resource_version in memory.superseded:
+            return None  # Our own write is on its way, and will bring the key back.
+        memory.superseded.clear()
+        if (rest := memory.next_pass - time.monotonic()) > _MIN_REST_SECONDS:
+            return rest
+        # Before the children are read, or one that arrives in between would be created twice.
+        if outstanding := memory.expectations.outstanding_for(
+            lambda resource, name: self._context.caches.child(resource, key.namespace, name),
+            memory.uid,
+        ):
+            return outstanding
+
+        with (
+            logs.fields(job=f"{key.namespace}/{key.name}", kind=key.kind),
+            self._context.metrics.reconciling(kind) as outcome,
+        ):
+            outcome.again_in = self._run(key, kind, cached, memory)
+            return outcome.again_in
+
+    def on_child_gone(self, key: JobKey, resource: Resource, child: Child) -> None:
+        memory = self._memories.get(key)
+        if memory and memory.uid == child.owner.uid:
+            memory.expectations.cancel(resource, child.name)
+
+    def _run(self, key: JobKey, kind: Kind, cached: JobObject, memory: Memory) -> float | None:
+        try:
+            current = Pass(self._context, kind, cached, memory)
+            again_in = current.run()
+        except (KubeError, RetryError) as error:
+            if isinstance(error, ApiError) and error.code in (404, 409):
+                # The job changed under us. Its event brings the key back; this is in case not.
+                return 1.0
+            log.warning("Pass failed, and will be retried", extra={"error": error})
+            raise
+        except Exception as error:
+            log.exception("Pass failed of a bug in trainwarden")
+            self._context.metrics.bug(kind)
+            self._show_bug(kind, cached, memory, error)
+            raise
+        # Finished jobs are kept in their thousands.
+        busy = memory.expectations or memory.superseded or memory.refusal
+        if current.job.status.finished and not busy and not memory.live_pods:
+            del self._memories[key]
+        return again_in
+
+    def _show_bug(self, kind: Kind, cached: JobObject, memory: Memory, error: Exception) -> None:
+        # Without the spec, in case reading it is what failed. Not the exception's text either,
+        # which could quote anything, a key included.
+        bare = msgspec.structs.replace(cached, spec=msgspec.Raw(b"{}"))
+        message = f"trainwarden hit a bug ({type(error).__name__}); its log has the trace"
+        try:
+            Pass(self._context, kind, bare, memory).block(Cause(Block.INTERNAL_ERROR, message))
+        except KubeError as failure:
+            log.warning("Cannot show the bug on the job", extra={"error": failure})

@@ -1,0 +1,47 @@
+"""The light, periodic look at the API server: is it there, what does it serve, what may we do.
+
+A watch that is open outlives the loss of its permission, and a quiet one looks like a dead one,
+so the informers alone cannot tell.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from controller import permissions
+from controller.kube import access
+from controller.kube.client import Client
+from controller.kube.discovery import served_resources
+from controller.model.kind import GROUP, Kind
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Of the enabled kinds, those whose CRD is installed.
+    kinds: list[Kind]
+    # Who we are and every permission that we lack; None if we lack none.
+    lacking: str | None
+
+
+def take_survey(client: Client, enabled: Sequence[Kind], namespace: str | None) -> Survey:
+    """Raises KubeError."""
+    served = served_resources(client, GROUP)
+    kinds: dict[str, Kind] = {}
+    for kind in enabled:
+        # Of two versions under one CRD, every job shows under both. Serve the first.
+        if (kind.resource.version, kind.resource.plural) in served:
+            kinds.setdefault(kind.name, kind)
+    required = permissions.required(kinds.values(), namespace)
+    doubtful = access.not_covered_by_rules(client, required, namespace)
+    missing = access.missing_permissions(client, doubtful) if doubtful else []
+    lacking = describe_missing(access.identity(client), missing) if missing else None
+    return Survey(list(kinds.values()), lacking)
+
+
+def describe_missing(identity: str, missing: Sequence[access.Permission]) -> str:
+    """Grouped by resource, to fit the 4 KiB of a termination log."""
+    verbs: dict[str, list[str]] = {}
+    for permission in missing:
+        verb, _, target = str(permission).partition(" ")
+        verbs.setdefault(target, []).append(verb)
+    listing = "; ".join(f"{', '.join(each)} on {target}" for target, each in verbs.items())
+    return f"{identity} lacks these permissions: {listing}. `trainwarden manifests` prints the RBAC"
