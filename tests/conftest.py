@@ -2,11 +2,14 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 import pytest
 
 from localcluster import Cluster
+from tests.support.api import Api
+from tests.support.controller import Controller
 from tests.support.tiers import SKIP_PREFIX
 
 
@@ -18,6 +21,28 @@ def namespace(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[str]
     cluster.create_namespace(name)
     yield name
     cluster.kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def api(cluster: Cluster, namespace: str) -> Iterator[Api]:
+    """An administrator's view of the test's namespace."""
+    with Api(cluster.kubeconfig, namespace) as api:
+        yield api
+
+
+@pytest.fixture
+def start_controller(cluster: Cluster, namespace: str) -> Iterator[Callable[..., Controller]]:
+    """Starts `trainwarden run` with the given flags, for the test's namespace alone."""
+    with ExitStack() as cleanup:
+        yield lambda *flags: cleanup.enter_context(
+            Controller(cluster, f"--namespace={namespace}", *flags)
+        )
+
+
+@pytest.fixture
+def controller(start_controller: Callable[..., Controller]) -> Controller:
+    """A controller with the default flags."""
+    return start_controller()
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

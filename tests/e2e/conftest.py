@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from localcluster import Cluster, Nodes
+from tests.support.controller import install
 from tests.support.tiers import needed_by
 
 
@@ -15,4 +16,5 @@ def cluster() -> Iterator[Cluster]:
         needed_by("e2e"),
         Cluster(Nodes.REAL, images=["pytorch", "openmpi"], audit=True) as cluster,
     ):
+        install(cluster)
         yield cluster

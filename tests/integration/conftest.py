@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from localcluster import Cluster, Nodes
+from tests.support.controller import install
 from tests.support.tiers import needed_by
 
 
@@ -12,4 +13,5 @@ from tests.support.tiers import needed_by
 def cluster() -> Iterator[Cluster]:
     """One cluster for the whole tier. A test that would disturb others starts its own."""
     with needed_by("integration"), Cluster(Nodes.SIMULATED, audit=True) as cluster:
+        install(cluster)
         yield cluster

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+# Most tests wait for a cluster rather than for a processor.
+JOBS ?= 3
+
+.PHONY: demo test test-unit test-integration test-e2e lint format generate
+
+demo: $(INSTALLED)
+	$(BIN)/trainwarden demo
+
+test: test-unit test-integration test-e2e
+
+test-unit: $(INSTALLED)
+	$(BIN)/pytest tests/unit
+
+test-integration: $(INSTALLED)
+	$(BIN)/pytest tests/integration -n $(JOBS) --dist loadfile
+
+test-e2e: $(INSTALLED)
+	$(BIN)/pytest tests/e2e -n 2 --dist loadfile
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+generate: $(INSTALLED)
+	$(BIN)/python hack/pod_schema.py
+
+$(INSTALLED): setup.cfg pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,153 @@
+"""`trainwarden run` as a process, under an identity that has the shipped role and no more."""
+
+import json
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+import uuid
+from functools import cache
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from controller.install.manifests import render
+from tests.support.waiting import eventually
+
+GROUP = "controllers-under-test"
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@cache
+def shipped():
+    """The documents that `trainwarden manifests` prints."""
+    return list(yaml.load_all(render(), yaml.CSafeLoader))
+
+
+def as_list(documents):
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": list(documents)})
+
+
+def install(cluster, crds=None):
+    """Installs the shipped role, and our CRDs or else the given ones."""
+    if crds is None:
+        crds = [each for each in shipped() if each["kind"] == "CustomResourceDefinition"]
+    if crds:
+        cluster.install_crds(as_list(crds))
+    roles = [each for each in shipped() if each["kind"] == "ClusterRole"]
+    cluster.kubectl("apply", "-f=-", stdin=as_list(roles))
+    cluster.kubectl(
+        "create", "clusterrolebinding", GROUP, "--clusterrole=trainwarden", f"--group={GROUP}"
+    )
+
+
+class Controller:
+    """Entering waits until it is ready. Leaving checks that it hit no bug and drains cleanly."""
+
+    def __init__(self, cluster, *flags, kubeconfig=None):
+        self.user = f"controller-{uuid.uuid4().hex[:8]}"
+        self.kubeconfig = kubeconfig or cluster.kubeconfig_for(self.user, [GROUP])
+        self._cluster = cluster
+        self._flags = flags
+        self._log = cluster.folder / f"{self.user}.log"
+        self._log.touch()
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, failure, *_):
+        code = self.stop() if self.process.poll() is None else None
+        print(self.log)  # pytest shows it if the test failed.
+        if failure is None:
+            assert not [entry for entry in self.records() if "trace" in entry]
+            assert code in (0, None)
+
+    def launch(self):
+        """Starts the process, without waiting for anything."""
+        self._earlier_records = len(self.records())
+        command = [
+            *(sys.executable, "-m", "trainwarden", "run", f"--kubeconfig={self.kubeconfig}"),
+            *("--health-probe-bind-address=127.0.0.1:0", "--metrics-bind-address=127.0.0.1:0"),
+            *("--log-format=json", *self._flags),
+        ]
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
+        return self
+
+    def start(self):
+        self.launch()
+        eventually(lambda: self.get("/readyz")[0] == 200)
+        return self
+
+    def stop(self):
+        """SIGTERM. Returns the exit code."""
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            return self.process.wait(60)
+        finally:
+            self.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def records(self):
+        lines = self.log.splitlines(keepends=True)
+        return [json.loads(line) for line in lines if line[0] == "{" and line[-1] == "\n"]
+
+    @property
+    def port(self):
+        def listening():
+            if self.process.poll() is not None:
+                raise RuntimeError(f"the controller exited:\n{self.log}")
+            recent = self.records()[self._earlier_records :]
+            return next((entry["port"] for entry in recent if entry["msg"] == "Listening"), None)
+
+        return eventually(listening)
+
+    def get(self, path):
+        """The status and body of a health or metrics path."""
+        try:
+            with _direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def requests(self, verb=None, resource=None, *, dry_run=None):
+        """Its entries in the audit log. `resource` may be like `pytorchjobs/status`."""
+
+        def target(event):
+            reference = event.get("objectRef", {})
+            return "/".join(filter(None, (reference.get("resource"), reference.get("subresource"))))
+
+        return [
+            event
+            for event in self._cluster.audit_events(self.user)
+            if verb in (None, event["verb"]) and resource in (None, target(event))
+            if dry_run in (None, "dryRun=All" in event["requestURI"])
+        ]
