@@ -59,7 +59,7 @@ class TextFormatter(logging.Formatter):
         pairs = "".join(f" {key}={_quoted(value)}" for key, value in _fields_of(record).items())
         lines = [f"{_time_of(record)} {record.levelname:<7} {record.getMessage()}{pairs}"]
         lines += [f"    | {line}" for line in _trace_of(record, self).splitlines()]
-        return "\n".join(map(_escaped, lines))
+        return "\n".join(map(escaped, lines))
 
 
 class JsonFormatter(logging.Formatter):
@@ -102,7 +102,8 @@ def _quoted(value: object) -> str:
     return text if _NEEDS_NO_QUOTES.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
-def _escaped(line: str) -> str:
+def escaped(line: str) -> str:
+    """With whatever could end the line or steer a terminal spelt out, as in `\\x1b`."""
     if line.isprintable():
         return line
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

@@ -2,13 +2,14 @@
 
 import click
 
+from trainwarden.demo import demo
 from trainwarden.manifests import manifests
 from trainwarden.run import run
 from trainwarden.sandbox import sandbox
 
 
 @click.group(
-    commands=[run, manifests, sandbox],
+    commands=[run, manifests, sandbox, demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="trainwarden")

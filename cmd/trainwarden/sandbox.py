@@ -2,9 +2,11 @@
 
 import shlex
 import signal
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -39,18 +41,28 @@ def sandbox(simulated: bool, images: Sequence[str]) -> None:
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--image") from error
 
-    console = Console(stderr=True)
+    console = Console(stderr=True, highlight=False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         local_cluster(console, simulated=simulated, images=images) as cluster,
     ):
-        console.print("The cluster is up, until Ctrl-C. To use it from another shell:")
+        console.print("The cluster is up, with the CRDs, until Ctrl-C. In another shell:")
         click.echo(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
         click.echo(f'export PATH={shlex.quote(str(cluster.kubectl_path.parent))}:"$PATH"')
+        console.print("Then start the controller there, and submit jobs with kubectl:")
+        console.print(_controller_command(), markup=False, emoji=False, soft_wrap=True)
         while True:
             cluster.check()
             time.sleep(_HEALTH_CHECK_SECONDS)
+
+
+def _controller_command() -> str:
+    # By its whole path, since the other shell may not have this environment on its PATH.
+    script = Path(sys.argv[0]).absolute()
+    program = [str(script)] if script.name == "trainwarden" else [sys.executable, "-mtrainwarden"]
+    no_listeners = ("--health-probe-bind-address=0", "--metrics-bind-address=0")
+    return f"{shlex.join([*program, 'run', *no_listeners])} &"
 
 
 @contextmanager
@@ -66,6 +78,7 @@ def local_cluster(
     It has our CRDs. A ClusterError, in the block too, ends the command with its message.
     """
     from controller.install.manifests import render
+    from controller.logs import escaped
     from localcluster import Cluster, ClusterError, Nodes
     from trainwarden.progress import install_progress
 
@@ -74,17 +87,23 @@ def local_cluster(
             cluster = Cluster(nodes, images=images, script=script, progress=progress)
             return cleanup.enter_context(cluster)
 
+    def warn(text: str) -> None:
+        for line in text.splitlines():
+            console.print(escaped(line), style="yellow", markup=False, emoji=False, soft_wrap=True)
+
     console.print("Starting a local Kubernetes cluster")
     try:
         with ExitStack() as cleanup:
             cluster = None
-            if not simulated:
+            if simulated:
+                warn("No real node: --simulated was given")
+            else:
                 try:
                     cluster = start(Nodes.REAL)
                 except ClusterError as error:
-                    console.print(f"No real node: {error}", style="yellow", markup=False)
+                    warn(f"No real node: {error}")
             if cluster is None:
-                console.print("Nodes are simulated: pod states are reported, nothing is executed.")
+                warn("Nodes are simulated: pod states are reported, nothing is executed.")
                 cluster = start(Nodes.SIMULATED)
             cluster.install_crds(render(crds_only=True))
             yield cluster

@@ -1,0 +1,50 @@
+"""What the demo shows: which examples, and what should become of each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+
+from controller.model import labels
+from controller.model.reasons import Block, Failure
+
+IMAGES = ("pytorch", "openmpi")
+
+
+@dataclass(frozen=True)
+class Act:
+    # Of the example's file, and of the job in it.
+    name: str
+    title: str
+    state: str
+    # None accepts any.
+    reason: str | None = None
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.name}.yaml"
+
+    @property
+    def manifest(self) -> str:
+        """YAML documents, of which the job is the last."""
+        return files("trainwarden.examples").joinpath(self.file_name).read_text(encoding="utf-8")
+
+    def expects(self, state: str, reason: str) -> bool:
+        return state == self.state and self.reason in (None, reason)
+
+
+ACTS = (
+    Act("pytorch-ddp", "A PyTorchJob trains one model on three ranks", "Succeeded"),
+    Act("mpi-pi", "An MPIJob computes pi on two workers, over SSH", "Succeeded"),
+    Act("broken-volume", "A job with a typo fails at once", "Failed", Failure.POD_REJECTED),
+    Act("broken-selector", "A job that fits no node says why", "Blocked", Block.UNSCHEDULABLE),
+)
+
+
+def is_ssh_server(pod_labels: Mapping[str, str]) -> bool:
+    """An MPIJob's workers are: they never end, and their ranks print through the launcher."""
+    return pod_labels.get(labels.JOB_ROLE) == "worker"
+
+
+def simulated_script(pod_labels: Mapping[str, str]) -> str:
+    """What simulated nodes report of a pod."""
+    return "run" if is_ssh_server(pod_labels) else "exit 0 after 3"

@@ -1,0 +1,1 @@
+"""Makes this folder the package `trainwarden.examples`, so that the demo has it once installed."""
