@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from controller.events import EventRecorder
@@ -17,10 +19,11 @@ from controller.metrics import Metrics
 from controller.model.kind import Kind
 from controller.model.objects import Child
 from controller.reconcile.batches import MAX_BATCH
-from controller.reconcile.caches import Caches
+from controller.reconcile.caches import GANG_INFORMERS, Caches
 from controller.reconcile.keys import JobKey
 from controller.reconcile.one_pass import Context
 from controller.reconcile.reconciler import Reconciler
+from controller.rivals import find_rivals
 from controller.settings import Settings
 from controller.survey import Survey, take_survey
 from informers import Informer, InformerFactory
@@ -36,6 +39,7 @@ DRAIN_SECONDS = 20.0
 # Far below client-go's caps, which would leave a job idle for minutes after an outage.
 _MAX_RETRY_SECONDS = 10.0
 _INFORMER_BACKOFF = (0.8, 5.0)
+_LOOKOUT_PERIOD_SECONDS = 60.0
 _SYNC_POLL_SECONDS = 0.05
 
 
@@ -80,14 +84,18 @@ class Manager:
         self._surveyed_at = time.monotonic()
         self._api_error: str | None = "no answer yet"
         self._denied: ApiError | None = None
+        self._next_lookout = 0.0
+        metrics.describe_jobs(self._caches.jobs)
 
     def run(self) -> None:
         """Returns after `stop`. Raises FatalError, but only before any job has been touched."""
         self._recorder.start()
         try:
             if self._start():
+                self._look_for_rivals()
                 while not self._stopping.wait(SURVEY_PERIOD_SECONDS):
                     self._take_survey()
+                    self._look_for_rivals()
         finally:
             self._stopping.set()
             # Workers first: they need the caches, the recorder and the client to finish.
@@ -127,7 +135,7 @@ class Manager:
             "api-server": self._api_error or stale,
             "permissions": survey.lacking if survey else None,
             "crds": no_crds if survey and not survey.kinds else None,
-            **{f"informer-{each.name}": _trouble_of(each) for each in self._informers},
+            **{f"informer-{each.name}": _trouble_of(each) for each in self._vital_informers()},
             "workers": None if self._working else "waiting for the caches to sync",
             "shutdown": "stopping" if self._stopping.is_set() else None,
         }
@@ -142,9 +150,9 @@ class Manager:
                 next_survey = time.monotonic() + (SURVEY_PERIOD_SECONDS if self._survey else 1)
                 if self._denied:
                     raise FatalError(f"{access.identity(self._client)} was refused: {self._denied}")
-                if self._survey and (slow := self._informers.wait_for_sync(0)):
+                if self._survey and (slow := self._unsynced()):
                     log.info("Waiting for caches to sync", extra={"outstanding": ",".join(slow)})
-            if self._survey and not self._informers.wait_for_sync(0):
+            if self._survey and not self._unsynced():
                 self._workers.start()
                 self._working = True
                 log.info("Started workers", extra={"count": self._settings.threads})
@@ -154,6 +162,23 @@ class Manager:
                 raise FatalError(f"caches did not sync in {timeout:g} s ({'; '.join(causes)})")
             self._stopping.wait(_SYNC_POLL_SECONDS)
         return False
+
+    def _vital_informers(self) -> list[Informer[Any]]:
+        return [each for each in self._informers if each.name not in GANG_INFORMERS]
+
+    def _unsynced(self) -> list[str]:
+        return [each.name for each in self._vital_informers() if not each.has_synced()]
+
+    def _look_for_rivals(self) -> None:
+        if self._api_error or time.monotonic() < self._next_lookout:
+            return
+        self._next_lookout = time.monotonic() + _LOOKOUT_PERIOD_SECONDS
+        with suppress(KubeError):  # The next survey reports it.
+            for sign in find_rivals(self._client, datetime.now(UTC)):
+                log.warning(
+                    "Another operator is running and will fight over jobs: delete its Deployment",
+                    extra={"found": sign},
+                )
 
     def _take_survey(self) -> None:
         try:
@@ -172,8 +197,14 @@ class Manager:
             log.info("The API server answers again")
         if survey.lacking and (before is None or survey.lacking != before.lacking):
             log.error("Permissions are missing", extra={"detail": survey.lacking})
+        installed = survey.pod_groups_installed
+        if survey.pod_groups and (before is None or installed != before.pod_groups_installed):
+            self._caches.watch_gangs(survey.pod_groups, installed=installed)
+            if not installed:
+                log.error("No CRD is installed for gangs", extra={"resource": survey.pod_groups})
         if before is None or survey.kinds != before.kinds:
             self._serve(survey.kinds)
+        self._informers.start()
         self._survey, self._surveyed_at, self._api_error = survey, time.monotonic(), None
 
     def _serve(self, kinds: list[Kind]) -> None:
@@ -183,7 +214,6 @@ class Manager:
         for kind in kinds:
             if kind not in self._caches.kinds:
                 self._caches.add_kind(kind)
-        self._informers.start()
         served = [kind.name for kind in kinds]
         log.info("Serving kinds", extra={"kinds": ",".join(served) or "none"})
         if absent := sorted({kind.name for kind in self._enabled} - set(served)):
@@ -191,7 +221,8 @@ class Manager:
 
     def _on_watch_error(self, informer: Informer[Any], error: Exception) -> None:
         log.warning("Cannot list or watch", extra={"informer": informer.name, "error": error})
-        if isinstance(error, ApiError) and _is_denial(error) and not self._working:
+        vital = informer.name not in GANG_INFORMERS
+        if vital and isinstance(error, ApiError) and _is_denial(error) and not self._working:
             self._denied = error
 
     def _on_child_gone(self, key: JobKey, resource: Resource, child: Child) -> None:

@@ -1,7 +1,7 @@
 """The controller's metrics, under the names that controller-runtime and Kubeflow use."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,8 +12,10 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
-from controller.model.job import Job
+from controller.model.job import Job, JobObject
 from controller.model.kind import Kind
 from controller.model.status import Phase
 
@@ -31,6 +33,23 @@ _JOB_COUNTS = {
 @dataclass
 class PassOutcome:
     again_in: float | None = None
+
+
+_Jobs = Callable[[], Iterable[tuple[Kind, JobObject]]]
+
+
+class _JobCollector(Collector):
+    def __init__(self, jobs: _Jobs) -> None:
+        self._jobs = jobs
+
+    def collect(self) -> Iterable[Metric]:
+        info = GaugeMetricFamily(
+            "mpi_operator_job_info", "One for each MPIJob.", labels=("launcher", "namespace")
+        )
+        for kind, job in self._jobs():
+            if kind.framework is None:
+                info.add_metric((f"{job.metadata.name}-launcher", job.metadata.namespace), 1)
+        yield info
 
 
 class Metrics:
@@ -66,6 +85,10 @@ class Metrics:
             name: counter(f"mpi_operator_jobs_{name}_total", _JOB_COUNTS[name])
             for name in _COUNTED_AS.values()
         }
+
+    def describe_jobs(self, jobs: _Jobs) -> None:
+        """Adds the metrics that are read from the cache at each scrape, and so never go stale."""
+        self.registry.register(_JobCollector(jobs))
 
     @contextmanager
     def reconciling(self, kind: Kind) -> Iterator[PassOutcome]:

@@ -1,18 +1,44 @@
 """What the controller may need to do, by kind. Both the RBAC and the check at start come of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from controller.kube.access import Permission
-from controller.kube.resources import BATCH_JOBS, EVENTS, PODS, SERVICES, Resource
+from controller.kube.resources import (
+    BATCH_JOBS,
+    EVENTS,
+    HPAS,
+    POD_GROUPS,
+    PODS,
+    PRIORITY_CLASSES,
+    SERVICES,
+    Resource,
+)
 from controller.lifecycle import launcher
 from controller.model.kind import Kind
+
+# A resource, a subresource, and verbs.
+_Grant = tuple[Resource, str, tuple[str, ...]]
 
 _ON_EVERY_CHILD = ("get", "list", "watch", "create", "patch")
 
 
 def required(kinds: Iterable[Kind], namespace: str | None) -> list[Permission]:
     """Without one of these, some job would get stuck."""
-    grants = (grant for kind in kinds for grant in _of_kind(kind))
+    return _expand((grant for kind in kinds for grant in _of_kind(kind)), namespace)
+
+
+def granted(kinds: Sequence[Kind]) -> list[Permission]:
+    """What the shipped role has. Gang scheduling can then be turned on with a flag alone."""
+    extras: list[_Grant] = [
+        # Setting blockOwnerDeletion takes this, on clusters that enforce it, as OpenShift does.
+        *((kind.resource, "finalizers", ("update",)) for kind in kinds),
+        *((resource, "", (*_ON_EVERY_CHILD, "delete")) for resource in POD_GROUPS),
+        (PRIORITY_CLASSES, "", ("list", "watch")),
+    ]
+    return required(kinds, None) + _expand(extras, None)
+
+
+def _expand(grants: Iterable[_Grant], namespace: str | None) -> list[Permission]:
     permissions = (
         Permission(verb, resource.group, resource.plural, subresource, namespace)
         for resource, subresource, verbs in grants
@@ -21,17 +47,7 @@ def required(kinds: Iterable[Kind], namespace: str | None) -> list[Permission]:
     return list(dict.fromkeys(permissions))
 
 
-def granted(kinds: Iterable[Kind]) -> list[Permission]:
-    """What the shipped role has."""
-    kinds = list(kinds)
-    # Setting blockOwnerDeletion takes this, on clusters that enforce it, as OpenShift does.
-    owners = [
-        Permission("update", k.resource.group, k.resource.plural, "finalizers") for k in kinds
-    ]
-    return list(dict.fromkeys([*required(kinds, None), *owners]))
-
-
-def _of_kind(kind: Kind) -> Iterator[tuple[Resource, str, tuple[str, ...]]]:
+def _of_kind(kind: Kind) -> Iterator[_Grant]:
     # The patch is for the state annotation, and the delete for the TTL.
     yield kind.resource, "", ("list", "watch", "patch")
     if not launcher.is_used_by(kind):
@@ -40,6 +56,9 @@ def _of_kind(kind: Kind) -> Iterator[tuple[Resource, str, tuple[str, ...]]]:
     for resource in kind.child_resources:
         yield resource, "", _ON_EVERY_CHILD
         # The others go with their job, by garbage collection.
-        if resource in (PODS, BATCH_JOBS) or (resource == SERVICES and kind.has_replica_services):
+        if resource in (PODS, BATCH_JOBS, HPAS) or (
+            resource == SERVICES and kind.has_replica_services
+        ):
             yield resource, "", ("delete",)
+    yield from kind.delegated_permissions
     yield EVENTS, "", ("create", "patch", "list")

@@ -19,8 +19,13 @@ class JobSettings:
     blocked_after: float = 30.0
     # Follows `svc` in the addresses that jobs are given. Without it, DNS search paths do the rest.
     cluster_domain: str = ""
+    # "volcano", the name of a scheduler that runs scheduler-plugins' coscheduling, or empty.
+    gang_scheduler: str = ""
+    kubectl_delivery_image: str = "kubeflow/kubectl-delivery:latest"
     init_container_image: str = "alpine:3.10"
     init_container_max_tries: int = 100
+    # The text of training-operator's template file, which replaces our init container.
+    init_container_template: str | None = None
     init_container_resources: Mapping[str, Mapping[str, str]] = field(
         default_factory=_init_container_resources
     )
@@ -31,6 +36,8 @@ class Settings:
     """What shapes the controller."""
 
     jobs: JobSettings = field(default_factory=JobSettings)
+    # The kinds to serve, in lower case. Empty means all.
+    schemes: tuple[str, ...] = ()
     # None means all of them.
     namespace: str | None = None
     threads: int = 4

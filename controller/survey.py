@@ -11,6 +11,7 @@ from controller import permissions
 from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.discovery import served_resources
+from controller.kube.resources import Resource
 from controller.model.kind import GROUP, Kind
 
 
@@ -20,6 +21,9 @@ class Survey:
     kinds: list[Kind]
     # Who we are and every permission that we lack; None if we lack none.
     lacking: str | None
+    # The PodGroups that we are to make, if any, and whether their CRD is installed.
+    pod_groups: Resource | None
+    pod_groups_installed: bool
 
 
 def take_survey(client: Client, enabled: Sequence[Kind], namespace: str | None) -> Survey:
@@ -34,7 +38,9 @@ def take_survey(client: Client, enabled: Sequence[Kind], namespace: str | None) 
     doubtful = access.not_covered_by_rules(client, required, namespace)
     missing = access.missing_permissions(client, doubtful) if doubtful else []
     lacking = describe_missing(access.identity(client), missing) if missing else None
-    return Survey(list(kinds.values()), lacking)
+    groups = enabled[0].pod_group_resource
+    installed = groups and (groups.version, groups.plural) in served_resources(client, groups.group)
+    return Survey(list(kinds.values()), lacking, groups, bool(installed))
 
 
 def describe_missing(identity: str, missing: Sequence[access.Permission]) -> str:

@@ -2,11 +2,12 @@
 
 import click
 
-from trainwarden.parameters import NAMESPACE
+from trainwarden.parameters import NAMESPACE, SCHEME
 
 
 @click.command()
 @click.option("--crds", is_flag=True, help="Print only the CustomResourceDefinitions.")
+@click.option("--no-crds", is_flag=True, help="Leave them out, to run under Kubeflow's.")
 @click.option(
     "--namespace",
     "-n",
@@ -16,8 +17,38 @@ from trainwarden.parameters import NAMESPACE
     help="Where the controller runs.",
 )
 @click.option("--image", help="The controller's image.  [default: trainwarden:<version>]")
-def manifests(crds: bool, namespace: str, image: str | None) -> None:
+@click.option(
+    "--enable-scheme",
+    "schemes",
+    type=SCHEME,
+    multiple=True,
+    help="Serve only this kind. May be repeated.  [default: all]",
+)
+@click.option(
+    "--mpijob-version",
+    type=click.Choice(["v2beta1", "v1"]),
+    help="v2beta1 is mpi-operator's and v1 training-operator's; a cluster can have only one.  "
+    "[default: v2beta1; with --no-crds, permissions for both]",
+)
+def manifests(
+    crds: bool,
+    no_crds: bool,
+    namespace: str,
+    image: str | None,
+    schemes: tuple[str, ...],
+    mpijob_version: str | None,
+) -> None:
     """Print the install, for `kubectl apply -f -`."""
     from controller.install.manifests import render
 
-    click.echo(render(crds_only=crds, namespace=namespace or "trainwarden", image=image), nl=False)
+    if crds and no_crds:
+        raise click.UsageError("--crds and --no-crds exclude each other")
+    text = render(
+        crds_only=crds,
+        no_crds=no_crds,
+        namespace=namespace or "trainwarden",
+        image=image,
+        schemes=schemes,
+        mpijob_version=mpijob_version,
+    )
+    click.echo(text, nl=False)

@@ -68,8 +68,18 @@ def _resources(text: str) -> dict[str, str]:
     return resources
 
 
+def _scheme(text: str) -> str:
+    from controller.kinds import KINDS
+
+    names = dict.fromkeys(kind.resource.kind.lower() for kind in KINDS)
+    if text.lower() not in names:
+        raise ValueError(f"{text!r} is not one of {', '.join(names)}")
+    return text.lower()
+
+
 BIND_ADDRESS = _Parsed("address", _bind_address)
 DOMAIN = _Parsed("domain", _domain)
 DURATION = _Parsed("duration", _duration)
 NAMESPACE = _Parsed("namespace", _namespace)
 RESOURCES = _Parsed("resources", _resources)
+SCHEME = _Parsed("kind", _scheme)

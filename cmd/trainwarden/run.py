@@ -1,16 +1,22 @@
 """`trainwarden run`: the controller's flags."""
 
+import codecs
+import logging
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
 
 from controller.settings import JobSettings, Settings
-from trainwarden.parameters import BIND_ADDRESS, DOMAIN, DURATION, NAMESPACE, RESOURCES
+from trainwarden.compat import IGNORED_KEY, GoFlagsCommand
+from trainwarden.parameters import BIND_ADDRESS, DOMAIN, DURATION, NAMESPACE, RESOURCES, SCHEME
 
 _DEFAULTS = Settings()
 _JOB_DEFAULTS = _DEFAULTS.jobs
+_TEMPLATE_FILE = "/etc/config/initContainer.yaml"
 
+log = logging.getLogger(__name__)
 option = partial(click.option, show_default=True)
 
 
@@ -18,10 +24,26 @@ def _init_resources(which: str) -> str:
     return ",".join(map("=".join, _JOB_DEFAULTS.init_container_resources[which].items()))
 
 
-@click.command()
+@click.command(cls=GoFlagsCommand)
+@click.version_option(package_name="trainwarden")
 @option("--kubeconfig", help="Without it: $KUBECONFIG, the pod's own identity, ~/.kube/config.")
 @option("--context", help="The kubeconfig's context, if not its current one.")
-@option("--namespace", type=NAMESPACE, help="Serve only this namespace.  [default: all]")
+@option("--master", help="The API server's URL, in place of the kubeconfig's.")
+@option(
+    "--namespace",
+    type=NAMESPACE,
+    envvar="KUBEFLOW_NAMESPACE",
+    show_envvar=True,
+    help="Serve only this namespace.",
+)
+@option(
+    "--enable-scheme", type=SCHEME, multiple=True, help="Serve only this kind. May be repeated."
+)
+@option(
+    "--gang-scheduler-name",
+    default="",
+    help="volcano, or the name of a scheduler with scheduler-plugins' coscheduling.",
+)
 @option(
     "--health-probe-bind-address",
     type=BIND_ADDRESS,
@@ -61,7 +83,14 @@ def _init_resources(which: str) -> str:
     default=f"{_JOB_DEFAULTS.blocked_after:g}s",
     help="When something that is normal for a moment, like ContainerCreating, shows as Blocked.",
 )
-@option("--cluster-domain", type=DOMAIN, default="", help="The DNS domain, if not cluster.local.")
+@option(
+    "--cluster-domain",
+    type=DOMAIN,
+    default="",
+    envvar="CUSTOM_CLUSTER_DOMAIN",
+    show_envvar=True,
+    help="The DNS domain, if not cluster.local.",
+)
 @option(
     "--pytorch-init-container-image",
     default=_JOB_DEFAULTS.init_container_image,
@@ -85,6 +114,16 @@ def _init_resources(which: str) -> str:
     default=_init_resources("limits"),
     help="Its resource limits.",
 )
+@option(
+    "--pytorch-init-container-template-file",
+    default=_TEMPLATE_FILE,
+    help="If it exists, it replaces that container. In training-operator's format.",
+)
+@option(
+    "--mpi-kubectl-delivery-image",
+    default=_JOB_DEFAULTS.kubectl_delivery_image,
+    help="Brings kubectl to the launcher of an MPIJob v1.",
+)
 @option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Of stderr.")
 @option(
     "--log-level",
@@ -103,7 +142,10 @@ def run(**flags: Any) -> None:
     from trainwarden.serve import Process, serve
 
     logs.configure(flags["log_format"], flags["log_level"])
+    for name in click.get_current_context().meta[IGNORED_KEY]:
+        log.warning("Ignoring a flag that has no meaning here", extra={"flag": f"--{name}"})
     process = Process(
+        server=flags["master"] or None,
         kubeconfig=flags["kubeconfig"] or None,
         context=flags["context"] or None,
         qps=flags["kube_api_qps"],
@@ -116,7 +158,11 @@ def run(**flags: Any) -> None:
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
+    scheduler = flags["gang_scheduler_name"]
     jobs = JobSettings(
+        gang_scheduler="volcano" if scheduler.lower() == "volcano" else scheduler,
+        kubectl_delivery_image=flags["mpi_kubectl_delivery_image"],
+        init_container_template=_read_template(flags),
         blocked_after=flags["blocked_after"],
         cluster_domain=flags["cluster_domain"],
         init_container_image=flags["pytorch_init_container_image"],
@@ -128,7 +174,27 @@ def _settings(flags: dict[str, Any]) -> Settings:
     )
     return Settings(
         jobs=jobs,
+        schemes=flags["enable_scheme"],
         namespace=flags["namespace"] or None,
         threads=flags["controller_threads"],
         cache_sync_timeout=flags["cache_sync_timeout"] or None,
     )
+
+
+def _read_template(flags: dict[str, Any]) -> str | None:
+    from controller.kinds.init_template import render
+
+    path = flags["pytorch_init_container_template_file"]
+    image, tries = flags["pytorch_init_container_image"], flags["pytorch_init_container_max_tries"]
+    try:
+        data = Path(path).read_bytes()
+        is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        template = data.decode("utf-16" if is_utf_16 else "utf-8-sig")
+        render(template, "job-master-0", image, tries)
+    except OSError as error:
+        if path and not (path == _TEMPLATE_FILE and isinstance(error, FileNotFoundError)):
+            log.warning("Using the built-in init container", extra={"error": error})
+        return None
+    except ValueError as error:
+        raise click.ClickException(f"{path}: {error}") from None
+    return template

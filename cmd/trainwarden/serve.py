@@ -22,7 +22,7 @@ from controller.http_server import (
     health_routes,
     metrics_routes,
 )
-from controller.kinds import KINDS
+from controller.kinds import enabled_kinds
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
 from controller.kube.errors import CredentialsError
@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 class Process:
     kubeconfig: str | None
     context: str | None
+    server: str | None
     qps: float
     burst: int
     health_address: BindAddress | None
@@ -58,7 +59,7 @@ def serve(process: Process, settings: Settings) -> None:
 
 
 def _serve(process: Process, settings: Settings) -> None:
-    credentials = load_credentials(process.kubeconfig, process.context)
+    credentials = load_credentials(process.kubeconfig, process.context, server=process.server)
     metrics = Metrics()
     client = Client(
         credentials,
@@ -67,7 +68,7 @@ def _serve(process: Process, settings: Settings) -> None:
         user_agent=f"trainwarden/{version('trainwarden')}",
         on_response=partial(metrics.request, urlsplit(credentials.server).netloc),
     )
-    manager = Manager(client, metrics, [kind(settings.jobs) for kind in KINDS], settings)
+    manager = Manager(client, metrics, enabled_kinds(settings.schemes, settings.jobs), settings)
     # On a thread of its own, since the handler may have interrupted a holder of the same lock.
     _on_signal(lambda: threading.Thread(target=manager.stop).start())
     with ExitStack() as cleanup:

@@ -83,12 +83,19 @@ def crd(kind: Kind) -> Json:
             "status": _STATUS,
         },
     }
+    subresources: Json = {"status": {}}
+    if kind.scalable:
+        subresources["scale"] = {
+            "specReplicasPath": f".spec.{kind.replica_specs_field}.Worker.replicas",
+            "statusReplicasPath": ".status.replicaStatuses.Worker.active",
+            "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
+        }
     version = {
         "name": resource.version,
         "served": True,
         "storage": True,
         "additionalPrinterColumns": _COLUMNS,
-        "subresources": {"status": {}},
+        "subresources": subresources,
         "schema": {"openAPIV3Schema": schema},
     }
     return {

@@ -1,8 +1,8 @@
 """The controller's own namespace, identity, permissions and Deployment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from controller import permissions
+from controller import permissions, rivals
 from controller.kube.access import Permission
 from controller.model.kind import Kind
 from controller.model.schema import Json
@@ -14,11 +14,24 @@ _HEALTH_PORT = 8081
 _METRICS_PORT = 8080
 
 
-def workload(kinds: Iterable[Kind], namespace: str, image: str) -> list[Json]:
+def workload(
+    kinds: Sequence[Kind], namespace: str, image: str, arguments: Sequence[str]
+) -> list[Json]:
+    lookouts = [
+        {
+            "apiGroups": [r.group],
+            "resources": [r.plural],
+            "resourceNames": list(names),
+            "verbs": ["list"],
+        }
+        for r, names in rivals.NAMES.items()
+    ]
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
         _object("v1", "ServiceAccount", namespace),
-        _object(f"{_RBAC}/v1", "ClusterRole", None, rules=rules(permissions.granted(kinds))),
+        _object(
+            f"{_RBAC}/v1", "ClusterRole", None, rules=rules(permissions.granted(kinds)) + lookouts
+        ),
         _object(
             f"{_RBAC}/v1",
             "ClusterRoleBinding",
@@ -37,7 +50,7 @@ def workload(kinds: Iterable[Kind], namespace: str, image: str) -> list[Json]:
                 "ports": [{"name": "metrics", "port": _METRICS_PORT, "targetPort": "metrics"}],
             },
         ),
-        _object("apps/v1", "Deployment", namespace, spec=_deployment(image)),
+        _object("apps/v1", "Deployment", namespace, spec=_deployment(image, arguments)),
     ]
 
 
@@ -61,7 +74,7 @@ def _object(api_version: str, kind: str, namespace: str | None, **content: objec
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **content}
 
 
-def _deployment(image: str) -> Json:
+def _deployment(image: str, arguments: Sequence[str]) -> Json:
     def probe(path: str) -> Json:
         return {"httpGet": {"path": path, "port": "health"}, "timeoutSeconds": 5}
 
@@ -69,7 +82,7 @@ def _deployment(image: str) -> Json:
         "name": NAME,
         "image": image,
         "command": ["trainwarden", "run"],
-        "args": ["--log-format=json"],
+        "args": ["--log-format=json", *arguments],
         "ports": [
             {"name": "metrics", "containerPort": _METRICS_PORT},
             {"name": "health", "containerPort": _HEALTH_PORT},

@@ -1,5 +1,6 @@
 """The init container in which a PyTorch worker waits for its master's name to resolve."""
 
+from controller.kinds import init_template
 from controller.model.schema import Json
 from controller.settings import JobSettings
 
@@ -25,6 +26,8 @@ exit 1
 
 def init_containers(settings: JobSettings, master: str, pod_spec: Json, main: Json) -> list[Json]:
     """`master` is a validated DNS label, so it is safe in a script."""
+    if settings.init_container_template is not None:
+        return _from_template(settings, master)
     script = _SCRIPT.format(master=master, max_tries=settings.init_container_max_tries)
     return [
         {
@@ -36,6 +39,18 @@ def init_containers(settings: JobSettings, master: str, pod_spec: Json, main: Js
             "securityContext": _security_context(pod_spec, main),
         }
     ]
+
+
+def container_names(settings: JobSettings) -> tuple[str, ...]:
+    # Ours in any case: the pod may be older than the template.
+    return CONTAINER_NAME, *(each["name"] for each in _from_template(settings, "master"))
+
+
+def _from_template(settings: JobSettings, master: str) -> list[Json]:
+    template, image = settings.init_container_template, settings.init_container_image
+    if not template:
+        return []
+    return init_template.render(template, master, image, settings.init_container_max_tries)
 
 
 def _security_context(pod_spec: Json, main: Json) -> Json:

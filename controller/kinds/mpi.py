@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 from controller.kinds import ssh
-from controller.kinds.pods import append, env_vars, pod_from_template
+from controller.kinds.pods import append, env_vars, mount, pod_from_template
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SECRETS, SERVICES, Resource
 from controller.model import labels
 from controller.model.job import Duty, Job, RestartPolicy, Role, RoleRule
@@ -120,11 +120,11 @@ class MPIJob(Kind):
         spec["hostname"], spec["subdomain"] = pod["metadata"]["name"], job.name
         main = spec["containers"][0]
         append(main, "env", env_vars({"K_MPI_JOB_ROLE": role.name.lower()}))
-        _mount(spec, _ssh_volume(job), job.spec["sshAuthMountPath"])
+        mount(spec, _ssh_volume(job), job.spec["sshAuthMountPath"])
         if is_launcher:
             append(main, "env", env_vars(_launcher_env(job)))
             files = {HOSTFILE: 0o444, DISCOVERY_SCRIPT: 0o555}
-            _mount(spec, config_volume(job, files), CONFIG_DIRECTORY)
+            mount(spec, config_volume(job, files), CONFIG_DIRECTORY)
         else:
             if not main.get("command") and not main.get("args"):
                 main["command"] = ["/usr/sbin/sshd", "-De"]
@@ -137,8 +137,8 @@ class MPIJob(Kind):
 
     def _files(self, job: Job, progress: Progress) -> dict[str, str]:
         domain = f"{job.name}.{job.namespace}.svc.{self.settings.cluster_domain}".rstrip(".")
-        launcher = [job.pod_name("Launcher", 0)] if job.spec["runLauncherAsWorker"] else []
-        workers = [job.pod_name("Worker", index) for index in range(job.replicas("Worker"))]
+        launcher = job.pod_names("Launcher") if job.spec["runLauncherAsWorker"] else []
+        workers = job.pod_names("Worker")
         running = sorted(workers[index] for index in progress.running.get("Worker", ()))
         separator = " slots=" if job.spec["mpiImplementation"] == "OpenMPI" else ":"
         slots = f"{separator}{job.spec['slotsPerWorker']}"
@@ -167,11 +167,6 @@ def _ssh_volume(job: Job) -> Json:
     if job.spec["sshAuthMountPath"].rstrip("/") == _ROOT_SSH_DIRECTORY:
         secret["defaultMode"] = 0o600
     return {"name": _SSH_VOLUME, "secret": secret}
-
-
-def _mount(pod_spec: Json, volume: Json, path: str) -> None:
-    append(pod_spec, "volumes", [volume])
-    append(pod_spec["containers"][0], "volumeMounts", [{"name": volume["name"], "mountPath": path}])
 
 
 def _launcher_env(job: Job) -> dict[str, object]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import msgspec
+
 from controller.model.job import Job, RestartPolicy, Role
 from controller.model.schema import Json
 
@@ -34,3 +36,15 @@ def append(parent: Json, key: str, items: list[Json]) -> None:
 def env_vars(values: Mapping[str, object]) -> list[Json]:
     """Entries of a container's `env`, leaving out those whose value is None."""
     return [{"name": name, "value": str(v)} for name, v in values.items() if v is not None]
+
+
+def mount(pod_spec: Json, volume: Json, path: str) -> Json:
+    """Adds a volume to the pod and mounts it in the first container. Returns the mount."""
+    entry = {"name": volume["name"], "mountPath": path}
+    append(pod_spec, "volumes", [volume])
+    append(pod_spec["containers"][0], "volumeMounts", [entry])
+    return entry
+
+
+def compact_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,15 +1,20 @@
 """PyTorchJob: a master and workers, with the variables that torchrun and `env://` read."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import ClassVar
 
-from controller.kinds import master_wait
+from controller.kinds import elastic, master_wait
 from controller.kinds.pods import append, env_vars
 from controller.kinds.training import TrainingKind
-from controller.kube.resources import Resource
+from controller.kube.resources import HPAS, PODS, SERVICES, Resource
+from controller.model.fields import LIMITS_AND_CLEANUP, SCHEDULING_POLICY
 from controller.model.job import Job, RestartPolicy, Role, RoleRule
-from controller.model.kind import GROUP, MasterWait
+from controller.model.kind import GROUP, Attachment, MasterWait, Progress
 from controller.model.schema import Fault, Field, Json, Text
+
+# pytorch-operator, which came before training-operator, had these directly under `spec`.
+_OLD_LAYOUT = {**LIMITS_AND_CLEANUP, "schedulingPolicy": SCHEDULING_POLICY}
 
 
 class PyTorchJob(TrainingKind):
@@ -20,25 +25,52 @@ class PyTorchJob(TrainingKind):
     main_container = "pytorch"
     port_name = "pytorchjob-port"
     default_port = 23456
+    child_resources = (PODS, SERVICES, HPAS)
     role_rules = (
         RoleRule("Master", RestartPolicy.ON_FAILURE, min_replicas=1, max_replicas=1),
         RoleRule("Worker", RestartPolicy.ON_FAILURE),
     )
+    lead_roles = ("Master", "Worker")
+    scalable = True
     own_fields: ClassVar[Mapping[str, Field]] = {
         "nprocPerNode": Text(
             description="Processes per pod for torchrun: a number, auto (default), cpu or gpu.",
             pattern="[1-9][0-9]{0,5}|[a-z]{0,16}",
             pattern_means="a positive number, or a word such as auto, cpu or gpu",
         ),
+        "elasticPolicy": elastic.POLICY,
+        **{
+            name: replace(field, description=f"The older place of runPolicy.{name}.")
+            for name, field in _OLD_LAYOUT.items()
+        },
     }
+    spec_rules = tuple(
+        (
+            f"!has(self.{name}) || !has(self.runPolicy.{name}) "
+            f"|| self.{name} == self.runPolicy.{name}",
+            f"spec.{name} conflicts with spec.runPolicy.{name}",
+        )
+        for name in LIMITS_AND_CLEANUP
+    )
 
-    def lead_role(self, job: Job) -> str:
-        return "Master" if "Master" in job.roles else "Worker"
+    def run_policy(self, spec: Json) -> Json:
+        return {**{name: spec[name] for name in _OLD_LAYOUT if name in spec}, **spec["runPolicy"]}
 
     def faults(self, job: Job) -> Iterable[Fault]:
-        return ()
+        for name in _OLD_LAYOUT:
+            if name in job.spec and job.spec[name] != self.run_policy(job.spec)[name]:
+                yield Fault(f"spec.{name}", f"conflicts with spec.runPolicy.{name}")
+        if "elasticPolicy" in job.spec:
+            yield from elastic.faults(job)
+
+    def has_succeeded(self, job: Job, progress: Progress) -> bool:
+        if "elasticPolicy" in job.spec and "Master" not in job.roles:
+            # Those that joined too late, or stood by, may never finish.
+            return bool(progress.succeeded.get("Worker"))
+        return super().has_succeeded(job, progress)
 
     def env(self, job: Job, role: Role, index: int) -> list[Json]:
+        policy = job.spec.get("elasticPolicy")
         processes = job.spec.get("nprocPerNode") or "auto"
         values: dict[str, object] = {"PYTHONUNBUFFERED": 1}
         if "Master" in job.roles:
@@ -53,9 +85,11 @@ class PyTorchJob(TrainingKind):
                 "RANK": rank,
                 "PET_NODE_RANK": rank,
             }
-        values["PET_NPROC_PER_NODE"] = processes
-        values["PET_NNODES"] = job.total_replicas
-        return env_vars(values)
+        if "nProcPerNode" not in (policy or {}):
+            values["PET_NPROC_PER_NODE"] = processes
+        if policy is None:
+            return env_vars({**values, "PET_NNODES": job.total_replicas})
+        return env_vars(values) + env_vars(elastic.variables(job, self.port(job, "Worker")))
 
     def pod(self, job: Job, role: Role, index: int) -> Json:
         pod = super().pod(job, role, index)
@@ -65,7 +99,11 @@ class PyTorchJob(TrainingKind):
             append(spec, "initContainers", containers)
         return pod
 
+    def attachments(self, job: Job, progress: Progress) -> Iterable[Attachment]:
+        if job.spec.get("elasticPolicy", {}).get("metrics"):
+            yield elastic.autoscaler(job)
+
     def master_wait(self, job: Job) -> MasterWait | None:
         if "Master" not in job.roles:
             return None
-        return MasterWait((master_wait.CONTAINER_NAME,), job.pod_name("Master", 0))
+        return MasterWait(master_wait.container_names(self.settings), job.pod_name("Master", 0))

@@ -1,6 +1,7 @@
 """What training-operator's kinds share: a pod and a headless Service per replica, and a port."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import ClassVar
 
 from controller.kinds.pods import append, pod_from_template
@@ -8,12 +9,18 @@ from controller.kube.resources import PODS, SERVICES, Resource
 from controller.model import labels
 from controller.model.job import Job, Role
 from controller.model.kind import Kind, Progress
-from controller.model.schema import Json
+from controller.model.limits import MAX_VARIABLE_BYTES
+from controller.model.schema import Fault, Json
+
+# Too few to fill a variable, however long their names.
+_FEW_REPLICAS = 300
 
 
 class TrainingKind(Kind):
     port_name: ClassVar[str]
     default_port: ClassVar[int]
+    # The first of these that the job has is the one that it is judged by.
+    lead_roles: ClassVar[tuple[str, ...]]
     child_resources: ClassVar[tuple[Resource, ...]] = (PODS, SERVICES)
     has_replica_services = True
     # Whether containers beside the main one get the variables too.
@@ -23,19 +30,37 @@ class TrainingKind(Kind):
     def env(self, job: Job, role: Role, index: int) -> list[Json]:
         """Appended to the user's variables, so these win."""
 
-    @abstractmethod
-    def lead_role(self, job: Job) -> str:
-        """The role that the job is judged by."""
+    def lead_role(self, job: Job) -> str | None:
+        """The role that the job is judged by. With none, it is judged by all."""
+        return next((name for name in self.lead_roles if job.replicas(name)), None)
 
     def is_running(self, job: Job, progress: Progress) -> bool:
-        return progress.up(self.lead_role(job))
+        return any(map(progress.up, self._judged_by(job)))
 
     def has_succeeded(self, job: Job, progress: Progress) -> bool:
-        return progress.done(self.lead_role(job))
+        roles = self._judged_by(job)
+        return bool(roles) and all(map(progress.done, roles))
 
     def is_master(self, job: Job, role: Role, index: int) -> bool:
         """Whether the pod is labelled as master. Kubeflow's SDK shows only their logs."""
-        return role.name == self.lead_role(job) and (index == 0 or role.name != "Worker")
+        return role.name == self._judged_by(job)[0] and (index == 0 or role.name != "Worker")
+
+    def selector(self, job: Job, role: Role) -> str:
+        wanted = {**self.labels(job), labels.REPLICA_TYPE: role.name.lower()}
+        return ",".join(map("=".join, sorted(wanted.items()))) if self.scalable else ""
+
+    def size_faults(self, job: Job) -> Iterable[Fault]:
+        """Some kinds list every replica in one variable."""
+        if job.total_replicas < _FEW_REPLICAS:
+            return
+        role = max(job.roles.values(), key=lambda each: each.replicas)
+        for variable in self.env(job, role, role.replicas - 1):
+            if len(variable["name"]) + len(variable.get("value", "")) + 2 > MAX_VARIABLE_BYTES:
+                yield Fault(
+                    f"{role.path}.replicas",
+                    f"makes {variable['name']} longer than the {MAX_VARIABLE_BYTES} bytes that "
+                    "Linux allows; use fewer replicas or a shorter name",
+                )
 
     def pod(self, job: Job, role: Role, index: int) -> Json:
         pod_labels = self._replica_labels(job, role, index)
@@ -76,6 +101,10 @@ class TrainingKind(Kind):
     def main_container_of(self, role: Role) -> Json:
         containers: list[Json] = role.template["spec"]["containers"]
         return next(entry for entry in containers if entry["name"] == self.main_container)
+
+    def _judged_by(self, job: Job) -> list[str]:
+        lead = self.lead_role(job)
+        return [lead] if lead else [name for name in job.roles if job.replicas(name)]
 
     def _replica_labels(self, job: Job, role: Role, index: int) -> dict[str, str]:
         return {

@@ -6,8 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import msgspec
 
 from controller.kube.authentication import Proof, authenticate
 from controller.kube.errors import CredentialsError
@@ -121,23 +124,31 @@ def load_credentials(
     kubeconfig: str | None = None,
     context: str | None = None,
     *,
+    server: str | None = None,
     service_account_directory: Path = SERVICE_ACCOUNT_DIRECTORY,
     clock: Callable[[], float] = time.monotonic,
 ) -> Credentials:
     """Use the first there is of `kubeconfig`, $KUBECONFIG, the pod's own and ~/.kube/config.
 
-    Naming a context rules out the pod's own. Raises CredentialsError, whose message is one line.
+    Naming a context rules out the pod's own. `server` replaces the address found there. Raises
+    CredentialsError, whose message is one line.
     """
+
+    def aimed(profile: Profile) -> Profile:
+        if server is None:
+            return profile
+        return replace(profile, cluster=msgspec.structs.replace(profile.cluster, server=server))
+
     listed = os.environ.get("KUBECONFIG", "").strip(os.pathsep)
     if not (kubeconfig or context or listed) and os.environ.get("KUBERNETES_SERVICE_HOST"):
-        own = _in_cluster_profile(service_account_directory)
+        own = aimed(_in_cluster_profile(service_account_directory))
         return Credentials(own, "in-cluster service account", lambda: own, clock)
 
     paths = [_absolute(kubeconfig)] if kubeconfig else _default_paths(listed)
-    profile = read_profile(paths, context)
+    profile = aimed(read_profile(paths, context))
     source = f"kubeconfig {', '.join(map(str, paths))} (context {profile.context!r})"
     # By name, so that a later `kubectl config use-context` does not change who we are.
-    return Credentials(profile, source, lambda: read_profile(paths, profile.context), clock)
+    return Credentials(profile, source, lambda: aimed(read_profile(paths, profile.context)), clock)
 
 
 def _absolute(path: str) -> Path:

@@ -37,8 +37,16 @@ def announce(job: Job, changed: list[Condition]) -> Iterator[Notice]:
 
 
 def _ignored_settings(job: Job) -> Iterator[Notice]:
+    gang_scheduler = job.kind.settings.gang_scheduler
     for role in job.roles.values():
-        if role.template.get("spec", {}).get("restartPolicy"):
+        spec = role.template.get("spec", {})
+        if gang_scheduler and spec.get("schedulerName") not in (None, "", gang_scheduler):
+            yield Notice(
+                "Warning",
+                "SetPodTemplateSchedulerName",
+                f"{role.path}.template.spec.schedulerName is not the gang's, {gang_scheduler}",
+            )
+        if spec.get("restartPolicy"):
             yield Notice(
                 "Warning",
                 "SetPodTemplateRestartPolicy",

@@ -3,11 +3,11 @@
 from datetime import datetime
 
 from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
-from controller.lifecycle import launcher
-from controller.lifecycle.children import deletions, replica_services
+from controller.lifecycle import attachments, launcher
+from controller.lifecycle.children import replica_services
 from controller.lifecycle.fates import has_started, unfinished_waits
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Delete, Patch, Steps, Timer
+from controller.lifecycle.plan import Delete, Patch, Steps, Timer, deletions
 from controller.model.job import CleanPodPolicy, Job
 from controller.model.objects import BatchJob, Pod
 from controller.model.reasons import Failure
@@ -25,6 +25,7 @@ def clean_up(seen: Observation, ended_at: datetime, timer: Timer) -> Steps:
     failed = job.status.condition(Phase.FAILED)
     stop_all = bool(failed and failed.status == "True" and failed.reason in _FAILURES_THAT_STOP_ALL)
     wait = job.kind.master_wait(job)
+    steps.changes += attachments.release(seen)
     if seen.launcher and not seen.launcher.terminating:
         _retire_launcher(seen, seen.launcher, ended_at, timer, steps)
 

@@ -9,7 +9,7 @@ from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
-from controller.lifecycle import children, cleanup, launcher, ledger
+from controller.lifecycle import attachments, children, cleanup, gang, launcher, ledger
 from controller.lifecycle.census import (
     Census,
     count_replicas,
@@ -53,7 +53,7 @@ def decide(seen: Observation) -> Plan:
 
 def _under_way(seen: Observation, timer: Timer) -> Plan:
     job = seen.job
-    if job.status.start_time is None and not job.policy.suspend:
+    if job.status.start_time is None and not job.policy.suspend and not gang.gate_holds(seen):
         job = evolve(job, status=replace(job.status, start_time=format_time(seen.now)))
         seen = evolve(seen, job=job)
     census = take_census(seen)
@@ -112,10 +112,11 @@ def _suspended(seen: Observation, timer: Timer) -> Plan:
         return Plan(job.state, status=_end(seen, status, ending))
     conditions = Conditions(job, seen.now)
     # The next run begins only when the last is gone, so that no old pod is taken for a result.
-    gone = not seen.pods and all(pod.ended for pod in seen.launcher_pods)
-    if not job.policy.suspend and gone:
+    live = seen.pods or launcher.is_released(seen) or not all(p.ended for p in seen.launcher_pods)
+    if not job.policy.suspend and not live and not attachments.release(seen):
         conditions.block(None).set(Phase.SUSPENDED, "is resumed", holds=False, word="Resumed")
-        status = replace(status, conditions=conditions.result(), start_time=format_time(seen.now))
+        started = None if gang.is_gated(job) else format_time(seen.now)
+        status = replace(status, conditions=conditions.result(), start_time=started)
         return Plan(ledger.start_afresh(job.state), status=status)
     conditions.block(diagnose(seen, None, timer).cause)
     status = replace(status, conditions=conditions.result())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from controller.kube.resources import PODS
-from controller.lifecycle import launcher
+from controller.lifecycle import gang, launcher
 from controller.lifecycle.census import Census
 from controller.lifecycle.fates import Fate
 from controller.lifecycle.incidents import describe_pod, ending_of
@@ -41,6 +41,8 @@ def diagnose(seen: Observation, census: Census | None, timer: Timer) -> Diagnosi
             if cause := why_stuck(seen, pod, wait, timer):
                 causes.append(cause)
                 suspect = suspect or (pod if cause.reason in _WORTH_ASKING else None)
+        if not seen.job.faults and (waiting := gang.why_waiting(seen, timer)):
+            causes.append(waiting)
         causes += _of_ended_replicas(seen, census)
         causes += _of_launcher(seen, census, timer)
         if launcher.lacks_pod(seen) and _launcher_idle(seen, timer, _LAUNCHER_SUSPECT_SECONDS):

@@ -1,7 +1,7 @@
 """The input of a decision: one job and all that is known about it at one moment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import cast
 
@@ -36,6 +36,10 @@ class Observation:
     # The request that the API server refused last, unless it has relented.
     refusal: Refusal | None = None
     complaint: Complaint | None = None
+    # The values of the cluster's PriorityClasses, if there is gang scheduling.
+    priorities: Mapping[str, int] = field(default_factory=dict)
+    # Of what only a gang needs, what we cannot read, and why. Without a why, it is still loading.
+    unavailable: Mapping[Resource, str] = field(default_factory=dict)
 
     def owned(self, resource: Resource) -> Mapping[str, Child]:
         return self.children.get(resource, {})

@@ -1,6 +1,6 @@
 """The output of a decision: what to store, what to do, what to report and when to look again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -21,6 +21,8 @@ class Create:
     resource: Resource
     name: str
     body: Body
+    # Whether there is nothing to do if the name exists, whoever owns it.
+    unless_present: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,10 @@ class Delete:
 Action = Create | Patch | Delete
 
 
+def deletions(resource: Resource, doomed: Iterable[Child]) -> list[Delete]:
+    return [Delete(resource, child) for child in doomed if not child.terminating]
+
+
 @dataclass(frozen=True, slots=True)
 class Notice:
     """An event on the job."""
@@ -66,6 +72,8 @@ class Steps:
 
     # Independent of each other, and of all that follows.
     changes: list[Patch | Delete] = field(default_factory=list)
+    # What the dry runs depend on.
+    prerequisites: list[Action] = field(default_factory=list)
     # Dry runs. Unless all pass, no stage begins.
     checks: list[Create] = field(default_factory=list)
     # Each begins when the one before it is complete.

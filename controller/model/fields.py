@@ -114,13 +114,13 @@ LIMITS_AND_CLEANUP: dict[str, Field] = {
     ),
 }
 
-_SCHEDULING_POLICY = Object(
+SCHEDULING_POLICY = Object(
     description="The job's PodGroup. Has no effect unless the controller does gang scheduling.",
     fields={
         "minAvailable": Integer(description="Pods that must start together. Defaults to all."),
         "queue": Text(
             description="The Volcano queue.",
-            transitions=(("self == oldSelf", "queue is immutable"),),
+            rules=(("self == oldSelf", "queue is immutable"),),
         ),
         "minResources": MapOf(
             description="What the gang needs to start. Defaults to the requests of its pods.",
@@ -135,6 +135,7 @@ _SCHEDULING_POLICY = Object(
 def job_spec(kind: "Kind") -> Object:
     return Object(
         description="What to run.",
+        rules=kind.spec_rules,
         required=True,
         default={},
         fields={
@@ -172,7 +173,7 @@ def _run_policy(kind: "Kind") -> Object:
         # Kubeflow's SDK cannot read a job without this field, nor list jobs beside one.
         default={},
         stored=True,
-        transitions=((same_manager, "managedBy is immutable"),),
+        rules=((same_manager, "managedBy is immutable"),),
         fields={
             **LIMITS_AND_CLEANUP,
             "suspend": Boolean(
@@ -182,6 +183,6 @@ def _run_policy(kind: "Kind") -> Object:
                 description="Who runs the job. trainwarden leaves MultiKueue's jobs alone.",
                 choices=(kind.manager, MULTIKUEUE),
             ),
-            "schedulingPolicy": _SCHEDULING_POLICY,
+            "schedulingPolicy": SCHEDULING_POLICY,
         },
     )

@@ -148,6 +148,9 @@ class Job:
         stem = f"{self.metadata.name}-{role_name.lower()}"
         return stem if role and not role.rule.numbered else f"{stem}-{index}"
 
+    def pod_names(self, role_name: str) -> list[str]:
+        return [self.pod_name(role_name, index) for index in range(self.replicas(role_name))]
+
     def child_metadata(self, name: str, labels: Mapping[str, str]) -> Json:
         """The metadata of an object that this job controls."""
         owner = {

@@ -1,14 +1,16 @@
 """What a kind of job supplies to the shared lifecycle. A kind never has a lifecycle of its own."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
-from controller.kube.resources import PODS, Resource
+from controller.kube.resources import PLUGINS_POD_GROUPS, PODS, VOLCANO_POD_GROUPS, Resource
 from controller.model import fields, labels
 from controller.model.job import Job, RestartPolicy, Role, RoleRule
+from controller.model.limits import DNS_LABEL
 from controller.model.schema import Fault, Field, Json, Object
 from controller.settings import JobSettings
 
@@ -45,6 +47,8 @@ class Attachment:
     annotations: Mapping[str, str] = field(default_factory=dict)
     # Makes the real `content` where that is secret, and so is never compared.
     generate: Callable[[], Json] | None = None
+    # Whether one of that name will do whoever owns it. It is then left untouched.
+    shared: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +64,20 @@ class Kind(ABC):
     description: ClassVar[str]
     replica_specs_field: ClassVar[str]
     role_rules: ClassVar[tuple[RoleRule, ...]]
+    # Whether replica types of other names get pods too.
+    takes_any_role: ClassVar[bool] = False
+    # Whether the scale subresource sets the number of workers.
+    scalable: ClassVar[bool] = False
     # The fields of `spec` beside the replica specs and `runPolicy`.
     own_fields: ClassVar[Mapping[str, Field]] = {}
+    # (CEL rule, message) pairs for the CRD, where one field is not enough to tell.
+    spec_rules: ClassVar[tuple[tuple[str, str], ...]] = ()
     restart_policies: ClassVar[tuple[RestartPolicy, ...]] = tuple(RestartPolicy)
     # None means the first container, whatever its name.
     main_container: ClassVar[str | None] = None
     child_resources: ClassVar[tuple[Resource, ...]] = (PODS,)
+    # (resource, subresource, verbs) that the kind passes on to its pods.
+    delegated_permissions: ClassVar[tuple[tuple[Resource, str, tuple[str, ...]], ...]] = ()
     has_replica_services: ClassVar[bool] = False
     # The value of `runPolicy.managedBy` that means us.
     manager: ClassVar[str] = "kubeflow.org/training-operator"
@@ -88,6 +100,13 @@ class Kind(ABC):
     def event_source(self) -> str:
         return self.operator_name
 
+    @property
+    def pod_group_resource(self) -> Resource | None:
+        if not self.settings.gang_scheduler:
+            return None
+        is_volcano = self.settings.gang_scheduler == "volcano"
+        return VOLCANO_POD_GROUPS if is_volcano else PLUGINS_POD_GROUPS
+
     @cached_property
     def spec_schema(self) -> Object:
         return fields.job_spec(self)
@@ -98,13 +117,24 @@ class Kind(ABC):
 
     def role_rule(self, key: str) -> RoleRule | None:
         """The rule for a key of the replica specs, in any case. None if the kind has none."""
-        return next((rule for rule in self.role_rules if rule.name.lower() == key.lower()), None)
+        for rule in self.role_rules:
+            if rule.name.lower() == key.lower():
+                return rule
+        usable = self.takes_any_role and key.isascii() and re.fullmatch(DNS_LABEL, key.lower())
+        return RoleRule(key) if usable else None
+
+    def run_policy(self, spec: Json) -> Json:
+        """Wherever in the spec the kind keeps it."""
+        return dict(spec["runPolicy"])
 
     def faults(self, job: Job) -> Iterable[Fault]:
         """What is wrong beyond single fields. Any field may have been left out for a fault."""
         return ()
 
     # What the job is made of. These are called only for a job without faults.
+
+    def size_faults(self, job: Job) -> Iterable[Fault]:
+        return ()
 
     @abstractmethod
     def pod(self, job: Job, role: Role, index: int) -> Json:

@@ -265,3 +265,36 @@ class BatchJob(Child, frozen=True):
 
     def content(self) -> dict[str, Any]:
         return {"spec": msgspec.to_builtins(self.spec)}
+
+
+class Rbac(Child, frozen=True):
+    """A Role or a RoleBinding."""
+
+    rules: list[Any] | None = None
+    subjects: list[Any] | None = None
+
+    def content(self) -> dict[str, Any]:
+        return {"rules": self.rules, "subjects": self.subjects}
+
+
+class WithSpec(Child, frozen=True):
+    """For the few objects whose whole spec is ours."""
+
+    spec: dict[str, Any] = field(default_factory=dict)
+
+    def content(self) -> dict[str, Any]:
+        return {"spec": self.spec}
+
+
+class PodGroupStatus(Slim, frozen=True):
+    phase: str = ""
+    conditions: tuple[ObservedCondition, ...] = ()
+
+
+class PodGroup(WithSpec, frozen=True):
+    status: PodGroupStatus = PodGroupStatus()
+
+
+class PriorityClass(Slim, frozen=True):
+    metadata: Metadata
+    value: int = 0

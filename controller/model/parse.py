@@ -26,6 +26,7 @@ from controller.model.state import read_state
 from controller.model.status import read_status
 
 _DNS_1035_LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+_MAX_ROLES = 64
 
 
 def parse_job(kind: Kind, cached: JobObject) -> Job:
@@ -37,13 +38,15 @@ def parse_job(kind: Kind, cached: JobObject) -> Job:
         metadata=metadata,
         spec=spec,
         roles=_read_roles(kind, spec, faults),
-        policy=_read_policy(spec, faults),
+        policy=_read_policy(kind.run_policy(spec)),
         status=read_status(cached.status),
         state=read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid),
     )
     faults += _name_faults(job)
     faults += _annotation_faults(job)
     faults += kind.faults(job)
+    if not faults:
+        faults += kind.size_faults(job)
     return replace(job, faults=tuple(faults)) if faults else job
 
 
@@ -70,6 +73,9 @@ def _read_roles(kind: Kind, spec: Json, faults: list[Fault]) -> dict[str, Role]:
             known = ", ".join(rule.name for rule in kind.role_rules)
             faults.append(Fault(path, f"is not a replica type of {kind.name}, which has {known}"))
             continue
+        if len(roles) == _MAX_ROLES:
+            faults.append(Fault(specs_path, f"has more than {_MAX_ROLES} replica types"))
+            break
         if twin := next((r for r in roles.values() if r.name.lower() == key.lower()), None):
             faults.append(Fault(path, f"is the same replica type as {twin.path}"))
             continue
@@ -120,8 +126,7 @@ def _main_container_faults(kind: Kind, role: Role) -> Iterator[Fault]:
         yield Fault(path, f'must have a container named "{kind.main_container}"')
 
 
-def _read_policy(spec: Json, faults: list[Fault]) -> RunPolicy:
-    policy = spec["runPolicy"]
+def _read_policy(policy: Json) -> RunPolicy:
     return RunPolicy(
         clean_pod_policy=CleanPodPolicy(policy.get("cleanPodPolicy", CleanPodPolicy.NONE)),
         ttl_seconds_after_finished=policy.get("ttlSecondsAfterFinished"),

@@ -37,8 +37,8 @@ class Field(ABC):
     # Whether the API server fills the default in too. Only where Kubeflow's CRDs do, or its SDK
     # needs it: a stored default shows up as drift in GitOps tools.
     stored: bool = False
-    # (CEL rule, message) pairs. They need the previous object, so only the API server checks them.
-    transitions: tuple[tuple[str, str], ...] = ()
+    # (CEL rule, message) pairs, which only the API server checks.
+    rules: tuple[tuple[str, str], ...] = ()
 
     def read(self, value: Any, path: str, faults: list[Fault]) -> Any:
         """The usable part of `value`, with defaults. Appends what is wrong with it to `faults`."""
@@ -57,9 +57,9 @@ class Field(ABC):
             schema["description"] = self.description
         if self.stored:
             schema["default"] = self.default
-        if self.transitions:
+        if self.rules:
             schema["x-kubernetes-validations"] = [
-                {"rule": rule, "message": message} for rule, message in self.transitions
+                {"rule": rule, "message": message} for rule, message in self.rules
             ]
         return schema
 

@@ -45,8 +45,8 @@ class Actor:
     def carry_out(self, steps: Steps) -> Result:
         # One child that may not be deleted must not shield the others.
         self._run(list(steps.changes), time.monotonic() + SLICE_SECONDS, stop_at_failure=False)
-        if self._check(steps.checks):
-            until = time.monotonic() + SLICE_SECONDS
+        until = time.monotonic() + SLICE_SECONDS
+        if self._run_stage(steps.prerequisites, until) and self._check(steps.checks):
             all(self._run_stage(stage, until) for stage in steps.stages)
 
         order = list(Severity)

@@ -6,31 +6,32 @@ Children are watched by label, so memory follows our own jobs and not the size o
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
+from controller.kube import resources
 from controller.kube.client import Client
-from controller.kube.resources import (
-    BATCH_JOBS,
-    CONFIG_MAPS,
-    PODS,
-    SECRETS,
-    SERVICES,
-    Resource,
-)
+from controller.kube.resources import PODS, PRIORITY_CLASSES, Resource
 from controller.kube.source import ApiSource
 from controller.lifecycle.observation import Children
-from controller.model import labels
+from controller.model import labels, objects
 from controller.model.job import JobObject
 from controller.model.kind import Kind
-from controller.model.objects import BatchJob, Child, ConfigMap, Pod, Secret, Service
+from controller.model.objects import Child, Pod, PriorityClass
 from controller.reconcile.keys import JobKey, key_of_owner
 from informers import Handler, Informer, InformerFactory
 
 _CACHED_AS: Mapping[Resource, type[Child]] = {
     PODS: Pod,
-    SERVICES: Service,
-    CONFIG_MAPS: ConfigMap,
-    SECRETS: Secret,
-    BATCH_JOBS: BatchJob,
+    resources.SERVICES: objects.Service,
+    resources.CONFIG_MAPS: objects.ConfigMap,
+    resources.SECRETS: objects.Secret,
+    resources.BATCH_JOBS: objects.BatchJob,
+    resources.HPAS: objects.WithSpec,
+    resources.SERVICE_ACCOUNTS: Child,
+    resources.ROLES: objects.Rbac,
+    resources.ROLE_BINDINGS: objects.Rbac,
+    **dict.fromkeys(resources.POD_GROUPS, objects.PodGroup),
 }
+# Trouble with these blocks only the jobs that need them.
+GANG_INFORMERS = frozenset(map(str, (PRIORITY_CLASSES, *resources.POD_GROUPS)))
 _BY_OWNER = "owner"
 
 
@@ -54,6 +55,7 @@ class Caches:
         # Changed by one thread and read by many, so these are replaced rather than modified.
         self._jobs: Mapping[str, tuple[Kind, Informer[JobObject]]] = {}
         self._children: Mapping[Resource, Informer[Child]] = {}
+        self._priority_classes: Informer[PriorityClass] | None = None
 
     @property
     def kinds(self) -> list[Kind]:
@@ -61,7 +63,7 @@ class Caches:
 
     def add_kind(self, kind: Kind) -> None:
         for resource in kind.child_resources:
-            self.watch_children(resource)
+            self._watch_children(resource)
         source = ApiSource(self._client, kind.resource, JobObject, namespace=self._namespace)
         informer = self._factory.informer(str(kind.resource), source, transform=JobObject.trimmed)
         self._jobs = {**self._jobs, kind.name: (kind, informer)}
@@ -82,7 +84,16 @@ class Caches:
         for job in informer.store.list():
             self._enqueue(JobKey(kind.name, job.metadata.namespace, job.metadata.name), True)
 
-    def watch_children(self, resource: Resource) -> None:
+    def watch_gangs(self, pod_groups: Resource, *, installed: bool) -> None:
+        if installed:
+            self._watch_children(pod_groups)
+            source = ApiSource(self._client, PRIORITY_CLASSES, PriorityClass)
+            self._priority_classes = self._factory.informer(str(PRIORITY_CLASSES), source)
+        elif pod_groups in self._children:
+            self._children = {r: each for r, each in self._children.items() if r != pod_groups}
+            self._factory.remove(str(pod_groups))
+
+    def _watch_children(self, resource: Resource) -> None:
         if resource in self._children:
             return
         cached_as = _CACHED_AS[resource]
@@ -136,14 +147,29 @@ class Caches:
         informer = self._children.get(resource)
         return informer.store.get(f"{namespace}/{name}") if informer else None
 
+    def unavailable_to_gangs(self, kind: Kind) -> dict[Resource, str]:
+        if kind.pod_group_resource is None:
+            return {}
+        informers: dict[Resource, Informer[Any] | None] = {
+            kind.pod_group_resource: self._children.get(kind.pod_group_resource),
+            PRIORITY_CLASSES: self._priority_classes,
+        }
+        return {
+            resource: str(informer.last_error or "") if informer else "its CRD is not installed"
+            for resource, informer in informers.items()
+            if not (informer and informer.has_synced())
+        }
+
+    def priorities(self) -> dict[str, int]:
+        classes = self._priority_classes.store.list() if self._priority_classes else []
+        return {each.metadata.name: each.value for each in classes}
+
     def children_of(self, kind: Kind, job: JobObject) -> Children:
         owner = _owner_index(job.metadata.namespace, job.metadata.uid)
         return {
-            resource: {
-                child.name: child
-                for child in self._children[resource].store.by_index(_BY_OWNER, owner)
-            }
-            for resource in kind.child_resources
+            resource: {child.name: child for child in informer.store.by_index(_BY_OWNER, owner)}
+            for resource, informer in self._children.items()
+            if resource in kind.child_resources or resource == kind.pod_group_resource
         }
 
     def pods_of(self, launcher: Child) -> list[Pod]:

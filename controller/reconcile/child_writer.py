@@ -8,7 +8,7 @@ import msgspec
 
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
-from controller.kube.resources import PODS, SERVICES, Resource
+from controller.kube.resources import POD_GROUPS, PODS, SERVICES, Resource
 from controller.lifecycle.plan import Action, Create, Delete, Notice, Patch
 from controller.lifecycle.refusals import Severity, classify, classify_change, lacks_dry_run
 from controller.model.job import Job
@@ -108,6 +108,9 @@ class ChildWriter:
             log.info("Labelled child", extra={"resource": resource.plural, "child": child.name})
 
     def _create(self, action: Create) -> None:
+        if action.unless_present and self.find(action.resource, action.name):
+            self._memory.expectations.cancel(action.resource, action.name)
+            return
         # Strict, or a misspelt field would be dropped and the pod run without, say, its GPU.
         self._client.create(action.resource, self._job.namespace, action.body(), strict=True)
         self._report("Create", action)
@@ -132,7 +135,7 @@ class ChildWriter:
     def _report(self, verb: str, action: Action) -> None:
         resource = action.resource
         log.debug("%sd child", verb, extra={"resource": resource.plural, "child": action.name})
-        if verb != "Update" and resource in (PODS, SERVICES):
+        if verb != "Update" and resource in (PODS, SERVICES, *POD_GROUPS):
             message = f"{verb}d {resource.kind.lower()} {action.name}"
             self._notify(Notice("Normal", f"Successful{verb}{resource.kind}", message))
 
@@ -142,6 +145,8 @@ class ChildWriter:
         verdict = classify(error)
         if verdict[1] is not Block.NAME_TAKEN:
             return self._setback(action, verdict, error)
+        if action.unless_present:
+            return None
         # If it is free again already, the next try will do.
         return self.check_name(action) or self._setback(action, classify_change(error), error)
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from controller.events import EventRecorder
 from controller.kube.client import Client
 from controller.kube.errors import KubeError
-from controller.lifecycle.children import missing_singletons
+from controller.lifecycle import attachments
 from controller.lifecycle.conditions import only_blocked
 from controller.lifecycle.decide import decide, is_ours_to_run
 from controller.lifecycle.observation import Observation
@@ -67,10 +67,11 @@ class Pass:
 
     def run(self) -> float | None:
         """Returns the seconds until the job needs a pass even if nothing changes."""
+        unsynced = self._context.caches.unsynced(self.job.kind)
         seen = self._observe()
         if not is_ours_to_run(seen):
             return None
-        if unsynced := self._context.caches.unsynced(self.job.kind):
+        if unsynced:
             for informer in unsynced:
                 if informer.last_error:
                     cause = f"The controller cannot watch {informer.name}: {informer.last_error}"
@@ -115,8 +116,10 @@ class Pass:
         refusal = memory.refusal
         if refusal and refusal.generation != self.job.metadata.generation:
             refusal = None  # The spec has changed, so the answer may have.
+        # Before the children: a cache that syncs in between must not pass for complete.
+        unavailable = caches.unavailable_to_gangs(self.job.kind)
         children = caches.children_of(self.job.kind, self._cached)
-        seen = Observation(self.job, self._now, children)
+        seen = Observation(self.job, self._now, children, unavailable=unavailable)
         staying = {pod.uid for pod in seen.pods.values() if not pod.terminating}
         return replace(
             seen,
@@ -124,6 +127,7 @@ class Pass:
             lost=[pod for uid, pod in memory.live_pods.items() if uid not in staying],
             refusal=refusal,
             complaint=memory.complaint,
+            priorities=caches.priorities(),
         )
 
     def _label_inherited_children(self, seen: Observation) -> bool:
@@ -131,12 +135,12 @@ class Pass:
         found = False
         # One without a status has none, unless its operator failed half-way. Then a 409 tells us.
         if self.job.status.conditions and not self.job.status.finished:
-            for resource, name in missing_singletons(seen):
+            for resource, name in attachments.missing(seen):
                 child = self._children.find(resource, name)
                 if child and child.owner.uid == self.job.metadata.uid:
                     self._children.label(resource, child)
                     found = True
-        self._memory.searched = not found
+        self._memory.searched = not found and not seen.unavailable
         return found
 
     def _store_state(self, plan: Plan) -> bool:

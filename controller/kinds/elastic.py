@@ -1,0 +1,89 @@
+"""A PyTorchJob's `elasticPolicy`: torchrun's rendezvous, and the autoscaler."""
+
+from collections.abc import Iterator
+
+from controller.kube.resources import HPAS
+from controller.model.job import Job
+from controller.model.kind import Attachment
+from controller.model.limits import MAX_REPLICAS
+from controller.model.schema import Boolean, Fault, Field, Integer, ListOf, Object, Text
+
+_PATH = "spec.elasticPolicy"
+
+SCALING_FIELDS: dict[str, Field] = {
+    "minReplicas": Integer(description="The fewest workers.", minimum=1, maximum=MAX_REPLICAS),
+    "maxReplicas": Integer(description="The most workers.", minimum=1, maximum=MAX_REPLICAS),
+    "maxRestarts": Integer(description="How often the launcher restarts its processes."),
+    "metrics": ListOf(
+        description="The metrics of an autoscaling/v2 HorizontalPodAutoscaler for the workers.",
+        items=Object(fields={"type": Text(required=True)}, open=True),
+    ),
+}
+
+POLICY = Object(
+    description="Lets workers come and go. If one bound is unset it is the other; if both are, "
+    "they are the Worker replicas.",
+    fields={
+        **SCALING_FIELDS,
+        "rdzvBackend": Text(description="The rendezvous backend: c10d (default), etcd, etcd-v2."),
+        "rdzvHost": Text(description="The rendezvous host. Defaults to worker 0."),
+        "rdzvPort": Integer(
+            description="Its port. Defaults to the Worker's.", minimum=1, maximum=65535
+        ),
+        "rdzvId": Text(description="The rendezvous ID."),
+        "rdzvConf": ListOf(
+            description="More settings of the rendezvous.",
+            items=Object(fields={"key": Text(required=True), "value": Text()}),
+        ),
+        "standalone": Boolean(description="Each pod has a rendezvous of its own."),
+        "nProcPerNode": Integer(description="Deprecated: use spec.nprocPerNode.", minimum=1),
+    },
+)
+
+
+def faults(job: Job) -> Iterator[Fault]:
+    policy = job.spec["elasticPolicy"]
+    if "Worker" not in job.roles:
+        yield Fault(_PATH, "needs a Worker replica type")
+    if "nProcPerNode" in policy and job.spec.get("nprocPerNode"):
+        yield Fault(f"{_PATH}.nProcPerNode", "must not be given together with spec.nprocPerNode")
+    least, most = bounds(job)
+    if least > most:
+        yield Fault(f"{_PATH}.minReplicas", f"must be at most maxReplicas ({most}), not {least}")
+
+
+def bounds(job: Job) -> tuple[int, int]:
+    policy = job.spec["elasticPolicy"]
+    either = policy.get("minReplicas") or policy.get("maxReplicas") or job.replicas("Worker")
+    return policy.get("minReplicas", either), policy.get("maxReplicas", either)
+
+
+def variables(job: Job, worker_port: int) -> dict[str, object]:
+    policy = job.spec["elasticPolicy"]
+    host = policy.get("rdzvHost") or job.pod_name("Worker", 0)
+    settings = (f"{each['key']}={each.get('value', '')}" for each in policy.get("rdzvConf", ()))
+    least, most = bounds(job)
+    return {
+        "PET_RDZV_ENDPOINT": f"{host}:{policy.get('rdzvPort', worker_port)}",
+        "PET_RDZV_BACKEND": policy.get("rdzvBackend") or "c10d",
+        "PET_NNODES": f"{least}:{most}",
+        "PET_MAX_RESTARTS": policy.get("maxRestarts"),
+        "PET_NPROC_PER_NODE": policy.get("nProcPerNode"),
+        "PET_RDZV_ID": policy.get("rdzvId"),
+        "PET_RDZV_CONF": ",".join(settings) or None,
+        # torchrun parses it as an integer.
+        "PET_STANDALONE": 1 if policy.get("standalone") else None,
+    }
+
+
+def autoscaler(job: Job) -> Attachment:
+    resource = job.kind.resource
+    least, most = bounds(job)
+    target = {"apiVersion": resource.api_version, "kind": resource.kind, "name": job.name}
+    spec = {
+        "scaleTargetRef": target,
+        "minReplicas": least,
+        "maxReplicas": most,
+        "metrics": job.spec["elasticPolicy"]["metrics"],
+    }
+    return Attachment(HPAS, job.name, {"spec": spec})

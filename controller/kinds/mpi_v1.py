@@ -1,0 +1,171 @@
+"""MPIJob v1, training-operator's: a launcher pod that reaches its workers with `kubectl exec`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+from controller.kinds.mpi import (
+    CONFIG_DIRECTORY,
+    DISCOVERY_SCRIPT,
+    HOSTFILE,
+    HOSTFILE_PATH,
+    NO_GPUS,
+    config_volume,
+)
+from controller.kinds.pods import append, env_vars, mount, pod_from_template
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    PODS,
+    ROLE_BINDINGS,
+    ROLES,
+    SERVICE_ACCOUNTS,
+    Resource,
+)
+from controller.model import labels
+from controller.model.fields import LIMITS_AND_CLEANUP
+from controller.model.job import Job, Role, RoleRule
+from controller.model.kind import GROUP, Attachment, Kind, Progress
+from controller.model.limits import DNS_LABEL, DNS_SUBDOMAIN
+from controller.model.schema import Fault, Field, Integer, Json, Text
+
+_AGENT = "kubexec.sh"
+_AGENT_PATH = f"{CONFIG_DIRECTORY}/{_AGENT}"
+_KUBECTL_DIRECTORY = "/opt/kube"
+_DELIVERY_RESOURCES = {"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"}
+
+
+class MPIJobV1(Kind):
+    resource = Resource(GROUP, "v1", "mpijobs", "MPIJob")
+    description = "An MPI program: a launcher that starts processes on workers with kubectl exec."
+    framework = "mpi"
+    replica_specs_field = "mpiReplicaSpecs"
+    child_resources = (PODS, CONFIG_MAPS, SERVICE_ACCOUNTS, ROLES, ROLE_BINDINGS)
+    # Kubernetes lets us grant a launcher only what we may do ourselves.
+    delegated_permissions = ((PODS, "exec", ("create",)),)
+    role_rules = (
+        RoleRule("Worker", default_replicas=0),
+        RoleRule("Launcher", required=True, min_replicas=1, max_replicas=1, numbered=False),
+    )
+    own_fields: ClassVar[Mapping[str, Field]] = {
+        "slotsPerWorker": Integer(description="Slots per host in the hostfile.", default=1),
+        "mainContainer": Text(
+            description="The workers' container in which processes are started.",
+            pattern=f"({DNS_LABEL})?",
+            pattern_means="the name of a container",
+        ),
+        "cleanPodPolicy": replace(
+            LIMITS_AND_CLEANUP["cleanPodPolicy"],
+            description="The older place of runPolicy.cleanPodPolicy, which overrides it.",
+        ),
+    }
+
+    def run_policy(self, spec: Json) -> Json:
+        older = {"cleanPodPolicy": spec["cleanPodPolicy"]} if "cleanPodPolicy" in spec else {}
+        return {**older, **spec["runPolicy"]}
+
+    def faults(self, job: Job) -> Iterable[Fault]:
+        if (launcher := job.roles.get("Launcher")) and not DNS_SUBDOMAIN.fullmatch(_account(job)):
+            path = f"{launcher.path}.template.spec.serviceAccountName"
+            yield Fault(path, "is not the name of a ServiceAccount")
+
+    def is_running(self, job: Job, progress: Progress) -> bool:
+        return progress.up("Launcher")
+
+    def has_succeeded(self, job: Job, progress: Progress) -> bool:
+        return progress.done("Launcher")
+
+    def attachments(self, job: Job, progress: Progress) -> Iterable[Attachment]:
+        app, name, account = {"app": job.name}, f"{job.name}-launcher", _account(job)
+        yield Attachment(SERVICE_ACCOUNTS, account, {}, labels=app, shared=True)
+        files = {"data": _files(job, progress)}
+        yield Attachment(CONFIG_MAPS, f"{job.name}-config", files, labels=app)
+        yield Attachment(ROLES, name, {"rules": _rules(job)}, labels=app)
+        yield Attachment(
+            ROLE_BINDINGS,
+            name,
+            {"subjects": [{"kind": "ServiceAccount", "name": account, "namespace": job.namespace}]},
+            {"roleRef": {"apiGroup": ROLES.group, "kind": "Role", "name": name}},
+            labels=app,
+        )
+
+    def pod(self, job: Job, role: Role, index: int) -> Json:
+        is_launcher = role.name == "Launcher"
+        own = {labels.JOB_ROLE: "master"} if is_launcher else {labels.REPLICA_INDEX: str(index)}
+        pod = pod_from_template(job, role, index, {labels.REPLICA_TYPE: role.name.lower(), **own})
+        spec = pod["spec"]
+        if is_launcher:
+            self._equip_launcher(job, spec)
+        else:
+            main = spec["containers"][0]
+            if not main.get("command"):
+                main["command"], main["args"] = ["sleep"], ["365d"]
+            mount(spec, config_volume(job, {_AGENT: 0o555}), CONFIG_DIRECTORY)
+        return pod
+
+    def _equip_launcher(self, job: Job, spec: Json) -> None:
+        spec["serviceAccountName"] = _account(job)
+        files = {_AGENT: 0o555, HOSTFILE: 0o444, DISCOVERY_SCRIPT: 0o555}
+        mounts = [
+            mount(spec, {"name": "mpi-job-kubectl", "emptyDir": {}}, _KUBECTL_DIRECTORY),
+            mount(spec, config_volume(job, files), CONFIG_DIRECTORY),
+        ]
+        delivery = {
+            "name": "kubectl-delivery",
+            "image": self.settings.kubectl_delivery_image,
+            "imagePullPolicy": "IfNotPresent",
+            "env": env_vars({"TARGET_DIR": _KUBECTL_DIRECTORY, "NAMESPACE": job.namespace}),
+            "volumeMounts": mounts,
+            "resources": {"requests": _DELIVERY_RESOURCES, "limits": _DELIVERY_RESOURCES},
+        }
+        append(spec, "initContainers", [delivery])
+
+        main = spec["containers"][0]
+        given = [variable.get("name") for variable in main.get("env", ())]
+        intel = {"I_MPI_HYDRA_BOOTSTRAP": "rsh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": _AGENT_PATH}
+        values = {
+            "OMPI_MCA_plm_rsh_agent": _AGENT_PATH,
+            "OMPI_MCA_orte_default_hostfile": HOSTFILE_PATH,
+            # The same for Open MPI 5.
+            "PRTE_MCA_plm_ssh_agent": _AGENT_PATH,
+            "PRTE_MCA_prte_default_hostfile": HOSTFILE_PATH,
+            **({} if _launcher_has_gpus(job) else NO_GPUS),
+            **{name: value for name, value in intel.items() if name not in given},
+        }
+        append(main, "env", env_vars(values))
+
+
+def _account(job: Job) -> str:
+    spec = job.roles["Launcher"].template.get("spec", {})
+    return str(spec.get("serviceAccountName") or f"{job.name}-launcher")
+
+
+def _launcher_has_gpus(job: Job) -> bool:
+    """If so, it is a host too."""
+    containers = job.roles["Launcher"].template["spec"]["containers"]
+    limits = (name for each in containers for name in each.get("resources", {}).get("limits", ()))
+    return any("gpu" in name for name in limits)
+
+
+def _rules(job: Job) -> list[Json]:
+    pods = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}
+    workers = job.pod_names("Worker")
+    # An empty list of names would mean every pod in the namespace.
+    exec_ = {**pods, "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": workers}
+    return [pods, exec_] if workers else [pods]
+
+
+def _files(job: Job, progress: Progress) -> dict[str, str]:
+    slots = job.spec["slotsPerWorker"]
+    launcher = job.pod_names("Launcher") if _launcher_has_gpus(job) else []
+    workers = job.pod_names("Worker")
+    running = sorted(workers[index] for index in progress.running.get("Worker", ()))
+    container = f" --container {name}" if (name := job.spec.get("mainContainer")) else ""
+    return {
+        HOSTFILE: "".join(f"{host} slots={slots}\n" for host in launcher + workers),
+        DISCOVERY_SCRIPT: "#!/bin/sh"
+        + "".join(f"\necho {host}:{slots}\n" for host in launcher)
+        + "".join(f"\necho {host}:{slots}" for host in running),
+        # Stands in for ssh: its first argument is the host, and the rest a command line.
+        _AGENT: "#!/bin/sh\nset -x\npod=$1\nshift\n"
+        f'exec {_KUBECTL_DIRECTORY}/kubectl exec "$pod"{container} -- /bin/sh -c "$*"\n',
+    }
