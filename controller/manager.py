@@ -13,7 +13,7 @@ from controller.events import EventRecorder
 from controller.health import Results
 from controller.kube import access
 from controller.kube.client import Client
-from controller.kube.errors import ApiError, CredentialsError, KubeError
+from controller.kube.errors import ApiError, CredentialsError, KubeError, TransportError
 from controller.kube.resources import Resource
 from controller.metrics import Metrics
 from controller.model.kind import Kind
@@ -21,7 +21,7 @@ from controller.model.objects import Child
 from controller.reconcile.batches import MAX_BATCH
 from controller.reconcile.caches import GANG_INFORMERS, Caches
 from controller.reconcile.keys import JobKey
-from controller.reconcile.one_pass import Context
+from controller.reconcile.one_pass import Context, RetryError
 from controller.reconcile.reconciler import Reconciler
 from controller.rivals import find_rivals
 from controller.settings import Settings
@@ -59,7 +59,11 @@ class Manager:
             limiter=ExponentialLimiter(cap=_MAX_RETRY_SECONDS),
             metrics=PrometheusQueueMetrics(metrics.registry).for_queue("jobs"),
         )
-        self._informers = InformerFactory(on_error=self._on_watch_error, backoff=_INFORMER_BACKOFF)
+        self._informers = InformerFactory(
+            on_error=self._on_watch_error,
+            backoff=_INFORMER_BACKOFF,
+            watch_timeout=settings.watch_timeout,
+        )
         self._caches = Caches(
             client,
             self._informers,
@@ -77,7 +81,7 @@ class Manager:
             self._reconciler.reconcile,
             count=settings.threads,
             name="jobs",
-            on_error=lambda key, error: None,  # The reconciler has logged it, with the job.
+            on_error=self._on_pass_error,
         )
         self._working = False
         self._survey: Survey | None = None
@@ -189,6 +193,9 @@ class Manager:
             if str(error) != self._api_error:
                 log.error("Cannot use the API server", extra={"error": error})
             self._api_error = str(error)
+            if isinstance(error, TransportError):
+                # What silenced this connection has probably silenced the watches too.
+                self._client.reconnect()
             return
         if survey.lacking and not self._working:
             raise FatalError(survey.lacking)
@@ -220,10 +227,14 @@ class Manager:
             log.warning("No CRD is installed for these kinds", extra={"kinds": ",".join(absent)})
 
     def _on_watch_error(self, informer: Informer[Any], error: Exception) -> None:
-        log.warning("Cannot list or watch", extra={"informer": informer.name, "error": error})
         vital = informer.name not in GANG_INFORMERS
         if vital and isinstance(error, ApiError) and _is_denial(error) and not self._working:
             self._denied = error
+
+    def _on_pass_error(self, key: JobKey, error: Exception) -> None:
+        # The reconciler has logged it. The queue's back-off must not delay a deadline.
+        if isinstance(error, RetryError) and error.again_in is not None:
+            self._queue.add_after(key, error.again_in)
 
     def _on_child_gone(self, key: JobKey, resource: Resource, child: Child) -> None:
         self._reconciler.on_child_gone(key, resource, child)

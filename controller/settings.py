@@ -43,6 +43,9 @@ class Settings:
     threads: int = 4
     # None means to wait, unready, for as long as it takes.
     cache_sync_timeout: float | None = None
+    # The range of a watch's length, and so how long a silent one goes unnoticed. Far below
+    # client-go's, since to renew one costs a single request.
+    watch_timeout: tuple[int, int] = (60, 120)
     # A pass makes a few rounds of requests, each with a deadline. One this long is not waiting
     # for the API server.
     wedged_after: float = 600.0

@@ -144,6 +144,9 @@ def _finished(seen: Observation, timer: Timer) -> Plan:
     if ended_at is None:
         # Kubeflow's operators leave it out of some endings, and then never clean up.
         return Plan(job.state, status=replace(status, completion_time=format_time(seen.now)))
-    if not launcher.is_used_by(job.kind) and cleanup.has_expired(job, ended_at, timer):
-        return Plan(job.state, status=job.status, delete_job=True)
-    return Plan(job.state, steps=cleanup.clean_up(seen, ended_at, timer), status=status)
+    return Plan(
+        job.state,
+        steps=cleanup.clean_up(seen, ended_at, timer),
+        status=status,
+        delete_job=not launcher.is_used_by(job.kind) and cleanup.has_expired(job, ended_at, timer),
+    )

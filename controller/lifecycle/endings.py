@@ -54,7 +54,8 @@ def judge_suspended(seen: Observation, account: Account) -> Ending | None:
 
 def has_run(seen: Observation) -> bool:
     """Whether there is work to lose. If so, a bad spec blocks the job rather than failing it."""
-    pods = (*seen.pods.values(), *seen.launcher_pods)
+    # Workers that only serve a launcher have done nothing until it runs.
+    pods = seen.launcher_pods if launcher.is_used_by(seen.job.kind) else seen.pods.values()
     return (
         seen.job.state.ran
         or seen.job.status.holds(Phase.RUNNING)

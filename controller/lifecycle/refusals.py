@@ -14,6 +14,8 @@ from controller.model.reasons import Block
 
 
 class Severity(Enum):
+    """The gravest first."""
+
     # Only another spec can help.
     PERMANENT = auto()
     # Something in the cluster has to change.
@@ -67,6 +69,8 @@ def classify(error: KubeError) -> tuple[Severity, Block]:
     """For a create, real or dry."""
     if not isinstance(error, ApiError):
         return _TRANSIENT
+    if _is_from_webhook(error):
+        return _DENIED
     details = error.details
     terminating = any(cause.reason == "NamespaceTerminating" for cause in details.causes)
     if terminating or (error.code == 404 and details.kind == "namespaces"):
@@ -97,7 +101,7 @@ def lacks_dry_run(error: KubeError) -> bool:
 
 def classify_change(error: KubeError) -> tuple[Severity, Block]:
     """For any other request. No refusal of one of those is a reason to fail the job."""
-    if isinstance(error, ApiError):
+    if isinstance(error, ApiError) and not _is_from_webhook(error):
         other_uid = any(cause.field == "metadata.uid" for cause in error.details.causes)
         if error.code in (404, 409) or other_uid:
             return _TRANSIENT  # Our cache is behind.
@@ -107,3 +111,8 @@ def classify_change(error: KubeError) -> tuple[Severity, Block]:
         if severity is Severity.PERMANENT
         else (severity, reason)
     )
+
+
+def _is_from_webhook(error: ApiError) -> bool:
+    """A webhook chooses its own code and causes. Only this prefix is the API server's."""
+    return error.message.startswith("admission webhook ")

@@ -70,9 +70,9 @@ _TEMPLATE = Object(
                 "finalizers": ListOf(items=Text()),
                 "name": Text(description="Not used."),
                 "namespace": Text(description="Not used."),
+                "generateName": Text(description="Not used."),
+                "creationTimestamp": Text(description="Not used. Go clients send it as null."),
             },
-            # Go clients send `creationTimestamp: null`.
-            open=True,
             default={},
         ),
         "spec": PodSpec(

@@ -205,6 +205,9 @@ class ListOf(Field):
         return "must have at least one item" if self.required and not value else None
 
     def _read(self, value: Any, path: str, faults: list[Fault]) -> Any:
+        faults += (
+            Fault(f"{path}[{i}]", "is empty") for i, item in enumerate(value) if item is None
+        )
         items = (self.items.read(item, f"{path}[{i}]", faults) for i, item in enumerate(value))
         return [item for item in items if item is not None]
 

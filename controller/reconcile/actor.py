@@ -49,8 +49,7 @@ class Actor:
         if self._run_stage(steps.prerequisites, until) and self._check(steps.checks):
             all(self._run_stage(stage, until) for stage in steps.stages)
 
-        order = list(Severity)
-        worst = min(self._setbacks, key=lambda each: order.index(each.severity), default=None)
+        worst = min(self._setbacks, key=_urgency, default=None)
         if self._still_refused and not (worst and worst.severity is Severity.PERMANENT):
             return Result(self._standing, None, self._unfinished)
         return Result(self._refusal(worst) if worst else None, worst, self._unfinished)
@@ -124,3 +123,8 @@ class Actor:
             since=since,
             retry_at=after(self._now, pause),
         )
+
+
+def _urgency(setback: Setback) -> tuple[int, bool]:
+    # Only one refusal is remembered, and it is a create that must not simply be sent again.
+    return setback.severity.value, not isinstance(setback.action, Create)

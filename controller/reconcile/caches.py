@@ -81,6 +81,10 @@ class Caches:
         _, informer = self._jobs[kind.name]
         self._jobs = {name: entry for name, entry in self._jobs.items() if name != kind.name}
         self._factory.remove(informer.name)
+        # They stay in `_children`, stopped, for the sake of a pass that is under way.
+        needed = {resource for other in self.kinds for resource in other.child_resources}
+        for resource in set(kind.child_resources) - needed:
+            self._factory.remove(str(resource))
         for job in informer.store.list():
             self._enqueue(JobKey(kind.name, job.metadata.namespace, job.metadata.name), True)
 
@@ -94,7 +98,7 @@ class Caches:
             self._factory.remove(str(pod_groups))
 
     def _watch_children(self, resource: Resource) -> None:
-        if resource in self._children:
+        if resource in self._children and self._children[resource].alive():
             return
         cached_as = _CACHED_AS[resource]
         informer = self._factory.informer(

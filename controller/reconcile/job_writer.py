@@ -1,13 +1,17 @@
 """Writes to the job itself. Every write holds only for the version that the pass decided on."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 
 from controller.events import EventRecorder, ObjectReference
 from controller.kube.client import Client
+from controller.kube.errors import ApiError
 from controller.lifecycle.announcements import announce, changed_conditions
 from controller.lifecycle.plan import Notice
+from controller.lifecycle.refusals import Severity, classify_change
 from controller.metrics import Metrics
 from controller.model import labels
 from controller.model.job import Job
@@ -53,9 +57,10 @@ class JobWriter:
             "metadata": {"name": job.name, "resourceVersion": self._version},
             "status": status,
         }
-        self._advance(
-            self._client.update(resource, job.namespace, job.name, body, subresource="status")
-        )
+        with self._refusal_as_event("FailedUpdateStatus"):
+            self._advance(
+                self._client.update(resource, job.namespace, job.name, body, subresource="status")
+            )
         changed = changed_conditions(job.status, status)
         for notice in announce(job, changed):
             self.notify(notice)
@@ -67,13 +72,14 @@ class JobWriter:
 
     def delete(self) -> None:
         job = self._job
-        self._client.delete(
-            job.kind.resource,
-            job.namespace,
-            job.name,
-            uid=job.metadata.uid,
-            resource_version=self._version,
-        )
+        with self._refusal_as_event("FailedDeleteJob"):
+            self._client.delete(
+                job.kind.resource,
+                job.namespace,
+                job.name,
+                uid=job.metadata.uid,
+                resource_version=self._version,
+            )
         self._memory.superseded.add(self._version)
         self._metrics.job_expired(job)
         self.notify(Notice("Normal", "SuccessfulDeleteJob", f"Deleted {job.name}: its TTL is up"))
@@ -87,6 +93,16 @@ class JobWriter:
         self._recorder.record(
             subject, notice.type, notice.reason, notice.message, component=job.kind.event_source
         )
+
+    @contextmanager
+    def _refusal_as_event(self, reason: str) -> Iterator[None]:
+        """For the refusals that no condition can show."""
+        try:
+            yield
+        except ApiError as error:
+            if classify_change(error)[0] is Severity.WAITING:
+                self.notify(Notice("Warning", reason, error.message))
+            raise
 
     def _advance(self, reply: bytes) -> None:
         version = _decode_metadata(reply).metadata.resource_version

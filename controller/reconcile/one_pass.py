@@ -41,6 +41,10 @@ _CACHE_LAG_SECONDS = 0.25
 class RetryError(Exception):
     """A request failed in a way that is likely to pass. The workqueue backs off."""
 
+    def __init__(self, message: str, again_in: float | None) -> None:
+        super().__init__(message)
+        self.again_in = again_in
+
 
 @dataclass(frozen=True)
 class Context:
@@ -82,9 +86,6 @@ class Pass:
             return _CACHE_LAG_SECONDS
 
         plan = decide(seen)
-        if plan.delete_job:
-            self._writer.delete()
-            return None
         if plan.state != self.job.state and not self._store_state(plan):
             return MAX_PROBE_SECONDS
         self._memory.live_pods = {
@@ -100,9 +101,12 @@ class Pass:
         self._memory.refusal = result.refusal
         if plan.state == self.job.state and plan.status != self.job.status:
             self._publish(plan)
+        if plan.delete_job and not result.unfinished:
+            self._writer.delete()
+            return None
 
         if result.refusal and result.refusal.severity is Severity.TRANSIENT:
-            raise RetryError(result.refusal.message)
+            raise RetryError(result.refusal.message, self._next_wake_up(plan, None))
         if learned or result.unfinished or _gist(result.refusal) != _gist(seen.refusal):
             return 0.0
         self._memory.next_pass = time.monotonic() + REST_SECONDS_PER_POD * len(seen.pods)
