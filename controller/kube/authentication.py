@@ -132,7 +132,7 @@ def _from_auth_provider(provider: dict[str, object], server: str) -> str:
     configuration = Configuration()
     failure = f"auth-provider {provider.get('name')!r} gave no token"
     try:
-        load_kube_config_from_dict(config, "only", configuration, False)  # type: ignore[no-untyped-call]
+        load_kube_config_from_dict(config, "only", configuration, False)
     except Exception as error:  # It raises anything, and its messages may quote the secrets.
         raise CredentialsError(f"{failure} ({type(error).__name__}); log in again") from None
     if "BearerToken" not in configuration.api_key:
