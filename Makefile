@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Most tests wait for a cluster rather than for a processor.
 JOBS ?= 3
 
-.PHONY: demo test test-unit test-integration test-e2e lint format generate
+.PHONY: demo test test-unit test-integration test-e2e test-frameworks lint format generate
 
 demo: $(INSTALLED)
 	$(BIN)/trainwarden demo
@@ -19,6 +19,10 @@ test-integration: $(INSTALLED)
 
 test-e2e: $(INSTALLED)
 	$(BIN)/pytest tests/e2e -n 2 --dist loadfile
+
+# Not part of `test`: its first run installs several gigabytes.
+test-frameworks: $(INSTALLED)
+	$(BIN)/pytest tests/frameworks
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
