@@ -1,0 +1,235 @@
+"""Properties that hold for every kind, whatever is in a job and whatever its pods are doing."""
+
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from controller.kube.resources import BATCH_JOBS
+from controller.lifecycle import launcher
+from controller.lifecycle.announcements import announce, changed_conditions
+from controller.lifecycle.decide import decide
+from controller.lifecycle.observation import Complaint
+from controller.lifecycle.plan import Create, Delete
+from controller.lifecycle.refusals import Severity
+from controller.model.job import Duty
+from controller.model.reasons import Block
+from controller.model.state import read_state
+from controller.model.status import Phase, read_status
+from controller.model.text import MAX_MESSAGE
+from controller.reconcile.caches import _CACHED_AS
+from tests.support import mutations
+from tests.support.observations import (
+    UID,
+    WAIT,
+    actions,
+    at,
+    condition,
+    container,
+    exited,
+    kinds,
+    launcher_job,
+    observe,
+    parsed,
+    pod,
+    refusal,
+    running,
+    stored,
+    waiting,
+)
+
+# Enough for the longest chain: resume, start, end, take the launcher's retries, stop it.
+MAX_PASSES = 8
+RANT = "a long\nand \x1b[1m untidy message " * 400
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+any_kind = st.sampled_from(kinds())
+any_scheduler = st.sampled_from(["", "", "volcano", "coscheduling"])
+chance = st.randoms(use_true_random=True)
+each_kind = pytest.mark.parametrize("kind", kinds(), ids=lambda kind: kind.name)
+valid_job = cache(mutations.valid_job)
+
+
+@each_kind
+def test_a_valid_job_gets_a_pod_for_each_replica_and_settles(kind):
+    settled = settle(observe(valid_job(kind)))
+
+    assert settled.job.faults == ()
+    assert len(settled.pods) + bool(settled.launcher) == settled.job.total_replicas
+
+
+@each_kind
+def test_no_part_of_a_spec_can_be_of_a_shape_that_breaks_a_pass(kind):
+    document = deepcopy(valid_job(kind))
+    first, *others = document["spec"][kind.replica_specs_field].values()
+    for other in others:
+        other["template"] = first["template"]
+    for spec in mutations.single_mutations(document["spec"]):
+        plan = decide(observe({**document, "spec": spec}))
+        # The other pods are built the same way.
+        for check in plan.steps.checks:
+            msgspec.json.encode(check.body())
+        assert plan.status.finished or plan.steps.checks, spec
+
+
+@seeded
+@given(any_kind, any_scheduler, chance)
+def test_a_damaged_job_gets_a_sound_plan_and_settles(kind, scheduler, rng):
+    document = mutations.damaged_spec(valid_job(kind), rng)
+    if rng.random() < 0.5:
+        document["metadata"] = {"name": "j", "annotations": mutations.damaged_annotations(UID, rng)}
+    status = mutations.damaged_status(rng) if rng.random() < 0.5 else None
+    job = parsed(document, status=status, gang_scheduler=scheduler)
+
+    settle(random_world(job, rng) if rng.random() < 0.5 else observe(job))
+
+
+@seeded
+@given(any_kind, any_scheduler, chance)
+def test_whatever_befalls_a_job_its_state_is_last_and_its_ending_final(kind, scheduler, rng):
+    document = deepcopy(valid_job(kind))
+    for spec in document["spec"][kind.replica_specs_field].values():
+        spec["restartPolicy"] = rng.choice(kind.restart_policies)
+    policy = document["spec"]["runPolicy"]
+    policy["cleanPodPolicy"] = rng.choice(["None", "Running", "All"])
+    document["spec"].pop("cleanPodPolicy", None)  # Its older place, which must not disagree.
+    job = parsed(document)
+    for _ in range(3):
+        policy["suspend"] = rng.random() < 0.2
+        before = job.status
+        job = replace(parsed(document, gang_scheduler=scheduler), status=before, state=job.state)
+        job = settle(random_world(job, rng)).job
+
+        holding = [entry.type for entry in job.status.conditions if entry.status == "True"]
+        assert job.status.conditions[-1].type == min(holding, key=list(Phase).index)
+        if before.finished:
+            assert job.status.conditions == before.conditions
+        if job.status.finished:
+            assert holding in (["Created", "Succeeded"], ["Created", "Failed"])
+
+
+def settle(seen):
+    """Carries out plans in a world where nothing else happens, until one asks for nothing."""
+    for _ in range(MAX_PASSES):
+        plan = decide(seen)
+        assert_sound(seen, plan)
+        if (plan.state, plan.status, actions(plan)) == (seen.job.state, seen.job.status, []):
+            return seen
+        seen = replace(carried_out(plan, seen), job=stored(seen.job, plan), lost=())
+    raise AssertionError(f"still not settled: {plan}")
+
+
+def assert_sound(seen, plan):
+    before, status = seen.job.status, plan.status
+    changed = changed_conditions(before, status)
+    assert status.conditions
+    assert read_status(msgspec.Raw(msgspec.json.encode(status))) == status
+    assert read_state(plan.state.encode(), UID) == plan.state
+    assert plan.wake_at is None or plan.wake_at > seen.now
+    assert all(len(each.message) <= MAX_MESSAGE and each.message.isprintable() for each in changed)
+    assert all(notice.reason for notice in announce(seen.job, changed) if notice.type == "Warning")
+    if status.finished and not before.finished:
+        assert status.holds(Phase.SUCCEEDED) != status.holds(Phase.FAILED)
+        assert status.completion_time
+        assert actions(plan) == []
+    if before.finished or seen.job.faults:
+        assert not any(isinstance(action, Create) for action in actions(plan))
+    for check in plan.steps.checks:
+        msgspec.json.encode(check.body())
+
+
+def carried_out(plan, seen):
+    children = {resource: dict(found) for resource, found in seen.children.items()}
+    launcher_pods = {each.name: each for each in seen.launcher_pods}
+    for action in actions(plan):
+        own = children.setdefault(action.resource, {})
+        found = launcher_pods if action.name in launcher_pods else own
+        if isinstance(action, Delete):
+            del found[action.name]
+            continue
+        assert (action.name in found) != isinstance(action, Create)
+        body = merged(msgspec.to_builtins(found.get(action.name)), action.body())
+        body["metadata"].setdefault("uid", f"new-{action.name}")
+        child = msgspec.json.decode(msgspec.json.encode(body), type=_CACHED_AS[action.resource])
+        found[action.name] = child.trimmed()
+    kept = list(launcher_pods.values()) if children.get(BATCH_JOBS) else []
+    return replace(seen, children=children, launcher_pods=kept)
+
+
+def merged(base, patch):
+    """A JSON merge patch."""
+    if not isinstance(patch, dict):
+        return patch
+    base = base if isinstance(base, dict) else {}
+    result = base | {key: merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def random_world(job, rng):
+    """The job with children in any state, also such as no kubelet would report."""
+    kind, more = job.kind, {}
+    stems = [rule.name.lower() for rule in kind.role_rules if rule.duty is not Duty.LAUNCHER]
+    names = [f"j-{stem}-{index}" for stem in stems for index in range(3)]
+    pods = [random_pod(name, kind, rng) for name in names if rng.random() < 0.6]
+    if launcher.is_used_by(kind) and rng.random() < 0.7:
+        verdicts = [
+            condition(type_, reason=rng.choice(["", "DeadlineExceeded"]), message=RANT)
+            for type_ in ("Complete", "Failed", "FailureTarget")
+            if rng.random() < 0.1
+        ]
+        found = launcher_job(*verdicts, failed=rng.randrange(3), suspend=rng.random() < 0.2)
+        more["launcher"] = found
+        more["launcher_pods"] = [
+            random_pod(f"j-launcher-{c}", kind, rng) for c in "ab"[: rng.randrange(3)]
+        ]
+        more["complaint"] = Complaint(found.uid, "FailedCreate", RANT, at(rng.choice([-99, 0])))
+    if rng.random() < 0.2:
+        more["refusal"] = refusal(rng.choice(list(Severity)), Block.FORBIDDEN, since=-60)
+    if rng.random() < 0.2:
+        more["lost"] = [pod(rng.choice(names), uid="lost")]
+    return observe(job, *pods, **more)
+
+
+def random_pod(name, kind, rng):
+    main = kind.main_container or "main"
+    if rng.random() < 0.6:
+        return pod(name, "Running", container(running(), main))
+
+    def moment():
+        return rng.choice([-1000, -31, -1, 0, 5])
+
+    def state():
+        reasons = ["", "CrashLoopBackOff", "InvalidImageName", "ErrImagePull", "PodInitializing"]
+        return rng.choice(
+            [
+                {},
+                {"terminated": {}},
+                running(moment()),
+                waiting(rng.choice(reasons), RANT),
+                exited(rng.choice([0, 1, 137]), moment(), since=moment(), message=RANT),
+            ]
+        )
+
+    def some(*names):
+        chosen = rng.sample(names, rng.randint(0, len(names)))
+        return [container(state(), n, last=state(), restarts=rng.choice([0, 0, 1])) for n in chosen]
+
+    types = ["PodScheduled", "Ready", "ContainersReady", "DisruptionTarget"]
+    return pod(
+        name,
+        rng.choice(["Pending", "Running", "Succeeded", "Failed", "Unknown"]),
+        *some(main, "sidecar"),
+        init=some("download", WAIT),
+        conditions=[
+            condition(type_, rng.choice(["True", "False"]), moment(), message=RANT)
+            for type_ in rng.sample(types, rng.randrange(3))
+        ],
+        created=moment(),
+        deleted=rng.choice([None, None, None, moment()]),
+        spec={"nodeName": rng.choice(["", "node-1"])},
+        reason=rng.choice(["", "", "", "Evicted", "NodeAffinity"]),
+    )
