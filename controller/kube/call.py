@@ -14,6 +14,7 @@ class Call:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self.cancelled = False
+        self.cancelled_because = ""
         self._deadline = time.monotonic() + timeout
         # Guards `_socket` too, so that we never shut down one that has gone on to another call.
         self._changed = threading.Condition(threading.Lock())
@@ -22,7 +23,7 @@ class Call:
     def remaining(self) -> float:
         """Seconds until the deadline, above zero. Raises TransportError if the call is over."""
         if self.cancelled:
-            raise TransportError("cancelled")
+            raise TransportError(self.cancelled_because)
         remaining = self._deadline - time.monotonic()
         if remaining <= 0:
             raise TransportError(f"timed out after {self.timeout:g} s")
@@ -43,9 +44,10 @@ class Call:
         with self._changed:
             self._socket = connection
 
-    def cancel(self) -> None:
+    def cancel(self, because: str = "cancelled") -> None:
         """End the call, waking a thread that sleeps, reads or writes for it."""
         with self._changed:
+            self.cancelled_because = because
             self.cancelled = True
             self._changed.notify_all()
             if self._socket is not None:

@@ -63,7 +63,7 @@ class Client:
         self._throttle = Throttle(qps, burst) if qps > 0 else None
         self._on_response = on_response or (lambda method, code: None)
         self._lock = threading.Lock()
-        self._calls: set[Call] = set()
+        self._calls: dict[Call, bool] = {}  # Whether each is a watch.
         self._closed = False
 
     def request(
@@ -192,7 +192,22 @@ class Client:
 
     def stream(self, path: str, *, query: Query | None = None, deadline_seconds: float) -> "Stream":
         """Prepare a long GET, such as a watch. It is sent on entering, and is never throttled."""
-        return Stream(self, _target(path, query), Call(deadline_seconds))
+        is_watch = bool(query and query.get("watch"))
+        return Stream(self, _target(path, query), Call(deadline_seconds), is_watch)
+
+    def reconnect(self) -> None:
+        """Break every watch and drop the idle connections, once the server has failed to answer.
+
+        What silences one connection has usually silenced them all. Each idle one would cost a
+        request its time-out, and a watch would pass for quiet until its distant deadline.
+        """
+        with self._lock:
+            if self._closed:
+                return
+            self._transport.forget_connections()
+            watches = [call for call, is_watch in self._calls.items() if is_watch]
+        for call in watches:
+            call.cancel(f"gave up the watch, since {self.credentials.server} did not answer")
 
     def close(self) -> None:
         """Make every request, under way or yet to come, raise TransportError."""
@@ -209,15 +224,15 @@ class Client:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _track(self, call: Call) -> None:
+    def _track(self, call: Call, is_watch: bool = False) -> None:
         with self._lock:
             if self._closed:
                 raise TransportError("the client is closed")
-            self._calls.add(call)
+            self._calls[call] = is_watch
 
     def _untrack(self, call: Call) -> None:
         with self._lock:
-            self._calls.discard(call)
+            self._calls.pop(call, None)
 
     def _send(
         self,
@@ -266,14 +281,16 @@ class Stream:
     if the connection breaks or the deadline passes, and never yields part of a line then.
     """
 
-    def __init__(self, client: Client, target: str, call: Call) -> None:
+    def __init__(self, client: Client, target: str, call: Call, is_watch: bool) -> None:
         self._client = client
         self._target = target
         self._call = call
+        self._is_watch = is_watch
+        self._closed = False
         self._response: Response | None = None
 
     def __enter__(self) -> Self:
-        self._client._track(self._call)
+        self._client._track(self._call, self._is_watch)
         try:
             self._response = self._client._send(
                 self._call, "GET", self._target, f"Accept: {_JSON}, */*\r\n", None, throttled=False
@@ -312,12 +329,13 @@ class Stream:
 
     def close(self) -> None:
         """End the stream from any thread, waking its reader."""
+        self._closed = True
         self._call.cancel()
 
     @property
     def _closed_by_caller(self) -> bool:
         # A closed client is an error, lest a watcher take it for a clean end and watch again.
-        return self._call.cancelled and not self._client._closed
+        return self._closed and not self._client._closed
 
 
 def _wait_for_turn(throttle: Throttle, call: Call) -> None:

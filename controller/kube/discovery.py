@@ -7,6 +7,9 @@ import msgspec
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
 
+# Discovery doubles as the check that the server is there, and a shutdown may be waiting for it.
+_TIMEOUT_SECONDS = 10.0
+
 
 class _Version(msgspec.Struct):
     version: str
@@ -40,7 +43,9 @@ def served_resources(client: Client, group: str) -> set[tuple[str, str]]:
 
 def _read(client: Client, path: str) -> _Document:
     try:
-        return msgspec.json.decode(client.request("GET", path), type=_Document)
+        # Unthrottled, or a backlog under a low --kube-api-qps would pass for an outage.
+        reply = client.request("GET", path, timeout=_TIMEOUT_SECONDS, throttled=False)
+        return msgspec.json.decode(reply, type=_Document)
     except ApiError as error:
         if error.code == 404:  # Of a version too, if its last CRD goes between two requests.
             return _Document()

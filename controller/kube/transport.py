@@ -75,6 +75,11 @@ class Transport:
             raise
         return response
 
+    def forget_connections(self) -> None:
+        """Use none of the present connections again."""
+        with self._lock:
+            self._pool = _new_pool(self._credentials, self._tls, self._pool_size)
+
     def close(self) -> None:
         """Close the idle connections, and each of the others when it is given back."""
         with self._lock:
@@ -171,7 +176,7 @@ class Response:
 
     def _failure(self, error: Exception) -> TransportError:
         if self._call.cancelled:
-            return TransportError("cancelled")
+            return TransportError(self._call.cancelled_because)
         if isinstance(error, TimeoutError) and error.errno is None:  # Ours, not the kernel's.
             return TransportError(f"timed out after {self._call.timeout:g} s on {self._server}")
         return BrokenConnectionError(f"lost the connection to {self._server}: {_cause(error)}")
