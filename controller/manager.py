@@ -6,45 +6,44 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
+from controller import permissions
+from controller.collectors import InformerCollector, JobCollector, StandingCollector
+from controller.elector import Elector
 from controller.events import EventRecorder
 from controller.health import Results
 from controller.kube import access
 from controller.kube.client import Client
-from controller.kube.errors import ApiError, CredentialsError, KubeError, TransportError
+from controller.kube.errors import ApiError, CredentialsError, KubeError
 from controller.kube.resources import Resource
 from controller.metrics import Metrics
 from controller.model.kind import Kind
 from controller.model.objects import Child
+from controller.monitor import Monitor
 from controller.reconcile.batches import MAX_BATCH
 from controller.reconcile.caches import GANG_INFORMERS, Caches
 from controller.reconcile.keys import JobKey
 from controller.reconcile.one_pass import Context, RetryError
 from controller.reconcile.reconciler import Reconciler
-from controller.rivals import find_rivals
 from controller.settings import Settings
-from controller.survey import Survey, take_survey
+from controller.survey import describe_missing
 from informers import Informer, InformerFactory
 from workqueue import ExponentialLimiter, PrometheusQueueMetrics, RateLimitingQueue, Workers
 
 log = logging.getLogger(__name__)
 
 SURVEY_PERIOD_SECONDS = 5.0
-# A survey that has not succeeded for this long is hanging on a silent API server.
-SURVEY_STALE_SECONDS = 20.0
 # Within the 30 s that a kubelet allows by default.
 DRAIN_SECONDS = 20.0
 # Far below client-go's caps, which would leave a job idle for minutes after an outage.
 _MAX_RETRY_SECONDS = 10.0
 _INFORMER_BACKOFF = (0.8, 5.0)
-_LOOKOUT_PERIOD_SECONDS = 60.0
 _SYNC_POLL_SECONDS = 0.05
 
 
 class FatalError(Exception):
-    """The controller cannot start. The message says why, and what to do."""
+    """The controller cannot start, or has lost its Lease. The message says why."""
 
 
 class Manager:
@@ -52,7 +51,7 @@ class Manager:
         self, client: Client, metrics: Metrics, enabled: Sequence[Kind], settings: Settings
     ) -> None:
         self._client = client
-        self._enabled = enabled
+        self._metrics = metrics
         self._settings = settings
         self._stopping = threading.Event()
         self._queue = RateLimitingQueue[JobKey](
@@ -68,7 +67,7 @@ class Manager:
             client,
             self._informers,
             settings.namespace,
-            enqueue=lambda key, is_replay: self._queue.add(key, low_priority=is_replay),
+            enqueue=self._enqueue,
             on_child_gone=self._on_child_gone,
         )
         self._recorder = EventRecorder(client)
@@ -83,32 +82,40 @@ class Manager:
             name="jobs",
             on_error=self._on_pass_error,
         )
+        self._monitor = Monitor(client, self._informers, self._caches, enabled, settings.namespace)
+        self._lease = settings.lease(client.credentials.namespace)
+        self._elector = None
+        if self._lease:
+            self._elector = Elector(
+                client, *self._lease, on_elected=self._on_elected, on_lost=self._on_lost
+            )
+            client.guard_writes(self._elector.check)
+        self._synced = False
         self._working = False
-        self._survey: Survey | None = None
-        self._surveyed_at = time.monotonic()
-        self._api_error: str | None = "no answer yet"
         self._denied: ApiError | None = None
-        self._next_lookout = 0.0
-        metrics.describe_jobs(self._caches.jobs)
+        self._lost: str | None = None
+        for collector in (
+            JobCollector(self._caches),
+            InformerCollector(self._informers),
+            StandingCollector(self._lease[1] if self._lease else "", self._leads, self._is_ready),
+        ):
+            metrics.registry.register(collector)
 
     def run(self) -> None:
-        """Returns after `stop`. Raises FatalError, but only before any job has been touched."""
+        """Returns after `stop`. Raises FatalError."""
         self._recorder.start()
         try:
-            if self._start():
-                self._look_for_rivals()
-                while not self._stopping.wait(SURVEY_PERIOD_SECONDS):
-                    self._take_survey()
-                    self._look_for_rivals()
+            if self._sync_caches():
+                if self._elector:
+                    self._elector.start()
+                else:
+                    self._start_workers()
+                self._synced = True
+                self._keep_watch()
         finally:
-            self._stopping.set()
-            # Workers first: they need the caches, the recorder and the client to finish.
-            if not self._workers.stop(DRAIN_SECONDS):
-                log.warning("Abandoned passes that did not finish in time")
-            self._recorder.stop()
-            self._informers.stop(timeout=1)
-            self._client.close()
-            self._pool.shutdown(wait=False, cancel_futures=True)
+            self._shut_down()
+        if self._lost:
+            raise FatalError(self._lost)
 
     def stop(self) -> None:
         """Makes `run` drain and return."""
@@ -125,110 +132,120 @@ class Manager:
             else None,
             "informers": f"died: {', '.join(dead)}" if dead else None,
             "events": "the recorder has died"
-            if self._working and not self._recorder.alive()
+            if self._synced and not self._recorder.alive()
             else None,
+            "elector": "it has died" if self._elector and not self._elector.alive() else None,
         }
         return dict.fromkeys(checks) if self._stopping.is_set() else checks
 
     def readiness(self) -> Results:
-        silence = time.monotonic() - self._surveyed_at
-        stale = f"no answer for {silence:.0f} s" if silence > SURVEY_STALE_SECONDS else None
-        survey = self._survey
-        no_crds = "no job CRD is installed; `trainwarden manifests --crds` prints them"
+        """A standby is ready too: it serves the webhook, and a rollout must get past it."""
         return {
-            "api-server": self._api_error or stale,
-            "permissions": survey.lacking if survey else None,
-            "crds": no_crds if survey and not survey.kinds else None,
-            **{f"informer-{each.name}": _trouble_of(each) for each in self._vital_informers()},
-            "workers": None if self._working else "waiting for the caches to sync",
+            **self._monitor.readiness(),
+            **({"lease": self._elector.last_error} if self._elector else {}),
+            "workers": None if self._synced else "waiting for the caches to sync",
             "shutdown": "stopping" if self._stopping.is_set() else None,
         }
 
-    def _start(self) -> bool:
-        """Whether the workers were started, rather than `stop` called."""
+    def _is_ready(self) -> bool:
+        return not any(self.readiness().values())
+
+    def _leads(self) -> bool:
+        return self._elector.leads() if self._elector else self._working
+
+    def _sync_caches(self) -> bool:
+        """Whether they synced before `stop` was called."""
         timeout = self._settings.cache_sync_timeout
         began = next_survey = time.monotonic()
+        surveyed = False
         while not self._stopping.is_set():
-            if self._denied or time.monotonic() >= next_survey:
-                self._take_survey()
-                next_survey = time.monotonic() + (SURVEY_PERIOD_SECONDS if self._survey else 1)
-                if self._denied:
-                    raise FatalError(f"{access.identity(self._client)} was refused: {self._denied}")
-                if self._survey and (slow := self._unsynced()):
-                    log.info("Waiting for caches to sync", extra={"outstanding": ",".join(slow)})
-            if self._survey and not self._unsynced():
-                self._workers.start()
-                self._working = True
-                log.info("Started workers", extra={"count": self._settings.threads})
+            is_due = time.monotonic() >= next_survey
+            if is_due or self._denied:
+                surveyed = self._survey_strictly() or surveyed
+                next_survey = time.monotonic() + (SURVEY_PERIOD_SECONDS if surveyed else 1)
+            slow = [each.name for each in self._monitor.vital_informers() if not each.has_synced()]
+            if surveyed and not slow:
                 return True
+            if is_due and slow:
+                log.info("Waiting for caches to sync", extra={"outstanding": ",".join(slow)})
             if timeout is not None and time.monotonic() - began > timeout:
                 causes = (f"{name}: {cause}" for name, cause in self.readiness().items() if cause)
                 raise FatalError(f"caches did not sync in {timeout:g} s ({'; '.join(causes)})")
             self._stopping.wait(_SYNC_POLL_SECONDS)
         return False
 
-    def _vital_informers(self) -> list[Informer[Any]]:
-        return [each for each in self._informers if each.name not in GANG_INFORMERS]
-
-    def _unsynced(self) -> list[str]:
-        return [each.name for each in self._vital_informers() if not each.has_synced()]
-
-    def _look_for_rivals(self) -> None:
-        if self._api_error or time.monotonic() < self._next_lookout:
-            return
-        self._next_lookout = time.monotonic() + _LOOKOUT_PERIOD_SECONDS
-        with suppress(KubeError):  # The next survey reports it.
-            for sign in find_rivals(self._client, datetime.now(UTC)):
-                log.warning(
-                    "Another operator is running and will fight over jobs: delete its Deployment",
-                    extra={"found": sign},
-                )
-
-    def _take_survey(self) -> None:
+    def _survey_strictly(self) -> bool:
+        """Whether the API server answered. At start, a refusal is a mistake in the install."""
+        refused: KubeError | None = self._denied
         try:
-            survey = take_survey(self._client, self._enabled, self._settings.namespace)
+            survey = self._monitor.survey()
+            of_lease = permissions.of_lease(self._lease[0]) if self._lease else []
+            missing = survey.missing + access.missing_permissions(self._client, of_lease)
         except KubeError as error:
-            if not self._working and (_is_denial(error) or isinstance(error, CredentialsError)):
-                raise FatalError(f"{access.identity(self._client)} was refused: {error}") from error
-            if str(error) != self._api_error:
-                log.error("Cannot use the API server", extra={"error": error})
-            self._api_error = str(error)
-            if isinstance(error, TransportError):
-                # What silenced this connection has probably silenced the watches too.
-                self._client.reconnect()
-            return
-        if survey.lacking and not self._working:
-            raise FatalError(survey.lacking)
-        before = self._survey
-        if before and self._api_error:
-            log.info("The API server answers again")
-        if survey.lacking and (before is None or survey.lacking != before.lacking):
-            log.error("Permissions are missing", extra={"detail": survey.lacking})
-        installed = survey.pod_groups_installed
-        if survey.pod_groups and (before is None or installed != before.pod_groups_installed):
-            self._caches.watch_gangs(survey.pod_groups, installed=installed)
-            if not installed:
-                log.error("No CRD is installed for gangs", extra={"resource": survey.pod_groups})
-        if before is None or survey.kinds != before.kinds:
-            self._serve(survey.kinds)
-        self._informers.start()
-        self._survey, self._surveyed_at, self._api_error = survey, time.monotonic(), None
+            if not (_is_denial(error) or isinstance(error, CredentialsError)):
+                return False
+            refused, missing = error, []
+        if missing:
+            raise FatalError(describe_missing(access.identity(self._client), missing))
+        if refused:
+            raise FatalError(f"{access.identity(self._client)} was refused: {refused}")
+        self._monitor.follow(survey)
+        return True
 
-    def _serve(self, kinds: list[Kind]) -> None:
-        for kind in self._caches.kinds:
-            if kind not in kinds:
-                self._caches.remove_kind(kind)
-        for kind in kinds:
-            if kind not in self._caches.kinds:
-                self._caches.add_kind(kind)
-        served = [kind.name for kind in kinds]
-        log.info("Serving kinds", extra={"kinds": ",".join(served) or "none"})
-        if absent := sorted({kind.name for kind in self._enabled} - set(served)):
-            log.warning("No CRD is installed for these kinds", extra={"kinds": ",".join(absent)})
+    def _keep_watch(self) -> None:
+        self._monitor.warn_of_rivals()
+        while not self._stopping.wait(SURVEY_PERIOD_SECONDS):
+            with suppress(KubeError):  # It has been logged, and /readyz shows it.
+                self._monitor.follow(self._monitor.survey())
+            self._monitor.warn_of_rivals()
+
+    def _on_elected(self) -> None:
+        threading.Thread(target=self._take_over, name="take-over", daemon=True).start()
+
+    def _take_over(self) -> None:
+        # A standby's watches may be behind the last leader's writes, and cannot tell.
+        for informer in self._informers:
+            informer.relist()
+        while any(each.relist_pending() and each.has_synced() for each in self._informers):
+            if self._stopping.wait(_SYNC_POLL_SECONDS):
+                return
+        self._start_workers()
+
+    def _start_workers(self) -> None:
+        self._working = True
+        self._caches.replay()
+        self._workers.start()
+        log.info("Started workers", extra={"count": self._settings.threads})
+
+    def _on_lost(self, cause: str) -> None:
+        self._lost = cause
+        self._stopping.set()
+
+    def _shut_down(self) -> None:
+        """Workers first, since they need all the rest. The Lease only once nothing can write."""
+        self._stopping.set()
+        drained = self._workers.stop(0 if self._lost else DRAIN_SECONDS)
+        if not drained:
+            log.warning("Abandoned passes that were under way")
+        self._recorder.stop()
+        if self._elector:
+            self._elector.stop(release=drained)
+        self._informers.stop(timeout=1)
+        self._client.close()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _enqueue(self, key: JobKey, is_replay: bool) -> None:
+        # A standby would collect the key of every job that there ever was.
+        if self._working:
+            self._queue.add(key, low_priority=is_replay)
 
     def _on_watch_error(self, informer: Informer[Any], error: Exception) -> None:
-        vital = informer.name not in GANG_INFORMERS
-        if vital and isinstance(error, ApiError) and _is_denial(error) and not self._working:
+        self._metrics.informer_failed(informer.name)
+        if (
+            informer.name not in GANG_INFORMERS
+            and isinstance(error, ApiError)
+            and _is_denial(error)
+        ):
             self._denied = error
 
     def _on_pass_error(self, key: JobKey, error: Exception) -> None:
@@ -242,9 +259,3 @@ class Manager:
 
 def _is_denial(error: KubeError) -> bool:
     return isinstance(error, ApiError) and error.code in (401, 403)
-
-
-def _trouble_of(informer: Informer[Any]) -> str | None:
-    if error := informer.last_error:
-        return str(error)
-    return None if informer.has_synced() else "has not synced yet"

@@ -1,7 +1,7 @@
 """The controller's metrics, under the names that controller-runtime and Kubeflow use."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,14 +12,13 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
-from controller.model.job import Job, JobObject
+from controller.model.job import Job
 from controller.model.kind import Kind
 from controller.model.status import Phase
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_START_BUCKETS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21600)
 _COUNTED_AS = {Phase.CREATED: "created", Phase.SUCCEEDED: "successful", Phase.FAILED: "failed"}
 _JOB_COUNTS = {
     "created": "Jobs that got their first condition.",
@@ -33,23 +32,6 @@ _JOB_COUNTS = {
 @dataclass
 class PassOutcome:
     again_in: float | None = None
-
-
-_Jobs = Callable[[], Iterable[tuple[Kind, JobObject]]]
-
-
-class _JobCollector(Collector):
-    def __init__(self, jobs: _Jobs) -> None:
-        self._jobs = jobs
-
-    def collect(self) -> Iterable[Metric]:
-        info = GaugeMetricFamily(
-            "mpi_operator_job_info", "One for each MPIJob.", labels=("launcher", "namespace")
-        )
-        for kind, job in self._jobs():
-            if kind.framework is None:
-                info.add_metric((f"{job.metadata.name}-launcher", job.metadata.namespace), 1)
-        yield info
 
 
 class Metrics:
@@ -75,6 +57,16 @@ class Metrics:
         self._requests = counter(
             "rest_client_requests_total", "Requests to the API server.", "code", "method", "host"
         )
+        self._informer_errors = counter(
+            "trainwarden_informer_errors_total", "Lists and watches that failed.", "informer"
+        )
+        self._start_latency = Histogram(
+            "trainwarden_job_start_seconds",
+            "From the submission of a job until it first runs, time in a queue included.",
+            ("kind",),
+            buckets=_START_BUCKETS,
+            registry=self.registry,
+        )
         self._training_jobs = {
             name: counter(
                 f"training_operator_jobs_{name}_total", help_, "job_namespace", "framework"
@@ -85,10 +77,6 @@ class Metrics:
             name: counter(f"mpi_operator_jobs_{name}_total", _JOB_COUNTS[name])
             for name in _COUNTED_AS.values()
         }
-
-    def describe_jobs(self, jobs: _Jobs) -> None:
-        """Adds the metrics that are read from the cache at each scrape, and so never go stale."""
-        self.registry.register(_JobCollector(jobs))
 
     @contextmanager
     def reconciling(self, kind: Kind) -> Iterator[PassOutcome]:
@@ -108,7 +96,13 @@ class Metrics:
     def request(self, host: str, method: str, code: str) -> None:
         self._requests.labels(code, method, host).inc()
 
+    def informer_failed(self, name: str) -> None:
+        self._informer_errors.labels(name).inc()
+
     def job_became(self, job: Job, condition_type: str) -> None:
+        submitted = job.metadata.creation_timestamp
+        if condition_type == Phase.RUNNING and submitted and not job.state.ran:
+            self._start_latency.labels(job.kind.name).observe(time.time() - submitted.timestamp())
         for phase, name in _COUNTED_AS.items():
             if phase == condition_type:
                 self._count(job, name)

@@ -7,6 +7,7 @@ from controller.kube.resources import (
     BATCH_JOBS,
     EVENTS,
     HPAS,
+    LEASES,
     POD_GROUPS,
     PODS,
     PRIORITY_CLASSES,
@@ -25,6 +26,10 @@ _ON_EVERY_CHILD = ("get", "list", "watch", "create", "patch")
 def required(kinds: Iterable[Kind], namespace: str | None) -> list[Permission]:
     """Without one of these, some job would get stuck."""
     return _expand((grant for kind in kinds for grant in _of_kind(kind)), namespace)
+
+
+def of_lease(namespace: str) -> list[Permission]:
+    return _expand([(LEASES, "", ("get", "create", "update"))], namespace)
 
 
 def granted(kinds: Sequence[Kind]) -> list[Permission]:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from controller.elector import IDENTITY_PREFIX
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
 from controller.kube.resources import DEPLOYMENTS, LEASES, Resource
@@ -41,7 +42,7 @@ class _Sighting(Slim, frozen=True):
         lease = self.spec
         expiry = after(lease.renew_time or LONG_AGO, lease.lease_duration_seconds + _SKEW_SECONDS)
         # We may have been given a rival's Lease name, to take over from it without overlap.
-        held = lease.holder_identity and not lease.holder_identity.startswith("trainwarden_")
+        held = lease.holder_identity and not lease.holder_identity.startswith(IDENTITY_PREFIX)
         return self.status.ready_replicas > 0 or bool(held and now < expiry)
 
 

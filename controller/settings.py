@@ -41,6 +41,10 @@ class Settings:
     # None means all of them.
     namespace: str | None = None
     threads: int = 4
+    leader_elect: bool = False
+    # Empty means the defaults in `lease`.
+    lease_namespace: str = ""
+    lease_name: str = ""
     # None means to wait, unready, for as long as it takes.
     cache_sync_timeout: float | None = None
     # The range of a watch's length, and so how long a silent one goes unnoticed. Far below
@@ -49,3 +53,9 @@ class Settings:
     # A pass makes a few rounds of requests, each with a deadline. One this long is not waiting
     # for the API server.
     wedged_after: float = 600.0
+
+    def lease(self, own_namespace: str) -> tuple[str, str] | None:
+        """The namespace and name of the Lease, if there is an election."""
+        # Installs that serve different namespaces must not wait for each other.
+        name = self.lease_name or "-".join(filter(None, ("trainwarden", self.namespace)))
+        return (self.lease_namespace or own_namespace, name) if self.leader_elect else None

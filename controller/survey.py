@@ -19,7 +19,8 @@ from controller.model.kind import GROUP, Kind
 class Survey:
     # Of the enabled kinds, those whose CRD is installed.
     kinds: list[Kind]
-    # Who we are and every permission that we lack; None if we lack none.
+    missing: list[access.Permission]
+    # Those in words, with who we are; None if we lack none.
     lacking: str | None
     # The PodGroups that we are to make, if any, and whether their CRD is installed.
     pod_groups: Resource | None
@@ -40,7 +41,7 @@ def take_survey(client: Client, enabled: Sequence[Kind], namespace: str | None) 
     lacking = describe_missing(access.identity(client), missing) if missing else None
     groups = enabled[0].pod_group_resource
     installed = groups and (groups.version, groups.plural) in served_resources(client, groups.group)
-    return Survey(list(kinds.values()), lacking, groups, bool(installed))
+    return Survey(list(kinds.values()), missing, lacking, groups, bool(installed))
 
 
 def describe_missing(identity: str, missing: Sequence[access.Permission]) -> str:

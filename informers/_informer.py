@@ -135,6 +135,14 @@ class Informer(Generic[T]):
         self._synced_or_ended.wait(timeout)
         return self.has_synced()
 
+    def relist(self) -> None:
+        """List again, as a new leader must: no watch can tell that it is not behind."""
+        self._reflector.relist()
+
+    def relist_pending(self) -> bool:
+        """False once the handlers have seen a list that began after the last `relist`."""
+        return self._reflector.relist_pending()
+
     def alive(self) -> bool:
         """Whether it has neither been stopped nor lost its thread. True before `start`."""
         return not self._stop.is_set() and (self._thread is None or self._thread.is_alive())

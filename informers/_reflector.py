@@ -8,6 +8,7 @@
 | WATCH | `UnavailableError`  | WATCH      | yes       | yes      |
 | WATCH | `ExpiredError`      | LIST       | yes       | no       |
 | WATCH | any other error     | LIST       | yes       | yes      |
+| any   | `relist` called     | LIST       | no        |          |
 """
 
 import enum
@@ -82,6 +83,9 @@ class Reflector(Generic[T]):
         self._rng = rng or random.Random()
         self._backoff = Backoff(*backoff, self._rng)
         self._state = _State.LIST
+        # Raised to ask for a list. The list that answers puts a new one in its place.
+        self._relist = StopSignal()
+        self._relisting = False
 
         self.has_listed = False
         # Moves only after the mirror's handlers have returned.
@@ -89,8 +93,18 @@ class Reflector(Generic[T]):
         self.last_contact: float | None = None
         self.last_error: Exception | None = None
 
+    def relist(self) -> None:
+        """Cut the watch short, and list again. Any thread may call this."""
+        self._relist.set()
+
+    def relist_pending(self) -> bool:
+        return self._relist.is_set() or self._relisting
+
     def step(self) -> float:
         """Do one whole list or one whole watch, and return the seconds to wait before the next."""
+        if self._relist.is_set():
+            self._relisting, self._state = True, _State.LIST
+            self._relist = StopSignal()
         try:
             if self._state is _State.LIST:
                 self._list()
@@ -98,7 +112,7 @@ class Reflector(Generic[T]):
                 self._watch()
         except Exception as error:
             # An interrupted request may fail in any way, and none of them is news.
-            return 0.0 if self._stop.is_set() else self._recover(error)
+            return 0.0 if self._stop.is_set() or self._relist.is_set() else self._recover(error)
         return 0.0
 
     def _list(self) -> None:
@@ -108,7 +122,7 @@ class Reflector(Generic[T]):
             # The snapshot was compacted between two pages, and might be again on every attempt.
             _log.info("List expired; listing without pages", extra={"informer": self._name})
             self._replace_contents(limit=None)
-        self.has_listed = True
+        self.has_listed, self._relisting = True, False
         self._state = _State.WATCH
 
     def _replace_contents(self, limit: int | None) -> None:
@@ -140,15 +154,20 @@ class Reflector(Generic[T]):
         timeout = self._rng.randint(*self._watch_timeout)
         started = self._now()
         saw_event = False
-        with self._source.watch(
-            self.resource_version,
-            timeout_seconds=timeout,
-            deadline_seconds=timeout + _DEADLINE_MARGIN_SECONDS,
-            stop=self._stop,
-        ) as events:
+        ending = StopSignal()
+        with (
+            self._stop.interrupting(ending.set),
+            self._relist.interrupting(ending.set),
+            self._source.watch(
+                self.resource_version,
+                timeout_seconds=timeout,
+                deadline_seconds=timeout + _DEADLINE_MARGIN_SECONDS,
+                stop=ending,
+            ) as events,
+        ):
             self._note_watch_accepted()
             for event in events:
-                if self._stop.is_set():
+                if ending.is_set():
                     return
                 saw_event = True
                 self.last_contact = self._now()

@@ -82,6 +82,8 @@ def _rewrite(name: str, value: str | None, switches: frozenset[str]) -> list[str
         return []
     if name == "monitoring-port":
         return [f"--metrics-bind-address={'0' if value == '0' else f':{value}'}"]
+    if name == "lock-namespace":  # mpi-operator always elects.
+        return ["--leader-elect", f"--leader-election-namespace={value}"]
     if name == "zap-encoder":
         return [f"--log-format={'text' if value == 'console' else value}"]
     return [f"--{name}={value}"]

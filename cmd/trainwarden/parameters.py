@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+from controller.model.limits import DNS_LABEL, DNS_SUBDOMAIN
+
 _DURATION_PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h)"
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -35,14 +36,20 @@ def _duration(text: str) -> float:
 
 
 def _namespace(text: str) -> str:
-    if text and not re.fullmatch(_DNS_LABEL, text):
+    if text and not re.fullmatch(DNS_LABEL, text):
         raise ValueError(f"{text!r} is not the name of a namespace")
+    return text
+
+
+def _object_name(text: str) -> str:
+    if text and not DNS_SUBDOMAIN.fullmatch(text):
+        raise ValueError(f"{text!r} is not the name of a Kubernetes object")
     return text
 
 
 def _domain(text: str) -> str:
     domain = text.strip(".")
-    if domain and not re.fullmatch(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", domain):
+    if domain and not re.fullmatch(rf"{DNS_LABEL}(\.{DNS_LABEL})*", domain):
         raise ValueError(f"{text!r} is not a domain such as cluster.local")
     return domain
 
@@ -81,5 +88,6 @@ BIND_ADDRESS = _Parsed("address", _bind_address)
 DOMAIN = _Parsed("domain", _domain)
 DURATION = _Parsed("duration", _duration)
 NAMESPACE = _Parsed("namespace", _namespace)
+OBJECT_NAME = _Parsed("name", _object_name)
 RESOURCES = _Parsed("resources", _resources)
 SCHEME = _Parsed("kind", _scheme)

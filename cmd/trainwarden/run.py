@@ -10,7 +10,15 @@ import click
 
 from controller.settings import JobSettings, Settings
 from trainwarden.compat import IGNORED_KEY, GoFlagsCommand
-from trainwarden.parameters import BIND_ADDRESS, DOMAIN, DURATION, NAMESPACE, RESOURCES, SCHEME
+from trainwarden.parameters import (
+    BIND_ADDRESS,
+    DOMAIN,
+    DURATION,
+    NAMESPACE,
+    OBJECT_NAME,
+    RESOURCES,
+    SCHEME,
+)
 
 _DEFAULTS = Settings()
 _JOB_DEFAULTS = _DEFAULTS.jobs
@@ -70,6 +78,19 @@ def _init_resources(which: str) -> str:
     type=click.IntRange(1, 256),
     default=_DEFAULTS.threads,
     help="Jobs worked on at once.",
+)
+@option("--leader-elect", is_flag=True, help="Run jobs only while holding a Lease.")
+@option(
+    "--leader-election-id",
+    type=OBJECT_NAME,
+    default="",
+    help="The Lease's name, if not trainwarden, or trainwarden-<namespace> with --namespace.",
+)
+@option(
+    "--leader-election-namespace",
+    type=NAMESPACE,
+    default="",
+    help="The Lease's namespace, if not the pod's own or the context's.",
 )
 @option(
     "--cache-sync-timeout",
@@ -176,6 +197,9 @@ def _settings(flags: dict[str, Any]) -> Settings:
         jobs=jobs,
         schemes=flags["enable_scheme"],
         namespace=flags["namespace"] or None,
+        leader_elect=flags["leader_elect"],
+        lease_name=flags["leader_election_id"],
+        lease_namespace=flags["leader_election_namespace"],
         threads=flags["controller_threads"],
         cache_sync_timeout=flags["cache_sync_timeout"] or None,
     )

@@ -65,6 +65,14 @@ class Client:
         self._lock = threading.Lock()
         self._calls: dict[Call, bool] = {}  # Whether each is a watch.
         self._closed = False
+        self._write_guard: Callable[[], None] = lambda: None
+
+    def guard_writes(self, guard: Callable[[], None]) -> None:
+        """Call `guard`, which may raise, just before each attempt at a write.
+
+        Requests that are not `throttled` are the caller's housekeeping, and skip this too.
+        """
+        self._write_guard = guard
 
     def request(
         self,
@@ -249,6 +257,8 @@ class Client:
             if throttled and self._throttle:
                 _wait_for_turn(self._throttle, call)
             proof = self.credentials.proof(call.remaining())
+            if throttled and method != "GET":
+                self._write_guard()
             try:
                 response = self._transport.send(call, proof, method, target, headers, body)
             except TransportError:

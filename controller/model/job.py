@@ -27,6 +27,7 @@ class JobMetadata(Slim, frozen=True):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
+    creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 

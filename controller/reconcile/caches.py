@@ -4,6 +4,7 @@ Children are watched by label, so memory follows our own jobs and not the size o
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, cast
 
 from controller.kube import resources
@@ -68,14 +69,20 @@ class Caches:
         informer = self._factory.informer(str(kind.resource), source, transform=JobObject.trimmed)
         self._jobs = {**self._jobs, kind.name: (kind, informer)}
 
-        def changed(job: JobObject, is_replay: bool = False) -> None:
-            # A job that has no status yet has someone waiting for it.
-            is_old = is_replay and len(job.status) > len(b"{}")
-            self._enqueue(JobKey(kind.name, job.metadata.namespace, job.metadata.name), is_old)
-
+        changed = partial(self._job_changed, kind)
         informer.add_handler(
             Handler(on_add=changed, on_update=lambda _, job: changed(job), on_delete=changed)
         )
+
+    def replay(self) -> None:
+        """Announces every job again."""
+        for kind, job in self.jobs():
+            self._job_changed(kind, job, is_replay=True)
+
+    def _job_changed(self, kind: Kind, job: JobObject, is_replay: bool = False) -> None:
+        # A job that has no status yet has someone waiting for it.
+        is_old = is_replay and len(job.status) > len(b"{}")
+        self._enqueue(JobKey(kind.name, job.metadata.namespace, job.metadata.name), is_old)
 
     def remove_kind(self, kind: Kind) -> None:
         _, informer = self._jobs[kind.name]
