@@ -66,7 +66,7 @@ def _progress(seen: Observation, replicas: list[Replica]) -> Progress:
         elif replica.fate is Fate.SUCCEEDED:
             succeeded[replica.role.name].append(replica.index)
     if seen.launcher and (role := launcher_role(seen.job)):
-        if seen.launcher.holds("Complete"):
+        if seen.launcher_succeeded:
             succeeded[role.name].append(0)
         elif any(p.status.phase == "Running" and not p.terminating for p in seen.launcher_pods):
             running[role.name].append(0)

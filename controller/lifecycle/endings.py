@@ -47,7 +47,7 @@ def judge(seen: Observation, census: Census, account: Account, timer: Timer) -> 
 
 def judge_suspended(seen: Observation, account: Account) -> Ending | None:
     """Our own pods are being torn down and tell nothing. A launcher Job may have just made it."""
-    if seen.launcher and seen.launcher.holds("Complete"):
+    if seen.launcher_succeeded:
         return _success(seen)
     return _unfit_to_start(seen) or _launcher_failure(seen, account)
 

@@ -10,6 +10,7 @@ from controller.model.times import NEVER, after
 
 # A shell reports death by signal N as 128 + N.
 _FIRST_SIGNAL_CODE = 128
+_SLOW_KUBELET_SECONDS = 300
 
 
 class Fate(Enum):
@@ -82,8 +83,9 @@ def has_started(pod: Pod) -> bool:
 
 def _deletion_start(pod: Pod) -> datetime:
     # The kubelet's final delete sets the grace period to zero and moves the timestamp to the
-    # present. The start is then lost, so assume the earliest that the usual grace allows.
-    grace = pod.metadata.deletion_grace_period_seconds or pod.spec.termination_grace_period_seconds
+    # present. The start is then lost, so assume that the pod took far longer than its grace.
+    slowest = pod.spec.termination_grace_period_seconds + _SLOW_KUBELET_SECONDS
+    grace = pod.metadata.deletion_grace_period_seconds or slowest
     return after(pod.metadata.deletion_timestamp or NEVER, -grace)
 
 

@@ -36,7 +36,7 @@ def is_used_by(kind: Kind) -> bool:
 def is_released(seen: Observation) -> bool:
     """Whether there is a Job, and it is free to run a pod."""
     found = seen.launcher
-    return found is not None and not found.spec.suspend and not found.terminating
+    return found is not None and not (found.spec.suspend or found.terminating or found.ended)
 
 
 def lacks_pod(seen: Observation) -> bool:
@@ -77,6 +77,9 @@ def release(
         steps.then([_create(job, role, pod, state, suspend=False)])
     elif found.terminating:
         return
+    elif found.ended:
+        # Yet the job has not: the Job took a disruption for a result, and cannot run again.
+        steps.then([Delete(BATCH_JOBS, found)])
     elif found.spec.suspend:
         # Most of a Job's template is immutable, and every edit must reach the launcher.
         if found.metadata.annotations.template_digest != _digest(_template(pod)):
@@ -94,7 +97,7 @@ def release(
 
 def hold(seen: Observation, steps: Steps) -> None:
     """Suspends the Job, which then deletes its pod."""
-    if seen.launcher and is_released(seen) and not seen.launcher.ended:
+    if seen.launcher and is_released(seen):
         steps.changes.append(_patch(seen.launcher, {"spec": {"suspend": True}}))
 
 

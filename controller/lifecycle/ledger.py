@@ -86,6 +86,9 @@ def settle(seen: Observation, census: Census) -> Account:
         old,
         ran=old.ran or _all_started(seen, census),
         succeeded=_succeeded(seen, census),
+        disrupted_launcher=short_uid(seen.launcher.uid)
+        if seen.launcher and seen.launcher_was_disrupted
+        else "",
         charges=charges + sum(charged for _, charged in taken),
         restarts=dict(islice(restarts.items(), MAX_TRACKED_PODS)),
         retiring=(*retiring, *(short_uid(pod.uid) for pod in retired)),
@@ -105,7 +108,14 @@ def settle(seen: Observation, census: Census) -> Account:
 
 def start_afresh(state: JobState) -> JobState:
     """After a suspension every replica runs again. What was spent stays spent."""
-    return JobState(state.version, state.uid, state.ran, {}, state.charges, state.restarts)
+    return JobState(
+        state.version,
+        state.uid,
+        ran=state.ran,
+        charges=state.charges,
+        restarts=state.restarts,
+        disrupted_launcher=state.disrupted_launcher,
+    )
 
 
 def may_replace(state: JobState, timer: Timer) -> bool:

@@ -9,6 +9,7 @@ from controller.kube.resources import BATCH_JOBS, PODS, Resource
 from controller.lifecycle.refusals import Refusal
 from controller.model.job import Job
 from controller.model.objects import BatchJob, Child, Pod
+from controller.model.state import short_uid
 
 Children = Mapping[Resource, Mapping[str, Child]]
 
@@ -51,6 +52,23 @@ class Observation:
     @property
     def launcher(self) -> BatchJob | None:
         return cast(BatchJob | None, next(iter(self.owned(BATCH_JOBS).values()), None))
+
+    @property
+    def launcher_was_disrupted(self) -> bool:
+        """Whether the launcher's latest pod was deleted while it ran."""
+        pods = self.launcher_pods
+        if self.launcher is None or any(
+            not p.terminating and p.status.phase != "Failed" for p in pods
+        ):
+            return False
+        remembered = self.job.state.disrupted_launcher == short_uid(self.launcher.uid)
+        return remembered or any(pod.terminating and not pod.ended for pod in pods)
+
+    @property
+    def launcher_succeeded(self) -> bool:
+        """A Job takes exit 0 for success even from a pod that only answered SIGTERM."""
+        complete = self.launcher is not None and self.launcher.holds("Complete")
+        return complete and not self.launcher_was_disrupted
 
     def complaint_of(self, child: Child) -> Complaint | None:
         return self.complaint if self.complaint and self.complaint.uid == child.uid else None

@@ -35,6 +35,8 @@ class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     restarts: dict[str, _Count] = {}
     # Ended pods that are accounted for and wait to be replaced, by `short_uid`.
     retiring: tuple[str, ...] = ()
+    # The `short_uid` of a launcher Job whose latest pod was deleted while it ran.
+    disrupted_launcher: str = ""
     # Rounds of replacement without a quiet spell between them, and when the last one may proceed.
     backoff_round: _Count = 0
     retry_at: _Time | None = None
