@@ -1,4 +1,4 @@
-"""The small HTTP server behind probes and metrics: GET and HEAD, one request per connection.
+"""The small HTTP server behind probes, metrics and the webhook: one request per connection.
 
 All reading and writing happens on one event loop, so a slow client holds a socket, never a thread.
 Handlers run on a few threads per route, so a slow scrape does not delay a probe.
@@ -10,10 +10,12 @@ import logging
 import os
 import re
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple, cast
 from urllib.parse import parse_qs, unquote
@@ -26,9 +28,9 @@ log = logging.getLogger(__name__)
 
 MAX_HEAD_BYTES = 16 * 1024
 MAX_CONNECTIONS = 128
-_THREADS_PER_ROUTE = 2
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]*)):(?P<port>\d{1,5})", re.ASCII)
+_CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *([0-9]{1,18}) *\r\n", re.IGNORECASE)
 _REQUEST_LINE = re.compile(rb"([A-Z]+) (/[!-~]*) HTTP/1\.[01]\r\n")
 
 
@@ -52,6 +54,7 @@ class Request:
 
     path: str
     query: Mapping[str, list[str]]
+    body: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,15 +112,28 @@ def metrics_routes(registry: CollectorRegistry) -> Routes:
 
 
 class HttpServer:
-    """Serves routes in the background. Each connection gets `deadline_seconds` in all."""
+    """Serves routes in the background. Each connection gets `deadline_seconds` in all.
+
+    With `max_body_bytes` it takes POST, and otherwise GET and HEAD.
+    """
 
     def __init__(
-        self, address: tuple[str, int], routes: Routes, *, deadline_seconds: float = 10.0
+        self,
+        address: tuple[str, int],
+        routes: Routes,
+        *,
+        deadline_seconds: float = 10.0,
+        threads_per_route: int = 2,
+        max_body_bytes: int = 0,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
+        self._max_body_bytes = max_body_bytes
+        self._methods = (b"POST",) if max_body_bytes else (b"GET", b"HEAD")
+        self._tls = tls
         self._address = BindAddress(*address)
         self._deadline_seconds = deadline_seconds
         self._routes = {
-            path: (handler, ThreadPoolExecutor(_THREADS_PER_ROUTE, f"http{path}"))
+            path: (handler, ThreadPoolExecutor(threads_per_route, f"http{path}"))
             for path, handler in routes.items()
         }
         self._thread: threading.Thread | None = None
@@ -170,9 +186,13 @@ class HttpServer:
             self._conversations.pop(0).cancel()
         try:
             async with asyncio.timeout(self._deadline_seconds):
+                if self._tls:
+                    # Here, so that a handshake counts towards the deadline and the crowd.
+                    await writer.start_tls(self._tls)
                 writer.write(await self._reply(reader))
                 # Closing with input unread would reset the connection and lose the reply.
-                writer.write_eof()
+                if writer.can_write_eof():
+                    writer.write_eof()
                 while await reader.read(MAX_HEAD_BYTES):
                     pass
                 writer.close()
@@ -184,17 +204,27 @@ class HttpServer:
                 self._conversations.remove(this)
 
     async def _reply(self, reader: asyncio.StreamReader) -> bytes:
+        encode = partial(_encode, allowed=self._methods)
         try:
-            line = _REQUEST_LINE.match(await reader.readuntil(b"\r\n\r\n"))
+            head = await reader.readuntil(b"\r\n\r\n")
         except asyncio.LimitOverrunError:
-            return _encode(_refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE))
+            return encode(_refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE))
+        line = _REQUEST_LINE.match(head)
         if line is None:
-            return _encode(_refusal(HTTPStatus.BAD_REQUEST))
-        if line[1] not in (b"GET", b"HEAD"):
-            return _encode(_refusal(HTTPStatus.METHOD_NOT_ALLOWED))
+            return encode(_refusal(HTTPStatus.BAD_REQUEST))
+        if line[1] not in self._methods:
+            return encode(_refusal(HTTPStatus.METHOD_NOT_ALLOWED))
+        body = b""
+        if line[1] == b"POST":
+            length = _CONTENT_LENGTH.search(head)
+            if length is None:
+                return encode(_refusal(HTTPStatus.LENGTH_REQUIRED))
+            if int(length[1]) > self._max_body_bytes:
+                return encode(_refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE))
+            body = await reader.readexactly(int(length[1]))
         path, _, query = line[2].decode().partition("?")
-        request = Request(unquote(path), parse_qs(query, keep_blank_values=True))
-        return _encode(await self._dispatch(request), with_body=line[1] == b"GET")
+        request = Request(unquote(path), parse_qs(query, keep_blank_values=True), body)
+        return encode(await self._dispatch(request), with_body=line[1] != b"HEAD")
 
     async def _dispatch(self, request: Request) -> Response:
         route = self._routes.get("/" + request.path.split("/")[1])
@@ -228,12 +258,12 @@ def _refusal(status: HTTPStatus) -> Response:
     return Response(status, f"{status.phrase}\n".encode())
 
 
-def _encode(response: Response, *, with_body: bool = True) -> bytes:
+def _encode(response: Response, *, allowed: tuple[bytes, ...], with_body: bool = True) -> bytes:
     head = (
         f"HTTP/1.1 {response.status.value} {response.status.phrase}\r\n"
         f"Content-Type: {response.content_type}\r\n"
         f"Content-Length: {len(response.body)}\r\n"
-        "Allow: GET, HEAD\r\n"
+        f"Allow: {b', '.join(allowed).decode()}\r\n"
         "X-Content-Type-Options: nosniff\r\n"
         "Connection: close\r\n\r\n"
     )

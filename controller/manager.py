@@ -97,7 +97,7 @@ class Manager:
         for collector in (
             JobCollector(self._caches),
             InformerCollector(self._informers),
-            StandingCollector(self._lease[1] if self._lease else "", self._leads, self._is_ready),
+            StandingCollector(self._lease[1] if self._lease else "", self.leads, self._is_ready),
         ):
             metrics.registry.register(collector)
 
@@ -150,7 +150,8 @@ class Manager:
     def _is_ready(self) -> bool:
         return not any(self.readiness().values())
 
-    def _leads(self) -> bool:
+    def leads(self) -> bool:
+        """Whether this replica is the one that may write."""
         return self._elector.leads() if self._elector else self._working
 
     def _sync_caches(self) -> bool:

@@ -10,7 +10,6 @@ from controller.kube.resources import (
     LEASES,
     POD_GROUPS,
     PODS,
-    PRIORITY_CLASSES,
     SERVICES,
     Resource,
 )
@@ -33,12 +32,11 @@ def of_lease(namespace: str) -> list[Permission]:
 
 
 def granted(kinds: Sequence[Kind]) -> list[Permission]:
-    """What the shipped role has. Gang scheduling can then be turned on with a flag alone."""
+    """What we are granted where jobs are. Gang scheduling then needs only its flag."""
     extras: list[_Grant] = [
         # Setting blockOwnerDeletion takes this, on clusters that enforce it, as OpenShift does.
         *((kind.resource, "finalizers", ("update",)) for kind in kinds),
         *((resource, "", (*_ON_EVERY_CHILD, "delete")) for resource in POD_GROUPS),
-        (PRIORITY_CLASSES, "", ("list", "watch")),
     ]
     return required(kinds, None) + _expand(extras, None)
 

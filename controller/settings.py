@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+WEBHOOK_SUFFIX = "-webhook"
+
 
 def _init_container_resources() -> dict[str, dict[str, str]]:
     return {
@@ -56,6 +58,10 @@ class Settings:
 
     def lease(self, own_namespace: str) -> tuple[str, str] | None:
         """The namespace and name of the Lease, if there is an election."""
-        # Installs that serve different namespaces must not wait for each other.
-        name = self.lease_name or "-".join(filter(None, ("trainwarden", self.namespace)))
+        name = self.lease_name or install_name(self.namespace)
         return (self.lease_namespace or own_namespace, name) if self.leader_elect else None
+
+
+def install_name(served_namespace: str | None) -> str:
+    """Installs that serve different namespaces share a cluster, and so need names of their own."""
+    return f"trainwarden-{served_namespace}" if served_namespace else "trainwarden"

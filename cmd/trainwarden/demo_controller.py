@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import click
 
 from controller import logs, permissions
-from controller.install.workload import NAME, rules
+from controller.install.options import PRODUCT
+from controller.install.rbac import rules
 from controller.kinds import KINDS
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
@@ -30,7 +31,7 @@ def running_controller(cluster: Cluster) -> Iterator[Callable[[], None]]:
     settings = Settings(cache_sync_timeout=_SYNC_TIMEOUT_SECONDS)
     kinds = [kind(settings.jobs) for kind in KINDS]
     _grant_shipped_role(cluster, kinds)
-    client = Client(load_credentials(str(cluster.kubeconfig_for(NAME))))
+    client = Client(load_credentials(str(cluster.kubeconfig_for(PRODUCT))))
     manager = Manager(client, Metrics(), kinds, settings)
 
     def check() -> None:
@@ -53,8 +54,10 @@ def _grant_shipped_role(cluster: Cluster, kinds: list[Kind]) -> None:
     role = {
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",
-        "metadata": {"name": NAME},
+        "metadata": {"name": PRODUCT},
         "rules": rules(permissions.granted(kinds)),
     }
     cluster.kubectl("create", "-f=-", stdin=json.dumps(role))
-    cluster.kubectl("create", "clusterrolebinding", NAME, f"--clusterrole={NAME}", f"--user={NAME}")
+    cluster.kubectl(
+        "create", "clusterrolebinding", PRODUCT, f"--clusterrole={PRODUCT}", f"--user={PRODUCT}"
+    )

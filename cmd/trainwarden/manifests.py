@@ -1,5 +1,7 @@
 """`trainwarden manifests`: prints the install."""
 
+from typing import Any
+
 import click
 
 from trainwarden.parameters import NAMESPACE, SCHEME
@@ -16,6 +18,15 @@ from trainwarden.parameters import NAMESPACE, SCHEME
     show_default=True,
     help="Where the controller runs.",
 )
+@click.option("--watch-namespace", type=NAMESPACE, help="Serve only this namespace, with a Role.")
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 9),
+    default=1,
+    show_default=True,
+    help="One leads, and the others stand by.",
+)
+@click.option("--webhook", is_flag=True, help="Also refuse bad jobs at `kubectl apply`.")
 @click.option("--image", help="The controller's image.  [default: trainwarden:<version>]")
 @click.option(
     "--enable-scheme",
@@ -30,25 +41,11 @@ from trainwarden.parameters import NAMESPACE, SCHEME
     help="v2beta1 is mpi-operator's and v1 training-operator's; a cluster can have only one.  "
     "[default: v2beta1; with --no-crds, permissions for both]",
 )
-def manifests(
-    crds: bool,
-    no_crds: bool,
-    namespace: str,
-    image: str | None,
-    schemes: tuple[str, ...],
-    mpijob_version: str | None,
-) -> None:
+def manifests(crds: bool, no_crds: bool, namespace: str, **options: Any) -> None:
     """Print the install, for `kubectl apply -f -`."""
     from controller.install.manifests import render
 
     if crds and no_crds:
         raise click.UsageError("--crds and --no-crds exclude each other")
-    text = render(
-        crds_only=crds,
-        no_crds=no_crds,
-        namespace=namespace or "trainwarden",
-        image=image,
-        schemes=schemes,
-        mpijob_version=mpijob_version,
-    )
+    text = render(crds_only=crds, no_crds=no_crds, namespace=namespace or "trainwarden", **options)
     click.echo(text, nl=False)

@@ -65,6 +65,12 @@ def _init_resources(which: str) -> str:
     help="Serves /metrics. 0 turns it off.",
 )
 @option(
+    "--webhook-bind-address",
+    type=BIND_ADDRESS,
+    default="0",
+    help="Serves the validating webhook of `manifests --webhook`. 0 turns it off.",
+)
+@option(
     "--kube-api-qps",
     type=float,
     default=0,
@@ -173,6 +179,7 @@ def run(**flags: Any) -> None:
         burst=flags["kube_api_burst"],
         health_address=flags["health_probe_bind_address"],
         metrics_address=flags["metrics_bind_address"],
+        webhook_address=flags["webhook_bind_address"],
         termination_log=flags["termination_log"],
     )
     serve(process, _settings(flags))

@@ -42,6 +42,7 @@ class Process:
     burst: int
     health_address: BindAddress | None
     metrics_address: BindAddress | None
+    webhook_address: BindAddress | None
     termination_log: str
 
 
@@ -68,7 +69,8 @@ def _serve(process: Process, settings: Settings) -> None:
         user_agent=f"trainwarden/{version('trainwarden')}",
         on_response=partial(metrics.request, urlsplit(credentials.server).netloc),
     )
-    manager = Manager(client, metrics, enabled_kinds(settings.schemes, settings.jobs), settings)
+    kinds = enabled_kinds(settings.schemes, settings.jobs)
+    manager = Manager(client, metrics, kinds, settings)
     # On a thread of its own, since the handler may have interrupted a holder of the same lock.
     _on_signal(lambda: threading.Thread(target=manager.stop).start())
     with ExitStack() as cleanup:
@@ -77,6 +79,12 @@ def _serve(process: Process, settings: Settings) -> None:
             server.start()
             cleanup.callback(server.stop)
             log.info("Listening", extra={"port": server.port, "paths": ",".join(routes)})
+        if process.webhook_address:
+            from controller.webhook.server import serving  # Late: it loads the X.509 library.
+
+            cleanup.enter_context(
+                serving(process.webhook_address, client, kinds, settings, metrics, manager.leads)
+            )
         scope = settings.namespace or "all"
         log.info(
             "Starting",

@@ -1,94 +1,66 @@
-"""The controller's own namespace, identity, permissions and Deployment."""
+"""The controller's Deployment, and what leads to it: Services and the webhook's configuration."""
 
-from collections.abc import Iterable, Sequence
-
-from controller import permissions, rivals
-from controller.kube.access import Permission
-from controller.model.kind import Kind
+from controller.install.options import PRODUCT, Install
+from controller.model.kind import GROUP
 from controller.model.schema import Json
+from controller.settings import WEBHOOK_SUFFIX
+from controller.webhook import reviews
 
-NAME = "trainwarden"
-_LABELS = {"app.kubernetes.io/name": NAME}
-_RBAC = "rbac.authorization.k8s.io"
-_HEALTH_PORT = 8081
-_METRICS_PORT = 8080
+_PORTS = {"metrics": 8080, "health": 8081, "webhook": 9443}
 
 
-def workload(
-    kinds: Sequence[Kind], namespace: str, image: str, arguments: Sequence[str]
-) -> list[Json]:
-    lookouts = [
-        {
-            "apiGroups": [r.group],
-            "resources": [r.plural],
-            "resourceNames": list(names),
-            "verbs": ["list"],
+def workload(install: Install) -> list[Json]:
+    namespace, selector = install.namespace, {"matchLabels": install.labels}
+    metrics = {
+        "selector": install.labels,
+        # An unready controller is the one whose metrics are wanted most.
+        "publishNotReadyAddresses": True,
+        "ports": [{"name": "metrics", "port": _PORTS["metrics"], "targetPort": "metrics"}],
+    }
+    deployment = {
+        "replicas": install.replicas,
+        "selector": selector,
+        # A new pod is ready as a standby, so the old leader stops only when one can take over.
+        "strategy": {
+            "type": "RollingUpdate",
+            "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0},
+        },
+        "template": {"metadata": {"labels": install.labels}, "spec": _pod(install)},
+    }
+    objects = [
+        install.object("v1", "Service", namespace, spec=metrics),
+        install.object("apps/v1", "Deployment", namespace, spec=deployment),
+    ]
+    if install.replicas > 1:
+        budget = {
+            "selector": selector,
+            "maxUnavailable": 1,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
         }
-        for r, names in rivals.NAMES.items()
-    ]
-    return [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
-        _object("v1", "ServiceAccount", namespace),
-        _object(
-            f"{_RBAC}/v1", "ClusterRole", None, rules=rules(permissions.granted(kinds)) + lookouts
-        ),
-        _object(
-            f"{_RBAC}/v1",
-            "ClusterRoleBinding",
-            None,
-            roleRef={"apiGroup": _RBAC, "kind": "ClusterRole", "name": NAME},
-            subjects=[{"kind": "ServiceAccount", "name": NAME, "namespace": namespace}],
-        ),
-        _object(
-            "v1",
-            "Service",
-            namespace,
-            spec={
-                "selector": _LABELS,
-                # An unready controller is the one whose metrics are wanted most.
-                "publishNotReadyAddresses": True,
-                "ports": [{"name": "metrics", "port": _METRICS_PORT, "targetPort": "metrics"}],
-            },
-        ),
-        _object("apps/v1", "Deployment", namespace, spec=_deployment(image, arguments)),
-    ]
+        objects.append(install.object("policy/v1", "PodDisruptionBudget", namespace, spec=budget))
+    return objects + (_webhook(install) if install.webhook else [])
 
 
-def rules(granted: Iterable[Permission]) -> list[Json]:
-    """One rule for each set of verbs in each API group."""
-    verbs: dict[tuple[str, str], list[str]] = {}
-    for each in granted:
-        resource = "/".join(filter(None, (each.resource, each.subresource)))
-        verbs.setdefault((each.group, resource), []).append(each.verb)
-    resources: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-    for (group, resource), allowed in sorted(verbs.items()):
-        resources.setdefault((group, tuple(sorted(allowed))), []).append(resource)
-    return [
-        {"apiGroups": [group], "resources": names, "verbs": list(allowed)}
-        for (group, allowed), names in resources.items()
-    ]
+def _pod(install: Install) -> Json:
+    def probe(path: str, **timing: int) -> Json:
+        return {"httpGet": {"path": path, "port": "health"}, "timeoutSeconds": 5, **timing}
 
-
-def _object(api_version: str, kind: str, namespace: str | None, **content: object) -> Json:
-    metadata = {"name": NAME, **({"namespace": namespace} if namespace else {}), "labels": _LABELS}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **content}
-
-
-def _deployment(image: str, arguments: Sequence[str]) -> Json:
-    def probe(path: str) -> Json:
-        return {"httpGet": {"path": path, "port": "health"}, "timeoutSeconds": 5}
-
+    arguments = ["--leader-elect", "--log-format=json"]
+    arguments += (f"--enable-scheme={scheme}" for scheme in install.schemes)
+    if install.watch_namespace:
+        arguments.append(f"--namespace={install.watch_namespace}")
+    if install.webhook:
+        arguments.append(f"--webhook-bind-address=:{_PORTS['webhook']}")
     container = {
-        "name": NAME,
-        "image": image,
-        "command": ["trainwarden", "run"],
-        "args": ["--log-format=json", *arguments],
-        "ports": [
-            {"name": "metrics", "containerPort": _METRICS_PORT},
-            {"name": "health", "containerPort": _HEALTH_PORT},
-        ],
+        "name": PRODUCT,
+        "image": install.image_reference,
+        "command": [PRODUCT, "run"],
+        "args": arguments,
+        "ports": [{"name": name, "containerPort": port} for name, port in _PORTS.items()],
+        "startupProbe": probe("/livez", periodSeconds=2, failureThreshold=60),
         "livenessProbe": probe("/livez"),
-        "readinessProbe": probe("/readyz"),
+        "readinessProbe": probe("/readyz", periodSeconds=5, failureThreshold=2),
+        # No memory limit: the right one depends on the jobs, and a wrong one is a crash loop.
         "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
@@ -97,21 +69,62 @@ def _deployment(image: str, arguments: Sequence[str]) -> Json:
             "capabilities": {"drop": ["ALL"]},
         },
     }
-    return {
-        # There is no leader election, so two must never run at once.
-        "replicas": 1,
-        "strategy": {"type": "Recreate"},
-        "selector": {"matchLabels": _LABELS},
-        "template": {
-            "metadata": {"labels": _LABELS},
-            "spec": {
-                "serviceAccountName": NAME,
-                "securityContext": {
-                    "runAsNonRoot": True,
-                    "runAsUser": 65532,
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
-                "containers": [container],
-            },
-        },
+    apart = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": install.labels},
     }
+    return {
+        "serviceAccountName": install.name,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "topologySpreadConstraints": [apart],
+        "containers": [container],
+    }
+
+
+def _webhook(install: Install) -> list[Json]:
+    namespace = install.namespace
+    service = {"name": install.name + WEBHOOK_SUFFIX, "namespace": namespace, "path": reviews.PATH}
+    account = f"system:serviceaccount:{namespace}:{install.name}"
+    hook: Json = {
+        "name": "jobs.trainwarden.io",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": service},
+        "failurePolicy": "Ignore",
+        "sideEffects": "None",
+        "timeoutSeconds": reviews.TIMEOUT_SECONDS,
+        "rules": [
+            {
+                "apiGroups": [GROUP],
+                "apiVersions": ["*"],
+                "operations": ["CREATE", "UPDATE"],
+                "resources": sorted({kind.resource.plural for kind in install.kinds}),
+            }
+        ],
+        "matchConditions": [
+            {"name": "not-our-own", "expression": f"request.userInfo.username != '{account}'"}
+        ],
+    }
+    if watched := install.watch_namespace:
+        hook["namespaceSelector"] = {"matchLabels": {"kubernetes.io/metadata.name": watched}}
+    https = {
+        "selector": install.labels,
+        "ports": [{"name": "https", "port": 443, "targetPort": "webhook"}],
+    }
+    return [
+        # Empty. The controller fills it, and so needs no right to create Secrets here.
+        install.object("v1", "Secret", namespace, WEBHOOK_SUFFIX),
+        install.object("v1", "Service", namespace, WEBHOOK_SUFFIX, spec=https),
+        install.object(
+            "admissionregistration.k8s.io/v1",
+            "ValidatingWebhookConfiguration",
+            None,
+            WEBHOOK_SUFFIX,
+            webhooks=[hook],
+        ),
+    ]

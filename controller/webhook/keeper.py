@@ -1,0 +1,124 @@
+"""Keeps the webhook's certificate valid, trusted and in use on every replica.
+
+The leader issues it into a Secret, then adds it to the configuration's `caBundle` beside the one
+before. A replica switches only when it sees the new one trusted, so no review is lost.
+"""
+
+import logging
+import os
+import ssl
+import tempfile
+import threading
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+import msgspec
+
+from controller.kube.client import Client
+from controller.kube.errors import KubeError
+from controller.kube.resources import SECRETS, VALIDATING_WEBHOOKS
+from controller.model.schema import Json
+from controller.webhook.certificates import KeyPair, issue
+
+log = logging.getLogger(__name__)
+
+PERIOD_SECONDS = 10.0
+_UNSETTLED_PERIOD_SECONDS = 1.0
+_CERTIFICATE, _KEY, _PREVIOUS = "tls.crt", "tls.key", "previous.crt"
+
+
+class CertificateKeeper:
+    """`name` is that of the ValidatingWebhookConfiguration, and of the Secret in `namespace`."""
+
+    def __init__(
+        self, client: Client, namespace: str, name: str, leads: Callable[[], bool]
+    ) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._name = name
+        self._leads = leads
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="certificate", daemon=True)
+        self._in_use: KeyPair | None = None
+        self._current: ssl.SSLContext | None = None
+        self._last_error = ""
+        # It has no certificate of its own: each handshake is handed to the current context.
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls.sni_callback = self._choose_context
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def expiry(self) -> float:
+        """The Unix time at which the certificate in use expires; zero without one."""
+        return self._in_use.expiry().timestamp() if self._in_use else 0.0
+
+    def _choose_context(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        if self._current:
+            connection.context = self._current
+
+    def _run(self) -> None:
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            try:
+                pause = PERIOD_SECONDS if self._tend() else _UNSETTLED_PERIOD_SECONDS
+                self._last_error = ""
+            except (KubeError, OSError) as error:
+                pause = PERIOD_SECONDS
+                if str(error) != self._last_error:
+                    log.warning("Cannot keep the webhook's certificate", extra={"error": error})
+                self._last_error = str(error)
+
+    def _tend(self) -> bool:
+        """Whether all is as it should be."""
+        client, now = self._client, datetime.now(UTC)
+        configuration = msgspec.json.decode(client.get(VALIDATING_WEBHOOKS, None, self._name))
+        secret = msgspec.json.decode(client.get(SECRETS, self._namespace, self._name))
+        endpoints = [hook["clientConfig"] for hook in configuration.get("webhooks") or ()]
+        if not endpoints:
+            return True
+        data = {key: b64decode(value) for key, value in (secret.get("data") or {}).items()}
+        pair = KeyPair(data.get(_CERTIFICATE, b""), data.get(_KEY, b""))
+        hosts = set(map(_host_of, endpoints))
+
+        if not pair.is_good_for(hosts, now):
+            if self._leads():
+                new = issue(hosts, now)
+                previous = (self._in_use or pair).certificate
+                secret["data"] = {_CERTIFICATE: new.certificate, _KEY: new.key, _PREVIOUS: previous}
+                client.update(SECRETS, self._namespace, self._name, secret)
+                log.info("Issued a certificate for the webhook", extra={"expires": new.expiry()})
+            return False
+        bundle = b64encode(pair.certificate + data.get(_PREVIOUS, b"")).decode()
+        if any(endpoint.get("caBundle") != bundle for endpoint in endpoints):
+            if self._leads():
+                for endpoint in endpoints:
+                    endpoint["caBundle"] = bundle
+                client.update(VALIDATING_WEBHOOKS, None, self._name, configuration)
+            return False
+        if pair != self._in_use:
+            self._current, self._in_use = _context_of(pair), pair
+            log.info("Serving the webhook", extra={"expires": pair.expiry()})
+        return True
+
+
+def _host_of(endpoint: Json) -> str:
+    if service := endpoint.get("service"):
+        return f"{service['name']}.{service['namespace']}.svc"
+    return urlsplit(str(endpoint["url"])).hostname or ""
+
+
+def _context_of(pair: KeyPair) -> ssl.SSLContext:
+    # `ssl` reads keys only from files, and the pod's file system is read-only.
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("tls"), "wb") if in_memory else tempfile.TemporaryFile() as file:
+        file.write(pair.certificate + pair.key)
+        file.seek(0)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(f"/dev/fd/{file.fileno()}")
+    return context

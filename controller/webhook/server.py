@@ -1,0 +1,55 @@
+"""Puts the webhook together."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from prometheus_client import Gauge
+
+from controller.http_server import BindAddress, HttpServer
+from controller.kube.client import Client
+from controller.metrics import Metrics
+from controller.model.kind import Kind
+from controller.settings import WEBHOOK_SUFFIX, Settings, install_name
+from controller.webhook import reviews
+from controller.webhook.keeper import CertificateKeeper
+
+log = logging.getLogger(__name__)
+
+# An update carries the job twice, and etcd stores none above 1.5 MiB.
+_MAX_REVIEW_BYTES = 4 * 1024 * 1024
+_THREADS = 8
+
+
+@contextmanager
+def serving(
+    address: BindAddress,
+    client: Client,
+    kinds: Sequence[Kind],
+    settings: Settings,
+    metrics: Metrics,
+    leads: Callable[[], bool],
+) -> Iterator[None]:
+    """Raises ListenError."""
+    name = install_name(settings.namespace) + WEBHOOK_SUFFIX
+    keeper = CertificateKeeper(client, client.credentials.namespace, name, leads)
+    Gauge(
+        "trainwarden_webhook_certificate_expiry_timestamp_seconds",
+        "When the certificate in use expires. Zero without one: every job is then admitted.",
+        registry=metrics.registry,
+    ).set_function(keeper.expiry)
+    server = HttpServer(
+        address,
+        {reviews.PATH: reviews.Reviewer(client, kinds, settings.namespace).handle},
+        threads_per_route=_THREADS,
+        max_body_bytes=_MAX_REVIEW_BYTES,
+        tls=keeper.tls,
+    )
+    server.start()
+    log.info("Listening", extra={"port": server.port, "paths": reviews.PATH})
+    keeper.start()
+    try:
+        yield
+    finally:
+        keeper.stop()
+        server.stop()

@@ -1,0 +1,55 @@
+"""Whether to admit a job. No I/O: the dry run is passed in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from controller.lifecycle import gang
+from controller.model.fields import MULTIKUEUE
+from controller.model.job import Job, Role
+from controller.model.schema import Fault, Json
+from controller.model.text import enumerate_within_limit
+
+DryRun = Callable[[Json], str | None]
+"""The server's words if it would refuse the pod for good. A cause that can pass gives None."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    allowed: bool
+    # If allowed, a warning.
+    message: str = ""
+
+
+def judge(job: Job, old: Job | None, dry_run: DryRun) -> Verdict:
+    """An edit is refused only if it breaks a job that was whole."""
+    if old is not None:
+        suspends = job.policy.suspend and not old.policy.suspend
+        if suspends or job.metadata.deletion_timestamp or old.status.finished:
+            return Verdict(allowed=True)
+    faults = list(job.faults) or _refused_pods(job, _edited_roles(job, old), dry_run)
+    if not faults:
+        return Verdict(allowed=True)
+    # It may take several edits to mend one, and each must go through.
+    was_broken = old is not None and bool(
+        old.faults or _refused_pods(old, list(old.roles.values()), dry_run)
+    )
+    return Verdict(allowed=was_broken, message=enumerate_within_limit(faults))
+
+
+def _edited_roles(job: Job, old: Job | None) -> list[Role]:
+    before = {name: role.template for name, role in old.roles.items()} if old else {}
+    return [role for role in job.roles.values() if role.template != before.get(role.name)]
+
+
+def _refused_pods(job: Job, roles: list[Role], dry_run: DryRun) -> list[Fault]:
+    if job.policy.managed_by == MULTIKUEUE:
+        return []  # They will run in another cluster, under its rules.
+    faults = []
+    for role in roles:
+        if role.replicas:
+            pod = gang.enrol(job, role, job.kind.pod(job, role, 0))
+            # Under a name of its own, since the real one may exist.
+            pod["metadata"]["generateName"] = f"{pod['metadata'].pop('name')}-"
+            if words := dry_run(pod):
+                faults.append(Fault(f"{role.path}.template", words))
+    return faults
