@@ -2,7 +2,7 @@
 
 import asyncio
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,9 @@ from localcluster.errors import Unavailable
 
 CONTAINER_GLIBC = "2.34"
 """The C library in workload images, whichever the host has."""
+
+WHEEL = "pypi:"
+"""Marks a package that conda-forge lacks. It comes from PyPI, with what else it needs."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,17 @@ class Environment:
     would otherwise spend most of its time compiling.
     """
 
+    @property
+    def wheels(self) -> list[str]:
+        """What pip installs."""
+        return [each.removeprefix(WHEEL) for each in self.packages if each.startswith(WHEEL)]
+
+    @property
+    def conda_packages(self) -> list[str]:
+        """What conda-forge provides."""
+        packages = [each for each in self.packages if not each.startswith(WHEEL)]
+        return [*packages, "pip"] if self.wheels else packages
+
 
 def install(environment: Environment, progress: Progress) -> Path:
     """Return the environment's folder, installing it on first use."""
@@ -43,9 +57,10 @@ def install(environment: Environment, progress: Progress) -> Path:
         try:
             asyncio.run(_solve_and_link(environment, folder, reporter))
         except Exception as error:  # rattler's errors have no common base.
-            raise Unavailable(
-                f"cannot install {', '.join(environment.packages)} from conda-forge: {error}"
-            ) from error
+            wanted = ", ".join(environment.conda_packages)
+            raise Unavailable(f"cannot install {wanted} from conda-forge: {error}") from error
+        if environment.wheels:
+            install_wheels(folder, environment.wheels)
         for name, content in environment.replaced_files.items():
             (folder / name).unlink()  # It may be a hard link into the download cache.
             (folder / name).write_text(content)
@@ -57,11 +72,20 @@ def install(environment: Environment, progress: Progress) -> Path:
     return cached(environment.name, environment, build)
 
 
+def install_wheels(folder: Path, wheels: Sequence[str]) -> None:
+    """Install from PyPI with the pip of the environment in `folder`. Nothing is built."""
+    pip = [str(folder / "bin/python"), "-I", "-m", "pip"]
+    command = [*pip, "install", "--only-binary=:all:", "--no-cache-dir", *wheels]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise Unavailable(f"cannot install {', '.join(wheels)} from PyPI: {result.stderr.strip()}")
+
+
 async def _solve_and_link(environment: Environment, folder: Path, reporter: "_Reporter") -> None:
     downloads = cache_dir() / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
-        environment.packages,
+        environment.conda_packages,
         gateway=rattler.Gateway(cache_dir=downloads / "repodata"),
         virtual_packages=_system_of(environment),
     )
