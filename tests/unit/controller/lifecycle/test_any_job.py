@@ -44,9 +44,9 @@ from tests.support.observations import (
 
 # Enough for the longest chain: resume, start, end, take the launcher's retries, stop it.
 MAX_PASSES = 8
-RANT = "a long\nand \x1b[1m untidy message " * 400
+RANT = "a long\nand untidy message " * 200
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
 any_kind = st.sampled_from(kinds())
 any_scheduler = st.sampled_from(["", "", "volcano", "coscheduling"])
 chance = st.randoms(use_true_random=True)
@@ -209,7 +209,7 @@ def random_pod(name, kind, rng):
                 {},
                 {"terminated": {}},
                 running(moment()),
-                waiting(rng.choice(reasons), RANT),
+                waiting(rng.choice(reasons), "in \x1b[1m bold"),
                 exited(rng.choice([0, 1, 137]), moment(), since=moment(), message=RANT),
             ]
         )

@@ -1,0 +1,43 @@
+"""MPI launchers on a real node."""
+
+from tests.support.jobs import mpi, role
+from tests.support.lifecycle import becomes, launcher_pods, name_of, phases
+from tests.support.real_pods import FOREVER, runs
+
+OPEN_MPI = "example.test/openmpi:5"
+
+
+def test_root_reaches_workers_that_run_the_default_sshd(api, controller):
+    mpirun = ["mpirun", "--allow-run-as-root", "-n", "4", "sh", "-c", "echo `id -u` `hostname`"]
+    roles = {
+        "Launcher": role(container={"image": OPEN_MPI, "args": mpirun}),
+        "Worker": role(2, container={"image": OPEN_MPI}, terminationGracePeriodSeconds=1),
+    }
+    job = api.create(mpi(roles=roles, slotsPerWorker=2))
+
+    api.wait_for(job, "Succeeded", timeout=240)
+
+    [launcher] = launcher_pods(api, job)
+    ranks = [line for line in api.logs(name_of(launcher)).splitlines() if line.startswith("0 ")]
+    assert sorted(ranks) == ["0 j-worker-0", "0 j-worker-0", "0 j-worker-1", "0 j-worker-1"]
+
+
+def test_a_failing_launcher_ends_the_job_with_its_last_words_and_stops_the_workers(api, controller):
+    fails = "echo rank 1 aborted > /dev/termination-log; exit 9"
+    jobs = [
+        api.create(
+            mpi(
+                restart.lower(),
+                {"Launcher": runs(fails, restart), "Worker": runs(FOREVER)},
+                policy={"backoffLimit": limit},
+            )
+        )
+        for restart, limit in (("Never", 0), ("OnFailure", 1))
+    ]
+
+    for job in jobs:
+        message = api.wait_for(job, "Failed", "BackoffLimitExceeded", timeout=120)["message"]
+        for fact in (f"{name_of(job)}-launcher-", "code 9", "rank 1 aborted"):
+            assert fact in message
+    for job in jobs:
+        becomes(lambda job=job: set(phases(api, job).values()) - {"Failed"}, set())

@@ -1,0 +1,19 @@
+"""The frameworks tier: each kind of job with its real framework, on a real node."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from localcluster import Cluster, Nodes
+from localcluster.images import WORKLOADS
+from tests.support.controller import install
+from tests.support.tiers import needed_by
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    """One cluster for the whole tier. PyTorch is left to the e2e tier."""
+    images = sorted(WORKLOADS.keys() - {"pytorch"})
+    with needed_by("frameworks"), Cluster(Nodes.REAL, images=images) as cluster:
+        install(cluster)
+        yield cluster

@@ -1,0 +1,154 @@
+"""`trainwarden manifests`, applied as its user would to a cluster that has never seen it."""
+
+import json
+import runpy
+
+import pytest
+import yaml
+
+from controller.kinds import KINDS
+from controller.kube.errors import ApiError
+from controller.model.limits import MAX_REPLICAS
+from localcluster import Cluster, Nodes
+from tests.support.cli import trainwarden
+from tests.support.controller import Controller
+from tests.support.health import token_kubeconfig
+from tests.support.jobs import ROOT, mpi, pytorch, role
+from tests.support.tiers import needed_by
+from tests.support.waiting import eventually
+
+HOME = "training-system"
+
+
+@pytest.fixture(scope="module")
+def install():
+    return trainwarden("manifests", f"--namespace={HOME}", "--image=example.test/ours:1").stdout
+
+
+@pytest.fixture(scope="module")
+def cluster(install):
+    with needed_by("integration"), Cluster(Nodes.NONE, controllers=()) as cluster:
+        # Client-side, which keeps a copy of each object in an annotation of limited size.
+        assert cluster.kubectl("apply", "-f=-", stdin=install).stderr == ""
+        wait = ("wait", "--for=condition=Established", "crds", "--all")
+        eventually(lambda: cluster.kubectl(*wait, check=False).returncode == 0)
+        yield cluster
+
+
+def test_applying_again_changes_nothing(cluster, install):
+    def versions():
+        listed = cluster.kubectl("get", "-o=json", "-f=-", stdin=install).stdout
+        return [each["metadata"]["resourceVersion"] for each in json.loads(listed)["items"]]
+
+    before = versions()
+    cluster.kubectl("apply", "-f=-", stdin=install)
+    assert versions() == before
+
+
+def test_crds_prints_those_of_the_install_and_nothing_else(install):
+    crds = list(yaml.load_all(trainwarden("manifests", "--crds").stdout, yaml.CSafeLoader))
+
+    whole = yaml.load_all(install, yaml.CSafeLoader)
+    assert crds == [each for each in whole if each["kind"] == "CustomResourceDefinition"]
+    assert {crd["spec"]["names"]["kind"] for crd in crds} == {kind.resource.kind for kind in KINDS}
+
+
+def test_the_deployments_pod_is_restricted_and_its_account_and_flags_suffice(cluster, tmp_path):
+    [deployment] = cluster.get("deployments", f"--namespace={HOME}")["items"]
+    spec = deployment["spec"]["template"]["spec"]
+    [container] = spec["containers"]
+    assert container["image"] == "example.test/ours:1"
+
+    cluster.kubectl("label", "namespace", HOME, "pod-security.kubernetes.io/enforce=restricted")
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ours"}, "spec": spec}
+    cluster.kubectl("create", "--dry-run=server", f"-n={HOME}", "-f=-", stdin=json.dumps(pod))
+
+    token = cluster.kubectl("create", "token", spec["serviceAccountName"], f"-n={HOME}").stdout
+    (tmp_path / "token").write_text(token)
+    kubeconfig = token_kubeconfig(cluster, tmp_path / "token")
+    config = json.loads(kubeconfig.read_text())
+    config["contexts"][0]["context"]["namespace"] = HOME  # As in the pod.
+    kubeconfig.write_text(json.dumps(config))
+    with Controller(cluster, *container["args"], kubeconfig=kubeconfig) as controller:
+        for probe in ("livenessProbe", "readinessProbe"):
+            assert controller.get(container[probe]["httpGet"]["path"]) == (200, "ok")
+
+
+@pytest.mark.parametrize("build", [pytorch, mpi])
+def test_columns_show_the_last_condition(cluster, api, build):
+    job = api.create(build())
+    conditions = [
+        {"type": "Created", "status": "True", "reason": "Earlier"},
+        {"type": "Blocked", "status": "True", "reason": "QuotaExceeded", "message": "no-gpus"},
+    ]
+    api.patch(job, {"status": {"conditions": conditions}}, "status")
+
+    def table(*flags):
+        output = cluster.kubectl("get", job["kind"], f"-n={api.namespace}", *flags).stdout
+        return dict(zip(*map(str.split, output.splitlines()), strict=True))
+
+    assert list(table()) == ["NAME", "STATE", "REASON", "AGE"]
+    shown = {"STATE": "Blocked", "REASON": "QuotaExceeded", "MESSAGE": "no-gpus"}
+    assert table("-o=wide").items() >= shown.items()
+
+
+@pytest.mark.parametrize("build", [pytorch, mpi])
+def test_a_run_policy_is_filled_in(api, build):
+    assert api.create(build())["spec"]["runPolicy"] == {"suspend": False}
+
+
+def test_the_schema_refuses_what_it_can_and_names_the_field(api):
+    worker = "spec.pytorchReplicaSpecs.Worker"
+    limits = ("backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished")
+    refused = [
+        *((f"spec.runPolicy.{limit}", pytorch(policy={limit: -1})) for limit in limits),
+        ("spec.runPolicy.backoffLimit", mpi(policy={"backoffLimit": 2**31})),
+        ("spec.runPolicy.cleanPodPolicy", pytorch(policy={"cleanPodPolicy": "Some"})),
+        ("spec.mpiImplementation", mpi(mpiImplementation="Other")),
+        ("spec.slotsPerWorker", mpi(slotsPerWorker=-1)),
+        (f"{worker}.replicas", pytorch(roles={"Worker": role(-1)})),
+        (f"{worker}.replicas", pytorch(roles={"Worker": role(MAX_REPLICAS + 1)})),
+        (f"{worker}.restartPolicy", pytorch(roles={"Worker": role(restart="Sometimes")})),
+        (f"{worker}.template.spec.hostPID", pytorch(roles={"Worker": role(hostPID="yes")})),
+    ]
+    for field, job in refused:
+        with pytest.raises(ApiError, match=r"^422 ") as refusal:
+            api.create(job, dry_run=True)
+        assert field in refusal.value.message
+
+    at_the_bounds = pytorch(roles={"Worker": role(MAX_REPLICAS)}, policy={"backoffLimit": 0})
+    api.create(at_the_bounds, dry_run=True)
+
+
+def test_a_pod_field_that_is_newer_than_the_schema_is_kept(api):
+    job = api.create(pytorch(roles={"Worker": role(fromTheFuture=1)}))
+
+    assert job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["fromTheFuture"] == 1
+
+
+def test_kubectl_explains_a_jobs_fields_and_knows_a_pods(cluster):
+    def explain(path):
+        def published():
+            return cluster.kubectl("explain", path, check=False).stdout
+
+        return " ".join(eventually(published).split())
+
+    text = explain("pytorchjob.spec.runPolicy.cleanPodPolicy")
+    assert "Which pods are deleted" in text
+    assert {"None", "Running", "All"} <= set(text.partition("ENUM:")[2].split())
+    assert "image <string>" in explain("mpijob.spec.mpiReplicaSpecs.template.spec.containers")
+
+
+def test_every_field_of_a_spec_and_its_run_policy_is_described(cluster):
+    for crd in cluster.get("crds")["items"]:
+        [version] = crd["spec"]["versions"]
+        spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+        fields = {**spec, **spec["runPolicy"]["properties"]}
+        assert not [name for name, field in fields.items() if not field.get("description")]
+
+
+def test_the_committed_pod_schema_is_the_api_servers(cluster):
+    generator = runpy.run_path(str(ROOT / "hack" / "pod_schema.py"))
+
+    committed = json.loads(generator["TARGET"].read_text())
+    assert committed == generator["pod_schema"](cluster), "run `make generate`"

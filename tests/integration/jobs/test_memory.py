@@ -1,0 +1,148 @@
+"""Finished work is not run again, and a new controller carries on where the last one stopped."""
+
+import json
+
+from controller.kube.resources import BATCH_JOBS, SERVICES
+from tests.support.jobs import mpi, pytorch, role
+from tests.support.lifecycle import (
+    STATE_ANNOTATION,
+    annotate,
+    becomes,
+    counts,
+    creations,
+    existing,
+    launcher_job,
+    name_of,
+    phases,
+    running_launcher,
+    set_policy,
+    states,
+    uid_of,
+    uids,
+    wait_for_passes,
+    writes,
+)
+
+ONE_OF_TWO_DONE = {"Worker": {"active": 1, "succeeded": 1}}
+
+
+def half_done(api, nodes, name="j"):
+    job = api.create(pytorch(name, {"Worker": role(2, "Never")}))
+    nodes.exit(f"{name}-worker-0")
+    becomes(lambda: counts(api, job), ONE_OF_TWO_DONE)
+    return job
+
+
+def record_of(api, job):
+    return api.refresh(job)["metadata"].get("annotations", {}).get(STATE_ANNOTATION)
+
+
+def test_a_replica_that_succeeded_is_not_run_again_when_its_pod_goes(api, controller, nodes):
+    job = half_done(api, nodes)
+
+    api.delete(existing(api, "j-worker-0"))
+    controller.restart()
+    wait_for_passes(controller, 1)
+    assert counts(api, job) == ONE_OF_TWO_DONE
+    nodes.exit("j-worker-1")
+
+    api.wait_for(job, "Succeeded")
+    assert counts(api, job) == {"Worker": {"succeeded": 2}}
+    assert creations(controller) == {"j-worker-0": 1, "j-worker-1": 1}
+
+
+def test_a_finished_job_never_runs_again(api, controller, nodes):
+    trained, launched = api.create(pytorch("a")), api.create(mpi("b"))
+    api.wait_for_pods(trained, 3, "Running")
+    nodes.exit("a-master-0")
+    nodes.exit(name_of(running_launcher(api, launched)))
+    for job in (trained, launched):
+        api.wait_for(job, "Succeeded")
+
+    api.delete(launcher_job(api, launched))
+    for job in (trained, launched):
+        set_policy(api, job, suspend=True)
+        set_policy(api, job, suspend=False)
+        for name, pod in api.children(job).items():
+            if "launcher" not in name:
+                api.delete(pod)
+
+    becomes(lambda: counts(api, trained), {"Master": {"succeeded": 1}})
+    becomes(lambda: counts(api, launched), {"Launcher": {"succeeded": 1}})
+    becomes(lambda: api.children(trained, SERVICES), {})
+    controller.stop()
+    assert set(creations(controller).values()) == {1}
+    assert creations(controller, BATCH_JOBS) == {"b-launcher": 1}
+    for job in (trained, launched):
+        assert states(api, job)[-2:] != ["Succeeded", "Suspended"]
+        assert states(api, job)[-1] == "Succeeded"
+
+
+def test_a_new_controller_writes_nothing_for_jobs_that_have_settled(api, start_controller, nodes):
+    first = start_controller()
+    ends = {"Master": role(script="exit 0 after 0")}
+    settled = [
+        (pytorch("running"), "Running", {"Master": {"active": 1}, "Worker": {"active": 2}}),
+        (pytorch("succeeded", ends), "Succeeded", {"Master": {"succeeded": 1}}),
+        (pytorch("suspended", policy={"suspend": True}), "Suspended", {}),
+        (pytorch("blocked", {"Master": role(schedulingGates=[{"name": "a.b/c"}])}), "Blocked", {}),
+        (mpi("mpi-running"), "Running", {"Launcher": {"active": 1}, "Worker": {"active": 2}}),
+        (mpi("mpi-suspended", policy={"suspend": True}), "Suspended", {}),
+    ]
+    jobs = [api.create(manifest) for manifest, _, _ in settled]
+    for job, (_, type_, numbers) in zip(jobs, settled, strict=True):
+        api.wait_for(job, type_)
+        becomes(lambda job=job: counts(api, job), numbers)
+    launcher_job(api, jobs[-1])
+    jobs.append(half_done(api, nodes))
+    wait_for_passes(first, len(jobs))
+    first.stop()
+
+    second = start_controller()
+    wait_for_passes(second, len(jobs))
+    second.stop()
+
+    assert [request["requestURI"] for request in writes(second)] == []
+
+
+def test_a_controller_killed_half_way_through_a_big_job_creates_no_pod_twice(api, controller):
+    job = api.create(pytorch(roles={"Master": role(), "Worker": role(40)}))
+    existing(api, "j-worker-2")
+
+    controller.restart()
+
+    api.wait_for_pods(job, 41, "Running")
+    becomes(lambda: counts(api, job), {"Master": {"active": 1}, "Worker": {"active": 40}})
+    assert set(creations(controller).values()) == {1}
+    assert controller.requests("delete") == []
+
+
+def test_a_damaged_record_is_rebuilt_from_the_pods(api, controller, nodes):
+    job = half_done(api, nodes)
+    before, whole = uids(api, job), json.loads(record_of(api, job))
+
+    for damage in (
+        None,
+        "{not json",
+        "[]",
+        json.dumps({**whole, "charges": -1}),
+        json.dumps({**whole, "version": 999}),
+        json.dumps({**whole, "succeeded": {"Worker": "0-1"}, "uid": "another job's"}),
+    ):
+        annotate(api, job, {STATE_ANNOTATION: damage})
+
+        becomes(lambda damage=damage: record_of(api, job) != damage, True)
+        rebuilt = json.loads(record_of(api, job))
+        assert (rebuilt["uid"], rebuilt["succeeded"]) == (uid_of(job), whole["succeeded"])
+    assert uids(api, job) == before
+    assert "Blocked" not in states(api, job)
+    assert counts(api, job) == ONE_OF_TWO_DONE
+
+
+def test_a_copy_of_a_job_inherits_none_of_its_results(api, controller, nodes):
+    manifest = pytorch("copy", {"Worker": role(2, "Never")})
+    manifest["metadata"]["annotations"] = {STATE_ANNOTATION: record_of(api, half_done(api, nodes))}
+
+    copy = api.create(manifest)
+
+    becomes(lambda: phases(api, copy), {"worker-0": "Running", "worker-1": "Running"})

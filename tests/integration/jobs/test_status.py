@@ -1,0 +1,230 @@
+"""What a job tells of itself: conditions, replica counts, events and metrics."""
+
+from tests.support.api import condition
+from tests.support.jobs import mpi, pytorch, role
+from tests.support.lifecycle import (
+    LABEL,
+    becomes,
+    conditions,
+    counts,
+    event_counts,
+    launcher_job,
+    name_of,
+    running_launcher,
+    seconds_between,
+    states,
+    status,
+    wait_for_passes,
+)
+
+
+def assert_final_events(api, controller, job, expected):
+    becomes(lambda: event_counts(api, job), expected)
+    controller.stop()  # Any repeat that was on its way has now arrived.
+    assert event_counts(api, job) == expected
+
+
+def test_a_pytorch_job_follows_its_master(api, controller, nodes):
+    roles = {"Master": role(script="pending"), "Worker": role(2, script="pending")}
+    job = api.create(pytorch(roles=roles))
+
+    api.wait_for(job, "Created", "PyTorchJobCreated")
+    started = status(api, job)["startTime"]
+
+    nodes.start("j-worker-0")
+    becomes(lambda: counts(api, job), {"Worker": {"active": 1}})
+    assert conditions(api, job) == ["Created=True/PyTorchJobCreated"]
+
+    nodes.start("j-master-0")
+    api.wait_for(job, "Running", "PyTorchJobRunning")
+
+    nodes.start("j-worker-1")
+    nodes.exit("j-worker-0")
+    becomes(
+        lambda: counts(api, job),
+        {"Master": {"active": 1}, "Worker": {"active": 1, "succeeded": 1}},
+    )
+    assert "completionTime" not in status(api, job)
+
+    nodes.exit("j-master-0")
+    api.wait_for(job, "Succeeded")
+
+    assert conditions(api, job) == [
+        "Created=True/PyTorchJobCreated",
+        "Running=False/PyTorchJobRunning",
+        "Succeeded=True/PyTorchJobSucceeded",
+    ]
+    assert states(api, job) == ["Created", "Running", "Succeeded"]
+    # The worker that still runs is not passed off as a success.
+    assert counts(api, job) == {"Master": {"succeeded": 1}, "Worker": {"active": 1, "succeeded": 1}}
+    final = status(api, job)
+    assert final["startTime"] == started
+    assert seconds_between(started, final["completionTime"]) >= 0
+    assert all(each["lastUpdateTime"] >= each["lastTransitionTime"] for each in final["conditions"])
+    assert_final_events(
+        api,
+        controller,
+        job,
+        {
+            "SuccessfulCreatePod": 3,
+            "SuccessfulCreateService": 3,
+            "ExitedWithCode": 2,
+            "PyTorchJobSucceeded": 1,
+        },
+    )
+    assert {each["source"]["component"] for each in api.events(job)} == {"pytorchjob-controller"}
+
+
+def test_a_pytorch_roles_status_has_the_selector_of_its_pods(api, controller):
+    job = api.create(pytorch())
+
+    api.wait_for(job, "Running")
+
+    assert status(api, job)["replicaStatuses"]["Worker"].get("selector") == (
+        f"{LABEL}job-name=j,{LABEL}operator-name=pytorchjob-controller,{LABEL}replica-type=worker"
+    )
+
+
+def test_without_a_master_every_worker_must_succeed(api, controller, nodes):
+    job = api.create(pytorch(roles={"Worker": role(2)}))
+
+    nodes.exit("j-worker-0")
+    becomes(lambda: counts(api, job), {"Worker": {"active": 1, "succeeded": 1}})
+    api.wait_for(job, "Running")
+
+    nodes.exit("j-worker-1")
+    api.wait_for(job, "Succeeded")
+
+
+def test_a_failure_names_the_first_pod_to_fail_and_all_that_is_known_of_it(api, controller, nodes):
+    job = api.create(pytorch(roles={"Master": role(1, "Never"), "Worker": role(2, "Never")}))
+    node = api.wait_for_pods(job, 3, "Running")["j-worker-1"]["spec"]["nodeName"]
+    api.wait_for(job, "Running")
+
+    controller.kill()
+    nodes.exit("j-worker-1", 137, "OOMKilled", "CUDA said no. " * 290)
+    nodes.exit("j-master-0", 1)
+    controller.start()
+
+    message = api.wait_for(job, "Failed", "ReplicaFailed")["message"]
+    for fact in ("j-worker-1", "container pytorch", "137", "OOMKilled", node, "CUDA said no."):
+        assert fact in message
+    assert len(message) <= 1024
+    assert conditions(api, job) == [
+        "Created=True/PyTorchJobCreated",
+        "Running=False/PyTorchJobRunning",
+        "Failed=True/ReplicaFailed",
+    ]
+    assert counts(api, job) == {"Master": {"failed": 1}, "Worker": {"active": 1, "failed": 1}}
+    assert "completionTime" in status(api, job)
+    becomes(lambda: event_counts(api, job).get("PyTorchJobFailed"), 1)
+
+
+def test_success_wins_a_tie_and_either_ending_is_final(api, controller, nodes):
+    def never(name):
+        return pytorch(name, {"Master": role(1, "Never"), "Worker": role(1, "Never")})
+
+    tie, failed = api.create(never("tie")), api.create(never("failed"))
+    api.wait_for_pods(tie, 2, "Running")
+    api.wait_for_pods(failed, 2, "Running")
+    nodes.exit("failed-worker-0", 1)
+    api.wait_for(failed, "Failed")
+    verdict = status(api, failed)
+
+    controller.kill()
+    nodes.exit("tie-worker-0", 1)
+    nodes.exit("tie-master-0", 0)
+    nodes.exit("failed-master-0", 0)
+    controller.start()
+
+    api.wait_for(tie, "Succeeded")
+    assert condition(api.refresh(tie), "Failed") is None
+    becomes(lambda: counts(api, failed), {"Worker": {"failed": 1}})
+    for field in ("conditions", "completionTime"):
+        assert status(api, failed)[field] == verdict[field]
+
+
+def test_an_mpi_job_runs_when_all_its_pods_do_and_ends_with_its_launcher(api, controller, nodes):
+    job = api.create(mpi(roles={"Launcher": role(), "Worker": role(2, script="pending")}))
+
+    nodes.start("j-worker-0")
+    becomes(lambda: counts(api, job), {"Launcher": {"active": 1}, "Worker": {"active": 1}})
+    assert conditions(api, job) == ["Created=True/MPIJobCreated"]
+
+    nodes.start("j-worker-1")
+    api.wait_for(job, "Running", "MPIJobRunning")
+
+    nodes.exit(name_of(running_launcher(api, job)))
+    api.wait_for(job, "Succeeded")
+
+    assert conditions(api, job) == [
+        "Created=True/MPIJobCreated",
+        "Running=False/MPIJobRunning",
+        "Succeeded=True/MPIJobSucceeded",
+    ]
+    assert states(api, job) == ["Created", "Running", "Succeeded"]
+    becomes(lambda: counts(api, job), {"Launcher": {"succeeded": 1}, "Worker": {"active": 2}})
+    assert status(api, job)["completionTime"] == launcher_job(api, job)["status"]["completionTime"]
+    assert_final_events(
+        api,
+        controller,
+        job,
+        {
+            "SuccessfulCreatePod": 2,
+            "SuccessfulCreateService": 1,
+            "MPIJobCreated": 1,
+            "MPIJobRunning": 1,
+            "MPIJobSucceeded": 1,
+        },
+    )
+    assert {each["source"]["component"] for each in api.events(job)} == {"mpi-job-controller"}
+
+
+def test_metrics_count_each_job_once_and_not_again_after_a_restart(
+    api, controller, nodes, namespace
+):
+    def pytorch_counts():
+        labels = {"job_namespace": namespace, "framework": "pytorch"}
+        names = ("created", "successful", "failed", "restarted", "deleted")
+        return {n: controller.metric(f"training_operator_jobs_{n}_total", **labels) for n in names}
+
+    def mpi_counts():
+        names = ("created", "successful", "failed")
+        return {name: controller.metric(f"mpi_operator_jobs_{name}_total") for name in names}
+
+    def ending(code, restart):
+        return role(1, restart, script=f"exit {code} after 0")
+
+    jobs = [
+        pytorch("expires", {"Master": ending(0, "Never")}, policy={"ttlSecondsAfterFinished": 0}),
+        pytorch("exit-code", {"Master": ending(1, "ExitCode")}),
+        pytorch("backoff", {"Master": ending(137, "ExitCode")}, policy={"backoffLimit": 1}),
+        pytorch("deadline", {"Master": role()}, policy={"activeDeadlineSeconds": 1}),
+        mpi("succeeds", {"Launcher": ending(0, "Never")}),
+        mpi("evicted"),
+    ]
+    for job in jobs:
+        api.create(job)
+    nodes.evict("evicted-worker-0")
+
+    expected = {"created": 4, "successful": 1, "failed": 3, "restarted": 1, "deleted": 1}
+    becomes(pytorch_counts, expected)
+    becomes(mpi_counts, {"created": 2, "successful": 1, "failed": 1})
+
+    controller.restart()
+    wait_for_passes(controller, len(jobs) - 1)
+    assert not any([*pytorch_counts().values(), *mpi_counts().values()])
+
+
+def test_an_mpi_jobs_info_series_goes_with_the_job(api, controller, namespace):
+    def info():
+        labels = {"launcher": "j-launcher", "namespace": namespace}
+        return controller.metric("mpi_operator_job_info", **labels)
+
+    job = api.create(mpi())
+    api.wait_for(job, "Running")
+    assert info() == 1
+
+    api.delete(job)
+
+    becomes(info, 0)

@@ -1,0 +1,243 @@
+"""A job that is not getting on is Blocked with the cause, for as long as the cause lasts."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from controller.kube.resources import NODES
+from tests.support.api import condition
+from tests.support.jobs import IMAGE, mpi, pytorch, role
+from tests.support.lifecycle import (
+    HOLD,
+    becomes,
+    counts,
+    event_counts,
+    existing,
+    hold,
+    launcher_job,
+    let_go,
+    name_of,
+    replacement,
+    running_launcher,
+    set_policy,
+    states,
+    status,
+    uid_of,
+)
+
+
+@pytest.fixture
+def controller(start_controller):
+    return start_controller("--blocked-after=2s")
+
+
+def assert_blocked(api, job, reason, *facts):
+    message = api.wait_for(job, "Blocked", reason)["message"]
+    assert [fact for fact in facts if fact not in message] == [], message
+
+
+def assert_runs(api, job):
+    api.wait_for(job, "Running")
+    assert condition(api.refresh(job), "Blocked") is None
+
+
+def mark_unready(api, pod_name, *types):
+    """A pod that the simulated node leaves alone gets these conditions set to False."""
+    pod = existing(api, pod_name)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    entries = [
+        {**entry, "status": "False", "lastTransitionTime": now} if entry["type"] in types else entry
+        for entry in pod["status"]["conditions"]
+    ]
+    api.patch(pod, {"status": {"conditions": entries}}, "status")
+
+
+def test_unschedulable_until_a_node_fits(api, controller, cluster, namespace):
+    job = api.create(
+        pytorch(roles={"Master": role(), "Worker": role(nodeSelector={namespace: "a"})})
+    )
+
+    assert_blocked(api, job, "Unschedulable", "j-worker-0", "didn't match Pod's node affinity")
+    # The master does run, and the job says both.
+    becomes(lambda: (condition(api.refresh(job), "Running") or {}).get("status"), "True")
+    assert "startTime" in status(api, job)
+
+    labels = {"metadata": {"labels": {namespace: "a"}}}
+    api.client.merge_patch(NODES, None, cluster.nodes.names[0], labels)
+
+    assert_runs(api, job)
+    becomes(lambda: event_counts(api, job).get("Unschedulable"), 1)
+
+
+def test_gated_until_the_gate_is_lifted(api, controller):
+    job = api.create(pytorch(roles={"Master": role(schedulingGates=[{"name": "a.test/quota"}])}))
+
+    assert_blocked(api, job, "SchedulingGated", "j-master-0")
+
+    api.patch(existing(api, "j-master-0"), {"spec": {"schedulingGates": None}})
+    assert_runs(api, job)
+
+
+def test_a_container_that_cannot_start_shows_the_kubelets_words(api, controller, nodes):
+    for waiting, reason in (
+        ("ErrImagePull", "ImagePullFailed"),
+        ("ImagePullBackOff", "ImagePullFailed"),
+        ("CreateContainerConfigError", "ContainerConfigError"),
+    ):
+        name = waiting.lower()
+        job = api.create(pytorch(name, {"Master": role(script="pending")}))
+
+        nodes.wait(f"{name}-master-0", waiting, "the kubelet's words")
+
+        assert_blocked(api, job, reason, f"{name}-master-0", waiting, "the kubelet's words")
+        nodes.start(f"{name}-master-0")
+        assert_runs(api, job)
+
+
+def test_a_launcher_is_diagnosed_like_any_pod(api, controller, nodes):
+    job = api.create(mpi(roles={"Launcher": role(script="pending")}))
+    [launcher] = api.wait_for_pods(job, 1)
+
+    nodes.wait(launcher, "ImagePullBackOff")
+
+    assert_blocked(api, job, "ImagePullFailed", launcher, IMAGE)
+    nodes.start(launcher)
+    assert_runs(api, job)
+
+
+def test_a_crash_loop_shows_the_last_exit(api, controller, nodes):
+    job = api.create(pytorch())
+
+    nodes.exit("j-worker-1", 137, "OOMKilled")
+    nodes.wait("j-worker-1", "CrashLoopBackOff")
+
+    assert_blocked(api, job, "CrashLoopBackOff", "j-worker-1", "code 137", "OOMKilled")
+    nodes.start("j-worker-1")
+    assert_runs(api, job)
+
+
+def test_a_launcher_whose_job_backs_off_shows_the_last_exit(api, controller, nodes):
+    job = api.create(mpi(roles={"Launcher": role(1, "Never")}))
+    launcher = name_of(running_launcher(api, job))
+
+    nodes.exit(launcher, 3)
+
+    # The Job controller waits 10 s, so look back rather than race it.
+    becomes(lambda: event_counts(api, job).get("CrashLoopBackOff"), 1)
+    [event] = [each for each in api.events(job) if each["reason"] == "CrashLoopBackOff"]
+    assert launcher in event["message"]
+    assert "code 3" in event["message"]
+
+
+def test_containers_that_take_long_to_create_and_a_sidecar_that_lingers(api, controller, nodes):
+    slow = api.create(pytorch("slow", {"Master": role(script="pending")}))
+    proxy = [{"name": "proxy", "image": IMAGE}]
+    lingers = api.create(pytorch("lingers", {"Master": role(1, "Never", sidecars=proxy)}))
+    nodes.exit("lingers-master-0", 0, container="pytorch")
+
+    assert_blocked(api, slow, "ContainerCreating", "slow-master-0")
+    assert_blocked(api, lingers, "SidecarRunning", "lingers-master-0", "proxy")
+
+    nodes.start("slow-master-0")
+    nodes.exit("lingers-master-0", 0, container="proxy")
+    assert_runs(api, slow)
+    api.wait_for(lingers, "Succeeded")
+
+
+def test_a_normal_start_and_a_normal_deletion_never_show_blocked(api, start_controller, nodes):
+    start_controller()
+    job = api.create(
+        pytorch(roles={"Master": role(script="pending"), "Worker": role(script="init")})
+    )
+    api.wait_for(job, "Created")
+
+    nodes.start("j-master-0")
+    worker = existing(api, "j-worker-0")
+    api.delete(worker)
+    replacement(api, worker)
+    nodes.start("j-worker-0")
+
+    becomes(lambda: counts(api, job), {"Master": {"active": 1}, "Worker": {"active": 1}})
+    assert "Blocked" not in states(api, job)
+
+
+def test_a_lost_node_until_it_reports_again(api, controller, nodes):
+    job = api.create(pytorch(roles={"Master": role(script="manual")}))
+    nodes.start("j-master-0")
+    node = existing(api, "j-master-0")["spec"]["nodeName"]
+
+    # This is all that the node controller does to the pods of a silent node.
+    mark_unready(api, "j-master-0", "Ready")
+
+    assert_blocked(api, job, "NodeLost", "j-master-0", node)
+    nodes.start("j-master-0")
+    assert_runs(api, job)
+
+
+def test_a_pod_that_will_not_terminate_is_named_and_never_doubled(api, controller, nodes):
+    silent = role(script="manual", terminationGracePeriodSeconds=1)
+    jobs = {
+        "node": api.create(pytorch("node", {"Master": silent})),
+        "finalizer": api.create(pytorch("finalizer", {"Master": role()})),
+        "suspended": api.create(pytorch("suspended", {"Master": silent})),
+    }
+    pods = {name: existing(api, f"{name}-master-0") for name in jobs}
+    for name, job in jobs.items():
+        nodes.start(f"{name}-master-0")
+        api.wait_for(job, "Running")
+    hold(api, pods["finalizer"])
+
+    api.delete(pods["node"])
+    api.delete(pods["finalizer"])
+    set_policy(api, jobs["suspended"], suspend=True)
+
+    assert_blocked(api, jobs["node"], "StuckTerminating", "node-master-0", "on node simulated-")
+    assert_blocked(api, jobs["finalizer"], "StuckTerminating", "finalizer-master-0", HOLD)
+    assert_blocked(api, jobs["suspended"], "StuckTerminating", "suspended-master-0")
+    assert all(uid_of(api.refresh(pod)) == uid_of(pod) for pod in pods.values())
+
+    let_go(api, pods["finalizer"])
+    api.delete(pods["suspended"], grace_seconds=0)
+    assert_runs(api, jobs["finalizer"])
+    api.wait_for(jobs["suspended"], "Suspended")
+
+
+def test_a_launcher_job_that_makes_no_pod(api, controller):
+    job = api.create(mpi(policy={"suspend": True}))
+    api.patch(launcher_job(api, job), {"spec": {"parallelism": 0}})
+
+    set_policy(api, job, suspend=False)
+
+    assert_blocked(api, job, "LauncherNotStarted", "j-launcher")
+    api.patch(launcher_job(api, job), {"spec": {"parallelism": 1}})
+    assert_runs(api, job)
+
+
+def test_a_launcher_held_back_by_a_worker_that_is_not_ready(api, controller, nodes):
+    roles = {"Launcher": role(), "Worker": role(2, script="manual")}
+    job = api.create(mpi(roles=roles, launcherCreationPolicy="WaitForWorkersReady"))
+    nodes.start("j-worker-1")
+    mark_unready(api, "j-worker-1", "Ready", "ContainersReady")
+    nodes.start("j-worker-0")
+
+    assert_blocked(api, job, "WorkersNotReady", "j-worker-1")
+
+    nodes.start("j-worker-1")
+    assert_runs(api, job)
+
+
+def test_an_ended_mpi_worker_under_never_blocks_but_the_launcher_decides(api, controller, nodes):
+    job = api.create(mpi())
+    api.wait_for(job, "Running")
+    worker = existing(api, "j-worker-1")
+
+    nodes.exit("j-worker-1", 255)
+
+    assert_blocked(api, job, "ReplicaEnded", "j-worker-1", "code 255")
+    assert counts(api, job)["Worker"] == {"active": 1, "failed": 1}
+
+    nodes.exit(name_of(running_launcher(api, job)))
+
+    api.wait_for(job, "Succeeded")
+    assert condition(api.refresh(job), "Blocked") is None
+    assert uid_of(api.refresh(worker)) == uid_of(worker)

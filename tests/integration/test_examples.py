@@ -1,0 +1,44 @@
+"""Every example that is not broken on purpose is a valid job, and there is one of each kind."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from controller.kinds import KINDS
+from controller.kinds.mpi_v1 import MPIJobV1
+from localcluster import Cluster, Nodes
+from localcluster.images import BASIC, WORKLOADS
+from tests.support.api import Api, resource_of
+from tests.support.examples import install_with_mpijob
+from tests.support.jobs import ROOT, example
+from tests.support.observations import parsed
+
+FILE_NAMES = sorted(
+    path.name for path in ROOT.glob("examples/*.yaml") if not path.name.startswith("broken-")
+)
+
+
+@pytest.mark.parametrize("file_name", FILE_NAMES)
+def test_it_is_accepted_and_has_no_faults(api, file_name):
+    documents = example(file_name)
+    with ExitStack() as cleanup:
+        if resource_of(documents[-1]) == MPIJobV1.resource:  # A cluster has one version of it.
+            other = cleanup.enter_context(Cluster(Nodes.NONE, controllers=()))
+            install_with_mpijob(other, "v1")
+            api = cleanup.enter_context(Api(other.kubeconfig, "default"))
+        stored = [api.create(each, dry_run=True, strict=True) for each in documents]
+
+    job = parsed(stored[-1])
+    assert not job.faults
+    images = {
+        container["image"]
+        for role in job.roles.values()
+        for container in role.template["spec"]["containers"]
+    }
+    assert images <= {image.name for image in (*BASIC, *WORKLOADS.values())}
+
+
+def test_every_kind_has_one():
+    shown = {resource_of(example(file_name)[-1]) for file_name in FILE_NAMES}
+
+    assert shown == {kind.resource for kind in KINDS}

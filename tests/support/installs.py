@@ -1,0 +1,21 @@
+"""What `trainwarden manifests` prints, for any of its flags."""
+
+from functools import cache
+
+import yaml
+from click.testing import CliRunner
+
+from trainwarden.manifests import manifests
+
+CRD = "CustomResourceDefinition"
+
+
+@cache
+def _printed(flags):
+    result = CliRunner().invoke(manifests, flags, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return list(yaml.load_all(result.stdout, yaml.CSafeLoader))
+
+
+def printed(kind, *flags):
+    return [each for each in _printed(flags) if each["kind"] == kind]

@@ -1,0 +1,188 @@
+"""Steering a job through its life, and reading what became of it."""
+
+import json
+from collections import Counter
+from datetime import datetime
+from itertools import groupby
+
+from controller.kube.resources import BATCH_JOBS, PODS
+from tests.support.api import resource_of, state
+from tests.support.waiting import eventually
+
+LABEL = "training.kubeflow.org/"
+STATE_ANNOTATION = "trainwarden.io/state"
+# Keeps a deleted object in sight until `let_go`.
+HOLD = "example.test/hold"
+
+
+def becomes(probe, expected, timeout=60):
+    """Waits until `probe` returns `expected`."""
+    __tracebackhide__ = True
+
+    def equal():
+        found = probe()
+        assert found == expected, f"{found!r} is not {expected!r}"
+        return True
+
+    eventually(equal, timeout)
+
+
+def name_of(document):
+    return document["metadata"]["name"]
+
+
+def uid_of(document):
+    return document["metadata"]["uid"]
+
+
+def seconds_between(earlier, later):
+    """Of two of the cluster's own timestamps."""
+    return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
+
+
+def set_policy(api, job, **fields):
+    return api.patch(job, {"spec": {"runPolicy": fields}})
+
+
+def edit_role(api, job, role_name, patch):
+    [field] = [key for key in job["spec"] if key.endswith("ReplicaSpecs")]
+    return api.patch(job, {"spec": {field: {role_name: patch}}})
+
+
+def scale(api, job, workers):
+    return edit_role(api, job, "Worker", {"replicas": workers})
+
+
+def annotate(api, job, annotations):
+    return api.patch(job, {"metadata": {"annotations": annotations}})
+
+
+def hold(api, child):
+    api.patch(child, {"metadata": {"finalizers": [HOLD]}})
+
+
+def let_go(api, child):
+    api.patch(child, {"metadata": {"finalizers": None}})
+
+
+def existing(api, name, resource=PODS):
+    """Waits until there is such an object."""
+    return eventually(lambda: api.get(resource, name))
+
+
+def replacement(api, old):
+    """Waits until another object has that name."""
+    return eventually(lambda: (new := api.refresh(old)) and uid_of(new) != uid_of(old) and new)
+
+
+def launcher_job(api, job):
+    return existing(api, f"{name_of(job)}-launcher", BATCH_JOBS)
+
+
+def launcher_pods(api, job):
+    selector = f"{LABEL}job-name={name_of(job)},{LABEL}job-role=launcher"
+    return list(api.list(PODS, label_selector=selector).values())
+
+
+def running_launcher(api, job):
+    """Waits until a launcher pod runs and is not being deleted."""
+
+    def running():
+        staying = (p for p in launcher_pods(api, job) if "deletionTimestamp" not in p["metadata"])
+        return next((pod for pod in staying if pod["status"]["phase"] == "Running"), None)
+
+    return eventually(running)
+
+
+def phases(api, job):
+    """By the pod's name less the job's, as in `worker-0`. A launcher's pod is `launcher`."""
+    short = {
+        name.removeprefix(f"{name_of(job)}-"): pod["status"]["phase"]
+        for name, pod in api.children(job).items()
+    }
+    return {"launcher" if name.startswith("launcher") else name: v for name, v in short.items()}
+
+
+def uids(api, job, resource=PODS):
+    return {name: uid_of(child) for name, child in api.children(job, resource).items()}
+
+
+def status(api, job):
+    return api.refresh(job).get("status", {})
+
+
+def conditions(api, job):
+    """In order, as in `Running=False/PyTorchJobSuspended`."""
+    entries = status(api, job).get("conditions", [])
+    return [f"{each['type']}={each['status']}/{each['reason']}" for each in entries]
+
+
+def counts(api, job):
+    """`replicaStatuses`, without selectors and without roles that count nothing."""
+    numbers = {
+        role: {key: value for key, value in entry.items() if key != "selector"}
+        for role, entry in status(api, job).get("replicaStatuses", {}).items()
+    }
+    return {role: entry for role, entry in numbers.items() if entry}
+
+
+def event_counts(api, job):
+    """How often each reason was announced."""
+    tally = Counter()
+    for event in api.events(job):
+        tally[event["reason"]] += event["count"]
+    return dict(tally)
+
+
+def history(api, job):
+    """Every version of the job after `job`, up to the present one or to its deletion."""
+    present = api.refresh(job)
+    last = present and present["metadata"]["resourceVersion"]
+    query = {
+        "watch": True,
+        "resourceVersion": job["metadata"]["resourceVersion"],
+        "fieldSelector": f"metadata.name={name_of(job)}",
+    }
+    versions = []
+    if last == query["resourceVersion"]:
+        return versions
+    path = resource_of(job).path(api.namespace)
+    with api.client.stream(path, query=query, deadline_seconds=60) as lines:
+        for event in map(json.loads, lines):
+            assert event["type"] != "ERROR", event
+            versions.append(event["object"])
+            if event["type"] == "DELETED" or versions[-1]["metadata"]["resourceVersion"] == last:
+                break
+    return versions
+
+
+def states(api, job):
+    """All that the State column has ever shown, in order."""
+    shown = filter(None, map(state, history(api, job)))
+    return [each for each, _ in groupby(shown)]
+
+
+def creations(controller, resource=PODS):
+    """How often it asked to create each name, whatever the answer. Dry runs do not count."""
+    requests = controller.requests("create", resource.plural, dry_run=False)
+    return Counter(request["objectRef"]["name"] for request in requests)
+
+
+def writes(controller):
+    """Its requests that could change something in a namespace."""
+    return [
+        request
+        for request in controller.requests()
+        if request["verb"] not in ("get", "list", "watch")
+        if request.get("objectRef", {}).get("namespace")
+    ]
+
+
+def wait_for_passes(controller, number):
+    """Waits until this process has looked at jobs that often, and has nothing left to do."""
+    eventually(
+        lambda: (
+            controller.metric("controller_runtime_reconcile_total") >= number
+            and controller.metric("workqueue_depth") == 0
+        )
+    )

@@ -1,0 +1,25 @@
+"""Roles for the real node, and what its kubelet says of their containers."""
+
+from tests.support.jobs import role
+
+FOREVER = "echo started; sleep 3600"
+
+
+def runs(command, restart="Never", replicas=1, **options):
+    """A role that runs a shell line. As PID 1 the shell ignores SIGTERM, so its grace is short."""
+    options.setdefault("terminationGracePeriodSeconds", 1)
+    return role(replicas, restart, command=command, **options)
+
+
+def container_status(pod, name):
+    """Empty until the kubelet has reported it."""
+    status = pod["status"]
+    statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    return next((each for each in statuses if each["name"] == name), {})
+
+
+def last_exit(pod, name):
+    """How that container last ended, or None."""
+    status = container_status(pod, name)
+    states = (status.get(key, {}).get("terminated") for key in ("state", "lastState"))
+    return next(filter(None, states), None)

@@ -1,0 +1,54 @@
+"""Kubeflow's and the gang schedulers' own files, which are not in this repository."""
+
+from functools import cache
+
+import yaml
+
+from controller.kube.resources import CRDS
+from tests.support.controller import as_list
+from tests.support.installs import CRD, printed
+from tests.support.jobs import ROOT
+from tests.support.lifecycle import name_of
+from tests.support.waiting import eventually
+
+FOLDER = ROOT.parent / "shared" / "upstream"
+
+
+@cache
+def load(path):
+    return yaml.load(path.read_text(), yaml.CSafeLoader)
+
+
+def _crds(folder):
+    return {name_of(crd): crd for crd in map(load, (FOLDER / "crds" / folder).glob("*.yaml"))}
+
+
+class Definitions:
+    """Switches a cluster between sets of CRDs, which takes less time than starting another."""
+
+    def __init__(self, cluster, client):
+        self._cluster = cluster
+        self._client = client
+        self._installed = {}
+
+    def use(self, source, mpijob="v2beta1", gangs=True):
+        """`source` is "ours" or "kubeflow". The controller's role is the one shipped for it."""
+        if source == "ours":
+            flags = [f"--mpijob-version={mpijob}"]
+            wanted = {name_of(crd): crd for crd in printed(CRD, *flags)}
+        else:
+            flags = ["--no-crds"]
+            wanted = _crds("training-operator") | (_crds("mpi-operator") if mpijob != "v1" else {})
+        wanted |= _crds("gang") if gangs else {}
+        if stale := [name for name, crd in self._installed.items() if wanted.get(name) != crd]:
+            for name in stale:
+                self._client.delete(CRDS, None, name)
+            eventually(lambda: not self._cluster.kubectl("get", "crd", *stale, *_IF_ANY).stdout)
+        if new := [crd for name, crd in wanted.items() if self._installed.get(name) != crd]:
+            self._cluster.install_crds(as_list(new))
+        if wanted != self._installed:
+            self._cluster.kubectl("apply", "-f=-", stdin=as_list(printed("ClusterRole", *flags)))
+        self._installed = wanted
+
+
+_IF_ANY = ("--ignore-not-found", "-o=name")

@@ -1,0 +1,62 @@
+"""setup.cfg lists what the source has and needs. An editable install would hide an omission."""
+
+import ast
+import configparser
+import sys
+from importlib.metadata import packages_distributions
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support.cli import trainwarden
+from tests.support.jobs import ROOT
+
+_NOT_SHIPPED = {"bench", "build", "hack", "tests"}
+
+
+def option(name):
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    return config["options"][name].strip().splitlines()
+
+
+def sources():
+    tops = (top for top in ROOT.glob("[a-z]*/") if top.name not in _NOT_SHIPPED)
+    return [path for top in tops for path in top.rglob("*.py")]
+
+
+def folder_of(package):
+    for mapping in sorted(option("package_dir"), key=len, reverse=True):
+        prefix, folder = mapping.split(" = ")
+        if f"{package}.".startswith(f"{prefix}."):
+            return ROOT.joinpath(folder, *package.removeprefix(prefix).split("."))
+    return ROOT.joinpath(*package.split("."))
+
+
+def test_every_folder_of_source_is_a_listed_package():
+    assert {path.parent for path in sources()} == set(map(folder_of, option("packages")))
+
+
+def test_every_imported_library_is_a_requirement():
+    imported = set()
+    for path in sources():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    libraries = imported - sys.stdlib_module_names - set(option("packages"))
+
+    distributions = packages_distributions()
+    needed = {canonicalize_name(distributions[library][0]) for library in libraries}
+    required = {canonicalize_name(Requirement(line).name) for line in option("install_requires")}
+    assert needed == required
+
+
+def test_help_imports_nothing_heavy():
+    result = trainwarden("--help", PYTHONPROFILEIMPORTTIME=1)
+
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "demo" in result.stdout and "click" in imported
+    heavy = {"cryptography", "kubernetes", "localcluster", "prometheus_client", "rich", "yaml"}
+    assert not imported & heavy
