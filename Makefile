@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Most tests wait for a cluster rather than for a processor.
 JOBS ?= 3
 
-.PHONY: demo test test-unit test-integration test-e2e test-frameworks lint format generate
+.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream lint format generate
 
 demo: $(INSTALLED)
 	$(BIN)/trainwarden demo
@@ -23,6 +23,10 @@ test-e2e: $(INSTALLED)
 # Not part of `test`: its first run installs several gigabytes.
 test-frameworks: $(INSTALLED)
 	$(BIN)/pytest tests/frameworks
+
+# Not part of `test`: it reads files of Kubeflow's that are not in this repository.
+test-upstream: $(INSTALLED)
+	$(BIN)/pytest tests/upstream -n 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

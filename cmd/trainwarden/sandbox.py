@@ -42,7 +42,9 @@ def sandbox(simulated: bool, images: Sequence[str]) -> None:
         raise click.BadParameter(str(error), param_hint="--image") from error
 
     console = Console(stderr=True, highlight=False)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, which a script's background commands start out ignoring.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         local_cluster(console, simulated=simulated, images=images) as cluster,

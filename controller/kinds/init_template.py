@@ -29,8 +29,12 @@ def render(template: str, master: str, image: str, max_tries: int) -> list[Json]
             raise ValueError(f"{{{{{action}}}}} is not supported; there are {known}")
         return variables[action]
 
+    text = _ACTION.sub(substitute, template)
+    if unclosed := re.search(r"\{\{.*", text):
+        raise ValueError(f"{unclosed[0]} lacks its closing braces")
     try:
-        containers = yaml.safe_load(_ACTION.sub(substitute, template))
+        # Go reads the first document alone.
+        containers = next(yaml.safe_load_all(text), None)
     except yaml.YAMLError as error:
         raise ValueError(f"not YAML: {' '.join(str(error).split())}") from None
     if containers is None:

@@ -138,8 +138,12 @@ def recount_active(seen: Observation, *phases: str) -> dict[str, ReplicaStatus]:
     active = _count_active(seen, phases)
     before = seen.job.status.replica_statuses
     counts = {name: ReplicaStatus(active=number) for name, number in active.items()}
+    # A Job gives its verdict first, and counts the pod that caused it once that has gone.
+    launcher = launcher_role(seen.job)
+    failed = {launcher.name: seen.launcher.status.failed} if launcher and seen.launcher else {}
     for name, old in before.items():
-        counts[name] = ReplicaStatus(active[name], old.succeeded, old.failed, old.selector)
+        failures = max(old.failed, failed.get(name, 0))
+        counts[name] = ReplicaStatus(active[name], old.succeeded, failures, old.selector)
     return counts
 
 

@@ -97,7 +97,8 @@ class Integer(Field):
     def _openapi(self) -> Json:
         schema: Json = {"type": "integer", "minimum": self.minimum}
         schema["format"] = "int64" if self.maximum > INT32_MAX else "int32"
-        if self.maximum not in (INT32_MAX, INT64_MAX):
+        # The API server does not enforce the format, and Go's clients cannot list an overflow.
+        if self.maximum != INT64_MAX:
             schema["maximum"] = self.maximum
         return schema
 

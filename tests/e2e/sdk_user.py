@@ -1,4 +1,4 @@
-"""A user of Kubeflow's SDK. Run with its Python, a kubeconfig and a namespace; prints what it saw."""
+"""A user of Kubeflow's SDK, run with its Python. Prints what it saw."""
 
 import json
 import sys

@@ -129,7 +129,7 @@ class Controller:
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """The sum of the samples that have these labels."""
         return sum(
             sample.value

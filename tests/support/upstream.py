@@ -50,5 +50,12 @@ class Definitions:
             self._cluster.kubectl("apply", "-f=-", stdin=as_list(printed("ClusterRole", *flags)))
         self._installed = wanted
 
+    def replace_with_ours(self):
+        """In place, by the command in the docs."""
+        ours = {name_of(crd): crd for crd in printed(CRD)}
+        apply = ("apply", "--server-side", "--force-conflicts", "-f=-")
+        self._cluster.kubectl(*apply, stdin=as_list(ours.values()))
+        self._installed |= ours
+
 
 _IF_ANY = ("--ignore-not-found", "-o=name")

@@ -22,6 +22,7 @@ from tests.support.lifecycle import (
     wait_for_passes,
     writes,
 )
+from tests.support.outcomes import refused
 
 ONE_OF_TWO_DONE = {"Worker": {"active": 1, "succeeded": 1}}
 
@@ -113,7 +114,8 @@ def test_a_controller_killed_half_way_through_a_big_job_creates_no_pod_twice(api
 
     api.wait_for_pods(job, 41, "Running")
     becomes(lambda: counts(api, job), {"Master": {"active": 1}, "Worker": {"active": 40}})
-    assert set(creations(controller).values()) == {1}
+    # A request that the kill cut off may be sent again, but not one that had gone through.
+    assert 409 not in refused(controller, "create", "pods")
     assert controller.requests("delete") == []
 
 

@@ -3,6 +3,7 @@
 import click
 import pytest
 
+from trainwarden.cli import main
 from trainwarden.compat import IGNORED_KEY
 from trainwarden.run import run
 
@@ -15,7 +16,7 @@ def _plain_environment(monkeypatch):
 
 def parse(*arguments):
     """The values of our flags, and the names of the ignored ones. Nothing is started."""
-    context = run.make_context("run", list(arguments))
+    context = run.make_context("run", list(arguments), click.Context(main, **main.context_settings))
     return context.params, context.meta[IGNORED_KEY]
 
 
@@ -108,7 +109,7 @@ def test_their_environment_variables_work(monkeypatch):
 @pytest.mark.parametrize("argument", ["-version", "--version=true", "-h", "-help"])
 def test_asking_for_the_version_or_for_help_prints_it_and_ends_well(argument, capsys):
     with pytest.raises(click.exceptions.Exit) as end:
-        run.make_context("run", [argument], help_option_names=["-h", "--help"])
+        parse(argument)
     assert end.value.exit_code == 0
     assert capsys.readouterr().out
 
