@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Most tests wait for a cluster rather than for a processor.
 JOBS ?= 3
 
-.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream lint format generate
+.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream soak lint format generate
 
 demo: $(INSTALLED)
 	$(BIN)/trainwarden demo
@@ -28,6 +28,9 @@ test-frameworks: $(INSTALLED)
 test-upstream: $(INSTALLED)
 	$(BIN)/pytest tests/upstream -n 2 --dist loadfile
 
+soak: $(INSTALLED)
+	$(BIN)/pytest tests/soak -n 2 -rP
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -40,6 +43,7 @@ format: $(INSTALLED)
 
 generate: $(INSTALLED)
 	$(BIN)/python hack/pod_schema.py
+	$(BIN)/python hack/deploy.py
 
 $(INSTALLED): setup.cfg pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from controller.model.kind import Kind
@@ -50,6 +50,11 @@ def _state_of(kind: Kind, status: JobStatus) -> tuple[str, str, str]:
 class InformerCollector(Collector):
     def __init__(self, informers: InformerFactory) -> None:
         self._informers = informers
+        self._errors: Counter[str] = Counter()
+
+    def failed(self, name: str) -> None:
+        """Called on that informer's thread alone."""
+        self._errors[name] += 1
 
     def collect(self) -> Iterator[Metric]:
         def family(name: str, help_: str) -> GaugeMetricFamily:
@@ -58,12 +63,16 @@ class InformerCollector(Collector):
         synced = family("synced", "1 once the first list is in.")
         size = family("objects", "Objects in the cache.")
         contact = family("last_contact_seconds", "Since the API server last sent it anything.")
+        errors = CounterMetricFamily(
+            "trainwarden_informer_errors", "Lists and watches that failed.", labels=("informer",)
+        )
         for informer in self._informers:
+            errors.add_metric((informer.name,), self._errors[informer.name])
             synced.add_metric((informer.name,), informer.has_synced())
             size.add_metric((informer.name,), len(informer.store))
             if informer.last_contact is not None:
                 contact.add_metric((informer.name,), time.monotonic() - informer.last_contact)
-        yield from (synced, size, contact)
+        yield from (synced, size, contact, errors)
 
 
 class StandingCollector(Collector):

@@ -51,7 +51,6 @@ class Manager:
         self, client: Client, metrics: Metrics, enabled: Sequence[Kind], settings: Settings
     ) -> None:
         self._client = client
-        self._metrics = metrics
         self._settings = settings
         self._stopping = threading.Event()
         self._queue = RateLimitingQueue[JobKey](
@@ -94,9 +93,10 @@ class Manager:
         self._working = False
         self._denied: ApiError | None = None
         self._lost: str | None = None
+        self._informer_metrics = InformerCollector(self._informers)
         for collector in (
             JobCollector(self._caches),
-            InformerCollector(self._informers),
+            self._informer_metrics,
             StandingCollector(self._lease[1] if self._lease else "", self.leads, self._is_ready),
         ):
             metrics.registry.register(collector)
@@ -241,7 +241,7 @@ class Manager:
             self._queue.add(key, low_priority=is_replay)
 
     def _on_watch_error(self, informer: Informer[Any], error: Exception) -> None:
-        self._metrics.informer_failed(informer.name)
+        self._informer_metrics.failed(informer.name)
         if (
             informer.name not in GANG_INFORMERS
             and isinstance(error, ApiError)

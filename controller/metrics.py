@@ -57,9 +57,6 @@ class Metrics:
         self._requests = counter(
             "rest_client_requests_total", "Requests to the API server.", "code", "method", "host"
         )
-        self._informer_errors = counter(
-            "trainwarden_informer_errors_total", "Lists and watches that failed.", "informer"
-        )
         self._start_latency = Histogram(
             "trainwarden_job_start_seconds",
             "From the submission of a job until it first runs, time in a queue included.",
@@ -88,16 +85,15 @@ class Metrics:
         finally:
             self._durations.labels(controller).observe(time.monotonic() - started)
             self._passes.labels(controller, result).inc()
+            # Also by zero: a series that first appears at one shows no increase.
             self._errors.labels(controller).inc(result == "error")
+            self._bugs.labels(controller).inc(0)
 
     def bug(self, kind: Kind) -> None:
         self._bugs.labels(_controller_of(kind)).inc()
 
     def request(self, host: str, method: str, code: str) -> None:
         self._requests.labels(code, method, host).inc()
-
-    def informer_failed(self, name: str) -> None:
-        self._informer_errors.labels(name).inc()
 
     def job_became(self, job: Job, condition_type: str) -> None:
         submitted = job.metadata.creation_timestamp

@@ -10,6 +10,7 @@ from controller.kube.resources import (
     LEASES,
     POD_GROUPS,
     PODS,
+    ROLES,
     SERVICES,
     Resource,
 )
@@ -59,7 +60,7 @@ def _of_kind(kind: Kind) -> Iterator[_Grant]:
     for resource in kind.child_resources:
         yield resource, "", _ON_EVERY_CHILD
         # The others go with their job, by garbage collection.
-        if resource in (PODS, BATCH_JOBS, HPAS) or (
+        if resource in (PODS, BATCH_JOBS, HPAS, ROLES) or (
             resource == SERVICES and kind.has_replica_services
         ):
             yield resource, "", ("delete",)

@@ -64,4 +64,4 @@ class Settings:
 
 def install_name(served_namespace: str | None) -> str:
     """Installs that serve different namespaces share a cluster, and so need names of their own."""
-    return f"trainwarden-{served_namespace}" if served_namespace else "trainwarden"
+    return f"{served_namespace}-trainwarden" if served_namespace else "trainwarden"

@@ -166,6 +166,12 @@ class Cluster:
         self._supervisor.start(api_server)
         self._wait_for(api_server.name, lambda: self._succeeds("get", "--raw=/readyz"))
 
+    def compact_etcd(self) -> None:
+        """Drop etcd's history, so that no list or watch can go on from an earlier version."""
+        namespaces = json.loads(self.kubectl("get", "--raw=/api/v1/namespaces?limit=1").stdout)
+        revision = namespaces["metadata"]["resourceVersion"]
+        self._supervisor.run(self._control_plane.etcd_compaction(revision))
+
     def check(self) -> None:
         """Raise ClusterError if one of the cluster's programs has died."""
         self._supervisor.check()

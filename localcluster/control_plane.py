@@ -81,6 +81,11 @@ class ControlPlane:
         }
         return Program(self.binaries / "etcd", flags(options), {"ETCD_UNSUPPORTED_ARCH": "arm64"})
 
+    def etcd_compaction(self, revision: str) -> Program:
+        """Makes the store forget all that came before `revision`."""
+        arguments = [f"--endpoints={_ETCD_CLIENT_URL}", "compact", revision]
+        return Program(self.binaries / "etcdctl", arguments)
+
     def api_server(self) -> Program:
         """The API server, with RBAC, ServiceAccount tokens and the default admission plugins."""
         options: dict[str, object] = {
@@ -93,6 +98,7 @@ class ControlPlane:
             "service-cluster-ip-range": network.SERVICE_RANGE,
             "authorization-mode": "RBAC",
             "allow-privileged": True,
+            "enable-aggregator-routing": True,  # Reaches a webhook's pods without kube-proxy.
             "client-ca-file": "ca.crt",
             "tls-cert-file": "apiserver.crt",
             "tls-private-key-file": "apiserver.key",

@@ -90,7 +90,7 @@ def _init_resources(which: str) -> str:
     "--leader-election-id",
     type=OBJECT_NAME,
     default="",
-    help="The Lease's name, if not trainwarden, or trainwarden-<namespace> with --namespace.",
+    help="The Lease's name, if not trainwarden, or <namespace>-trainwarden with --namespace.",
 )
 @option(
     "--leader-election-namespace",

@@ -26,11 +26,10 @@ def of_controller(install: Install) -> list[Json]:
         own = [install.name + WEBHOOK_SUFFIX]
         cluster_wide.append(_rule(VALIDATING_WEBHOOKS, ("get", "update"), own))
         at_home.append(_rule(SECRETS, ("get", "update"), own))
-    watched = install.watch_namespace
     return [
         install.object("v1", "ServiceAccount", install.namespace),
-        *_bound(install, None, "", cluster_wide if watched else for_jobs + cluster_wide),
-        *(_bound(install, watched, "", for_jobs) if watched else ()),
+        *_bound(install, install.watch_namespace, "", for_jobs),
+        *_bound(install, None, "-cluster", cluster_wide),
         *_bound(install, install.namespace, "-self", at_home),
     ]
 

@@ -79,7 +79,7 @@ class MPIJobV1(Kind):
         yield Attachment(SERVICE_ACCOUNTS, account, {}, labels=app, shared=True)
         files = {"data": _files(job, progress)}
         yield Attachment(CONFIG_MAPS, f"{job.name}-config", files, labels=app)
-        yield Attachment(ROLES, name, {"rules": _rules(job)}, labels=app)
+        yield Attachment(ROLES, name, {"rules": _rules(job, progress)}, labels=app)
         yield Attachment(
             ROLE_BINDINGS,
             name,
@@ -146,9 +146,10 @@ def _launcher_has_gpus(job: Job) -> bool:
     return any("gpu" in name for name in limits)
 
 
-def _rules(job: Job) -> list[Json]:
+def _rules(job: Job, progress: Progress) -> list[Json]:
     pods = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}
-    workers = job.pod_names("Worker")
+    # RBAC goes by name, and a job can be named so that a stranger's pod passes for its worker.
+    workers = [name for name in job.pod_names("Worker") if name in progress.pods]
     # An empty list of names would mean every pod in the namespace.
     exec_ = {**pods, "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": workers}
     return [pods, exec_] if workers else [pods]

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from controller.kube.resources import BATCH_JOBS, HPAS, POD_GROUPS, SERVICE_ACCOUNTS, Resource
+from controller.kube.resources import (
+    BATCH_JOBS,
+    HPAS,
+    POD_GROUPS,
+    ROLES,
+    SERVICE_ACCOUNTS,
+    Resource,
+)
 from controller.lifecycle import gang, launcher
 from controller.lifecycle.drift import drift, merge
 from controller.lifecycle.observation import Observation
@@ -12,8 +19,8 @@ from controller.model.job import Job
 from controller.model.kind import Attachment, Progress
 from controller.model.schema import Json
 
-# These claim capacity or change the job, so they exist only while it is under way.
-_WHILE_UNDER_WAY = (HPAS, *POD_GROUPS)
+# These claim capacity, change the job or open its pods, so they exist only while it is under way.
+_WHILE_UNDER_WAY = (HPAS, ROLES, *POD_GROUPS)
 # Admission looks these up, so even a dry run of a pod needs them.
 _NEEDED_FOR_ADMISSION = (SERVICE_ACCOUNTS, *POD_GROUPS)
 

@@ -70,7 +70,7 @@ def _progress(seen: Observation, replicas: list[Replica]) -> Progress:
             succeeded[role.name].append(0)
         elif any(p.status.phase == "Running" and not p.terminating for p in seen.launcher_pods):
             running[role.name].append(0)
-    return Progress(seen.job, dict(running), dict(succeeded))
+    return Progress(seen.job, dict(running), dict(succeeded), seen.pods.keys())
 
 
 def launcher_role(job: Job) -> Role | None:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
@@ -24,6 +24,8 @@ class Progress:
     job: Job
     running: Mapping[str, Sequence[int]]
     succeeded: Mapping[str, Sequence[int]]
+    # The names of the pods that the job owns. Any other name may be a stranger's.
+    pods: Collection[str] = ()
 
     def up(self, role_name: str) -> bool:
         return bool(self.running.get(role_name))

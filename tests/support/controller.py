@@ -38,8 +38,14 @@ def install(cluster, crds=None):
         cluster.install_crds(as_list(crds))
     roles = [each for each in shipped() if each["kind"] == "ClusterRole"]
     cluster.kubectl("apply", "-f=-", stdin=as_list(roles))
+    for role in ("trainwarden", "trainwarden-cluster"):
+        binding = (f"{GROUP}-{role}", f"--clusterrole={role}", f"--group={GROUP}")
+        cluster.kubectl("create", "clusterrolebinding", *binding)
+    # Shipped for the controller's own namespace. Tests keep their Leases in theirs.
+    leases = ("--resource=leases", "--verb=get,create,update")
+    cluster.kubectl("create", "clusterrole", GROUP, *leases)
     cluster.kubectl(
-        "create", "clusterrolebinding", GROUP, "--clusterrole=trainwarden", f"--group={GROUP}"
+        "create", "clusterrolebinding", GROUP, f"--clusterrole={GROUP}", f"--group={GROUP}"
     )
 
 

@@ -75,6 +75,8 @@ class Account:
     def __init__(self, cluster, namespace, grants):
         self._cluster = cluster
         self._namespace = namespace
+        # The Secret that the token lives and dies with, once it has been rotated.
+        self._anchor = None
         self._name = f"account-{uuid.uuid4().hex[:8]}"
         self.user = f"system:serviceaccount:{namespace}:{self._name}"
         self.token_file = cluster.folder / f"{self._name}.token"
@@ -86,8 +88,19 @@ class Account:
 
     def create(self):
         self._kubectl("create", "serviceaccount", self._name)
+        self._issue_token()
+
+    def rotate(self):
+        """As a kubelet does: the new token is in place before the old one ends."""
+        old, self._anchor = self._anchor, f"{self._name}-{uuid.uuid4().hex[:8]}"
+        self._kubectl("create", "secret", "generic", self._anchor)
+        self._issue_token("--bound-object-kind=Secret", f"--bound-object-name={self._anchor}")
+        if old:
+            self._kubectl("delete", "secret", old)
+
+    def _issue_token(self, *binding):
         fresh = self.token_file.with_suffix(".new")
-        fresh.write_text(self._kubectl("create", "token", self._name).stdout)
+        fresh.write_text(self._kubectl("create", "token", self._name, *binding).stdout)
         fresh.replace(self.token_file)
 
     def delete(self):

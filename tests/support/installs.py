@@ -18,4 +18,5 @@ def _printed(flags):
 
 
 def printed(kind, *flags):
-    return [each for each in _printed(flags) if each["kind"] == kind]
+    """The documents of one kind or, given None, all."""
+    return [each for each in _printed(flags) if kind in (None, each["kind"])]

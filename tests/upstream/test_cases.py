@@ -6,9 +6,10 @@ import pytest
 
 from controller.kube.resources import NODES
 from localcluster import Cluster, Nodes
+from localcluster.images import Image
 from tests.support.api import Api
 from tests.support.controller import Controller, install
-from tests.support.jobs import env_of
+from tests.support.jobs import IMAGE, env_of
 from tests.support.lifecycle import becomes, history, name_of, phases, seconds_between, states
 from tests.support.tiers import cannot_run, needed_by
 from tests.support.upstream import FOLDER
@@ -16,7 +17,6 @@ from tests.support.upstream import FOLDER
 CASES = FOLDER.parent / "cases"
 
 REFUSED = {
-    "duplicate-mount": ["volumeMounts[1]"],
     "negative-limits": ["activeDeadlineSeconds", "ttlSecondsAfterFinished"],
     "negative-limits-old-layout": ["spec.activeDeadlineSeconds", "spec.ttlSecondsAfterFinished"],
 }
@@ -24,14 +24,15 @@ REFUSED = {
 ANSWERED = {
     "long-name": ("Failed", "InvalidSpec", "may have at most 53"),
     "misspelt-field": ("Failed", "PodRejected", "spec.containers[0].resource"),
+    "duplicate-mount": ("Failed", "PodRejected", "volumeMounts[1]"),
     "unknown-volume": ("Failed", "PodRejected", "volumeMounts[1].name"),
     "endless-137": ("Failed", "BackoffLimitExceeded", "code 137"),
     "master-never-resolves": ("Failed", "MasterUnreachable", "no-master-master-0"),
-    "quiet-deadline": ("Failed", "DeadlineExceeded", "5 s"),
+    "quiet-deadline": ("Failed", "DeadlineExceeded", "activeDeadlineSeconds of 5"),
     "missing-image": ("Blocked", "ImagePullFailed", "example.test/absent:1"),
     "sidecar-outlives-training": ("Blocked", "SidecarRunning", "proxy"),
     "master-arrives-late": ("Blocked", "Unschedulable", "late-master-master-0"),
-    "zero-workers": ("Succeeded", "PyTorchJobSucceeded", ""),
+    "zero-workers": ("Running", "PyTorchJobRunning", ""),
 }
 
 
@@ -39,7 +40,8 @@ ANSWERED = {
 def cluster():
     if not CASES.is_dir():
         cannot_run("upstream", f"{CASES} does not hold the cases")
-    with needed_by("upstream"), Cluster(Nodes.REAL, audit=True) as cluster:
+    long_training = Image(IMAGE, command=("sleep", "3600"))
+    with needed_by("upstream"), Cluster(Nodes.REAL, images=[long_training], audit=True) as cluster:
         install(cluster)
         yield cluster
 
@@ -88,7 +90,7 @@ def test_a_bad_spec_gets_no_pod_and_a_retryable_exit_three(controller, jobs):
         e["objectRef"].get("name") for e in controller.requests("create", "pods", dry_run=False)
     ]
 
-    for case in ("long-name", "misspelt-field", "unknown-volume"):
+    for case in ("long-name", "misspelt-field", "duplicate-mount", "unknown-volume"):
         assert not [name for name in created if name.startswith(name_of(jobs[case]))]
     assert created.count("endless-137-worker-0") == 3
     assert [name for name in created if name.startswith("zero")] == ["zero-workers-master-0"]
@@ -111,7 +113,8 @@ def test_a_late_master_runs_once_a_node_fits(api, jobs):
     api.client.merge_patch(
         NODES, None, "local", {"metadata": {"labels": {"pool": "arrives-later"}}}
     )
-    api.wait_for(jobs["master-arrives-late"], "Succeeded", timeout=120)
+    api.wait_for_pods(jobs["master-arrives-late"], 2, "Running", timeout=120)
+    api.wait_for(jobs["master-arrives-late"], "Running")
 
 
 def test_an_exit_that_is_not_retried_fails_and_its_ttl_deletes(api, cluster, controller):

@@ -1,5 +1,7 @@
 """Under Kubeflow's CRDs, beside children that its operators made; and the way back."""
 
+import json
+
 import pytest
 
 from controller.kube.resources import BATCH_JOBS, SECRETS
@@ -25,7 +27,7 @@ def set_status(api, job, *holding, **fields):
 def run_by_kubeflow(api, document):
     """The job, and its children as they were stored."""
     job = api.create(document)
-    children = [api.create(child) for child in kubeflow.children(job)]
+    children = [api.create(child) for child in json.loads(json.dumps(kubeflow.children(job)))]
     return set_status(api, job, "Created", "Running"), children
 
 

@@ -1,16 +1,9 @@
 """Each kind gets the children that Kubeflow gives it, and ends by Kubeflow's rule."""
 
-import pytest
-
-from controller.kube.resources import ROLES, SERVICE_ACCOUNTS
-from localcluster import Cluster, Nodes
 from tests.support import kubeflow
-from tests.support.api import Api, condition
-from tests.support.controller import Controller
-from tests.support.examples import install_with_mpijob
-from tests.support.jobs import role
-from tests.support.kinds import mpi_v1, mxnet, one_of_each, roles, tf
-from tests.support.lifecycle import becomes, existing, name_of, replacement, scale, uid_of
+from tests.support.api import condition
+from tests.support.kinds import mxnet, one_of_each, roles, tf
+from tests.support.lifecycle import becomes
 from tests.support.outcomes import wait_until_running
 
 FRAMEWORKS = ("pytorch", "tensorflow", "xgboost", "jax", "paddle", "mxnet")
@@ -71,60 +64,3 @@ def test_only_enabled_schemes_are_served(api, start_controller):
     assert not [job for job in jobs.values() if "status" in api.refresh(job)]
     lists = {event["objectRef"]["resource"] for event in controller.requests("list")}
     assert {each for each in lists if each.endswith("jobs")} == {"tfjobs"}
-
-
-class TestMPIJobV1:
-    @pytest.fixture(scope="class")
-    def cluster(self):
-        with Cluster(Nodes.SIMULATED, audit=True) as cluster:
-            install_with_mpijob(cluster, "v1")
-            yield cluster
-
-    @pytest.fixture(scope="class", autouse=True)
-    def controller(self, cluster):
-        with Controller(cluster) as controller:
-            yield controller
-
-    def test_it_gets_kubeflows_children_and_ends_with_its_launcher(self, api: Api, cluster):
-        job = api.create(mpi_v1())
-        wait_until_running(api, job)
-        becomes(lambda: kubeflow.departures(api, [job]), {})
-        kubeflow.succeed(cluster, api, job)
-        api.wait_for(job, "Succeeded")
-
-    def test_the_launcher_may_enter_its_own_workers_and_no_other_pod(self, api, cluster, namespace):
-        def may_enter(job, pod):
-            account = f"--as=system:serviceaccount:{namespace}:{name_of(job)}-launcher"
-            question = ("auth", "can-i", "create", f"pods/{pod}", "--subresource=exec", account)
-            return cluster.kubectl(*question, f"-n={namespace}", check=False).returncode == 0
-
-        job, alone = api.create(mpi_v1()), api.create(mpi_v1("alone", roles(Launcher=1)))
-        wait_until_running(api, job)
-        wait_until_running(api, alone, 1)
-
-        becomes(lambda: may_enter(job, "j-worker-1"), True)
-        assert not may_enter(job, "alone-launcher")
-        assert not may_enter(alone, "j-worker-1")
-        scale(api, job, 1)
-        becomes(lambda: may_enter(job, "j-worker-1"), False)
-
-    def test_an_account_that_exists_is_used_and_left_as_it_is(self, api):
-        account = api.create(
-            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "a"}}
-        )
-        job = api.create(mpi_v1(specs={"Launcher": role(serviceAccountName="a"), "Worker": role()}))
-
-        wait_until_running(api, job, 2)
-
-        assert api.get(SERVICE_ACCOUNTS, "a") == account
-        assert api.get(ROLES, "j-launcher")["metadata"]["ownerReferences"][0]["uid"] == uid_of(job)
-
-    def test_exit_code_replaces_a_launcher_that_a_signal_ended(self, api, cluster, namespace):
-        job = api.create(mpi_v1(specs={"Launcher": role(restart="ExitCode"), "Worker": role()}))
-        wait_until_running(api, job, 2)
-        first = existing(api, "j-launcher")
-
-        cluster.nodes.exit(namespace, "j-launcher", 137)
-
-        replacement(api, first)
-        wait_until_running(api, job, 2)

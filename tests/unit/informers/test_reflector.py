@@ -107,6 +107,19 @@ def test_relist_after_expiry_deletes_what_vanished():
     assert rig.reflector.resource_version == "9"
 
 
+def test_a_relist_cuts_the_watch_short_and_is_pending_until_a_later_list_is_in():
+    rig = Rig()
+    rig.play(page(thing("a")), [rig.reflector.relist, Changed(thing("stale", 2))])
+    rig.play(ConnectionError())
+    assert rig.reflector.relist_pending()
+
+    rig.play(page(thing("b"), version=3))
+
+    assert not rig.reflector.relist_pending()
+    assert [each.metadata.name for each in rig.mirror.store.list()] == ["b"]
+    assert "stale" not in str(rig.heard)
+
+
 def test_incomplete_list_changes_nothing():
     rig = Rig(page(thing("a")), [ExpiredError()])
     rig.play(page(thing("b"), version=2, more="token"), UnavailableError("reset"), OSError())

@@ -1,0 +1,396 @@
+# Written by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pytorchjobs.kubeflow.org
+spec:
+  group: kubeflow.org
+  scope: Namespaced
+  names:
+    kind: PyTorchJob
+    listKind: PyTorchJobList
+    plural: pytorchjobs
+    singular: pytorchjob
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: State
+      type: string
+      jsonPath: .status.conditions[-1:].type
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[-1:].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[-1:].message
+      priority: 1
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.pytorchReplicaSpecs.Worker.replicas
+        statusReplicasPath: .status.replicaStatuses.Worker.active
+        labelSelectorPath: .status.replicaStatuses.Worker.selector
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Distributed PyTorch training.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              pytorchReplicaSpecs:
+                type: object
+                additionalProperties:
+                  type: object
+                  properties:
+                    replicas:
+                      type: integer
+                      minimum: 0
+                      format: int32
+                      maximum: 10000
+                      description: How many pods.
+                    restartPolicy:
+                      type: string
+                      enum:
+                      - Always
+                      - OnFailure
+                      - Never
+                      - ExitCode
+                      - ''
+                      description: What happens when a pod fails. Defaults to OnFailure for Master, OnFailure
+                        for Worker.
+                    template:
+                      type: object
+                      properties:
+                        metadata:
+                          type: object
+                          properties:
+                            labels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            annotations:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            finalizers:
+                              type: array
+                              items:
+                                type: string
+                            name:
+                              type: string
+                              description: Not used.
+                            namespace:
+                              type: string
+                              description: Not used.
+                            generateName:
+                              type: string
+                              description: Not used.
+                            creationTimestamp:
+                              type: string
+                              description: Not used. Go clients send it as null.
+                        spec: {"properties":{"activeDeadlineSeconds":{"format":"int64","type":"integer"},"affinity":{"properties":{"nodeAffinity":{"properties":{"preferredDuringSchedulingIgnoredDuringExecution":{"items":{"properties":{"preference":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchFields":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"weight":{"format":"int32","type":"integer"}},"required":["weight","preference"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"requiredDuringSchedulingIgnoredDuringExecution":{"properties":{"nodeSelectorTerms":{"items":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchFields":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"required":["nodeSelectorTerms"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"podAffinity":{"properties":{"preferredDuringSchedulingIgnoredDuringExecution":{"items":{"properties":{"podAffinityTerm":{"properties":{"labelSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"matchLabelKeys":{"items":{"type":"string"},"type":"array"},"mismatchLabelKeys":{"items":{"type":"string"},"type":"array"},"namespaceSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"namespaces":{"items":{"type":"string"},"type":"array"},"topologyKey":{"type":"string"}},"required":["topologyKey"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"weight":{"format":"int32","type":"integer"}},"required":["weight","podAffinityTerm"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"requiredDuringSchedulingIgnoredDuringExecution":{"items":{"properties":{"labelSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"matchLabelKeys":{"items":{"type":"string"},"type":"array"},"mismatchLabelKeys":{"items":{"type":"string"},"type":"array"},"namespaceSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"namespaces":{"items":{"type":"string"},"type":"array"},"topologyKey":{"type":"string"}},"required":["topologyKey"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"podAntiAffinity":{"properties":{"preferredDuringSchedulingIgnoredDuringExecution":{"items":{"properties":{"podAffinityTerm":{"properties":{"labelSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"matchLabelKeys":{"items":{"type":"string"},"type":"array"},"mismatchLabelKeys":{"items":{"type":"string"},"type":"array"},"namespaceSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"namespaces":{"items":{"type":"string"},"type":"array"},"topologyKey":{"type":"string"}},"required":["topologyKey"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"weight":{"format":"int32","type":"integer"}},"required":["weight","podAffinityTerm"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"requiredDuringSchedulingIgnoredDuringExecution":{"items":{"properties":{"labelSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"matchLabelKeys":{"items":{"type":"string"},"type":"array"},"mismatchLabelKeys":{"items":{"type":"string"},"type":"array"},"namespaceSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"namespaces":{"items":{"type":"string"},"type":"array"},"topologyKey":{"type":"string"}},"required":["topologyKey"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"automountServiceAccountToken":{"type":"boolean"},"containers":{"items":{"properties":{"args":{"items":{"type":"string"},"type":"array"},"command":{"items":{"type":"string"},"type":"array"},"env":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"},"valueFrom":{"properties":{"configMapKeyRef":{"properties":{"key":{"type":"string"},"name":{"type":"string"},"optional":{"type":"boolean"}},"required":["key"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"fieldRef":{"properties":{"apiVersion":{"type":"string"},"fieldPath":{"type":"string"}},"required":["fieldPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"fileKeyRef":{"properties":{"key":{"type":"string"},"optional":{"type":"boolean"},"path":{"type":"string"},"volumeName":{"type":"string"}},"required":["volumeName","path","key"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"resourceFieldRef":{"properties":{"containerName":{"type":"string"},"divisor":{"x-kubernetes-preserve-unknown-fields":true},"resource":{"type":"string"}},"required":["resource"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"secretKeyRef":{"properties":{"key":{"type":"string"},"name":{"type":"string"},"optional":{"type":"boolean"}},"required":["key"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"envFrom":{"items":{"properties":{"configMapRef":{"properties":{"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"prefix":{"type":"string"},"secretRef":{"properties":{"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"image":{"type":"string"},"imagePullPolicy":{"type":"string"},"lifecycle":{"properties":{"postStart":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"sleep":{"properties":{"seconds":{"format":"int64","type":"integer"}},"required":["seconds"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"preStop":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"sleep":{"properties":{"seconds":{"format":"int64","type":"integer"}},"required":["seconds"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"stopSignal":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"livenessProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"name":{"type":"string"},"ports":{"items":{"properties":{"containerPort":{"format":"int32","type":"integer"},"hostIP":{"type":"string"},"hostPort":{"format":"int32","type":"integer"},"name":{"type":"string"},"protocol":{"type":"string"}},"required":["containerPort"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"readinessProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"resizePolicy":{"items":{"properties":{"resourceName":{"type":"string"},"restartPolicy":{"type":"string"}},"required":["resourceName","restartPolicy"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"resources":{"properties":{"claims":{"items":{"properties":{"name":{"type":"string"},"request":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"limits":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"},"requests":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"restartPolicy":{"type":"string"},"restartPolicyRules":{"items":{"properties":{"action":{"type":"string"},"exitCodes":{"properties":{"operator":{"type":"string"},"values":{"items":{"format":"int32","type":"integer"},"type":"array"}},"required":["operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["action"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"securityContext":{"properties":{"allowPrivilegeEscalation":{"type":"boolean"},"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"capabilities":{"properties":{"add":{"items":{"type":"string"},"type":"array"},"drop":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"privileged":{"type":"boolean"},"procMount":{"type":"string"},"readOnlyRootFilesystem":{"type":"boolean"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"startupProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"stdin":{"type":"boolean"},"stdinOnce":{"type":"boolean"},"terminationMessagePath":{"type":"string"},"terminationMessagePolicy":{"type":"string"},"tty":{"type":"boolean"},"volumeDevices":{"items":{"properties":{"devicePath":{"type":"string"},"name":{"type":"string"}},"required":["name","devicePath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"volumeMounts":{"items":{"properties":{"mountPath":{"type":"string"},"mountPropagation":{"type":"string"},"name":{"type":"string"},"readOnly":{"type":"boolean"},"recursiveReadOnly":{"type":"string"},"subPath":{"type":"string"},"subPathExpr":{"type":"string"}},"required":["name","mountPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"workingDir":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"dnsConfig":{"properties":{"nameservers":{"items":{"type":"string"},"type":"array"},"options":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"searches":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"dnsPolicy":{"type":"string"},"enableServiceLinks":{"type":"boolean"},"ephemeralContainers":{"items":{"properties":{"args":{"items":{"type":"string"},"type":"array"},"command":{"items":{"type":"string"},"type":"array"},"env":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"},"valueFrom":{"properties":{"configMapKeyRef":{"properties":{"key":{"type":"string"},"name":{"type":"string"},"optional":{"type":"boolean"}},"required":["key"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"fieldRef":{"properties":{"apiVersion":{"type":"string"},"fieldPath":{"type":"string"}},"required":["fieldPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"fileKeyRef":{"properties":{"key":{"type":"string"},"optional":{"type":"boolean"},"path":{"type":"string"},"volumeName":{"type":"string"}},"required":["volumeName","path","key"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"resourceFieldRef":{"properties":{"containerName":{"type":"string"},"divisor":{"x-kubernetes-preserve-unknown-fields":true},"resource":{"type":"string"}},"required":["resource"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"secretKeyRef":{"properties":{"key":{"type":"string"},"name":{"type":"string"},"optional":{"type":"boolean"}},"required":["key"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"envFrom":{"items":{"properties":{"configMapRef":{"properties":{"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"prefix":{"type":"string"},"secretRef":{"properties":{"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"image":{"type":"string"},"imagePullPolicy":{"type":"string"},"lifecycle":{"properties":{"postStart":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"sleep":{"properties":{"seconds":{"format":"int64","type":"integer"}},"required":["seconds"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"preStop":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"sleep":{"properties":{"seconds":{"format":"int64","type":"integer"}},"required":["seconds"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"stopSignal":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"livenessProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"name":{"type":"string"},"ports":{"items":{"properties":{"containerPort":{"format":"int32","type":"integer"},"hostIP":{"type":"string"},"hostPort":{"format":"int32","type":"integer"},"name":{"type":"string"},"protocol":{"type":"string"}},"required":["containerPort"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"readinessProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"resizePolicy":{"items":{"properties":{"resourceName":{"type":"string"},"restartPolicy":{"type":"string"}},"required":["resourceName","restartPolicy"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"resources":{"properties":{"claims":{"items":{"properties":{"name":{"type":"string"},"request":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"limits":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"},"requests":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"restartPolicy":{"type":"string"},"restartPolicyRules":{"items":{"properties":{"action":{"type":"string"},"exitCodes":{"properties":{"operator":{"type":"string"},"values":{"items":{"format":"int32","type":"integer"},"type":"array"}},"required":["operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["action"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"securityContext":{"properties":{"allowPrivilegeEscalation":{"type":"boolean"},"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"capabilities":{"properties":{"add":{"items":{"type":"string"},"type":"array"},"drop":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"privileged":{"type":"boolean"},"procMount":{"type":"string"},"readOnlyRootFilesystem":{"type":"boolean"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"startupProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"stdin":{"type":"boolean"},"stdinOnce":{"type":"boolean"},"targetContainerName":{"type":"string"},"terminationMessagePath":{"type":"string"},"terminationMessagePolicy":{"type":"string"},"tty":{"type":"boolean"},"volumeDevices":{"items":{"properties":{"devicePath":{"type":"string"},"name":{"type":"string"}},"required":["name","devicePath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"volumeMounts":{"items":{"properties":{"mountPath":{"type":"string"},"mountPropagation":{"type":"string"},"name":{"type":"string"},"readOnly":{"type":"boolean"},"recursiveReadOnly":{"type":"string"},"subPath":{"type":"string"},"subPathExpr":{"type":"string"}},"required":["name","mountPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"workingDir":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"hostAliases":{"items":{"properties":{"hostnames":{"items":{"type":"string"},"type":"array"},"ip":{"type":"string"}},"required":["ip"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"hostIPC":{"type":"boolean"},"hostNetwork":{"type":"boolean"},"hostPID":{"type":"boolean"},"hostUsers":{"type":"boolean"},"hostname":{"type":"string"},"hostnameOverride":{"type":"string"},"imagePullSecrets":{"items":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"initContainers":{"items":{"properties":{"args":{"items":{"type":"string"},"type":"array"},"command":{"items":{"type":"string"},"type":"array"},"env":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"},"valueFrom":{"properties":{"configMapKeyRef":{"properties":{"key":{"type":"string"},"name":{"type":"string"},"optional":{"type":"boolean"}},"required":["key"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"fieldRef":{"properties":{"apiVersion":{"type":"string"},"fieldPath":{"type":"string"}},"required":["fieldPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"fileKeyRef":{"properties":{"key":{"type":"string"},"optional":{"type":"boolean"},"path":{"type":"string"},"volumeName":{"type":"string"}},"required":["volumeName","path","key"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"resourceFieldRef":{"properties":{"containerName":{"type":"string"},"divisor":{"x-kubernetes-preserve-unknown-fields":true},"resource":{"type":"string"}},"required":["resource"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"secretKeyRef":{"properties":{"key":{"type":"string"},"name":{"type":"string"},"optional":{"type":"boolean"}},"required":["key"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"envFrom":{"items":{"properties":{"configMapRef":{"properties":{"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"prefix":{"type":"string"},"secretRef":{"properties":{"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"image":{"type":"string"},"imagePullPolicy":{"type":"string"},"lifecycle":{"properties":{"postStart":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"sleep":{"properties":{"seconds":{"format":"int64","type":"integer"}},"required":["seconds"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"preStop":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"sleep":{"properties":{"seconds":{"format":"int64","type":"integer"}},"required":["seconds"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"stopSignal":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"livenessProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"name":{"type":"string"},"ports":{"items":{"properties":{"containerPort":{"format":"int32","type":"integer"},"hostIP":{"type":"string"},"hostPort":{"format":"int32","type":"integer"},"name":{"type":"string"},"protocol":{"type":"string"}},"required":["containerPort"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"readinessProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"resizePolicy":{"items":{"properties":{"resourceName":{"type":"string"},"restartPolicy":{"type":"string"}},"required":["resourceName","restartPolicy"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"resources":{"properties":{"claims":{"items":{"properties":{"name":{"type":"string"},"request":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"limits":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"},"requests":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"restartPolicy":{"type":"string"},"restartPolicyRules":{"items":{"properties":{"action":{"type":"string"},"exitCodes":{"properties":{"operator":{"type":"string"},"values":{"items":{"format":"int32","type":"integer"},"type":"array"}},"required":["operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["action"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"securityContext":{"properties":{"allowPrivilegeEscalation":{"type":"boolean"},"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"capabilities":{"properties":{"add":{"items":{"type":"string"},"type":"array"},"drop":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"privileged":{"type":"boolean"},"procMount":{"type":"string"},"readOnlyRootFilesystem":{"type":"boolean"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"startupProbe":{"properties":{"exec":{"properties":{"command":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"failureThreshold":{"format":"int32","type":"integer"},"grpc":{"properties":{"port":{"format":"int32","type":"integer"},"service":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"httpGet":{"properties":{"host":{"type":"string"},"httpHeaders":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"path":{"type":"string"},"port":{"x-kubernetes-int-or-string":true},"scheme":{"type":"string"}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"initialDelaySeconds":{"format":"int32","type":"integer"},"periodSeconds":{"format":"int32","type":"integer"},"successThreshold":{"format":"int32","type":"integer"},"tcpSocket":{"properties":{"host":{"type":"string"},"port":{"x-kubernetes-int-or-string":true}},"required":["port"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"timeoutSeconds":{"format":"int32","type":"integer"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"stdin":{"type":"boolean"},"stdinOnce":{"type":"boolean"},"terminationMessagePath":{"type":"string"},"terminationMessagePolicy":{"type":"string"},"tty":{"type":"boolean"},"volumeDevices":{"items":{"properties":{"devicePath":{"type":"string"},"name":{"type":"string"}},"required":["name","devicePath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"volumeMounts":{"items":{"properties":{"mountPath":{"type":"string"},"mountPropagation":{"type":"string"},"name":{"type":"string"},"readOnly":{"type":"boolean"},"recursiveReadOnly":{"type":"string"},"subPath":{"type":"string"},"subPathExpr":{"type":"string"}},"required":["name","mountPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"workingDir":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"nodeName":{"type":"string"},"nodeSelector":{"additionalProperties":{"type":"string"},"type":"object"},"os":{"properties":{"name":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"overhead":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"},"preemptionPolicy":{"type":"string"},"priority":{"format":"int32","type":"integer"},"priorityClassName":{"type":"string"},"readinessGates":{"items":{"properties":{"conditionType":{"type":"string"}},"required":["conditionType"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"resourceClaims":{"items":{"properties":{"name":{"type":"string"},"resourceClaimName":{"type":"string"},"resourceClaimTemplateName":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"resources":{"properties":{"claims":{"items":{"properties":{"name":{"type":"string"},"request":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"limits":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"},"requests":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"restartPolicy":{"type":"string"},"runtimeClassName":{"type":"string"},"schedulerName":{"type":"string"},"schedulingGates":{"items":{"properties":{"name":{"type":"string"}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"securityContext":{"properties":{"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"fsGroup":{"format":"int64","type":"integer"},"fsGroupChangePolicy":{"type":"string"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxChangePolicy":{"type":"string"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"supplementalGroups":{"items":{"format":"int64","type":"integer"},"type":"array"},"supplementalGroupsPolicy":{"type":"string"},"sysctls":{"items":{"properties":{"name":{"type":"string"},"value":{"type":"string"}},"required":["name","value"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"serviceAccount":{"type":"string"},"serviceAccountName":{"type":"string"},"setHostnameAsFQDN":{"type":"boolean"},"shareProcessNamespace":{"type":"boolean"},"subdomain":{"type":"string"},"terminationGracePeriodSeconds":{"format":"int64","type":"integer"},"tolerations":{"items":{"properties":{"effect":{"type":"string"},"key":{"type":"string"},"operator":{"type":"string"},"tolerationSeconds":{"format":"int64","type":"integer"},"value":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"topologySpreadConstraints":{"items":{"properties":{"labelSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"matchLabelKeys":{"items":{"type":"string"},"type":"array"},"maxSkew":{"format":"int32","type":"integer"},"minDomains":{"format":"int32","type":"integer"},"nodeAffinityPolicy":{"type":"string"},"nodeTaintsPolicy":{"type":"string"},"topologyKey":{"type":"string"},"whenUnsatisfiable":{"type":"string"}},"required":["maxSkew","topologyKey","whenUnsatisfiable"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"volumes":{"items":{"properties":{"awsElasticBlockStore":{"properties":{"fsType":{"type":"string"},"partition":{"format":"int32","type":"integer"},"readOnly":{"type":"boolean"},"volumeID":{"type":"string"}},"required":["volumeID"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"azureDisk":{"properties":{"cachingMode":{"type":"string"},"diskName":{"type":"string"},"diskURI":{"type":"string"},"fsType":{"type":"string"},"kind":{"type":"string"},"readOnly":{"type":"boolean"}},"required":["diskName","diskURI"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"azureFile":{"properties":{"readOnly":{"type":"boolean"},"secretName":{"type":"string"},"shareName":{"type":"string"}},"required":["secretName","shareName"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"cephfs":{"properties":{"monitors":{"items":{"type":"string"},"type":"array"},"path":{"type":"string"},"readOnly":{"type":"boolean"},"secretFile":{"type":"string"},"secretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"user":{"type":"string"}},"required":["monitors"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"cinder":{"properties":{"fsType":{"type":"string"},"readOnly":{"type":"boolean"},"secretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"volumeID":{"type":"string"}},"required":["volumeID"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"configMap":{"properties":{"defaultMode":{"format":"int32","type":"integer"},"items":{"items":{"properties":{"key":{"type":"string"},"mode":{"format":"int32","type":"integer"},"path":{"type":"string"}},"required":["key","path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"csi":{"properties":{"driver":{"type":"string"},"fsType":{"type":"string"},"nodePublishSecretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"readOnly":{"type":"boolean"},"volumeAttributes":{"additionalProperties":{"type":"string"},"type":"object"}},"required":["driver"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"downwardAPI":{"properties":{"defaultMode":{"format":"int32","type":"integer"},"items":{"items":{"properties":{"fieldRef":{"properties":{"apiVersion":{"type":"string"},"fieldPath":{"type":"string"}},"required":["fieldPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"mode":{"format":"int32","type":"integer"},"path":{"type":"string"},"resourceFieldRef":{"properties":{"containerName":{"type":"string"},"divisor":{"x-kubernetes-preserve-unknown-fields":true},"resource":{"type":"string"}},"required":["resource"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"emptyDir":{"properties":{"medium":{"type":"string"},"sizeLimit":{"x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"ephemeral":{"properties":{"volumeClaimTemplate":{"properties":{"metadata":{"type":"object","x-kubernetes-preserve-unknown-fields":true},"spec":{"properties":{"accessModes":{"items":{"type":"string"},"type":"array"},"dataSource":{"properties":{"apiGroup":{"type":"string"},"kind":{"type":"string"},"name":{"type":"string"}},"required":["kind","name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"dataSourceRef":{"properties":{"apiGroup":{"type":"string"},"kind":{"type":"string"},"name":{"type":"string"},"namespace":{"type":"string"}},"required":["kind","name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"resources":{"properties":{"limits":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"},"requests":{"additionalProperties":{"x-kubernetes-preserve-unknown-fields":true},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"selector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"storageClassName":{"type":"string"},"volumeAttributesClassName":{"type":"string"},"volumeMode":{"type":"string"},"volumeName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["spec"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"fc":{"properties":{"fsType":{"type":"string"},"lun":{"format":"int32","type":"integer"},"readOnly":{"type":"boolean"},"targetWWNs":{"items":{"type":"string"},"type":"array"},"wwids":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"flexVolume":{"properties":{"driver":{"type":"string"},"fsType":{"type":"string"},"options":{"additionalProperties":{"type":"string"},"type":"object"},"readOnly":{"type":"boolean"},"secretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["driver"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"flocker":{"properties":{"datasetName":{"type":"string"},"datasetUUID":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"gcePersistentDisk":{"properties":{"fsType":{"type":"string"},"partition":{"format":"int32","type":"integer"},"pdName":{"type":"string"},"readOnly":{"type":"boolean"}},"required":["pdName"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"gitRepo":{"properties":{"directory":{"type":"string"},"repository":{"type":"string"},"revision":{"type":"string"}},"required":["repository"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"glusterfs":{"properties":{"endpoints":{"type":"string"},"path":{"type":"string"},"readOnly":{"type":"boolean"}},"required":["endpoints","path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"hostPath":{"properties":{"path":{"type":"string"},"type":{"type":"string"}},"required":["path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"image":{"properties":{"pullPolicy":{"type":"string"},"reference":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"iscsi":{"properties":{"chapAuthDiscovery":{"type":"boolean"},"chapAuthSession":{"type":"boolean"},"fsType":{"type":"string"},"initiatorName":{"type":"string"},"iqn":{"type":"string"},"iscsiInterface":{"type":"string"},"lun":{"format":"int32","type":"integer"},"portals":{"items":{"type":"string"},"type":"array"},"readOnly":{"type":"boolean"},"secretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"targetPortal":{"type":"string"}},"required":["targetPortal","iqn","lun"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"name":{"type":"string"},"nfs":{"properties":{"path":{"type":"string"},"readOnly":{"type":"boolean"},"server":{"type":"string"}},"required":["server","path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"persistentVolumeClaim":{"properties":{"claimName":{"type":"string"},"readOnly":{"type":"boolean"}},"required":["claimName"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"photonPersistentDisk":{"properties":{"fsType":{"type":"string"},"pdID":{"type":"string"}},"required":["pdID"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"portworxVolume":{"properties":{"fsType":{"type":"string"},"readOnly":{"type":"boolean"},"volumeID":{"type":"string"}},"required":["volumeID"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"projected":{"properties":{"defaultMode":{"format":"int32","type":"integer"},"sources":{"items":{"properties":{"clusterTrustBundle":{"properties":{"labelSelector":{"properties":{"matchExpressions":{"items":{"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"items":{"type":"string"},"type":"array"}},"required":["key","operator"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"matchLabels":{"additionalProperties":{"type":"string"},"type":"object"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"name":{"type":"string"},"optional":{"type":"boolean"},"path":{"type":"string"},"signerName":{"type":"string"}},"required":["path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"configMap":{"properties":{"items":{"items":{"properties":{"key":{"type":"string"},"mode":{"format":"int32","type":"integer"},"path":{"type":"string"}},"required":["key","path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"downwardAPI":{"properties":{"items":{"items":{"properties":{"fieldRef":{"properties":{"apiVersion":{"type":"string"},"fieldPath":{"type":"string"}},"required":["fieldPath"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"mode":{"format":"int32","type":"integer"},"path":{"type":"string"},"resourceFieldRef":{"properties":{"containerName":{"type":"string"},"divisor":{"x-kubernetes-preserve-unknown-fields":true},"resource":{"type":"string"}},"required":["resource"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"podCertificate":{"properties":{"certificateChainPath":{"type":"string"},"credentialBundlePath":{"type":"string"},"keyPath":{"type":"string"},"keyType":{"type":"string"},"maxExpirationSeconds":{"format":"int32","type":"integer"},"signerName":{"type":"string"}},"required":["signerName","keyType"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"secret":{"properties":{"items":{"items":{"properties":{"key":{"type":"string"},"mode":{"format":"int32","type":"integer"},"path":{"type":"string"}},"required":["key","path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"name":{"type":"string"},"optional":{"type":"boolean"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"serviceAccountToken":{"properties":{"audience":{"type":"string"},"expirationSeconds":{"format":"int64","type":"integer"},"path":{"type":"string"}},"required":["path"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"quobyte":{"properties":{"group":{"type":"string"},"readOnly":{"type":"boolean"},"registry":{"type":"string"},"tenant":{"type":"string"},"user":{"type":"string"},"volume":{"type":"string"}},"required":["registry","volume"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"rbd":{"properties":{"fsType":{"type":"string"},"image":{"type":"string"},"keyring":{"type":"string"},"monitors":{"items":{"type":"string"},"type":"array"},"pool":{"type":"string"},"readOnly":{"type":"boolean"},"secretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"user":{"type":"string"}},"required":["monitors","image"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"scaleIO":{"properties":{"fsType":{"type":"string"},"gateway":{"type":"string"},"protectionDomain":{"type":"string"},"readOnly":{"type":"boolean"},"secretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"sslEnabled":{"type":"boolean"},"storageMode":{"type":"string"},"storagePool":{"type":"string"},"system":{"type":"string"},"volumeName":{"type":"string"}},"required":["gateway","system","secretRef"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"secret":{"properties":{"defaultMode":{"format":"int32","type":"integer"},"items":{"items":{"properties":{"key":{"type":"string"},"mode":{"format":"int32","type":"integer"},"path":{"type":"string"}},"required":["key","path"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"},"optional":{"type":"boolean"},"secretName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"storageos":{"properties":{"fsType":{"type":"string"},"readOnly":{"type":"boolean"},"secretRef":{"properties":{"name":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"volumeName":{"type":"string"},"volumeNamespace":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"vsphereVolume":{"properties":{"fsType":{"type":"string"},"storagePolicyID":{"type":"string"},"storagePolicyName":{"type":"string"},"volumePath":{"type":"string"}},"required":["volumePath"],"type":"object","x-kubernetes-preserve-unknown-fields":true}},"required":["name"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"type":"array"}},"required":["containers"],"type":"object","x-kubernetes-preserve-unknown-fields":true}
+                      required:
+                      - spec
+                      description: The pods of this replica type. Edits reach only pods that are created
+                        later.
+                  required:
+                  - template
+                description: 'The replicas, by type: Master, Worker.'
+              runPolicy:
+                type: object
+                properties:
+                  cleanPodPolicy:
+                    type: string
+                    enum:
+                    - None
+                    - Running
+                    - All
+                    description: 'Which pods are deleted when the job ends: None (default), Running or
+                      All.'
+                  ttlSecondsAfterFinished:
+                    type: integer
+                    minimum: 0
+                    format: int32
+                    maximum: 2147483647
+                    description: Seconds from its end until the job is deleted (for an MPIJob v2beta1,
+                      only its launcher Job). Unset keeps it.
+                  activeDeadlineSeconds:
+                    type: integer
+                    minimum: 0
+                    format: int64
+                    description: Seconds from its start until the job fails. Starts afresh on a resume.
+                  backoffLimit:
+                    type: integer
+                    minimum: 0
+                    format: int32
+                    maximum: 2147483647
+                    description: Container restarts and replaced pods allowed, over all replicas. Unset
+                      allows any number. An MPIJob v2beta1 counts only its launcher, and defaults to 6.
+                  suspend:
+                    type: boolean
+                    description: While true, the job has no pods.
+                    default: false
+                  managedBy:
+                    type: string
+                    enum:
+                    - kubeflow.org/training-operator
+                    - kueue.x-k8s.io/multikueue
+                    description: Who runs the job. trainwarden leaves MultiKueue's jobs alone.
+                  schedulingPolicy:
+                    type: object
+                    properties:
+                      minAvailable:
+                        type: integer
+                        minimum: 0
+                        format: int32
+                        maximum: 2147483647
+                        description: Pods that must start together. Defaults to all.
+                      queue:
+                        type: string
+                        description: The Volcano queue.
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: queue is immutable
+                      minResources:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What the gang needs to start. Defaults to the requests of its pods.
+                      priorityClass:
+                        type: string
+                        description: The PriorityClass of a Volcano PodGroup.
+                      scheduleTimeoutSeconds:
+                        type: integer
+                        minimum: 0
+                        format: int32
+                        maximum: 2147483647
+                        description: The timeout for scheduler-plugins.
+                    description: The job's PodGroup. Has no effect unless the controller does gang scheduling.
+                description: Limits, cleanup and scheduling.
+                default: {}
+                x-kubernetes-validations:
+                - rule: '(has(self.managedBy) ? self.managedBy : ''kubeflow.org/training-operator'') ==
+                    (has(oldSelf.managedBy) ? oldSelf.managedBy : ''kubeflow.org/training-operator'')'
+                  message: managedBy is immutable
+              nprocPerNode:
+                type: string
+                pattern: ^([1-9][0-9]{0,5}|[a-z]{0,16})$
+                description: 'Processes per pod for torchrun: a number, auto (default), cpu or gpu.'
+              elasticPolicy:
+                type: object
+                properties:
+                  minReplicas:
+                    type: integer
+                    minimum: 1
+                    format: int32
+                    maximum: 10000
+                    description: The fewest workers.
+                  maxReplicas:
+                    type: integer
+                    minimum: 1
+                    format: int32
+                    maximum: 10000
+                    description: The most workers.
+                  maxRestarts:
+                    type: integer
+                    minimum: 0
+                    format: int32
+                    maximum: 2147483647
+                    description: How often the launcher restarts its processes.
+                  metrics:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                      required:
+                      - type
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The metrics of an autoscaling/v2 HorizontalPodAutoscaler for the workers.
+                  rdzvBackend:
+                    type: string
+                    description: 'The rendezvous backend: c10d (default), etcd, etcd-v2.'
+                  rdzvHost:
+                    type: string
+                    description: The rendezvous host. Defaults to worker 0.
+                  rdzvPort:
+                    type: integer
+                    minimum: 1
+                    format: int32
+                    maximum: 65535
+                    description: Its port. Defaults to the Worker's.
+                  rdzvId:
+                    type: string
+                    description: The rendezvous ID.
+                  rdzvConf:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                        value:
+                          type: string
+                      required:
+                      - key
+                    description: More settings of the rendezvous.
+                  standalone:
+                    type: boolean
+                    description: Each pod has a rendezvous of its own.
+                  nProcPerNode:
+                    type: integer
+                    minimum: 1
+                    format: int32
+                    maximum: 2147483647
+                    description: 'Deprecated: use spec.nprocPerNode.'
+                description: Lets workers come and go. If one bound is unset it is the other; if both
+                  are, they are the Worker replicas.
+              cleanPodPolicy:
+                type: string
+                enum:
+                - None
+                - Running
+                - All
+                description: The older place of runPolicy.cleanPodPolicy.
+              ttlSecondsAfterFinished:
+                type: integer
+                minimum: 0
+                format: int32
+                maximum: 2147483647
+                description: The older place of runPolicy.ttlSecondsAfterFinished.
+              activeDeadlineSeconds:
+                type: integer
+                minimum: 0
+                format: int64
+                description: The older place of runPolicy.activeDeadlineSeconds.
+              backoffLimit:
+                type: integer
+                minimum: 0
+                format: int32
+                maximum: 2147483647
+                description: The older place of runPolicy.backoffLimit.
+              schedulingPolicy:
+                type: object
+                properties:
+                  minAvailable:
+                    type: integer
+                    minimum: 0
+                    format: int32
+                    maximum: 2147483647
+                    description: Pods that must start together. Defaults to all.
+                  queue:
+                    type: string
+                    description: The Volcano queue.
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: queue is immutable
+                  minResources:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: What the gang needs to start. Defaults to the requests of its pods.
+                  priorityClass:
+                    type: string
+                    description: The PriorityClass of a Volcano PodGroup.
+                  scheduleTimeoutSeconds:
+                    type: integer
+                    minimum: 0
+                    format: int32
+                    maximum: 2147483647
+                    description: The timeout for scheduler-plugins.
+                description: The older place of runPolicy.schedulingPolicy.
+            required:
+            - pytorchReplicaSpecs
+            description: What to run.
+            x-kubernetes-validations:
+            - rule: '!has(self.cleanPodPolicy) || !has(self.runPolicy.cleanPodPolicy) || self.cleanPodPolicy
+                == self.runPolicy.cleanPodPolicy'
+              message: spec.cleanPodPolicy conflicts with spec.runPolicy.cleanPodPolicy
+            - rule: '!has(self.ttlSecondsAfterFinished) || !has(self.runPolicy.ttlSecondsAfterFinished)
+                || self.ttlSecondsAfterFinished == self.runPolicy.ttlSecondsAfterFinished'
+              message: spec.ttlSecondsAfterFinished conflicts with spec.runPolicy.ttlSecondsAfterFinished
+            - rule: '!has(self.activeDeadlineSeconds) || !has(self.runPolicy.activeDeadlineSeconds) ||
+                self.activeDeadlineSeconds == self.runPolicy.activeDeadlineSeconds'
+              message: spec.activeDeadlineSeconds conflicts with spec.runPolicy.activeDeadlineSeconds
+            - rule: '!has(self.backoffLimit) || !has(self.runPolicy.backoffLimit) || self.backoffLimit
+                == self.runPolicy.backoffLimit'
+              message: spec.backoffLimit conflicts with spec.runPolicy.backoffLimit
+          status:
+            type: object
+            description: What the controller last saw.
+            properties:
+              conditions:
+                type: array
+                description: The last entry is the job's present state.
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastUpdateTime:
+                      type: string
+                      format: date-time
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+              replicaStatuses:
+                type: object
+                description: Counts of pods, by replica type.
+                additionalProperties:
+                  type: object
+                  properties:
+                    active:
+                      type: integer
+                      format: int32
+                      description: Running; while suspended, not yet ended or gone.
+                    succeeded:
+                      type: integer
+                      format: int32
+                      description: Replicas that succeeded.
+                    failed:
+                      type: integer
+                      format: int32
+                      description: Pods that failed and are still there.
+                    selector:
+                      type: string
+                      description: Selects these pods by label.
+                    labelSelector:
+                      type: object
+                      description: Not used.
+                      x-kubernetes-preserve-unknown-fields: true
+              startTime:
+                type: string
+                format: date-time
+                description: When the job was started, or last resumed.
+              completionTime:
+                type: string
+                format: date-time
+                description: When the job succeeded or failed.
+              lastReconcileTime:
+                type: string
+                format: date-time
+                description: Not used.

@@ -1,0 +1,46 @@
+{{- if .Values.webhook }}
+{{- $name := include "trainwarden.name" . }}
+{{- $metadata := include "trainwarden.metadata" (list . "-webhook" .Release.Namespace) }}
+{{- $plurals := list }}
+{{- range include "trainwarden.kinds" . | fromJsonArray }}
+  {{- $plurals = append $plurals .plural }}
+{{- end }}
+apiVersion: v1
+kind: Secret
+{{ $metadata }}
+---
+apiVersion: v1
+kind: Service
+{{ $metadata }}
+spec:
+  selector: {{ include "trainwarden.labels" . }}
+  ports:
+    - {name: https, port: 443, targetPort: webhook}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+{{ include "trainwarden.metadata" (list . "-webhook" "") }}
+webhooks:
+  - name: jobs.trainwarden.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        name: {{ $name }}-webhook
+        namespace: {{ quote .Release.Namespace }}
+        path: /validate
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+    rules:
+      - apiGroups: [kubeflow.org]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: {{ sortAlpha $plurals | toJson }}
+    matchConditions:
+      - name: not-our-own
+        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+    {{- with .Values.watchNamespace }}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,12 @@
+"""200 jobs under every fault. `make soak` runs more seeds, and for longer."""
+
+import pytest
+
+from tests.support.chaos.scenario import stage
+from tests.support.chaos.storm import FATAL, SURVIVABLE
+
+
+@pytest.mark.timeout(900)
+def test_every_job_ends_as_it_should_exactly_once():
+    with stage(seed=0, replicas=2) as (_, play):
+        play([*SURVIVABLE, *FATAL, "kill_leader"], mend_watches=True)

@@ -1,0 +1,124 @@
+"""kustomize, Helm and `trainwarden manifests` install the same thing."""
+
+import runpy
+from itertools import product
+
+import pytest
+import yaml
+
+from controller.kube.resources import CRDS, DEPLOYMENTS
+from localcluster import Cluster, Nodes
+from tests.support import tools
+from tests.support.api import Api
+from tests.support.controller import as_list
+from tests.support.installs import CRD, printed
+from tests.support.jobs import ROOT, pytorch
+from tests.support.lifecycle import becomes, name_of
+from tests.support.waiting import eventually
+
+DEPLOY = ROOT / "deploy"
+CHART = DEPLOY / "chart"
+
+
+def load(text):
+    return list(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
+
+
+def comparable(documents):
+    """By identity, with each role's rules as the set of what they allow."""
+
+    def allowed(rule):
+        keys = ("apiGroups", "resources", "verbs", "resourceNames")
+        return product(*(rule.get(key, [None]) for key in keys))
+
+    return {
+        (each["kind"], each["metadata"].get("namespace"), name_of(each)): each
+        | {"rules": {grant for rule in each.get("rules", ()) for grant in allowed(rule)}}
+        for each in documents
+    }
+
+
+def test_the_generated_files_are_current():
+    for path, text in runpy.run_path(str(ROOT / "hack/deploy.py"))["generated"]().items():
+        is_current = (DEPLOY / path).read_text() == text
+        assert is_current, f"{path} needs `make generate`"
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags"),
+    [
+        ("base", ()),
+        ("overlays/ha", ("--replicas=2",)),
+        ("overlays/namespace", ("--namespace=training", "--watch-namespace=training")),
+    ],
+)
+def test_kustomize(cluster, folder, flags):
+    built = load(cluster.kubectl("kustomize", str(DEPLOY / folder)).stdout)
+    crds = [crd for path in (CHART / "crds").iterdir() for crd in load(path.read_text())]
+
+    assert comparable(built + crds) == comparable(printed(None, *flags))
+    assert CRD not in {each["kind"] for each in built}
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ("webhook=false", ()),
+        ("replicas=2,webhook=true,image=ours:1", ("--replicas=2", "--webhook", "--image=ours:1")),
+        ("watchNamespace=team,webhook=true", ("--watch-namespace=team", "--webhook")),
+        (
+            "schemes={tfjob,mpijob},mpijobVersion=v1",
+            ("--enable-scheme=tfjob", "--enable-scheme=mpijob", "--mpijob-version=v1"),
+        ),
+    ],
+)
+def test_helm(tmp_path, values, flags):
+    rendered = tools.run("helm", "template", CHART, "-n=home", f"--set={values}", home=tmp_path)
+
+    wanted = [each for each in printed(None, "-n", "home", *flags) if each["kind"] != CRD]
+    assert comparable(load(rendered)) == comparable(e for e in wanted if e["kind"] != "Namespace")
+
+
+def test_uninstalling_keeps_the_crds_and_the_jobs(tmp_path):
+    with Cluster(Nodes.NONE, controllers=()) as cluster, Api(cluster.kubeconfig, "default") as api:
+
+        def helm(*arguments):
+            tools.run("helm", *arguments, home=tmp_path, KUBECONFIG=str(cluster.kubeconfig))
+
+        helm("install", "ours", CHART, "--set=webhook=true")
+        job = api.create(pytorch())
+        assert api.list(DEPLOYMENTS)
+        helm("uninstall", "ours")
+        assert not api.list(DEPLOYMENTS)
+
+        cluster.kubectl("apply", "-k", str(DEPLOY / "overlays/ha"))
+        cluster.kubectl("delete", "--wait=false", "-k", str(DEPLOY / "overlays/ha"))
+
+        assert api.refresh(job) == job
+        assert b'deletionTimestamp":"' not in api.client.list(CRDS, None)
+
+
+def test_users_roles_aggregate(cluster, namespace):
+    def may(user, verb, resource="pytorchjobs", *flags):
+        question = ("auth", "can-i", verb, resource, *flags, f"--as={user}", f"-n={namespace}")
+        return cluster.kubectl(*question, check=False).returncode == 0
+
+    cluster.kubectl("apply", "-f=-", stdin=as_list(printed("ClusterRole")))
+    for level in ("view", "edit", "admin"):
+        binding = (level, f"--clusterrole={level}", f"--user={level}", f"-n={namespace}")
+        cluster.kubectl("create", "rolebinding", *binding)
+
+    eventually(lambda: may("admin", "deletecollection", "mpijobs"))
+    becomes(lambda: (may("view", "list"), may("edit", "create", "jaxjobs")), (True, True))
+    assert not may("view", "create")
+    assert not may("admin", "update", "pytorchjobs", "--subresource=status")
+
+
+def test_permissions_follow_the_enabled_kinds():
+    def resources(*flags):
+        [role] = (each for each in printed("ClusterRole", *flags) if name_of(each) == "trainwarden")
+        return {resource for rule in role["rules"] for resource in rule["resources"]}
+
+    assert {"secrets", "configmaps", "jobs"} <= resources()
+    assert not {"roles", "pods/exec"} & resources()
+    assert not {"secrets", "configmaps", "jobs", "mpijobs"} & resources("--enable-scheme=tfjob")

@@ -1,0 +1,138 @@
+"""The shipped webhook, which the API server here reaches by URL in place of its Service."""
+
+import json
+from base64 import b64decode, b64encode
+from datetime import UTC, datetime
+
+import pytest
+
+from controller.kube.errors import ApiError
+from controller.kube.resources import SECRETS, VALIDATING_WEBHOOKS
+from controller.webhook import certificates
+from tests.support.admission import limit_pods, refusal_of, wait_until_refused
+from tests.support.controller import Controller, as_list
+from tests.support.installs import printed
+from tests.support.jobs import mpi, pytorch, role
+from tests.support.lifecycle import edit_role, hold, let_go, set_policy
+from tests.support.outcomes import wait_until_running
+from tests.support.waiting import eventually
+
+UNKNOWN_VOLUME = {"volumeMounts": [{"name": "nowhere", "mountPath": "/data"}]}
+
+
+def unmountable(name="j"):
+    return mpi(name, {"Launcher": role(), "Worker": role(container=UNKNOWN_VOLUME)})
+
+
+class Install:
+    def __init__(self, cluster, api):
+        self._cluster, self._api = cluster, api
+        self.name = f"{api.namespace}-trainwarden-webhook"
+        flags = ("-n", api.namespace, f"--watch-namespace={api.namespace}", "--webhook")
+        self.documents = [
+            each
+            for each in printed(None, "--no-crds", *flags)
+            if each["kind"] not in ("Deployment", "Service")
+            if "aggregate" not in str(each["metadata"])
+        ]
+        self.account = f"system:serviceaccount:{api.namespace}:{api.namespace}-trainwarden"
+
+    def replica(self):
+        """As the shipped ServiceAccount, in its own namespace."""
+        namespace = self._api.namespace
+        kubeconfig = self._cluster.kubeconfig_for(self.account)
+        config = json.loads(kubeconfig.read_text())
+        config["contexts"][0]["context"]["namespace"] = namespace
+        kubeconfig.write_text(json.dumps(config))
+        flags = (f"--namespace={namespace}", "--leader-elect", "--webhook-bind-address=127.0.0.1:0")
+        replica = Controller(self._cluster, *flags, kubeconfig=kubeconfig)
+        replica.user = self.account
+        return replica
+
+    def route_to(self, replica):
+        [port] = (each["port"] for each in replica.records() if each.get("paths") == "/validate")
+        url = f"https://127.0.0.1:{port}/validate"
+        [configuration] = (each for each in self.documents if "webhooks" in each)
+        hook = configuration["webhooks"][0] | {"clientConfig": {"url": url}}
+        self._cluster.kubectl(
+            "apply", "-f=-", stdin=json.dumps(configuration | {"webhooks": [hook]})
+        )
+        wait_until_refused(self._api, unmountable("probe"), "denied the request")
+
+
+@pytest.fixture
+def install(cluster, api):
+    install = Install(cluster, api)
+    unrouted = as_list(each for each in install.documents if "webhooks" not in each)
+    cluster.kubectl("apply", "-f=-", stdin=unrouted)
+    yield install
+    cluster.kubectl("delete", "--ignore-not-found", "-f=-", stdin=as_list(install.documents))
+
+
+def test_it_refuses_what_can_never_run_and_nothing_that_only_has_to_wait(api, install):
+    with install.replica() as replica:
+        install.route_to(replica)
+
+        assert "volumeMounts[0].name" in refusal_of(api, unmountable()).message
+        two_faults = refusal_of(api, pytorch("9", {"Master": role(2)})).message
+        assert "metadata.name" in two_faults
+        assert "Master.replicas" in two_faults
+        misspelt = pytorch(roles={"Master": role(container={"resource": {}})})
+        assert "unknown field" in refusal_of(api, misspelt).message
+
+        wait_until_running(api, api.create(pytorch("good")))
+        limit_pods(api, {"pods": "0"})
+        for waits in (pytorch(), pytorch(roles={"Master": role(serviceAccountName="later")})):
+            assert refusal_of(api, waits) is None
+        with pytest.raises(ApiError, match="denied the request"):
+            edit_role(api, pytorch("good"), "Master", {"replicas": 2})
+
+
+def test_it_fails_open_and_never_stands_in_the_way_of_mending_or_ending(api, install):
+    with install.replica() as first:
+        install.route_to(first)
+    # Suspended, or the controller would fail it before it could be edited.
+    document = unmountable("unchecked")
+    document["spec"]["runPolicy"] = {"suspend": True}
+    broken, failed = api.create(document), api.create(unmountable("failed"))
+
+    with install.replica() as second:
+        install.route_to(second)
+        api.wait_for(failed, "Failed", "PodRejected")
+
+        edit_role(api, broken, "Worker", {"replicas": 2})
+        set_policy(api, failed, suspend=True)
+        hold(api, failed)
+        api.delete(failed)
+        let_go(api, failed)
+        volume = {"name": "nowhere", "emptyDir": {}}
+        edit_role(api, broken, "Worker", {"template": {"spec": {"volumes": [volume]}}})
+        set_policy(api, broken, suspend=False)
+        wait_until_running(api, broken)
+
+
+def test_a_standby_serves_it_and_follows_a_renewed_certificate(api, install):
+    with install.replica() as leader:
+        eventually(lambda: leader.metric("leader_election_master_status"))
+        with install.replica() as standby:
+            install.route_to(standby)
+            due = datetime.now(UTC) - certificates.LIFETIME + certificates.RENEW_BEFORE / 2
+            old = certificates.issue(["127.0.0.1"], due)
+            data = {"tls.crt": old.certificate, "tls.key": old.key}
+            encoded = {key: b64encode(value).decode() for key, value in data.items()}
+            served = standby.log.count("Serving the webhook")
+
+            api.client.merge_patch(SECRETS, api.namespace, install.name, {"data": encoded})
+
+            def renewed():
+                if refusal_of(api, unmountable()) is None:
+                    raise RuntimeError("a review was lost")
+                return standby.log.count("Serving the webhook") > served
+
+            eventually(renewed)
+            wait_until_refused(api, unmountable(), "denied the request")
+            new = b64decode(api.get(SECRETS, install.name)["data"]["tls.crt"])
+            hooks = json.loads(api.client.get(VALIDATING_WEBHOOKS, None, install.name))["webhooks"]
+            assert new != old.certificate
+            assert new in b64decode(hooks[0]["clientConfig"]["caBundle"])
+            assert "Issued a certificate" not in standby.log

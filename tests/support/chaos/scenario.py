@@ -1,0 +1,43 @@
+"""The chaos test itself."""
+
+from contextlib import contextmanager
+
+from localcluster import Cluster, Nodes
+from tests.support.api import Api
+from tests.support.chaos import verdict, workload
+from tests.support.chaos.storm import Storm
+from tests.support.controller import install
+from tests.support.tiers import needed_by
+
+JOBS = 200
+# A silent watch is given up after two minutes at most.
+TIMEOUT = 400
+
+
+@contextmanager
+def stage(seed, replicas):
+    """Yields the storm, and a function that runs one round of jobs and checks it."""
+    with (
+        needed_by("integration"),
+        Cluster(Nodes.SIMULATED, audit=True) as cluster,
+        Api(cluster.kubeconfig, "default") as api,
+    ):
+        install(cluster)
+        everything = []
+        with Storm(cluster, api, seed, replicas) as storm, verdict.Witness(api) as witness:
+
+            def play(faults, *, mend_watches):
+                cases = workload.cases(storm.random, JOBS, f"r{len(everything) // JOBS}")
+                everything.extend(cases)
+                storm.rage(cases, faults)
+                if mend_watches:
+                    storm.gateway.cut_watches()
+                verdict.wait_for_endings(storm, witness, cases, TIMEOUT)
+                verdict.check_cleanup(storm, api, TIMEOUT)
+                verdict.check_endings(witness, cases)
+
+            yield storm, play
+            storm.gateway.stormy = False
+        excused = verdict.check_requests(storm, everything)
+    assert len(storm.gateway.faults) == 4, "a fault of the gateway's never came"
+    print(f"{len(everything)} jobs, {excused} writes excused,", storm.faults, storm.gateway.faults)
