@@ -48,7 +48,7 @@ def install(progress: Progress) -> Tools:
     """Unpack the distribution's packages into the cache. Nothing is installed on the host."""
     check_obtainable()
     try:
-        folder = cached(_LABEL, _PACKAGES, lambda folder: _unpack(folder, progress))
+        folder = unpacked(_LABEL, _PACKAGES, progress)
     except Unavailable:
         if tools := _on_path():
             return tools
@@ -56,26 +56,30 @@ def install(progress: Progress) -> Tools:
     return Tools(folder / "usr/bin", next(folder.glob("**/bin/busybox")))
 
 
-def _unpack(folder: Path, progress: Progress) -> None:
-    progress(_LABEL, 0, 3)
-    with tempfile.TemporaryDirectory(dir=folder) as name:
-        scratch = Path(name)
-        (scratch / "lists/partial").mkdir(parents=True)
-        (scratch / "cache/archives/partial").mkdir(parents=True)
-        (scratch / "apt.conf").write_text(_APT_CONFIG.format(scratch=scratch))
-        _run(scratch, "apt-get", "--config-file=apt.conf", "update")
-        progress(_LABEL, 1, 3)
-        _run(scratch, "apt-get", "--config-file=apt.conf", "download", *_PACKAGES)
-        progress(_LABEL, 2, 3)
-        for package in scratch.glob("*.deb"):
-            _run(scratch, "dpkg-deb", "--extract", str(package), str(folder))
-    progress(_LABEL, 3, 3)
+def unpacked(label: str, packages: tuple[str, ...], progress: Progress) -> Path:
+    """The folder in the cache that holds these packages' files. Raises Unavailable."""
 
+    def run(scratch: Path, *command: str) -> None:
+        result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+        if result.returncode:
+            raise Unavailable(f"cannot fetch {' and '.join(packages)}: {result.stderr.strip()}")
 
-def _run(folder: Path, *command: str) -> None:
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if result.returncode:
-        raise Unavailable(f"cannot fetch {' and '.join(_PACKAGES)}: {result.stderr.strip()}")
+    def unpack(folder: Path) -> None:
+        progress(label, 0, 3)
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            scratch = Path(name)
+            (scratch / "lists/partial").mkdir(parents=True)
+            (scratch / "cache/archives/partial").mkdir(parents=True)
+            (scratch / "apt.conf").write_text(_APT_CONFIG.format(scratch=scratch))
+            run(scratch, "apt-get", "--config-file=apt.conf", "update")
+            progress(label, 1, 3)
+            run(scratch, "apt-get", "--config-file=apt.conf", "download", *packages)
+            progress(label, 2, 3)
+            for package in scratch.glob("*.deb"):
+                run(scratch, "dpkg-deb", "--extract", str(package), str(folder))
+        progress(label, 3, 3)
+
+    return cached(label, packages, unpack)
 
 
 def _has_apt() -> bool:

@@ -1,23 +1,30 @@
-"""Other projects' programs that tests run, from conda-forge."""
+"""Other projects' programs that tests run. They are installed into the cache on first use."""
 
+import shutil
 import subprocess
 
-from localcluster import conda
+from localcluster import Unavailable, conda, debian
 from localcluster.cache import no_progress
 from tests.support.tiers import needed_by
 
-_PACKAGES = {
-    "helm": "kubernetes-helm==4.2.0",
-    "prometheus": "prometheus==2.34.0",
-    "promtool": "prometheus==2.34.0",
-}
+_FROM_CONDA = {"helm": "kubernetes-helm==4.2.0", "prometheus": "prometheus==2.34.0"}
 
 
 def path_of(program):
-    package = _PACKAGES[program]
-    environment = conda.Environment(package.partition("=")[0], (package,))
     with needed_by("integration"):
+        if program == "promtool":
+            return shutil.which(program) or _promtool()
+        environment = conda.Environment(program, (_FROM_CONDA[program],))
         return conda.install(environment, no_progress) / "bin" / program
+
+
+def _promtool():
+    """conda-forge's Prometheus lacks it. Debian's has it, or since 13 a package of its own."""
+    for package in ("prometheus", "promtool"):
+        path = debian.unpacked(package, (package,), no_progress) / "usr/bin/promtool"
+        if path.exists():
+            return path
+    raise Unavailable("promtool is not on PATH, nor in the distribution's packages")
 
 
 def run(program, *arguments, home, **variables):

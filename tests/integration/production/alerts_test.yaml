@@ -2,16 +2,16 @@
 rule_files: [rules.yaml]
 tests:
 - input_series:
-  - {series: 'up{job="trainwarden", service="sick", pod="a"}', values: 0x10}
-  - {series: 'up{job="trainwarden", service="well", pod="a"}', values: 0x10}
-  - {series: 'up{job="trainwarden", service="well", pod="b"}', values: 1x10}
-  - {series: 'leader_election_master_status{job="trainwarden", service="sick"}', values: 0x10}
-  - {series: 'leader_election_master_status{job="trainwarden", service="well", pod="a"}', values: 0x10}
-  - {series: 'leader_election_master_status{job="trainwarden", service="well", pod="b"}', values: 1x10}
-  - {series: 'trainwarden_ready{job="trainwarden", service="sick"}', values: 0x10}
-  - {series: 'trainwarden_ready{job="trainwarden", service="well"}', values: 1 0 0 0 1x6}
-  - {series: 'trainwarden_informer_last_contact_seconds{job="trainwarden", service="sick"}', values: 310+60x10}
-  - {series: 'trainwarden_informer_last_contact_seconds{job="trainwarden", service="well"}', values: 120x10}
+  - {series: 'up{job="trainwarden", service="sick", pod="a"}', values: '0x10'}
+  - {series: 'up{job="trainwarden", service="well", pod="a"}', values: '0x10'}
+  - {series: 'up{job="trainwarden", service="well", pod="b"}', values: '1x10'}
+  - {series: 'leader_election_master_status{job="trainwarden", service="sick"}', values: '0x10'}
+  - {series: 'leader_election_master_status{job="trainwarden", service="well", pod="a"}', values: '0x10'}
+  - {series: 'leader_election_master_status{job="trainwarden", service="well", pod="b"}', values: '1x10'}
+  - {series: 'trainwarden_ready{job="trainwarden", service="sick"}', values: '0x10'}
+  - {series: 'trainwarden_ready{job="trainwarden", service="well"}', values: '1 0 0 0 1x6'}
+  - {series: 'trainwarden_informer_last_contact_seconds{job="trainwarden", service="sick"}', values: '310+60x10'}
+  - {series: 'trainwarden_informer_last_contact_seconds{job="trainwarden", service="well"}', values: '120x10'}
   promql_expr_test:
   - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
   - expr: count by (alertname, service) (ALERTS{alertstate="firing"})
@@ -23,20 +23,20 @@ tests:
     - {labels: '{alertname="TrainwardenWatchSilent", service="sick"}', value: 1}
 
 - input_series:
-  - {series: 'up{job="trainwarden", service="well"}', values: 1x40}
-  - {series: 'controller_runtime_reconcile_total{job="trainwarden", service="sick"}', values: 0+10x40}
-  - {series: 'controller_runtime_reconcile_errors_total{job="trainwarden", service="sick"}', values: 0+5x40}
-  - {series: 'controller_runtime_reconcile_total{job="trainwarden", service="well"}', values: 0+10x40}
-  - {series: 'controller_runtime_reconcile_errors_total{job="trainwarden", service="well"}', values: 0+1x40}
-  - {series: 'controller_runtime_reconcile_panics_total{job="trainwarden", service="sick"}', values: 0x30 1x10}
-  - {series: 'controller_runtime_reconcile_panics_total{job="trainwarden", service="well"}', values: 0 1x40}
-  - {series: 'workqueue_depth{job="trainwarden", service="sick"}', values: 500x40}
-  - {series: 'workqueue_depth{job="trainwarden", service="well"}', values: 0x30 500x10}
-  - {series: 'trainwarden_jobs{job="trainwarden", service="sick", state="Blocked", reason="NodeLost"}', values: 1x40}
-  - {series: 'trainwarden_jobs{job="trainwarden", service="well", state="Blocked", reason="QuotaExceeded"}', values: 1x40}
-  - {series: 'trainwarden_jobs{job="trainwarden", service="well", state="Failed", reason="PodRejected"}', values: 1x40}
-  - {series: 'trainwarden_webhook_certificate_expiry_timestamp_seconds{job="trainwarden", service="sick"}', values: 0x40}
-  - {series: 'trainwarden_webhook_certificate_expiry_timestamp_seconds{job="trainwarden", service="well"}', values: 9000000x40}
+  - {series: 'up{job="trainwarden", service="well"}', values: '1x40'}
+  - {series: 'controller_runtime_reconcile_total{job="trainwarden", service="sick"}', values: '0+10x40'}
+  - {series: 'controller_runtime_reconcile_errors_total{job="trainwarden", service="sick"}', values: '0+5x40'}
+  - {series: 'controller_runtime_reconcile_total{job="trainwarden", service="well"}', values: '0+10x40'}
+  - {series: 'controller_runtime_reconcile_errors_total{job="trainwarden", service="well"}', values: '0+1x40'}
+  - {series: 'controller_runtime_reconcile_panics_total{job="trainwarden", service="sick"}', values: '0x30 1x10'}
+  - {series: 'controller_runtime_reconcile_panics_total{job="trainwarden", service="well"}', values: '0 1x40'}
+  - {series: 'workqueue_depth{job="trainwarden", service="sick"}', values: '500x40'}
+  - {series: 'workqueue_depth{job="trainwarden", service="well"}', values: '0x30 500x10'}
+  - {series: 'trainwarden_jobs{job="trainwarden", service="sick", state="Blocked", reason="NodeLost"}', values: '1x40'}
+  - {series: 'trainwarden_jobs{job="trainwarden", service="well", state="Blocked", reason="QuotaExceeded"}', values: '1x40'}
+  - {series: 'trainwarden_jobs{job="trainwarden", service="well", state="Failed", reason="PodRejected"}', values: '1x40'}
+  - {series: 'trainwarden_webhook_certificate_expiry_timestamp_seconds{job="trainwarden", service="sick"}', values: '0x40'}
+  - {series: 'trainwarden_webhook_certificate_expiry_timestamp_seconds{job="trainwarden", service="well"}', values: '9000000x40'}
   promql_expr_test:
   - expr: count by (alertname, service) (ALERTS{alertstate="firing"})
     eval_time: 35m

@@ -11,6 +11,7 @@ from controller.kube.resources import SECRETS, VALIDATING_WEBHOOKS
 from controller.webhook import certificates
 from tests.support.admission import limit_pods, refusal_of, wait_until_refused
 from tests.support.controller import Controller, as_list
+from tests.support.health import token_kubeconfig
 from tests.support.installs import printed
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import edit_role, hold, let_go, set_policy
@@ -35,19 +36,19 @@ class Install:
             if each["kind"] not in ("Deployment", "Service")
             if "aggregate" not in str(each["metadata"])
         ]
-        self.account = f"system:serviceaccount:{api.namespace}:{api.namespace}-trainwarden"
 
     def replica(self):
         """As the shipped ServiceAccount, in its own namespace."""
         namespace = self._api.namespace
-        kubeconfig = self._cluster.kubeconfig_for(self.account)
+        token = self._cluster.folder / f"{namespace}-replica.token"
+        create = ("create", "token", f"{namespace}-trainwarden", f"-n={namespace}")
+        token.write_text(self._cluster.kubectl(*create).stdout)
+        kubeconfig = token_kubeconfig(self._cluster, token)
         config = json.loads(kubeconfig.read_text())
         config["contexts"][0]["context"]["namespace"] = namespace
         kubeconfig.write_text(json.dumps(config))
         flags = (f"--namespace={namespace}", "--leader-elect", "--webhook-bind-address=127.0.0.1:0")
-        replica = Controller(self._cluster, *flags, kubeconfig=kubeconfig)
-        replica.user = self.account
-        return replica
+        return Controller(self._cluster, *flags, kubeconfig=kubeconfig)
 
     def route_to(self, replica):
         [port] = (each["port"] for each in replica.records() if each.get("paths") == "/validate")
