@@ -79,6 +79,8 @@ spec:
               command: [torchrun, /scripts/train.py]
               env:
                 - {name: OMP_NUM_THREADS, value: "1"}
+                # Without it, a worker that joins late hangs for a minute and torchrun exits.
+                - {name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE, value: "1"}
               volumeMounts:
                 - {name: scripts, mountPath: /scripts}
                 - {name: checkpoint, mountPath: /checkpoint}

@@ -114,9 +114,9 @@ def _host_of(endpoint: Json) -> str:
 
 
 def _context_of(pair: KeyPair) -> ssl.SSLContext:
-    # `ssl` reads keys only from files, and the pod's file system is read-only.
-    in_memory = hasattr(os, "memfd_create")
-    with os.fdopen(os.memfd_create("tls"), "wb") if in_memory else tempfile.TemporaryFile() as file:
+    # `ssl` reads keys only from files. A pod's root is read-only, but it always has this tmpfs.
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryFile(dir=in_memory) as file:
         file.write(pair.certificate + pair.key)
         file.seek(0)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

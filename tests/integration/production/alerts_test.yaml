@@ -1,7 +1,8 @@
 # For `promtool test rules`. Each case has a sick install and a healthy one.
 rule_files: [rules.yaml]
 tests:
-- input_series:
+- interval: 1m
+  input_series:
   - {series: 'up{job="trainwarden", service="sick", pod="a"}', values: '0x10'}
   - {series: 'up{job="trainwarden", service="well", pod="a"}', values: '0x10'}
   - {series: 'up{job="trainwarden", service="well", pod="b"}', values: '1x10'}
@@ -22,7 +23,8 @@ tests:
     - {labels: '{alertname="TrainwardenNotReady", service="sick"}', value: 1}
     - {labels: '{alertname="TrainwardenWatchSilent", service="sick"}', value: 1}
 
-- input_series:
+- interval: 1m
+  input_series:
   - {series: 'up{job="trainwarden", service="well"}', values: '1x40'}
   - {series: 'controller_runtime_reconcile_total{job="trainwarden", service="sick"}', values: '0+10x40'}
   - {series: 'controller_runtime_reconcile_errors_total{job="trainwarden", service="sick"}', values: '0+5x40'}
@@ -47,7 +49,8 @@ tests:
     - {labels: '{alertname="TrainwardenJobsBlocked", service="sick"}', value: 1}
     - {labels: '{alertname="TrainwardenWebhookCertificate", service="sick"}', value: 1}
 
-- input_series: []
+- interval: 1m
+  input_series: []
   promql_expr_test:
   - expr: count by (alertname) (ALERTS{alertstate="firing"})
     eval_time: 6m
