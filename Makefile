@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Most tests wait for a cluster rather than for a processor.
 JOBS ?= 3
 
-.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream soak lint format generate
+.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream soak bench lint format generate
 
 demo: $(INSTALLED)
 	$(BIN)/trainwarden demo
@@ -30,6 +30,9 @@ test-upstream: $(INSTALLED)
 
 soak: $(INSTALLED)
 	$(BIN)/pytest tests/soak -n 2 -rP
+
+bench: $(INSTALLED)
+	$(BIN)/python -m bench --plot docs/performance.png
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

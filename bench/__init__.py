@@ -1,0 +1,1 @@
+"""trainwarden beside Kubernetes' Job controller. docs/performance.md has the method."""

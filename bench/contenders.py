@@ -1,0 +1,129 @@
+"""The two controllers, each a process of its own with no rate limit."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from bench.stage import NAMESPACE, Stage
+from bench.work import Shape, Work
+from controller.kube.resources import BATCH_JOBS, PODS, SERVICES, Resource
+from localcluster.control_plane import ADMINS
+
+# It is at rest when it uses under this share of a core over this long.
+_RESTING_SHARE, _RESTING_SECONDS = 0.02, 0.5
+
+
+class Contender(ABC):
+    """Entering starts it, and waits until it has run one small job and come to rest."""
+
+    name: ClassVar[str]
+    process: subprocess.Popen[bytes]
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.kubeconfig = stage.cluster.kubeconfig_for(self.name, ADMINS)
+
+    @abstractmethod
+    def command(self) -> list[str]: ...
+
+    @abstractmethod
+    def submit(self, work: Work) -> None: ...
+
+    def children_of(self, work: Work) -> dict[Resource, int]:
+        return {PODS: work.pods}
+
+    def __enter__(self) -> Self:
+        self.start()
+        try:
+            self.submit(warm_up := Work("warm-up", 2))
+            self.wait_for(warm_up)
+            self.rest()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        with (self.stage.cluster.folder / "logs" / f"{self.name}.log").open("a") as log:
+            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """So that the time to submit work is no part of the time to do it."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def wait_for(self, work: Work) -> float:
+        """When the last of its children arrived."""
+        wanted = self.children_of(work).items()
+        return max(max(self.stage.wait_for_children(r, work.name, n)) for r, n in wanted)
+
+    def rest(self) -> None:
+        while True:
+            before = self.cpu_seconds()
+            time.sleep(_RESTING_SECONDS)
+            if self.cpu_seconds() - before < _RESTING_SHARE * _RESTING_SECONDS:
+                return
+
+    def cpu_seconds(self) -> float:
+        # Linux's clock for another process, which is far finer than /proc's ticks.
+        return time.clock_gettime((~self.process.pid << 3) | 2)
+
+    def peak_mib(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+
+    def requests(self) -> list[dict[str, Any]]:
+        return self.stage.cluster.audit_events(self.name)
+
+
+class Trainwarden(Contender):
+    name = "trainwarden"
+
+    def command(self) -> list[str]:
+        loopback = (f"--{each}-bind-address=127.0.0.1:0" for each in ("health-probe", "metrics"))
+        return [
+            sys.executable,
+            "-mtrainwarden",
+            "run",
+            f"--kubeconfig={self.kubeconfig}",
+            *loopback,
+        ]
+
+    def submit(self, work: Work) -> None:
+        self.stage.client.create(work.kind.resource, NAMESPACE, work.as_training_job())
+
+    def children_of(self, work: Work) -> dict[Resource, int]:
+        return {PODS: work.pods} | ({} if work.shape is Shape.MPI else {SERVICES: work.pods})
+
+
+class JobController(Contender):
+    name = "job-controller"
+
+    def command(self) -> list[str]:
+        return [
+            str(self.stage.cluster.kubectl_path.with_name("kube-controller-manager")),
+            *(f"--kubeconfig={self.kubeconfig}", "--controllers=job"),
+            *("--leader-elect=false", "--secure-port=0"),
+            *("--kube-api-qps=100000", "--kube-api-burst=100000"),
+        ]
+
+    def submit(self, work: Work) -> None:
+        self.stage.client.create(BATCH_JOBS, NAMESPACE, work.as_indexed_job())

@@ -1,0 +1,50 @@
+"""The table and the plot."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bench.targets import Row
+
+_VERDICTS = {True: "met", False: "**missed**", None: ""}
+
+
+def table(rows: Sequence[Row], medians: Mapping[str, float]) -> str:
+    lines = ["| Work | trainwarden | Against | Ratio | Target | |", "|---|--:|--:|--:|--:|---|"]
+    for row in rows:
+        bound = f"≥ {row.least:g}" if row.least is not None else ""
+        bound = f"≤ {row.most:g}" if row.most is not None else bound
+        cells = (
+            row.title,
+            f"{_rounded(medians[row.value])}{row.unit}",
+            f"{_rounded(medians[row.against])}{row.unit}" if row.against else "",
+            f"{row.measure(medians):.2f}" if row.against else "",
+            bound,
+            _VERDICTS[row.is_met(medians)],
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def plot(rows: Sequence[Row], medians: Mapping[str, float], path: Path) -> None:
+    """The rows that have a target against the Job controller."""
+    from matplotlib.figure import Figure
+
+    shown = [r for r in reversed(rows) if ".go." in (r.against or "") and (r.most or r.least)]
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    titles = [f"{row.title} ({'more' if row.least else 'less'} is better)" for row in shown]
+    colours = ["#2a7f62" if row.is_met(medians) else "#c8553d" for row in shown]
+    bars = axes.barh(titles, [row.measure(medians) for row in shown], color=colours, height=0.6)
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    bounds = [row.most or row.least or 0 for row in shown]
+    axes.plot(bounds, range(len(shown)), "k|", markersize=16, label="target")
+    axes.axvline(1, color="grey", linewidth=0.8, zorder=0)
+    axes.set_xlabel("trainwarden / Job controller")
+    axes.margins(x=0.1)
+    axes.legend(loc="lower right", frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"

@@ -1,0 +1,217 @@
+"""Each scenario is one trial of one contender on a fresh API server, and returns its figures."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from statistics import median, quantiles
+from typing import Any
+
+import msgspec
+
+from bench.contenders import Contender
+from bench.stage import NAMESPACE, Stage, fresh_stage, in_parallel
+from bench.work import Shape, Work
+from controller.install.crds import crd
+from controller.kube.resources import PODS
+from controller.model import labels
+
+Figures = dict[str, float]
+Enter = Callable[[Stage], Contender]
+
+MANY_SMALL = [Work(f"j{number}", 10) for number in range(100)]
+ONE_MPI = [Work("mpi", 1000, Shape.MPI)]
+_IDLE_SECONDS = 20
+# Discovery has no resource. These are asked to judge health, and to look for a rival operator.
+_HOUSEKEEPING = (None, "selfsubjectrulesreviews", "leases", "deployments")
+
+
+def create(enter: Enter, jobs: Sequence[Work]) -> Figures:
+    with fresh_stage() as stage, enter(stage) as contender:
+        with contender.paused():
+            in_parallel(contender.submit, jobs)
+            cpu, began = contender.cpu_seconds(), time.perf_counter()
+        seconds = max(map(contender.wait_for, jobs)) - began
+        contender.rest()  # Its events and statuses count too.
+        children = sum(sum(contender.children_of(job).values()) for job in jobs)
+        spent = contender.cpu_seconds() - cpu
+        return {"rate": children / seconds, "cpu": 1000 * spent / children}
+
+
+def create_bare(jobs: Sequence[Work]) -> Figures:
+    """The API server's limit: the same pods from a client that does nothing else."""
+    bodies = []
+    for job in jobs:
+        spec, marks = job.pod_spec(), {labels.JOB_NAME: job.name}
+        names = (f"{job.name}-{index}" for index in range(job.pods))
+        bodies += [{"metadata": {"name": name, "labels": marks}, "spec": spec} for name in names]
+    with fresh_stage() as stage:
+        began = time.perf_counter()
+        in_parallel(lambda body: stage.client.create(PODS, NAMESPACE, body), bodies)
+        ended = max(max(stage.wait_for_children(PODS, job.name, job.pods)) for job in jobs)
+    return {"rate": len(bodies) / (ended - began)}
+
+
+def hold_and_restart(enter: Enter) -> Figures:
+    jobs = [Work(f"j{number}", 10) for number in range(1000)]
+    with fresh_stage(audit=True) as stage, enter(stage) as contender:
+        in_parallel(contender.submit, jobs)
+        for job in jobs:
+            contender.wait_for(job)
+        pods = stage.pods_of(job.name for job in jobs)
+        in_parallel(lambda pod: stage.report(pod, exited=False), pods)
+        time.sleep(2)  # The Job controller puts its work off by a second.
+        contender.rest()
+        peak = contender.peak_mib()
+
+        contender.stop()
+        earlier = len(contender.requests())
+        contender.submit(late := Work("late", 2))
+        began = time.perf_counter()
+        contender.start()
+        first_pod = min(stage.wait_for_children(PODS, late.name, 1))
+        contender.rest()
+        others = [
+            event
+            for event in contender.requests()[earlier:]
+            if event["verb"] not in ("get", "list", "watch")
+            if event["objectRef"].get("name", "").startswith("j")
+        ]
+        return {
+            "memory": max(peak, contender.peak_mib()),
+            "restart": first_pod - began,
+            "writes": len(others),
+        }
+
+
+def respond(enter: Enter) -> Figures:
+    jobs = [Work(f"j{number}", 2, Shape.WORKERS) for number in range(200)]
+    with fresh_stage(audit=True) as stage, enter(stage) as contender:
+        stage.watch_jobs()
+        to_first_pod, exited_at = {}, {}
+        for job in jobs:
+            began = time.perf_counter()
+            contender.submit(job)
+            contender.wait_for(job)
+            to_first_pod[job.name] = min(stage.arrivals[PODS, job.name].values()) - began
+            time.sleep(0.03)  # For its status and events, so that the next finds it idle.
+        for job in jobs:
+            first, last = stage.pods_of([job.name])
+            stage.report(first, exited=True)
+            time.sleep(0.03)
+            exited_at[job.name] = time.perf_counter()
+            stage.report(last, exited=True)
+            time.sleep(0.03)
+        stage.wait_until(lambda: len(stage.succeeded) == len(jobs))
+        dry_runs = _dry_run_seconds(contender.requests())
+        return {
+            "gross": _p99_ms(list(to_first_pod.values())),
+            "net": _p99_ms([seconds - dry_runs[name] for name, seconds in to_first_pod.items()]),
+            "finish": _p99_ms([stage.succeeded[name] - at for name, at in exited_at.items()]),
+        }
+
+
+def overtake(enter: Enter) -> Figures:
+    with fresh_stage() as stage, enter(stage) as contender:
+        idle = _start_ms(contender, "idle")
+        contender.submit(big := Work("big", 5000))
+        stage.wait_for_children(PODS, big.name, 200)
+        busy = _start_ms(contender, "busy")
+        if len(stage.arrivals[PODS, big.name]) == big.pods:
+            raise RuntimeError("the big job was done before the small ones were")
+        return {"idle": idle, "busy": busy}
+
+
+def keep_finished(enter: Enter) -> Figures:
+    with fresh_stage(audit=True) as stage, enter(stage) as contender:
+        idle = _start_ms(contender, "before", 45)
+        contender.stop()
+        _store_finished(stage, [Work(f"old{number}", 2) for number in range(10_000)])
+        contender.start()
+        contender.submit(first := Work("first", 2))
+        contender.wait_for(first)
+        contender.rest()
+        earlier, cpu = len(contender.requests()), contender.cpu_seconds()
+        time.sleep(_IDLE_SECONDS)
+        percent = 100 * (contender.cpu_seconds() - cpu) / _IDLE_SECONDS
+        requests = [
+            event
+            for event in contender.requests()[earlier:]
+            if event["verb"] != "watch"
+            if event.get("objectRef", {}).get("resource") not in _HOUSEKEEPING
+        ]
+        kept = _start_ms(contender, "after", 45)
+        return {"idle": idle, "kept": kept, "cpu": percent, "requests": len(requests)}
+
+
+def run_through(enter: Enter, pods: int) -> Figures:
+    job = Work("j", pods, Shape.WORKERS)
+    with fresh_stage(audit=True) as stage, enter(stage) as contender:
+        stage.watch_jobs()
+        cpu, memory = contender.cpu_seconds(), contender.peak_mib()
+        contender.submit(job)
+        contender.wait_for(job)
+        in_parallel(lambda pod: stage.report(pod, exited=False), stage.pods_of([job.name]))
+        in_parallel(lambda pod: stage.report(pod, exited=True), stage.pods_of([job.name]))
+        stage.wait_until(lambda: job.name in stage.succeeded)
+        contender.rest()
+        references = (event.get("objectRef", {}) for event in contender.requests())
+        return {
+            "cpu": contender.cpu_seconds() - cpu,
+            "memory": contender.peak_mib() - memory,
+            "writes": sum(each.get("name") == job.name for each in references),
+        }
+
+
+def _start_ms(contender: Contender, prefix: str, jobs: int = 15) -> float:
+    """The median time from submitting a job of three pods until they exist."""
+    times = []
+    for job in (Work(f"{prefix}{number}", 3) for number in range(jobs)):
+        began = time.perf_counter()
+        contender.submit(job)
+        times.append(max(contender.stage.wait_for_children(PODS, job.name, job.pods)) - began)
+        time.sleep(0.05)
+    return 1000 * median(times)
+
+
+def _store_finished(stage: Stage, jobs: Sequence[Work]) -> None:
+    """With one request each: without its status subresource, a CRD takes a status on creation."""
+    definition = crd(jobs[0].kind)
+    whole = json.dumps(definition)
+    del definition["spec"]["versions"][0]["subresources"]
+    ended = "2026-01-01T00:00:00Z"
+    status = {
+        "conditions": [{"type": each, "status": "True"} for each in ("Created", "Succeeded")],
+        "replicaStatuses": {role: {"succeeded": 1} for role in ("Master", "Worker")},
+        "startTime": ended,
+        "completionTime": ended,
+    }
+
+    def store(job: Work, *, dry_run: bool = False) -> bool:
+        body = job.as_training_job() | {"status": status}
+        reply = stage.client.create(job.kind.resource, NAMESPACE, body, dry_run=dry_run)
+        return "status" in msgspec.json.decode(reply)
+
+    stage.cluster.install_crds(json.dumps(definition))
+    while not store(jobs[0], dry_run=True):
+        time.sleep(0.1)
+    in_parallel(store, jobs)
+    stage.cluster.install_crds(whole)
+
+
+def _dry_run_seconds(requests: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """By job, the time that the API server spent on them."""
+    seconds: dict[str, float] = defaultdict(float)
+    for event in requests:
+        if "dryRun" in event["requestURI"]:
+            began, ended = (
+                datetime.fromisoformat(event[key])
+                for key in ("requestReceivedTimestamp", "stageTimestamp")
+            )
+            seconds[event["objectRef"]["name"].partition("-")[0]] += (ended - began).total_seconds()
+    return seconds
+
+
+def _p99_ms(seconds: Sequence[float]) -> float:
+    return 1000 * quantiles(seconds, n=100, method="inclusive")[-1]

@@ -1,0 +1,95 @@
+"""The jobs that are submitted, and what a kubelet would say of their pods."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import Enum, auto
+
+import msgspec
+
+from controller.kinds.mpi import MPIJob
+from controller.kinds.pytorch import PyTorchJob
+from controller.model.job import JobObject
+from controller.model.kind import Kind
+from controller.model.parse import parse_job
+from controller.model.schema import Json
+from controller.model.times import format_time
+from controller.settings import JobSettings
+
+_IMAGE = "example.test/train:1"
+
+
+class Shape(Enum):
+    MASTER_AND_WORKERS = auto()
+    # It succeeds only when every pod has.
+    WORKERS = auto()
+    MPI = auto()
+
+
+@dataclass(frozen=True)
+class Work:
+    """One job, in the terms of either controller."""
+
+    name: str
+    pods: int
+    shape: Shape = Shape.MASTER_AND_WORKERS
+
+    @property
+    def kind(self) -> Kind:
+        return (MPIJob if self.shape is Shape.MPI else PyTorchJob)(JobSettings())
+
+    def as_training_job(self) -> Json:
+        container = {"name": "pytorch", "image": _IMAGE, "command": ["python", "train.py"]}
+        template = {"spec": {"nodeName": "node", "containers": [container]}}
+        replicas = {
+            Shape.MASTER_AND_WORKERS: {"Master": 1, "Worker": self.pods - 1},
+            Shape.WORKERS: {"Worker": self.pods},
+            Shape.MPI: {"Launcher": 1, "Worker": self.pods},
+        }[self.shape]
+        specs = {role: {"replicas": n, "template": template} for role, n in replicas.items()}
+        return {
+            "apiVersion": self.kind.resource.api_version,
+            "kind": self.kind.name,
+            "metadata": {"name": self.name},
+            "spec": {self.kind.replica_specs_field: specs},
+        }
+
+    def pod_spec(self) -> Json:
+        """Of a worker, with all that trainwarden adds to it."""
+        stored = msgspec.json.decode(msgspec.json.encode(self.as_training_job()), type=JobObject)
+        job = parse_job(self.kind, stored)
+        spec: Json = self.kind.pod(job, job.roles["Worker"], 0)["spec"]
+        spec.pop("dnsConfig", None)  # It names a namespace, which the job does not have yet.
+        return spec
+
+    def as_indexed_job(self) -> Json:
+        sizes = {"completionMode": "Indexed", "completions": self.pods, "parallelism": self.pods}
+        return {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": self.name},
+            "spec": {**sizes, "template": {"spec": self.pod_spec()}},
+        }
+
+
+def pod_status(*, exited: bool) -> Json:
+    now = format_time(datetime.now(UTC))
+    ended = {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}
+    container = {
+        "name": "pytorch",
+        "image": _IMAGE,
+        "imageID": f"{_IMAGE}@sha256:{'0' * 64}",
+        "ready": not exited,
+        "restartCount": 0,
+        "state": {"terminated": ended} if exited else {"running": {"startedAt": now}},
+    }
+    holding = {"PodScheduled": True, "Initialized": True, "PodReadyToStartContainers": not exited}
+    holding |= dict.fromkeys(("ContainersReady", "Ready"), not exited)
+    return {
+        "phase": "Succeeded" if exited else "Running",
+        "startTime": now,
+        "conditions": [
+            {"type": type_, "status": str(holds), "lastTransitionTime": now}
+            for type_, holds in holding.items()
+        ],
+        "containerStatuses": [container],
+    }
