@@ -31,6 +31,8 @@ class JobSettings:
     init_container_resources: Mapping[str, Mapping[str, str]] = field(
         default_factory=_init_container_resources
     )
+    # By annotation, the value for jobs that lack it.
+    recovery_defaults: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

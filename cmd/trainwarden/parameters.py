@@ -6,10 +6,8 @@ from typing import Any
 
 import click
 
+from controller.model.durations import parse_duration
 from controller.model.limits import DNS_LABEL, DNS_SUBDOMAIN
-
-_DURATION_PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h)"
-_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class _Parsed(click.ParamType[Any]):
@@ -24,15 +22,6 @@ class _Parsed(click.ParamType[Any]):
             return self._parse(value) if isinstance(value, str) else value
         except ValueError as error:
             self.fail(str(error), param, ctx)
-
-
-def _duration(text: str) -> float:
-    if re.fullmatch(r"[0-9]*\.?[0-9]+", text):
-        return float(text)
-    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
-        raise ValueError(f"{text!r} is not a duration such as 30s, 2m or 1h30m")
-    parts = re.findall(_DURATION_PART, text)
-    return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
 
 
 def _namespace(text: str) -> str:
@@ -84,9 +73,21 @@ def _scheme(text: str) -> str:
     return text.lower()
 
 
+def default_of(annotation: str, name: str) -> click.ParamType[Any]:
+    """Text that would be valid as that annotation."""
+
+    def check(text: str) -> str:
+        from controller.model.recovery import parse_setting
+
+        parse_setting(annotation, text)
+        return text
+
+    return _Parsed(name, check)
+
+
 BIND_ADDRESS = _Parsed("address", _bind_address)
 DOMAIN = _Parsed("domain", _domain)
-DURATION = _Parsed("duration", _duration)
+DURATION = _Parsed("duration", parse_duration)
 NAMESPACE = _Parsed("namespace", _namespace)
 OBJECT_NAME = _Parsed("name", _object_name)
 RESOURCES = _Parsed("resources", _resources)

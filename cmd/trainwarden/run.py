@@ -2,12 +2,14 @@
 
 import codecs
 import logging
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from controller.model import labels
 from controller.settings import JobSettings, Settings
 from trainwarden.compat import IGNORED_KEY, GoFlagsCommand
 from trainwarden.parameters import (
@@ -18,6 +20,7 @@ from trainwarden.parameters import (
     OBJECT_NAME,
     RESOURCES,
     SCHEME,
+    default_of,
 )
 
 _DEFAULTS = Settings()
@@ -30,6 +33,29 @@ option = partial(click.option, show_default=True)
 
 def _init_resources(which: str) -> str:
     return ",".join(map("=".join, _JOB_DEFAULTS.init_container_resources[which].items()))
+
+
+# By annotation, what its value is called and what it is for.
+_RECOVERY = {
+    labels.RESTART_SCOPE: ("pod|job", "What restarts when a pod fails or is deleted."),
+    labels.FAILURE_POLICY: ("rules", "Which failures end a job, are charged, or are free."),
+    labels.START_TIMEOUT: ("duration", "Fail a job whose pods have not all started by then."),
+    labels.FORCE_DELETE_AFTER: ("duration", "Force out a pod this long past its grace period."),
+    labels.SIDECAR_GRACE: ("duration", "Stop a pod this long after its main container ended."),
+}
+
+
+def _recovery_options(command: Callable[..., None]) -> Callable[..., None]:
+    for annotation, (value, help_) in reversed(_RECOVERY.items()):
+        flag = annotation.replace(labels.OUR_PREFIX, "--")
+        help_ += f" The default for jobs without the annotation {annotation}."
+        command = option(flag, type=default_of(annotation, value), help=help_)(command)
+    return command
+
+
+def _recovery_defaults(flags: dict[str, Any]) -> dict[str, str]:
+    names = {key: key.removeprefix(labels.OUR_PREFIX).replace("-", "_") for key in _RECOVERY}
+    return {key: flags[name] for key, name in names.items() if flags[name] is not None}
 
 
 @click.command(cls=GoFlagsCommand)
@@ -110,6 +136,7 @@ def _init_resources(which: str) -> str:
     default=f"{_JOB_DEFAULTS.blocked_after:g}s",
     help="When something that is normal for a moment, like ContainerCreating, shows as Blocked.",
 )
+@_recovery_options
 @option(
     "--cluster-domain",
     type=DOMAIN,
@@ -191,6 +218,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
         gang_scheduler="volcano" if scheduler.lower() == "volcano" else scheduler,
         kubectl_delivery_image=flags["mpi_kubectl_delivery_image"],
         init_container_template=_read_template(flags),
+        recovery_defaults=_recovery_defaults(flags),
         blocked_after=flags["blocked_after"],
         cluster_domain=flags["cluster_domain"],
         init_container_image=flags["pytorch_init_container_image"],

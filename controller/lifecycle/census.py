@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from controller.lifecycle.fates import Fate, fate_of
+from controller.lifecycle.fates import Fate, Verdict, verdict_on
 from controller.lifecycle.observation import Observation
 from controller.model.job import Duty, Job, Role
 from controller.model.kind import Progress
@@ -12,6 +12,8 @@ from controller.model.limits import MAX_REPLICAS
 from controller.model.objects import Pod
 from controller.model.state import parse_indexes
 from controller.model.status import ReplicaStatus
+
+_MISSING = Verdict(Fate.MISSING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,8 @@ class Replica:
     name: str
     pod: Pod | None
     fate: Fate
+    # The rule of the failure policy behind `fate`, if there is one.
+    rule: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +34,15 @@ class Census:
     # Pods that the spec no longer asks for.
     surplus: list[Pod]
     progress: Progress
+    # A launcher whose restarts are ours, though its Job makes its pod.
+    launcher: Replica | None = None
+
+    @property
+    def everyone(self) -> list[Replica]:
+        return [*self.replicas, self.launcher] if self.launcher else self.replicas
 
     def pods_with(self, *fates: Fate) -> list[Pod]:
-        return [each.pod for each in self.replicas if each.pod and each.fate in fates]
+        return [each.pod for each in self.everyone if each.pod and each.fate in fates]
 
     def any_with(self, *fates: Fate) -> bool:
         return any(each.fate in fates for each in self.replicas)
@@ -50,11 +60,34 @@ def take_census(seen: Observation) -> Census:
         for index in range(role.replicas):
             name = job.pod_name(role.name, index)
             pod = unmatched.pop(name, None)
-            fate = fate_of(job, role, pod, wait) if pod else Fate.MISSING
+            fate, rule = verdict_on(job, role, pod, wait) if pod else _MISSING
             if index in finished and fate in (Fate.MISSING, Fate.TERMINATING):
                 fate = Fate.SUCCEEDED
-            replicas.append(Replica(role, index, name, pod, fate))
-    return Census(replicas, list(unmatched.values()), _progress(seen, replicas))
+            replicas.append(Replica(role, index, name, pod, fate, rule))
+    launcher = _launcher(seen) if job.state.handling.managed else None
+    return Census(replicas, list(unmatched.values()), _progress(seen, replicas), launcher)
+
+
+def _launcher(seen: Observation) -> Replica | None:
+    job, role = seen.job, launcher_role(seen.job)
+    if role is None:
+        return None
+    pod = max(seen.launcher_pods, key=lambda each: not each.terminating, default=None)
+    verdict = verdict_on(job, role, pod, None) if pod else _MISSING
+    if seen.launcher and seen.launcher.terminating:
+        verdict = Verdict(Fate.TERMINATING)
+    return Replica(role, 0, job.pod_name(role.name, 0), pod, *verdict)
+
+
+def launcher_succeeded(seen: Observation) -> bool:
+    """Its Job decides, unless we judge its pods ourselves."""
+    job, role = seen.job, launcher_role(seen.job)
+    managed = job.state.handling.managed
+    if role is None or not (managed or job.recovery.sidecar_grace is not None):
+        return seen.launcher_succeeded
+    fates = [verdict_on(job, role, pod, None).fate for pod in seen.launcher_pods]
+    overruled = managed and not set(fates).isdisjoint((Fate.RETRY, Fate.RETRY_FREE, Fate.FAILED))
+    return Fate.SUCCEEDED in fates or (seen.launcher_succeeded and not overruled)
 
 
 def _progress(seen: Observation, replicas: list[Replica]) -> Progress:
@@ -66,7 +99,7 @@ def _progress(seen: Observation, replicas: list[Replica]) -> Progress:
         elif replica.fate is Fate.SUCCEEDED:
             succeeded[replica.role.name].append(replica.index)
     if seen.launcher and (role := launcher_role(seen.job)):
-        if seen.launcher_succeeded:
+        if launcher_succeeded(seen):
             succeeded[role.name].append(0)
         elif any(p.status.phase == "Running" and not p.terminating for p in seen.launcher_pods):
             running[role.name].append(0)

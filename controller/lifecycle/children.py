@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from controller.kube.resources import PODS, SERVICES
-from controller.lifecycle import attachments, gang, launcher
+from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
+from controller.lifecycle import attachments, attempts, gang, launcher
 from controller.lifecycle.census import Census, launcher_role
 from controller.lifecycle.fates import Fate
 from controller.lifecycle.ledger import may_replace
@@ -19,6 +19,12 @@ def converge(seen: Observation, census: Census, state: JobState, timer: Timer) -
     """For a job without faults that is under way."""
     job, steps = seen.job, Steps()
     backoff_over = may_replace(state, timer)
+    if state.restarting:
+        # The pods stay through the back-off, so that their logs can be read.
+        if backoff_over:
+            steps.changes += deletions(PODS, seen.pods.values())
+            steps.changes += deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values())
+        return steps
     steps.changes += _removals(seen, census, state, backoff_over)
     held_back = gang.holds_pods_back(seen)
     new_pods = backoff_over and not held_back and census.any_with(Fate.MISSING)
@@ -32,7 +38,7 @@ def converge(seen: Observation, census: Census, state: JobState, timer: Timer) -
     for replica in census.replicas:
         role, index, name = replica.role, replica.index, replica.name
         if new_pods and replica.fate is Fate.MISSING:
-            create = Create(PODS, name, partial(_pod, job, role, index))
+            create = Create(PODS, name, partial(build_pod, job, role, index))
             creations.append(create)
             first_of_role.setdefault(role.name, create)
         if job.kind.has_replica_services and name not in services:
@@ -45,9 +51,9 @@ def converge(seen: Observation, census: Census, state: JobState, timer: Timer) -
     if not seen.pods and (first_of_role or (lead and not launcher.is_released(seen))):
         steps.checks += first_of_role.values()
         if lead and all(pod.ended for pod in seen.launcher_pods):
-            steps.checks.append(launcher.check(job, lead, partial(_pod, job, lead, 0)))
-    if lead and not launcher.unready_workers(seen, census):
-        launcher.release(seen, lead, partial(_pod, job, lead, 0), state, timer, steps)
+            steps.checks.append(launcher.check(job, lead, partial(build_pod, job, lead, 0)))
+    if lead and not launcher.unready_workers(seen, census) and _may_launch(census, backoff_over):
+        launcher.release(seen, lead, partial(build_pod, job, lead, 0), state, timer, steps)
     return steps
 
 
@@ -55,13 +61,15 @@ def tear_down(seen: Observation) -> Steps:
     """For a suspended job. What holds no resources stays."""
     job, steps = seen.job, Steps()
     launcher.hold(seen, steps)
+    if launcher.is_spent(seen):
+        steps.changes += deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values())
     steps.changes += attachments.release(seen)
     steps.changes += deletions(PODS, seen.pods.values())
     steps.changes += deletions(SERVICES, replica_services(seen))
     if job.policy.suspend and not job.faults:
         attachments.keep_while_suspended(seen, steps)
         if lead := launcher_role(job):
-            launcher.create_held(seen, lead, partial(_pod, job, lead, 0), steps)
+            launcher.create_held(seen, lead, partial(build_pod, job, lead, 0), steps)
     return steps
 
 
@@ -69,17 +77,28 @@ def replica_services(seen: Observation) -> list[Child]:
     return list(seen.owned(SERVICES).values()) if seen.job.kind.has_replica_services else []
 
 
+def _may_launch(census: Census, backoff_over: bool) -> bool:
+    """A launcher whose restarts are ours backs off, and its Job stays while its pod is judged."""
+    if census.launcher is None:
+        return True
+    return backoff_over and census.launcher.fate in (Fate.MISSING, Fate.TERMINATING)
+
+
 def _removals(seen: Observation, census: Census, state: JobState, retry: bool) -> list[Delete]:
     wanted = {replica.name for replica in census.replicas}
     # An ended pod stays through its back-off, so that its log can be read.
     accounted = set(state.retiring) if retry else set()
-    ended = census.pods_with(Fate.RETRY, Fate.RETRY_FREE)
+    ended = [
+        p for p in census.pods_with(Fate.RETRY, Fate.RETRY_FREE) if short_uid(p.uid) in accounted
+    ]
+    launchers = [pod for pod in ended if pod.name not in seen.pods]
     return [
         *deletions(PODS, census.surplus),
         *deletions(SERVICES, (each for each in replica_services(seen) if each.name not in wanted)),
-        *deletions(PODS, (pod for pod in ended if short_uid(pod.uid) in accounted)),
+        *deletions(PODS, (pod for pod in ended if pod.name in seen.pods)),
+        *deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values() if launchers else ()),
     ]
 
 
-def _pod(job: Job, role: Role, index: int) -> Json:
-    return gang.enrol(job, role, job.kind.pod(job, role, index))
+def build_pod(job: Job, role: Role, index: int) -> Json:
+    return attempts.mark(job, gang.enrol(job, role, job.kind.pod(job, role, index)))

@@ -8,13 +8,11 @@ from controller.lifecycle.children import replica_services
 from controller.lifecycle.fates import has_started, unfinished_waits
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Delete, Patch, Steps, Timer, deletions
+from controller.lifecycle.stopping import stop
 from controller.model.job import CleanPodPolicy, Job
 from controller.model.objects import BatchJob, Pod
 from controller.model.reasons import Failure
 from controller.model.status import Phase
-
-# How long past its grace period a pod that was told to stop may run before it is deleted.
-STOP_TIMEOUT_SECONDS = 60
 
 _FAILURES_THAT_STOP_ALL = frozenset(Failure) - {Failure.REPLICA_FAILED}
 
@@ -37,7 +35,7 @@ def clean_up(seen: Observation, ended_at: datetime, timer: Timer) -> Steps:
         if policy is CleanPodPolicy.ALL or (policy is CleanPodPolicy.RUNNING and not pod.ended):
             action = Delete(PODS, pod)
         elif not pod.ended and (stop_all or unfinished_waits(pod, wait) or _is_unborn(seen, pod)):
-            action = _stop(pod, ended_at, timer)
+            action = stop(pod, ended_at, timer)
         if action:
             steps.changes.append(action)
         if not isinstance(action, Delete):
@@ -60,17 +58,6 @@ def _is_unborn(seen: Observation, pod: Pod) -> bool:
     return pod.status.phase == "Pending" and not pod.status.init_container_statuses
 
 
-def _stop(pod: Pod, ended_at: datetime, timer: Timer) -> Patch | Delete | None:
-    """Ends a pod and keeps its logs: the kubelet kills a pod that is past its own deadline."""
-    if not has_started(pod):
-        return Delete(PODS, pod)
-    if pod.spec.active_deadline_seconds != 1:
-        deadline = {"spec": {"activeDeadlineSeconds": 1}}
-        return Patch(PODS, pod, lambda: deadline, exact=False, or_delete=True)
-    patience = pod.spec.termination_grace_period_seconds + STOP_TIMEOUT_SECONDS
-    return Delete(PODS, pod) if timer.passed(ended_at, patience) else None
-
-
 def _retire_launcher(
     seen: Observation, found: BatchJob, ended_at: datetime, timer: Timer, steps: Steps
 ) -> None:
@@ -90,6 +77,6 @@ def _retire_launcher(
         elif found.spec.backoff_limit != 0:
             spec["backoffLimit"] = 0  # First, or the Job would replace the pod that we stop.
         else:
-            steps.changes += filter(None, (_stop(pod, ended_at, timer) for pod in live))
+            steps.changes += filter(None, (stop(pod, ended_at, timer) for pod in live))
     if spec:
         steps.changes.append(Patch(BATCH_JOBS, found, lambda: {"spec": spec}, exact=False))

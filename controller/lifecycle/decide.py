@@ -9,7 +9,17 @@ from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
-from controller.lifecycle import attachments, children, cleanup, gang, launcher, ledger
+from controller.lifecycle import (
+    attachments,
+    attempts,
+    children,
+    cleanup,
+    gang,
+    launcher,
+    ledger,
+    sidecars,
+    stopping,
+)
 from controller.lifecycle.census import (
     Census,
     count_replicas,
@@ -22,7 +32,7 @@ from controller.lifecycle.diagnosis import diagnose
 from controller.lifecycle.endings import Ending, judge, judge_suspended
 from controller.lifecycle.fates import Fate
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Plan, Steps, Timer
+from controller.lifecycle.plan import Delete, Patch, Plan, Steps, Timer
 from controller.model.fields import MULTIKUEUE
 from controller.model.status import JobStatus, Phase
 from controller.model.times import format_time, parse_time
@@ -46,9 +56,27 @@ def decide(seen: Observation) -> Plan:
     elif job.status.holds(Phase.SUSPENDED):
         plan = _suspended(seen, timer)
     else:
-        plan = _under_way(with_roles_of_pods(seen) if job.faults else seen, timer)
+        known = with_roles_of_pods(seen) if job.faults else seen
+        plan = _under_way(sidecars.as_judged(attempts.with_present_attempt(known), timer), timer)
+    if _standing(plan.status) == _standing(job.status):
+        plan.steps.changes += _last_resorts(seen, plan.steps, timer)
     plan.wake_at = timer.wake_at
     return plan
+
+
+def _standing(status: JobStatus) -> tuple[bool, bool]:
+    return status.finished, status.holds(Phase.SUSPENDED)
+
+
+def _last_resorts(seen: Observation, steps: Steps, timer: Timer) -> list[Patch | Delete]:
+    """For what will not end by itself, in any state, unless a step sees to it already."""
+    late = sidecars.overdue(seen, timer).values()
+    actions = [
+        *filter(None, (stopping.stop(pod, since, timer) for pod, since in late)),
+        *stopping.forced_deletions(seen, timer),
+    ]
+    handled = {change.child.uid for change in steps.changes} if actions else ()
+    return [action for action in actions if action.child.uid not in handled]
 
 
 def _under_way(seen: Observation, timer: Timer) -> Plan:
@@ -57,7 +85,7 @@ def _under_way(seen: Observation, timer: Timer) -> Plan:
         job = evolve(job, status=replace(job.status, start_time=format_time(seen.now)))
         seen = evolve(seen, job=job)
     census = take_census(seen)
-    account = ledger.settle(seen, census)
+    account = ledger.settle(seen, census, timer)
     conditions = Conditions(job, seen.now)
 
     if ending := judge(seen, census, account, timer):
@@ -94,12 +122,16 @@ def _show_progress(
 ) -> None:
     job = seen.job
     running = job.kind.is_running(job, census.progress)
-    retrying = census.any_with(Fate.RETRY, Fate.RETRY_FREE)
-    if retrying or (seen.lost and not running):
+    state = account.state
+    retrying = state.restarting or bool(
+        state.retiring and census.pods_with(Fate.RETRY, Fate.RETRY_FREE)
+    )
+    if retrying or (account.replacements and not running):
         if account.replacements or not job.status.holds(Phase.RESTARTING):
-            cause = account.incidents[0].text if account.incidents else account.state.first_incident
+            cause = account.incidents[0].text if account.incidents else state.first_incident
             reason = f"{job.kind.name}{Phase.RESTARTING}"
-            conditions.put(Phase.RESTARTING, "True", reason, f"Replacing {cause}")
+            what = "Restarting all pods after" if state.restarting else "Replacing"
+            conditions.put(Phase.RESTARTING, "True", reason, f"{what} {cause}")
         conditions.remove(Phase.RUNNING)
     elif running:
         conditions.remove(Phase.RESTARTING).set(Phase.RUNNING, "is running")
@@ -108,11 +140,12 @@ def _show_progress(
 def _suspended(seen: Observation, timer: Timer) -> Plan:
     job = seen.job
     status = replace(job.status, replica_statuses=recount_active(seen, *_UNENDED))
-    if ending := judge_suspended(seen, ledger.settle(seen, take_census(seen))):
+    if ending := judge_suspended(seen, ledger.settle(seen, take_census(seen), Timer(seen.now))):
         return Plan(job.state, status=_end(seen, status, ending))
     conditions = Conditions(job, seen.now)
     # The next run begins only when the last is gone, so that no old pod is taken for a result.
     live = seen.pods or launcher.is_released(seen) or not all(p.ended for p in seen.launcher_pods)
+    live = live or launcher.is_spent(seen)
     if not job.policy.suspend and not live and not attachments.release(seen):
         conditions.block(None).set(Phase.SUSPENDED, "is resumed", holds=False, word="Resumed")
         started = None if gang.is_gated(job) else format_time(seen.now)

@@ -37,7 +37,10 @@ def diagnose(seen: Observation, census: Census | None, timer: Timer) -> Diagnosi
     if census:
         wait = seen.job.kind.master_wait(seen.job)
         live = [pod for pod in seen.launcher_pods if not pod.ended and not pod.terminating]
-        for pod in (*census.pods_with(Fate.PENDING, Fate.RUNNING), *live):
+        for pod in (
+            *census.pods_with(Fate.PENDING, Fate.RUNNING),
+            *(() if census.launcher else live),
+        ):
             if cause := why_stuck(seen, pod, wait, timer):
                 causes.append(cause)
                 suspect = suspect or (pod if cause.reason in _WORTH_ASKING else None)
@@ -74,7 +77,8 @@ def _stuck_terminating(seen: Observation, timer: Timer) -> Iterator[Cause]:
     for resource, group in (*groups, (PODS, seen.launcher_pods)):
         for child in group:
             due = child.metadata.deletion_timestamp
-            if due is None or not timer.passed(due, seen.job.kind.settings.blocked_after):
+            patience = seen.job.kind.settings.blocked_after
+            if due is None or not timer.passed(due, patience) or due > seen.now:
                 continue
             what = (
                 describe_pod(child) if isinstance(child, Pod) else f"{resource.kind} {child.name}"
@@ -105,7 +109,8 @@ def _of_launcher(seen: Observation, census: Census, timer: Timer) -> Iterator[Ca
             break
     if seen.launcher is None or not launcher.lacks_pod(seen):
         return
-    if failed := [pod for pod in seen.launcher_pods if pod.status.phase == "Failed"]:
+    failed = [pod for pod in seen.launcher_pods if pod.status.phase == "Failed"]
+    if failed and launcher.keeps_limits(seen.job):
         last = max(ending_of(pod, seen.job.kind.main_container) for pod in failed)
         if timer.passed(min(last.at, seen.now), patience):
             yield Cause(Block.CRASH_LOOP_BACK_OFF, f"{last.text}. Its Job is backing off")

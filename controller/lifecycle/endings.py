@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle import launcher
-from controller.lifecycle.census import Census
+from controller.lifecycle.census import Census, launcher_succeeded
+from controller.lifecycle.diagnosis import diagnose
 from controller.lifecycle.fates import Fate, unfinished_waits
+from controller.lifecycle.formation import not_started
 from controller.lifecycle.incidents import describe_pod, ending_of, quote
 from controller.lifecycle.ledger import Account, recent_first_incident
 from controller.lifecycle.observation import Observation
@@ -16,7 +18,7 @@ from controller.model.objects import Pod
 from controller.model.reasons import Failure
 from controller.model.status import Phase
 from controller.model.text import count, enumerate_within_limit
-from controller.model.times import LONG_AGO, parse_time
+from controller.model.times import LONG_AGO, NEVER, parse_time
 
 # With which our init container, and Kubeflow's, says that it used up its tries.
 _GAVE_UP_EXIT_CODE = 1
@@ -42,12 +44,13 @@ def judge(seen: Observation, census: Census, account: Account, timer: Timer) -> 
         or _invalid_image(seen)
         or _backoff_exceeded(seen, account)
         or _deadline_exceeded(seen, timer)
+        or _start_timed_out(seen, census, account, timer)
     )
 
 
 def judge_suspended(seen: Observation, account: Account) -> Ending | None:
     """Our own pods are being torn down and tell nothing. A launcher Job may have just made it."""
-    if seen.launcher_succeeded:
+    if launcher_succeeded(seen):
         return _success(seen)
     return _unfit_to_start(seen) or _launcher_failure(seen, account)
 
@@ -83,6 +86,8 @@ def _unfit_to_start(seen: Observation) -> Ending | None:
 
 def _launcher_failure(seen: Observation, account: Account) -> Ending | None:
     if seen.launcher is None or (verdict := seen.launcher.failure) is None:
+        return None
+    if not launcher.keeps_limits(seen.job):
         return None
     message = f"Job {seen.launcher.name} failed{quote(verdict.message)}"
     if verdict.reason == Failure.DEADLINE_EXCEEDED:
@@ -128,16 +133,20 @@ def _why_unresolved(master: Pod) -> str:
 
 
 def _replica_failure(seen: Observation, census: Census, account: Account) -> Ending | None:
-    failed = census.pods_with(Fate.FAILED)
+    incidents = [mishap.incident for mishap in account.fatal]
     tasks = [each.fate for each in census.replicas if each.role.rule.duty is Duty.TASK]
-    if not failed and tasks and all(fate in (Fate.SUCCEEDED, Fate.ABANDONED) for fate in tasks):
+    if not incidents and tasks and all(fate in (Fate.SUCCEEDED, Fate.ABANDONED) for fate in tasks):
         # Nothing is left that could make up for them.
-        failed = census.pods_with(Fate.ABANDONED)
-    if not failed:
+        main = seen.job.kind.main_container
+        incidents = sorted(ending_of(pod, main) for pod in census.pods_with(Fate.ABANDONED))
+    if not incidents:
         return None
-    first = min(ending_of(pod, seen.job.kind.main_container) for pod in failed)
-    others = f" ({count(len(failed) - 1, 'more pod')} failed)" if len(failed) > 1 else ""
-    return Ending(Failure.REPLICA_FAILED, _with_first_incident(seen, account, first.text + others))
+    message = incidents[0].text
+    if len(incidents) > 1:
+        message += f" ({count(len(incidents) - 1, 'more pod')} failed)"
+    if account.fatal and (rule := account.fatal[0].verdict.rule) is not None:
+        message += f". That matches rules[{rule}] of the failure policy"
+    return Ending(Failure.REPLICA_FAILED, _with_first_incident(seen, account, message))
 
 
 def _invalid_image(seen: Observation) -> Ending | None:
@@ -156,8 +165,8 @@ def _invalid_image(seen: Observation) -> Ending | None:
 
 
 def _backoff_exceeded(seen: Observation, account: Account) -> Ending | None:
-    limit = seen.job.policy.backoff_limit
-    if limit is None or launcher.is_used_by(seen.job.kind) or not account.exceeds(limit):
+    limit = launcher.backoff_limit(seen.job)
+    if limit is None or launcher.keeps_limits(seen.job) or not account.exceeds(limit):
         return None
     message = f"backoffLimit {limit} is used up after {count(account.spent, 'failure')}"
     if account.incidents:
@@ -169,12 +178,31 @@ def _deadline_exceeded(seen: Observation, timer: Timer) -> Ending | None:
     job = seen.job
     seconds, started = job.policy.active_deadline_seconds, parse_time(job.status.start_time)
     # A launcher Job keeps the deadline once it runs. Until then nobody else would.
-    if seconds is None or started is None or job.policy.suspend or launcher.is_released(seen):
+    delegated = launcher.keeps_limits(job) and launcher.is_released(seen)
+    if seconds is None or started is None or job.policy.suspend or delegated:
         return None
     if not timer.passed(started, seconds):
         return None
     message = f"The job ran past its activeDeadlineSeconds of {seconds}"
     return Ending(Failure.DEADLINE_EXCEEDED, _with_last_block(seen, message))
+
+
+def _start_timed_out(
+    seen: Observation, census: Census, account: Account, timer: Timer
+) -> Ending | None:
+    job = seen.job
+    seconds, since = job.recovery.start_timeout, account.state.forming_since
+    if seconds is None or since is None or job.policy.suspend or not timer.passed(since, seconds):
+        return None
+    late = not_started(seen, census)
+    message = f"The gang was not complete within its start timeout of {seconds:g} s"
+    if late:
+        others = f" and {len(late) - 1} more" if len(late) > 1 else ""
+        message += f": {late[0]}{others} had not started"
+    # Afresh, and impatiently: the timeout may be shorter than the wait for a Blocked.
+    if cause := diagnose(seen, census, Timer(NEVER)).cause:
+        message += f". It was blocked by {cause.reason}: {cause.message}"
+    return Ending(Failure.START_TIMEOUT, _with_first_incident(seen, account, message))
 
 
 def _with_first_incident(seen: Observation, account: Account, message: str) -> str:

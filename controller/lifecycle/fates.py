@@ -1,11 +1,15 @@
-"""What has become of one pod, and what that means under its role's restart policy."""
+"""What has become of one pod, and what that means under its restart and failure policies."""
 
 from datetime import datetime
 from enum import Enum, auto
+from typing import NamedTuple
 
+from controller.lifecycle.rules import matching_rule
+from controller.model.failure_policy import Action
 from controller.model.job import Duty, Job, RestartPolicy, Role
 from controller.model.kind import MasterWait
 from controller.model.objects import ContainerStatus, Pod
+from controller.model.recovery import Scope
 from controller.model.times import NEVER, after
 
 # A shell reports death by signal N as 128 + N.
@@ -29,32 +33,86 @@ class Fate(Enum):
     ABANDONED = auto()
 
 
-def fate_of(job: Job, role: Role, pod: Pod, wait: MasterWait | None) -> Fate:
+class Verdict(NamedTuple):
+    fate: Fate
+    # The position of the rule of the failure policy that decided, if one did.
+    rule: int | None = None
+
+
+_OF_ACTION = {
+    Action.FAIL_JOB: Fate.FAILED,
+    Action.COUNT: Fate.RETRY,
+    Action.IGNORE: Fate.RETRY_FREE,
+}
+_TERMINATING, _PENDING, _RUNNING = map(Verdict, (Fate.TERMINATING, Fate.PENDING, Fate.RUNNING))
+
+
+def verdict_on(job: Job, role: Role, pod: Pod, wait: MasterWait | None) -> Verdict:
     if not pod.ended:
         if pod.terminating:
-            return Fate.TERMINATING
-        return Fate.RUNNING if pod.status.phase == "Running" else Fate.PENDING
+            return _TERMINATING
+        return _RUNNING if pod.status.phase == "Running" else _PENDING
     if pod.terminating and not _ended_before(job, pod, _deletion_start(pod)):
-        return Fate.TERMINATING
-
-    final = Fate.ABANDONED if job.kind.survives_failure_of(job, role) else Fate.FAILED
-    restarts = role.restart_policy is not RestartPolicy.NEVER
-    if evicted_by_kubelet(pod):
-        # Exit 0 here is a rank that saved a checkpoint on SIGTERM, not one that is done.
-        return Fate.RETRY_FREE if restarts or pod.status.phase == "Succeeded" else final
+        return _TERMINATING
     disruption = pod.condition("DisruptionTarget")
-    if disruption.status == "True" and not _ended_before(job, pod, disruption.last_transition_time):
-        return Fate.RETRY_FREE
+    disrupted = evicted_by_kubelet(pod) or (
+        disruption.status == "True" and not _ended_before(job, pod, disruption.last_transition_time)
+    )
+    if not disrupted and gave_up_waiting(pod, wait):
+        return Verdict(Fate.RETRY_FREE)
+    fate = _of_disrupted(job, role, pod) if disrupted else _of_exited(job, role, pod)
+    if not disrupted and pod.status.phase == "Succeeded" and role.rule.duty is not Duty.SERVER:
+        return Verdict(fate)
+    return _overruled(job, role, pod, disrupted=disrupted) or Verdict(fate)
+
+
+def verdict_on_deleted(job: Job, role: Role, pod: Pod) -> Verdict:
+    """For a pod that someone else deleted before it had a result."""
+    return _overruled(job, role, pod, disrupted=True) or Verdict(Fate.RETRY_FREE)
+
+
+def _overruled(job: Job, role: Role, pod: Pod, *, disrupted: bool) -> Verdict | None:
+    rule = matching_rule(job, role, pod, disrupted=disrupted)
+    return (
+        None if rule is None else Verdict(_OF_ACTION[job.state.handling.rules[rule].action], rule)
+    )
+
+
+def _of_disrupted(job: Job, role: Role, pod: Pod) -> Fate:
+    # Exit 0 here is a rank that saved a checkpoint on SIGTERM, not one that is done.
+    fails = evicted_by_kubelet(pod) and pod.status.phase == "Failed" and not _restarts(job, role)
+    return _final(job, role) if fails else Fate.RETRY_FREE
+
+
+def _of_exited(job: Job, role: Role, pod: Pod) -> Fate:
+    handling = job.state.handling
     if role.rule.duty is Duty.SERVER:
-        return Fate.RETRY_FREE if restarts else Fate.ABANDONED
+        if handling.scope is Scope.JOB:
+            return Fate.RETRY
+        return Fate.RETRY_FREE if _restarts(job, role) else Fate.ABANDONED
     if pod.status.phase == "Succeeded":
-        return Fate.SUCCEEDED
-    if any(s.last_exit and s.last_exit.exit_code for s in unfinished_waits(pod, wait)):
-        return Fate.RETRY_FREE
+        again = handling.managed and role.restart_policy is RestartPolicy.ALWAYS
+        return Fate.RETRY if again else Fate.SUCCEEDED
     if role.restart_policy is RestartPolicy.EXIT_CODE:
         exit_ = pod.main_status(job.kind.main_container).state.terminated
-        return Fate.RETRY if exit_ is None or exit_.exit_code >= _FIRST_SIGNAL_CODE else final
-    return Fate.RETRY if restarts else final
+        killed = exit_ is None or exit_.exit_code >= _FIRST_SIGNAL_CODE
+        return Fate.RETRY if killed else _final(job, role)
+    return Fate.RETRY if _restarts(job, role) else _final(job, role)
+
+
+def _restarts(job: Job, role: Role) -> bool:
+    # A launcher is retried under any policy, as by its Job. In a gang its workers follow it.
+    duty = role.rule.duty
+    follows = duty is Duty.SERVER and job.state.handling.scope is Scope.JOB
+    return role.restart_policy is not RestartPolicy.NEVER or duty is Duty.LAUNCHER or follows
+
+
+def _final(job: Job, role: Role) -> Fate:
+    return Fate.ABANDONED if job.kind.survives_failure_of(job, role) else Fate.FAILED
+
+
+def gave_up_waiting(pod: Pod, wait: MasterWait | None) -> bool:
+    return any(s.last_exit and s.last_exit.exit_code for s in unfinished_waits(pod, wait))
 
 
 def evicted_by_kubelet(pod: Pod) -> bool:

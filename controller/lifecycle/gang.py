@@ -52,7 +52,7 @@ def pod_group(seen: Observation) -> Attachment | None:
         initial = {"spec": {"queue": policy.get("queue") or "default"}}
     else:
         spec["scheduleTimeoutSeconds"] = policy.get("scheduleTimeoutSeconds")
-    inherited = {k: v for k, v in job.metadata.annotations.items() if k != labels.STATE}
+    inherited = {k: v for k, v in job.metadata.annotations.items() if k not in labels.OUR_RECORDS}
     return Attachment(resource, job.name, {"spec": spec}, initial, annotations=inherited)
 
 

@@ -16,7 +16,9 @@ class Incident:
     """Sorts by when it happened."""
 
     at: datetime
-    # Times are in whole seconds. Within one, the pod that reported first comes first.
+    # Times are in whole seconds. Within one, exit code 1 comes last, since that is how a rank ends
+    # that has lost a peer. Then the pod that reported first comes first.
+    is_commonplace: bool
     resource_version: int
     text: str = field(compare=False)
 
@@ -34,12 +36,13 @@ def ending_of(pod: Pod, main_container: str | None) -> Incident:
         clauses.append(f"was disrupted ({disruption.reason}){quote(disruption.message)}")
     elif pod.status.reason:
         clauses.append(f"ended as {pod.status.reason}{quote(pod.status.message)}")
-    at = NEVER
+    at, code = NEVER, 0
     if failures or exits:
         status, exit_ = (failures or exits)[0]
         clauses.append(describe_exit(status, exit_))
-        at = exit_.finished_at or NEVER
-    return _incident(pod, at, "; ".join(clauses) or f"ended in phase {pod.status.phase}")
+        at, code = exit_.finished_at or NEVER, exit_.exit_code
+    text = "; ".join(clauses) or f"ended in phase {pod.status.phase}"
+    return _incident(pod, at, text, is_commonplace=code == 1 and len(clauses) == 1)
 
 
 def deletion_of(pod: Pod) -> Incident:
@@ -66,6 +69,7 @@ def quote(message: str) -> str:
     return f": {shorten(message, _MAX_QUOTE)}" if message.strip() else ""
 
 
-def _incident(pod: Pod, at: datetime, text: str) -> Incident:
+def _incident(pod: Pod, at: datetime, text: str, *, is_commonplace: bool = False) -> Incident:
     version = pod.metadata.resource_version
-    return Incident(at, int(version) if version.isdecimal() else 0, f"{describe_pod(pod)}: {text}")
+    order = int(version) if version.isdecimal() else 0
+    return Incident(at, is_commonplace, order, f"{describe_pod(pod)}: {text}")

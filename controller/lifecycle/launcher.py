@@ -33,6 +33,21 @@ def is_used_by(kind: Kind) -> bool:
     return any(rule.duty is Duty.LAUNCHER for rule in kind.role_rules)
 
 
+def keeps_limits(job: Job) -> bool:
+    """Whether a Job retries the launcher and keeps the deadline. Otherwise it runs one try."""
+    return is_used_by(job.kind) and not job.state.handling.managed
+
+
+def backoff_limit(job: Job) -> int | None:
+    limit = job.policy.backoff_limit
+    return _KUBERNETES_BACKOFF_LIMIT if limit is None and is_used_by(job.kind) else limit
+
+
+def is_spent(seen: Observation) -> bool:
+    """Whether there is a Job that has had its one try."""
+    return seen.launcher is not None and seen.launcher.ended and not keeps_limits(seen.job)
+
+
 def is_released(seen: Observation) -> bool:
     """Whether there is a Job, and it is free to run a pod."""
     found = seen.launcher
@@ -78,7 +93,7 @@ def release(
     elif found.terminating:
         return
     elif found.ended:
-        # Yet the job has not: the Job took a disruption for a result, and cannot run again.
+        # Yet the job has not: the Job had one try, or took a disruption for a result.
         steps.then([Delete(BATCH_JOBS, found)])
     elif found.spec.suspend:
         # Most of a Job's template is immutable, and every edit must reach the launcher.
@@ -130,12 +145,11 @@ def _prompt_is_due(found: BatchJob, timer: Timer) -> bool:
 
 
 def _limits(job: Job, state: JobState) -> Json:
-    limit = job.policy.backoff_limit
-    allowed = _KUBERNETES_BACKOFF_LIMIT if limit is None else limit
+    keeps = keeps_limits(job)
     return {
         # Less what earlier Jobs of this launcher have spent.
-        "backoffLimit": max(0, allowed - state.charges),
-        "activeDeadlineSeconds": job.policy.active_deadline_seconds,
+        "backoffLimit": max(0, (backoff_limit(job) or 0) - state.charges) if keeps else 0,
+        "activeDeadlineSeconds": job.policy.active_deadline_seconds if keeps else None,
         # Not until our ending is written: a Job that vanished unseen would be run again.
         "ttlSecondsAfterFinished": None,
     }

@@ -4,20 +4,23 @@ The state is stored before any step that depends on it. A pod is therefore charg
 deleted, and a crash in between charges it neither twice nor not at all.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
 from msgspec.structs import replace
 
-from controller.lifecycle.census import Census, launcher_role
+from controller.lifecycle import formation
+from controller.lifecycle.census import Census
 from controller.lifecycle.fates import Fate
-from controller.lifecycle.incidents import Incident, deletion_of, ending_of
+from controller.lifecycle.incidents import Incident, ending_of
+from controller.lifecycle.mishaps import Mishap, find_mishaps
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice, Timer
 from controller.model.job import Duty, RestartPolicy
 from controller.model.objects import Pod
-from controller.model.state import JobState, format_indexes, parse_indexes, short_uid
+from controller.model.state import JobState, Restart, format_indexes, parse_indexes, short_uid
 from controller.model.text import shorten
 from controller.model.times import LONG_AGO, NEVER, after
 
@@ -28,6 +31,7 @@ QUIET_SECONDS = 600
 # Keeps the annotation small. More pods are replaced in turns; more pods' restarts count only
 # while the pod exists.
 MAX_TRACKED_PODS = 500
+MAX_RECENT_RESTARTS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,8 @@ class Account:
     restarted: bool
     # What is new since then, in order.
     incidents: list[Incident]
+    # Those of them that fail the job.
+    fatal: list[Mishap]
     replacements: int
     notices: list[Notice]
 
@@ -47,10 +53,9 @@ class Account:
         return self.spent > limit or (self.restarted and self.spent >= limit)
 
 
-def settle(seen: Observation, census: Census) -> Account:
+def settle(seen: Observation, census: Census, timer: Timer) -> Account:
     job, old = seen.job, seen.job.state
-    main = job.kind.main_container
-    present = {short_uid(pod.uid) for pod in seen.pods.values()}
+    present = {short_uid(pod.uid) for pod in (*seen.pods.values(), *seen.launcher_pods)}
     if seen.launcher:
         present.add(short_uid(seen.launcher.uid))
 
@@ -61,48 +66,51 @@ def settle(seen: Observation, census: Census) -> Account:
         if number > restarts.get(short_uid(pod.uid), 0):
             restarts[short_uid(pod.uid)] = number
             restarted.append(pod)
-    if seen.launcher and seen.launcher.status.failed:
+    if seen.launcher and seen.launcher.status.failed and not old.handling.managed:
         # The Job counts these. We keep the count in case that Job is ever replaced.
         restarts[short_uid(seen.launcher.uid)] = seen.launcher.status.failed
+    tracked = dict(islice(restarts.items(), MAX_TRACKED_PODS))
 
-    retiring = dict.fromkeys(uid for uid in old.retiring if uid in present)
-    due = [
-        (replica.pod, replica.fate is Fate.RETRY)
-        for replica in census.replicas
-        if replica.pod and replica.fate in (Fate.RETRY, Fate.RETRY_FREE)
-        if short_uid(replica.pod.uid) not in retiring
-    ]
-    taken = due[: max(0, MAX_TRACKED_PODS - len(retiring))]
-    retired = [pod for pod, _ in taken]
+    mishaps = find_mishaps(seen, census, timer)
+    due = [each for each in mishaps if each.verdict.fate is not Fate.FAILED]
+    retiring = [uid for uid in old.retiring if uid in present]
+    retired = [each for each in due if each.ended][: max(0, MAX_TRACKED_PODS - len(retiring))]
+    taken = [*retired, *(each for each in due if not each.ended)]
+    retired_pods = [each.ended for each in retired if each.ended]
+    restarting = old.restarting or any(each.restarts_gang for each in taken)
 
-    incidents = sorted(
-        [
-            *(ending_of(pod, main) for pod in (*restarted[:MAX_TRACKED_PODS], *retired)),
-            *(deletion_of(seen.pods.get(pod.name, pod)) for pod in seen.lost),
-            *_launcher_incidents(seen),
-        ]
-    )
+    # Each is an incident, how many restarts it stands for, and whether those are charged.
+    news = [(each.incident, 1, _is_charged(each)) for each in taken]
+    for pod in restarted:
+        if (uid := short_uid(pod.uid)) in tracked:
+            incident = ending_of(pod, job.kind.main_container)
+            news.append((incident, tracked[uid] - old.restarts.get(uid, 0), True))
+    news += ((each, _launcher_retries(seen), True) for each in _launcher_incidents(seen))
+    news.sort()
+
     state = replace(
         old,
-        ran=old.ran or _all_started(seen, census),
         succeeded=_succeeded(seen, census),
         disrupted_launcher=short_uid(seen.launcher.uid)
         if seen.launcher and seen.launcher_was_disrupted
         else "",
-        charges=charges + sum(charged for _, charged in taken),
-        restarts=dict(islice(restarts.items(), MAX_TRACKED_PODS)),
-        retiring=(*retiring, *(short_uid(pod.uid) for pod in retired)),
+        charges=charges + sum(map(_is_charged, taken)),
+        restarts=tracked,
+        retiring=(*retiring, *(short_uid(pod.uid) for pod in retired_pods)),
+        restarting=restarting,
+        live=_live(census) if old.handling.managed and not restarting else {},
     )
-    tracked_restart = any(short_uid(pod.uid) in state.restarts for pod in restarted)
-    if retired or seen.lost or tracked_restart or (incidents and not restarted):
-        state = _note(state, incidents, seen.now, back_off=bool(retired or seen.lost))
+    incidents = [incident for incident, _, _ in news]
+    if news:
+        state = _note(_record(state, news, seen.now), incidents, seen.now, back_off=bool(taken))
     return Account(
-        state=state,
-        spent=charges + sum(restarts.values()) + sum(charged for _, charged in due),
+        state=formation.follow(seen, census, state),
+        spent=charges + sum(restarts.values()) + sum(map(_is_charged, due)),
         restarted=bool(restarted),
         incidents=incidents,
-        replacements=len(retired) + len(seen.lost),
-        notices=_exit_notices(seen, census, retired),
+        fatal=[each for each in mishaps if each.verdict.fate is Fate.FAILED],
+        replacements=len(taken),
+        notices=_exit_notices(seen, census, retired_pods),
     )
 
 
@@ -112,9 +120,13 @@ def start_afresh(state: JobState) -> JobState:
         state.version,
         state.uid,
         ran=state.ran,
+        reforming=state.ran,
         charges=state.charges,
         restarts=state.restarts,
         disrupted_launcher=state.disrupted_launcher,
+        restart_count=state.restart_count,
+        recent_restarts=state.recent_restarts,
+        attempt=state.attempt + bool(state.live or state.restarting),
     )
 
 
@@ -129,6 +141,28 @@ def recent_first_incident(state: JobState, now: datetime) -> str:
     """What the present trouble began with; empty after a quiet spell."""
     recent = now < after(state.last_incident_at or LONG_AGO, QUIET_SECONDS)
     return state.first_incident if recent else ""
+
+
+def _is_charged(mishap: Mishap) -> bool:
+    return mishap.verdict.fate is Fate.RETRY
+
+
+def _record(state: JobState, news: list[tuple[Incident, int, bool]], now: datetime) -> JobState:
+    now = now.replace(microsecond=0)
+    restarts = [
+        Restart(incident.at if LONG_AGO < incident.at < now else now, _brief(incident), charged)
+        for incident, number, charged in news[:MAX_RECENT_RESTARTS]
+        if number
+    ]
+    return replace(
+        state,
+        restart_count=state.restart_count + sum(number for _, number, _ in news),
+        recent_restarts=(*state.recent_restarts, *restarts)[-MAX_RECENT_RESTARTS:],
+    )
+
+
+def _brief(incident: Incident) -> str:
+    return shorten(incident.text, 400)
 
 
 def _note(state: JobState, incidents: list[Incident], now: datetime, *, back_off: bool) -> JobState:
@@ -164,19 +198,25 @@ def _launcher_incidents(seen: Observation) -> list[Incident]:
     noted = seen.job.state.last_incident_at or LONG_AGO
     endings = (
         ending_of(pod, seen.job.kind.main_container)
-        for pod in seen.launcher_pods
+        for pod in (() if seen.job.state.handling.managed else seen.launcher_pods)
         if any(status.last_exit and status.last_exit.exit_code for status in pod.statuses)
     )
     return [incident for incident in endings if noted < incident.at < NEVER]
 
 
-def _all_started(seen: Observation, census: Census) -> bool:
-    launcher = launcher_role(seen.job)
-    return (
-        bool(seen.pods or seen.launcher_pods)
-        and (launcher is None or census.progress.up(launcher.name))
-        and all(each.fate in (Fate.RUNNING, Fate.SUCCEEDED) for each in census.replicas)
-    )
+def _launcher_retries(seen: Observation) -> int:
+    """One if the launcher's Job will answer its latest failure with another try."""
+    failures = sum(pod.status.phase == "Failed" for pod in seen.launcher_pods)
+    limit = seen.launcher.spec.backoff_limit if seen.launcher else None
+    return int(limit is None or failures <= limit)
+
+
+def _live(census: Census) -> dict[str, str]:
+    indexes: dict[str, list[int]] = defaultdict(list)
+    for replica in census.everyone:
+        if replica.fate in (Fate.PENDING, Fate.RUNNING):
+            indexes[replica.role.name].append(replica.index)
+    return {name: format_indexes(each) for name, each in indexes.items()}
 
 
 def _succeeded(seen: Observation, census: Census) -> dict[str, str]:

@@ -44,6 +44,8 @@ class Patch:
 class Delete:
     resource: Resource
     child: Child
+    # Without waiting for a kubelet to confirm.
+    force: bool = False
 
     @property
     def name(self) -> str:

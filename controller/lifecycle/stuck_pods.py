@@ -3,6 +3,7 @@
 from controller.lifecycle.incidents import describe_exit, describe_pod, quote
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Timer
+from controller.lifecycle.sidecars import final_exit
 from controller.model.kind import MasterWait
 from controller.model.objects import ContainerStatus, Pod
 from controller.model.reasons import Block, Cause
@@ -129,10 +130,8 @@ def _slow_start(
 
 def _lingering_sidecar(seen: Observation, pod: Pod, timer: Timer) -> _Finding | None:
     main = pod.main_status(seen.job.kind.main_container)
-    exit_ = main.state.terminated
-    if exit_ is None or pod.spec.restart_policy == "Always":
-        return None
-    if exit_.exit_code != 0 and pod.spec.restart_policy == "OnFailure":
+    exit_ = final_exit(seen.job, pod)
+    if exit_ is None or seen.job.recovery.sidecar_grace is not None:
         return None
     others = [s.name for s in pod.status.container_statuses if not s.state.terminated]
     since = exit_.finished_at or pod.metadata.creation_timestamp or seen.now

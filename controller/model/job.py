@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from controller.model.limits import MAX_REPLICAS
 from controller.model.objects import Slim
+from controller.model.recovery import Recovery
 from controller.model.schema import Fault, Json
 from controller.model.state import JobState
 from controller.model.status import JobStatus
@@ -125,6 +126,7 @@ class Job:
     policy: RunPolicy
     status: JobStatus
     state: JobState
+    recovery: Recovery
     faults: tuple[Fault, ...] = ()
 
     @property

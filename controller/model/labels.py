@@ -11,7 +11,18 @@ REPLICA_TYPE: Final = "training.kubeflow.org/replica-type"
 REPLICA_INDEX: Final = "training.kubeflow.org/replica-index"
 
 OUR_PREFIX: Final = "trainwarden.io/"
+RESTART_SCOPE: Final = "trainwarden.io/restart-scope"
+FAILURE_POLICY: Final = "trainwarden.io/failure-policy"
+START_TIMEOUT: Final = "trainwarden.io/start-timeout"
+FORCE_DELETE_AFTER: Final = "trainwarden.io/force-delete-after"
+SIDECAR_GRACE: Final = "trainwarden.io/sidecar-grace"
+# What we write on a job. The last two repeat a part of the first, for others to read.
 STATE: Final = "trainwarden.io/state"
+RESTART_COUNT: Final = "trainwarden.io/restart-count"
+RESTART_CAUSES: Final = "trainwarden.io/restart-causes"
+OUR_RECORDS: Final = (STATE, RESTART_COUNT, RESTART_CAUSES)
+# On a pod whose restarts are ours.
+ATTEMPT: Final = "trainwarden.io/attempt"
 # These two go on a launcher Job.
 TEMPLATE_DIGEST: Final = "trainwarden.io/template-digest"
 PROMPTED_AT: Final = "trainwarden.io/prompted-at"

@@ -34,6 +34,7 @@ class Labels(Slim, frozen=True):
 class Annotations(Slim, frozen=True):
     template_digest: str = field(default="", name=labels.TEMPLATE_DIGEST)
     prompted_at: str = field(default="", name=labels.PROMPTED_AT)
+    attempt: str = field(default="", name=labels.ATTEMPT)
 
 
 class Metadata(Slim, frozen=True):

@@ -21,7 +21,9 @@ from controller.model.job import (
 )
 from controller.model.kind import Kind
 from controller.model.limits import MAX_NAME_LENGTH, MAX_REPLICAS, MAX_SPEC_BYTES
+from controller.model.recovery import read_recovery
 from controller.model.schema import Fault, Json
+from controller.model.spelling import did_you_mean
 from controller.model.state import read_state
 from controller.model.status import read_status
 
@@ -41,9 +43,10 @@ def parse_job(kind: Kind, cached: JobObject) -> Job:
         policy=_read_policy(kind.run_policy(spec)),
         status=read_status(cached.status),
         state=read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid),
+        recovery=read_recovery(metadata.annotations, kind.settings.recovery_defaults, faults),
     )
     faults += _name_faults(job)
-    faults += _annotation_faults(job)
+    faults += _rule_faults(job)
     faults += kind.faults(job)
     if not faults:
         faults += kind.size_faults(job)
@@ -71,7 +74,9 @@ def _read_roles(kind: Kind, spec: Json, faults: list[Fault]) -> dict[str, Role]:
         rule = kind.role_rule(key)
         if rule is None:
             known = ", ".join(rule.name for rule in kind.role_rules)
-            faults.append(Fault(path, f"is not a replica type of {kind.name}, which has {known}"))
+            hint = did_you_mean(key, (rule.name for rule in kind.role_rules))
+            problem = f"is not a replica type of {kind.name}, which has {known}{hint}"
+            faults.append(Fault(path, problem))
             continue
         if len(roles) == _MAX_ROLES:
             faults.append(Fault(specs_path, f"has more than {_MAX_ROLES} replica types"))
@@ -157,7 +162,24 @@ def _name_faults(job: Job) -> Iterator[Fault]:
         )
 
 
-def _annotation_faults(job: Job) -> Iterator[Fault]:
-    for key in job.metadata.annotations:
-        if key.startswith(labels.OUR_PREFIX) and key != labels.STATE:
-            yield Fault(f"metadata.annotations[{key}]", "is not an annotation of trainwarden")
+def _rule_faults(job: Job) -> Iterator[Fault]:
+    """A misspelt name would never match. The controller's default is for all kinds, and may."""
+    rules = job.recovery.handling.rules if labels.FAILURE_POLICY in job.metadata.annotations else ()
+    if not rules:
+        return
+    path = f"metadata.annotations[{labels.FAILURE_POLICY}]"
+    roles = {name.lower(): name for name in (*(r.name for r in job.kind.role_rules), *job.roles)}
+    containers = {
+        container.get("name", "")
+        for role in job.roles.values()
+        for key in ("containers", "initContainers")
+        for container in role.template.get("spec", {}).get(key, ())
+    }
+    for index, rule in enumerate(rules):
+        for name in (name for name in rule.on_roles if name.lower() not in roles):
+            hint = did_you_mean(name, roles.values())
+            yield Fault(path, f"rules[{index}].onRoles: {job.kind.name} has no {name}{hint}")
+        name = rule.on_exit_codes.container_name if rule.on_exit_codes else ""
+        if name and name not in containers:
+            hint = did_you_mean(name, containers)
+            yield Fault(path, f"rules[{index}].onExitCodes: no container is named {name}{hint}")

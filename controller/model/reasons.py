@@ -13,6 +13,7 @@ class Failure(StrEnum):
     MASTER_UNREACHABLE = "MasterUnreachable"
     BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
+    START_TIMEOUT = "StartTimeout"
 
 
 class Block(StrEnum):

@@ -12,13 +12,22 @@ from typing import Annotated
 
 import msgspec
 
+from controller.model import labels
 from controller.model.limits import MAX_REPLICAS
+from controller.model.recovery import Handling
 
 VERSION = 1
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+
+
+class Restart(msgspec.Struct, frozen=True):
+    time: _Time
+    cause: str
+    # Whether it counted towards backoffLimit.
+    charged: bool
 
 
 class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -43,9 +52,32 @@ class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     # The first thing that went wrong since the last quiet spell, and when the latest thing did.
     first_incident: str = ""
     last_incident_at: _Time | None = None
+    # Restarts of every sort, free ones too, and the latest few.
+    restart_count: _Count = 0
+    recent_restarts: tuple[Restart, ...] = ()
+    # The present attempt: its number, and how it handles failures.
+    attempt: _Count = 1
+    handling: Handling = Handling()
+    # If that is managed, the indexes per role whose pods were pending or running.
+    live: dict[str, str] = {}
+    # The attempt is over, and its pods have yet to go.
+    restarting: bool = False
+    # The job has run, but not since its last suspension or gang restart.
+    reforming: bool = False
+    # From when a start timeout counts.
+    forming_since: _Time | None = None
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
+
+    def annotations(self) -> dict[str, str | None]:
+        """As a merge patch."""
+        causes = msgspec.json.encode(self.recent_restarts).decode()
+        return {
+            labels.STATE: self.encode(),
+            labels.RESTART_COUNT: str(self.restart_count) if self.restart_count else None,
+            labels.RESTART_CAUSES: causes if self.restart_count else None,
+        }
 
 
 def read_state(text: str, job_uid: str) -> JobState:

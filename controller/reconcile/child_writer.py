@@ -8,7 +8,7 @@ import msgspec
 
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
-from controller.kube.resources import POD_GROUPS, PODS, SERVICES, Resource
+from controller.kube.resources import BATCH_JOBS, POD_GROUPS, PODS, SERVICES, Resource
 from controller.lifecycle.plan import Action, Create, Delete, Notice, Patch
 from controller.lifecycle.refusals import Severity, classify, classify_change, lacks_dry_run
 from controller.model.job import Job
@@ -128,9 +128,21 @@ class ChildWriter:
         self._report("Update", action)
 
     def _delete(self, action: Delete) -> None:
-        self._client.delete(action.resource, self._job.namespace, action.name, uid=action.child.uid)
+        self._client.delete(
+            action.resource,
+            self._job.namespace,
+            action.name,
+            uid=action.child.uid,
+            # A Job then stays in sight until its pods are gone, so no second launcher starts.
+            propagation="Foreground" if action.resource == BATCH_JOBS else "Background",
+            grace_seconds=0 if action.force else None,
+        )
         self._memory.live_pods.pop(action.child.uid, None)
-        self._report("Delete", action)
+        if action.force:
+            message = f"Deleted pod {action.name} by force. It may still be running on its node"
+            self._notify(Notice("Warning", "ForceDeletedPod", message))
+        else:
+            self._report("Delete", action)
 
     def _report(self, verb: str, action: Action) -> None:
         resource = action.resource

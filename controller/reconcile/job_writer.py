@@ -13,7 +13,6 @@ from controller.lifecycle.announcements import announce, changed_conditions
 from controller.lifecycle.plan import Notice
 from controller.lifecycle.refusals import Severity, classify_change
 from controller.metrics import Metrics
-from controller.model import labels
 from controller.model.job import Job
 from controller.model.objects import Child
 from controller.model.state import JobState
@@ -40,7 +39,7 @@ class JobWriter:
 
     def store_state(self, state: JobState) -> None:
         job = self._job
-        metadata = {"resourceVersion": self._version, "annotations": {labels.STATE: state.encode()}}
+        metadata = {"resourceVersion": self._version, "annotations": state.annotations()}
         self._advance(
             self._client.merge_patch(
                 job.kind.resource, job.namespace, job.name, {"metadata": metadata}

@@ -17,6 +17,8 @@ class Memory:
     superseded: set[str] = field(default_factory=set)
     # By UID, the pods that were live in the last pass and that we have not deleted.
     live_pods: dict[str, Pod] = field(default_factory=dict)
+    # The final state of those that have gone since. Only it may tell why.
+    departed: dict[str, Pod] = field(default_factory=dict)
     refusal: Refusal | None = None
     # Since when the job's state annotation could not be written.
     unstored_since: datetime | None = None

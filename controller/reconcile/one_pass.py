@@ -91,6 +91,8 @@ class Pass:
         self._memory.live_pods = {
             pod.uid: pod for pod in seen.pods.values() if not pod.ended and not pod.terminating
         }
+        for uid in self._memory.departed.copy().keys() - self._memory.live_pods.keys():
+            del self._memory.departed[uid]
         actor = Actor(self._children, self._context.pool, self.job, seen.refusal, self._now)
         result = actor.carry_out(plan.steps)
         self._memory.refusal = result.refusal or seen.refusal
@@ -128,7 +130,11 @@ class Pass:
         return replace(
             seen,
             launcher_pods=caches.pods_of(seen.launcher) if seen.launcher else (),
-            lost=[pod for uid, pod in memory.live_pods.items() if uid not in staying],
+            lost=[
+                memory.departed.get(uid, pod)
+                for uid, pod in memory.live_pods.items()
+                if uid not in staying
+            ],
             refusal=refusal,
             complaint=memory.complaint,
             priorities=caches.priorities(),

@@ -10,7 +10,7 @@ from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import Resource
 from controller.model.job import JobObject
 from controller.model.kind import Kind
-from controller.model.objects import Child
+from controller.model.objects import Child, Pod
 from controller.model.reasons import Block, Cause
 from controller.reconcile.keys import JobKey
 from controller.reconcile.memory import Memory
@@ -62,6 +62,8 @@ class Reconciler:
         memory = self._memories.get(key)
         if memory and memory.uid == child.owner.uid:
             memory.expectations.cancel(resource, child.name)
+            if isinstance(child, Pod) and child.uid in memory.live_pods:
+                memory.departed[child.uid] = child
 
     def _run(self, key: JobKey, kind: Kind, cached: JobObject, memory: Memory) -> float | None:
         try:

@@ -1,6 +1,8 @@
 """The integration tier: a real control plane, with simulated nodes."""
 
 from collections.abc import Iterator
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,3 +17,10 @@ def cluster() -> Iterator[Cluster]:
     with needed_by("integration"), Cluster(Nodes.SIMULATED, audit=True) as cluster:
         install(cluster)
         yield cluster
+
+
+@pytest.fixture
+def nodes(cluster, namespace):
+    """The simulated nodes' calls, for pods in the test's namespace."""
+    calls = ("start", "exit", "wait", "evict")
+    return SimpleNamespace(**{c: partial(getattr(cluster.nodes, c), namespace) for c in calls})

@@ -1,5 +1,6 @@
 """Builders of job manifests."""
 
+import json
 from pathlib import Path
 
 import yaml
@@ -58,3 +59,12 @@ def example(file_name):
 def env_of(pod, container=0):
     variables = pod["spec"]["containers"][container].get("env", [])
     return {each["name"]: each.get("value", "") for each in variables}
+
+
+def recovering(document, **settings):
+    """Adds recovery annotations, as in `restart_scope="job"`. A list is a policy's rules."""
+    document["metadata"]["annotations"] = {
+        f"trainwarden.io/{key.replace('_', '-')}": v if isinstance(v, str) else json.dumps(v)
+        for key, v in settings.items()
+    }
+    return document

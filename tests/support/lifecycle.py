@@ -7,6 +7,7 @@ from itertools import groupby
 
 from controller.kube.resources import BATCH_JOBS, PODS
 from tests.support.api import resource_of, state
+from tests.support.jobs import env_of
 from tests.support.waiting import eventually
 
 LABEL = "training.kubeflow.org/"
@@ -186,3 +187,24 @@ def wait_for_passes(controller, number):
             and controller.metric("workqueue_depth") == 0
         )
     )
+
+
+def restarts(api, job):
+    """The job's public record: how many restarts, and the latest causes."""
+    annotations = api.refresh(job)["metadata"].get("annotations", {})
+    causes = json.loads(annotations.get("trainwarden.io/restart-causes", "[]"))
+    return int(annotations.get("trainwarden.io/restart-count", 0)), causes
+
+
+def wait_for_attempt(api, job, number, pods=3):
+    """Waits until the job runs, with only pods of that attempt, and returns them."""
+
+    def running():
+        found = api.children(job)
+        seen = [(p["status"]["phase"], env_of(p)["TRAINWARDEN_ATTEMPT"]) for p in found.values()]
+        assert seen == [("Running", str(number))] * pods
+        return found
+
+    found = eventually(running)
+    api.wait_for(job, "Running")
+    return found

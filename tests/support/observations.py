@@ -47,7 +47,8 @@ def parsed(document, *, status=None, gang_scheduler="", **state):
     kind = next(k for k in kinds(gang_scheduler) if (k.resource.api_version, k.name) == wanted)
     metadata = {"namespace": "ns", "uid": UID, **document["metadata"]}
     if state:
-        metadata["annotations"] = {labels.STATE: JobState(VERSION, UID, **state).encode()}
+        record = {labels.STATE: JobState(VERSION, UID, **state).encode()}
+        metadata["annotations"] = {**metadata.get("annotations", {}), **record}
     extra = {} if status is None else {"status": status}
     return parse_job(kind, cached({**document, "metadata": metadata, **extra}))
 

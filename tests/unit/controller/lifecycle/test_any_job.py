@@ -23,6 +23,7 @@ from controller.model.status import Phase, read_status
 from controller.model.text import MAX_MESSAGE
 from controller.reconcile.caches import _CACHED_AS
 from tests.support import mutations
+from tests.support.jobs import recovering
 from tests.support.observations import (
     UID,
     WAIT,
@@ -51,6 +52,16 @@ any_kind = st.sampled_from(kinds())
 any_scheduler = st.sampled_from(["", "", "volcano", "coscheduling"])
 chance = st.randoms(use_true_random=True)
 each_kind = pytest.mark.parametrize("kind", kinds(), ids=lambda kind: kind.name)
+RECOVERY = [
+    ("restart_scope", "job"),
+    (
+        "failure_policy",
+        [{"action": "FailJob", "onExitCodes": {"values": [137]}}, {"action": "Count"}],
+    ),
+    ("start_timeout", "1m"),
+    ("force_delete_after", "0"),
+    ("sidecar_grace", "10s"),
+]
 valid_job = cache(mutations.valid_job)
 
 
@@ -97,7 +108,9 @@ def test_whatever_befalls_a_job_its_state_is_last_and_its_ending_final(kind, sch
     policy = document["spec"]["runPolicy"]
     policy["cleanPodPolicy"] = rng.choice(["None", "Running", "All"])
     document["spec"].pop("cleanPodPolicy", None)  # Its older place, which must not disagree.
+    recovering(document, **dict(rng.sample(RECOVERY, rng.randrange(len(RECOVERY)))))
     job = parsed(document)
+    job = replace(job, state=msgspec.structs.replace(job.state, handling=job.recovery.handling))
     for _ in range(3):
         policy["suspend"] = rng.random() < 0.2
         before = job.status
@@ -230,6 +243,6 @@ def random_pod(name, kind, rng):
         ],
         created=moment(),
         deleted=rng.choice([None, None, None, moment()]),
-        spec={"nodeName": rng.choice(["", "node-1"])},
+        spec={"nodeName": rng.choice(["", "node-1"]), "containers": [{"name": main}, {}]},
         reason=rng.choice(["", "", "", "Evicted", "NodeAffinity"]),
     )

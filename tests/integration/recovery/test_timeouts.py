@@ -1,0 +1,103 @@
+"""`start-timeout`, `force-delete-after` and `sidecar-grace`."""
+
+from tests.support.api import condition
+from tests.support.jobs import IMAGE, mpi, pytorch, recovering, role
+from tests.support.lifecycle import (
+    becomes,
+    existing,
+    launcher_job,
+    launcher_pods,
+    name_of,
+    phases,
+    replacement,
+    running_launcher,
+    seconds_between,
+    set_policy,
+    status,
+)
+from tests.support.outcomes import wait_for_event, wait_until_running
+from tests.support.waiting import eventually
+
+PROXY = [{"name": "proxy", "image": IMAGE}]
+
+
+def half_a_gang(name="j", **spec):
+    roles = {"Master": role(), "Worker": role(2, nodeSelector={"gpu": "none"})}
+    return pytorch(name, roles, **spec)
+
+
+def test_an_incomplete_gang_fails_with_its_cause_and_frees_what_it_holds(api, start_controller):
+    start_controller("--start-timeout=4s")
+    exempt = api.create(recovering(half_a_gang("exempt"), start_timeout="off"))
+    job = api.create(half_a_gang())
+
+    message = api.wait_for(job, "Failed", "StartTimeout")["message"]
+
+    assert "j-worker-0 and 1 more had not started" in message
+    assert "Unschedulable" in message
+    becomes(lambda: phases(api, job), {"master-0": "Failed"})
+    api.wait_for(exempt, "Blocked", "Unschedulable")
+
+
+def test_suspended_time_does_not_count(api, controller):
+    job = api.create(recovering(half_a_gang(policy={"suspend": True}), start_timeout="3s"))
+    clock = api.create(recovering(half_a_gang("clock"), start_timeout="4s"))
+    api.wait_for(clock, "Failed", "StartTimeout")
+    api.wait_for(job, "Suspended")
+
+    set_policy(api, job, suspend=False)
+
+    api.wait_for(job, "Failed", "StartTimeout")
+    resumed = condition(api.refresh(job), "Suspended")["lastTransitionTime"]
+    assert seconds_between(resumed, status(api, job)["completionTime"]) >= 3
+
+
+def test_a_pod_on_a_lost_node_is_forced_out_and_replaced(api, controller, nodes):
+    silent = {"Master": role(script="manual", terminationGracePeriodSeconds=1)}
+    job = api.create(recovering(pytorch(roles=silent), force_delete_after="1s"))
+    nodes.start("j-master-0")
+    master = existing(api, "j-master-0")
+
+    api.delete(master)
+
+    replacement(api, master)
+    assert "j-master-0" in wait_for_event(api, job, "ForceDeletedPod")["message"]
+
+
+def test_so_is_a_launcher_whose_job_would_wait_for_ever(api, controller, nodes):
+    silent = {"Launcher": role(script="manual", terminationGracePeriodSeconds=1), "Worker": role()}
+    job = api.create(recovering(mpi(roles=silent), force_delete_after="1s"))
+    [pod] = eventually(lambda: launcher_pods(api, job))
+    nodes.start(name_of(pod))
+    old = launcher_job(api, job)
+
+    api.delete(pod)
+
+    replacement(api, old)
+    becomes(lambda: [name_of(each) == name_of(pod) for each in launcher_pods(api, job)], [False])
+
+
+def test_a_replica_is_judged_by_its_main_container(api, controller, nodes):
+    roles = {"Worker": role(2, "ExitCode", sidecars=PROXY)}
+    job = api.create(recovering(pytorch(roles=roles), sidecar_grace="1s"))
+    wait_until_running(api, job, 2)
+    killed = existing(api, "j-worker-1")
+
+    nodes.exit("j-worker-0", 0, container="pytorch")
+    nodes.exit("j-worker-1", 137, container="pytorch")
+
+    replacement(api, killed)
+    becomes(lambda: phases(api, job), {"worker-0": "Failed", "worker-1": "Running"})
+    nodes.exit("j-worker-1", 0, container="pytorch")
+    api.wait_for(job, "Succeeded")
+    becomes(lambda: "Running" in phases(api, job).values(), False)
+
+
+def test_so_is_a_launcher(api, controller, nodes):
+    roles = {"Launcher": role(sidecars=PROXY), "Worker": role()}
+    job = api.create(recovering(mpi(roles=roles), sidecar_grace="0"))
+
+    nodes.exit(name_of(running_launcher(api, job)), 0, container="main")
+
+    api.wait_for(job, "Succeeded")
+    becomes(lambda: phases(api, job).get("launcher") == "Running", False)
