@@ -2,7 +2,7 @@
 # which they find each other.
 #
 # The image exists on the local cluster's real node (`trainwarden sandbox --image xgboost`).
-# Elsewhere, use any image with XGBoost 2.1 or later.
+# Elsewhere, use any image with XGBoost 3.4. The tracker of 2.1 ignores the port that it is given.
 apiVersion: kubeflow.org/v1
 kind: XGBoostJob
 metadata:
@@ -15,7 +15,7 @@ spec:
         spec:
           containers:
             - name: xgboost
-              image: example.test/xgboost:2.1
+              image: example.test/xgboost:3.4
               command:
                 - python
                 - -c

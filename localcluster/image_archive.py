@@ -66,7 +66,7 @@ def _config(image: Image, layers: list[str]) -> dict[str, object]:
         "architecture": "amd64",
         "os": "linux",
         "config": {
-            "Env": [f"PATH={path}"],
+            "Env": [f"PATH={path}", *image.variables],
             "Entrypoint": image.entrypoint,
             "Cmd": image.command,
             # Without it, equal images would be one, and pods would report the wrong name.

@@ -27,6 +27,7 @@ class Image:
     entrypoint: tuple[str, ...] = ()
     environment: Environment | None = None
     files: Files = field(default_factory=dict)
+    variables: tuple[str, ...] = ()
 
 
 def workload(
@@ -147,14 +148,18 @@ WORKLOADS = {
     "tensorflow": workload(
         "tensorflow:2.18", "tensorflow ==2.18.0 cpu*", precompile=("tensorflow",)
     ),
-    "xgboost": workload("xgboost:2.1", "py-xgboost-cpu==2.1.4", precompile=("xgboost",)),
+    "xgboost": workload("xgboost:3.4", "py-xgboost ==3.4.2 cpu*", precompile=("xgboost",)),
     "jax": workload("jax:0.10", "jax==0.10.2", "jaxlib ==0.10.2 cpu*", precompile=("jax",)),
-    "paddle": workload(
-        "paddle:3.3",
-        f"{WHEEL}paddlepaddle==3.3.1",
-        "libgomp",
-        "libstdcxx",
-        precompile=("paddle.distributed.launch",),
+    "paddle": replace(
+        workload(
+            "paddle:3.3",
+            f"{WHEEL}paddlepaddle==3.3.1",
+            "libgomp",
+            "libstdcxx",
+            precompile=("paddle.distributed.launch",),
+        ),
+        # A wheel expects these libraries in the system.
+        variables=("LD_LIBRARY_PATH=/opt/paddle-3.3/lib",),
     ),
     # MXNet's last release uses names that NumPy 1.24 removed.
     "mxnet": workload(
