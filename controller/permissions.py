@@ -10,6 +10,7 @@ from controller.kube.resources import (
     LEASES,
     POD_GROUPS,
     PODS,
+    PRIORITY_CLASSES,
     ROLES,
     SERVICES,
     Resource,
@@ -30,6 +31,11 @@ def required(kinds: Iterable[Kind], namespace: str | None) -> list[Permission]:
 
 def of_lease(namespace: str) -> list[Permission]:
     return _expand([(LEASES, "", ("get", "create", "update"))], namespace)
+
+
+def of_gangs(pod_groups: Resource, namespace: str | None) -> list[Permission]:
+    ranks = _expand([(PRIORITY_CLASSES, "", ("list", "watch"))], None)
+    return _expand([(pod_groups, "", (*_ON_EVERY_CHILD, "delete"))], namespace) + ranks
 
 
 def granted(kinds: Sequence[Kind]) -> list[Permission]:

@@ -31,35 +31,39 @@ class _Status(Slim, frozen=True):
     ready_replicas: int = 0
 
 
-class _Sighting(Slim, frozen=True):
+class Sighting(Slim, frozen=True):
     """A Lease or a Deployment."""
 
     metadata: Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
-    def is_alive(self, now: datetime) -> bool:
+    def holder(self, now: datetime) -> str:
+        """Who holds the Lease. Empty once it has run out."""
         lease = self.spec
         expiry = after(lease.renew_time or LONG_AGO, lease.lease_duration_seconds + _SKEW_SECONDS)
+        return lease.holder_identity if now < expiry else ""
+
+    def shows_rival(self, now: datetime) -> bool:
         # We may have been given a rival's Lease name, to take over from it without overlap.
-        held = lease.holder_identity and not lease.holder_identity.startswith(IDENTITY_PREFIX)
-        return self.status.ready_replicas > 0 or bool(held and now < expiry)
+        held = (holder := self.holder(now)) and not holder.startswith(IDENTITY_PREFIX)
+        return self.status.ready_replicas > 0 or bool(held)
 
 
 class _Sightings(Slim, frozen=True):
-    items: list[_Sighting] | None = None
+    items: list[Sighting] | None = None
 
 
-def find_rivals(client: Client, now: datetime) -> Iterator[str]:
-    """Names each sign of one. What we may not read is passed over. Raises KubeError."""
+def find_rivals(client: Client, now: datetime, *, strict: bool = False) -> Iterator[str]:
+    """Names each sign of one. Raises KubeError, though only if `strict` for a 403."""
     for resource, names in NAMES.items():
         for name in names:
             try:
                 reply = client.list(resource, None, field_selector=f"metadata.name={name}")
             except ApiError as error:
-                if error.code == 403:
+                if error.code == 403 and not strict:
                     continue
                 raise
             for each in msgspec.json.decode(reply, type=_Sightings).items or ():
-                if each.is_alive(now):
+                if each.shows_rival(now):
                     yield f"{resource.kind} {each.metadata.namespace}/{name}"

@@ -29,26 +29,35 @@ class Survey:
 
 def take_survey(client: Client, enabled: Sequence[Kind], namespace: str | None) -> Survey:
     """Raises KubeError."""
+    kinds = installed_kinds(client, enabled)
+    required = permissions.required(kinds, namespace)
+    doubtful = access.not_covered_by_rules(client, required, namespace)
+    missing = access.missing_permissions(client, doubtful) if doubtful else []
+    lacking = describe_missing(access.identity(client), missing) if missing else None
+    groups = enabled[0].pod_group_resource
+    installed = groups and (groups.version, groups.plural) in served_resources(client, groups.group)
+    return Survey(kinds, missing, lacking, groups, bool(installed))
+
+
+def installed_kinds(client: Client, enabled: Sequence[Kind]) -> list[Kind]:
     served = served_resources(client, GROUP)
     kinds: dict[str, Kind] = {}
     for kind in enabled:
         # Of two versions under one CRD, every job shows under both. Serve the first.
         if (kind.resource.version, kind.resource.plural) in served:
             kinds.setdefault(kind.name, kind)
-    required = permissions.required(kinds.values(), namespace)
-    doubtful = access.not_covered_by_rules(client, required, namespace)
-    missing = access.missing_permissions(client, doubtful) if doubtful else []
-    lacking = describe_missing(access.identity(client), missing) if missing else None
-    groups = enabled[0].pod_group_resource
-    installed = groups and (groups.version, groups.plural) in served_resources(client, groups.group)
-    return Survey(list(kinds.values()), missing, lacking, groups, bool(installed))
+    return list(kinds.values())
 
 
 def describe_missing(identity: str, missing: Sequence[access.Permission]) -> str:
+    listing = list_missing(missing)
+    return f"{identity} lacks these permissions: {listing}. `trainwarden manifests` prints the RBAC"
+
+
+def list_missing(missing: Sequence[access.Permission]) -> str:
     """Grouped by resource, to fit the 4 KiB of a termination log."""
     verbs: dict[str, list[str]] = {}
     for permission in missing:
         verb, _, target = str(permission).partition(" ")
         verbs.setdefault(target, []).append(verb)
-    listing = "; ".join(f"{', '.join(each)} on {target}" for target, each in verbs.items())
-    return f"{identity} lacks these permissions: {listing}. `trainwarden manifests` prints the RBAC"
+    return "; ".join(f"{', '.join(each)} on {target}" for target, each in verbs.items())

@@ -4,11 +4,13 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from subprocess import CompletedProcess
 
 import pytest
 
 from localcluster import Cluster
 from tests.support.api import Api
+from tests.support.cli import as_user
 from tests.support.controller import Controller
 from tests.support.tiers import SKIP_PREFIX
 
@@ -43,6 +45,12 @@ def start_controller(cluster: Cluster, namespace: str) -> Iterator[Callable[...,
 def controller(start_controller: Callable[..., Controller]) -> Controller:
     """A controller with the default flags."""
     return start_controller()
+
+
+@pytest.fixture
+def cli(cluster: Cluster, namespace: str) -> Callable[..., CompletedProcess[str]]:
+    """Runs `trainwarden` against the test's namespace."""
+    return as_user(cluster, namespace)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -2,14 +2,29 @@
 
 import click
 
+from trainwarden.check import doctor, validate
+from trainwarden.completion import completion
 from trainwarden.demo import demo
 from trainwarden.manifests import manifests
 from trainwarden.run import run
 from trainwarden.sandbox import sandbox
+from trainwarden.view import explain, jobs, logs, wait
 
 
 @click.group(
-    commands=[run, manifests, sandbox, demo],
+    commands=[
+        run,
+        manifests,
+        sandbox,
+        demo,
+        jobs,
+        explain,
+        logs,
+        wait,
+        validate,
+        doctor,
+        completion,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="trainwarden")

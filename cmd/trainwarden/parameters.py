@@ -64,6 +64,10 @@ def _resources(text: str) -> dict[str, str]:
     return resources
 
 
+def _scheduler(text: str) -> str:
+    return "volcano" if text.lower() == "volcano" else text
+
+
 def _scheme(text: str) -> str:
     from controller.kinds import KINDS
 
@@ -92,3 +96,4 @@ NAMESPACE = _Parsed("namespace", _namespace)
 OBJECT_NAME = _Parsed("name", _object_name)
 RESOURCES = _Parsed("resources", _resources)
 SCHEME = _Parsed("kind", _scheme)
+SCHEDULER = _Parsed("name", _scheduler)

@@ -19,6 +19,7 @@ from trainwarden.parameters import (
     NAMESPACE,
     OBJECT_NAME,
     RESOURCES,
+    SCHEDULER,
     SCHEME,
     default_of,
 )
@@ -75,6 +76,7 @@ def _recovery_defaults(flags: dict[str, Any]) -> dict[str, str]:
 )
 @option(
     "--gang-scheduler-name",
+    type=SCHEDULER,
     default="",
     help="volcano, or the name of a scheduler with scheduler-plugins' coscheduling.",
 )
@@ -213,9 +215,8 @@ def run(**flags: Any) -> None:
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
-    scheduler = flags["gang_scheduler_name"]
     jobs = JobSettings(
-        gang_scheduler="volcano" if scheduler.lower() == "volcano" else scheduler,
+        gang_scheduler=flags["gang_scheduler_name"],
         kubectl_delivery_image=flags["mpi_kubectl_delivery_image"],
         init_container_template=_read_template(flags),
         recovery_defaults=_recovery_defaults(flags),

@@ -10,6 +10,7 @@ from controller.kube.client import Client
 from controller.kube.errors import KubeError
 
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_OTHERS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 _RULES_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
 _SUBJECT_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 # Enough to hide a distant server's latency; each costs a TLS handshake.
@@ -65,12 +66,19 @@ class _Review(msgspec.Struct):
     status: _ReviewStatus
 
 
-def missing_permissions(client: Client, permissions: Iterable[Permission]) -> list[Permission]:
-    """Those that we lack, each once, in the order given. Raises KubeError if we cannot ask."""
+def missing_permissions(
+    client: Client, permissions: Iterable[Permission], account: tuple[str, str] | None = None
+) -> list[Permission]:
+    """Those that we lack, each once, in the order given. Raises KubeError if we cannot ask.
+
+    With the namespace and name of a ServiceAccount, those that it lacks. Not everyone may ask that.
+    """
     wanted = list(dict.fromkeys(permissions))
     with ThreadPoolExecutor(_PARALLEL_REVIEWS, thread_name_prefix="access-review") as pool:
         # On the first failure, `map` cancels the reviews that have not started.
-        allowed = list(pool.map(lambda permission: _is_allowed(client, permission), wanted))
+        allowed = list(
+            pool.map(lambda permission: _is_allowed(client, permission, account), wanted)
+        )
     return [permission for permission, ok in zip(wanted, allowed, strict=True) if not ok]
 
 
@@ -93,8 +101,14 @@ def identity(client: Client) -> str:
     return username or f"the user of the {client.credentials.source}"
 
 
-def _is_allowed(client: Client, permission: Permission) -> bool:
-    return _review(client, _ACCESS_REVIEWS, {"spec": {"resourceAttributes": permission}}).allowed
+def _is_allowed(client: Client, permission: Permission, account: tuple[str, str] | None) -> bool:
+    spec: dict[str, object] = {"resourceAttributes": permission}
+    if account is None:
+        return _review(client, _ACCESS_REVIEWS, {"spec": spec}).allowed
+    everyone = "system:serviceaccounts"
+    spec["user"] = "system:serviceaccount:" + ":".join(account)
+    spec["groups"] = [everyone, f"{everyone}:{account[0]}", "system:authenticated"]
+    return _review(client, _OTHERS_REVIEWS, {"spec": spec}).allowed
 
 
 def _review(client: Client, path: str, body: object) -> _ReviewStatus:

@@ -102,3 +102,10 @@ def _removals(seen: Observation, census: Census, state: JobState, retry: bool) -
 
 def build_pod(job: Job, role: Role, index: int) -> Json:
     return attempts.mark(job, gang.enrol(job, role, job.kind.pod(job, role, index)))
+
+
+def sample_pod(job: Job, role: Role) -> Json:
+    """For a dry run. It has a name of its own, since the real one may exist."""
+    pod = build_pod(job, role, 0)
+    pod["metadata"]["generateName"] = f"{pod['metadata'].pop('name')}-"
+    return pod

@@ -46,7 +46,7 @@ class Field(ABC):
             if self.required:
                 faults.append(Fault(path, "is required"))
         elif problem := self._problem(value):
-            faults.append(Fault(path, f"{problem}, not {_show(value)}"))
+            faults.append(Fault(path, f"{problem}, not {show(value)}"))
         else:
             return self._read(value, path, faults)
         return None if self.default is None else self._read(self.default, path, faults)
@@ -216,7 +216,10 @@ class ListOf(Field):
         return {"type": "array", "items": self.items.openapi()}
 
 
-def _show(value: Any) -> str:
+def show(value: Any) -> str:
+    """A value, as a fault quotes it."""
+    if value is None:
+        return "unset"
     if isinstance(value, dict):
         return "an object"
     if isinstance(value, list):

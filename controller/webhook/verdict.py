@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from controller.lifecycle import gang
+from controller.lifecycle.children import sample_pod
 from controller.model.fields import MULTIKUEUE
 from controller.model.job import Job, Role
 from controller.model.schema import Fault, Json
@@ -44,12 +44,8 @@ def _edited_roles(job: Job, old: Job | None) -> list[Role]:
 def _refused_pods(job: Job, roles: list[Role], dry_run: DryRun) -> list[Fault]:
     if job.policy.managed_by == MULTIKUEUE:
         return []  # They will run in another cluster, under its rules.
-    faults = []
-    for role in roles:
-        if role.replicas:
-            pod = gang.enrol(job, role, job.kind.pod(job, role, 0))
-            # Under a name of its own, since the real one may exist.
-            pod["metadata"]["generateName"] = f"{pod['metadata'].pop('name')}-"
-            if words := dry_run(pod):
-                faults.append(Fault(f"{role.path}.template", words))
-    return faults
+    return [
+        Fault(f"{role.path}.template", words)
+        for role in roles
+        if role.replicas and (words := dry_run(sample_pod(job, role)))
+    ]

@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 COMMAND = (sys.executable, "-m", "trainwarden")
 NO_LISTENERS = ("--health-probe-bind-address=0", "--metrics-bind-address=0")
@@ -25,3 +28,28 @@ def trainwarden(*arguments, command=COMMAND, cwd=None, **variables):
         capture_output=True,
         text=True,
     )
+
+
+def as_user(cluster, namespace):
+    """A function that runs a command against that namespace, as an administrator."""
+    return lambda *arguments, **variables: trainwarden(
+        *arguments, f"--namespace={namespace}", KUBECONFIG=cluster.kubeconfig, **variables
+    )
+
+
+@contextmanager
+def in_background(cluster, namespace, *arguments):
+    """Yields the process, and a function that returns all that it has printed so far."""
+    with (
+        tempfile.NamedTemporaryFile("a") as output,
+        subprocess.Popen(
+            [*COMMAND, *arguments, f"--namespace={namespace}"],
+            env=environment(KUBECONFIG=cluster.kubeconfig),
+            stdout=output,
+            stderr=output,
+        ) as process,
+    ):
+        try:
+            yield process, Path(output.name).read_text
+        finally:
+            process.kill()

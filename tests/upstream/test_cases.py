@@ -8,11 +8,13 @@ from controller.kube.resources import NODES
 from localcluster import Cluster, Nodes
 from localcluster.images import Image
 from tests.support.api import Api
+from tests.support.cli import as_user, trainwarden
 from tests.support.controller import Controller, install
 from tests.support.jobs import IMAGE, env_of
 from tests.support.lifecycle import becomes, history, name_of, phases, seconds_between, states
 from tests.support.tiers import cannot_run, needed_by
 from tests.support.upstream import FOLDER
+from tests.support.waiting import eventually
 
 CASES = FOLDER.parent / "cases"
 
@@ -69,20 +71,33 @@ def submit(cluster, case):
     return cluster.kubectl("create", "-o=json", f"-f={CASES / case}.yaml", check=False)
 
 
+def explained(cluster, job):
+    return json.loads(as_user(cluster, "default")("explain", name_of(job), "-ojson").stdout)
+
+
 def test_no_case_is_left_out(cluster):
     assert {path.stem for path in CASES.glob("*.yaml")} == {*REFUSED, *ANSWERED, "exit-1-with-ttl"}
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_the_crd_refuses(cluster, case):
+def test_the_crd_refuses_and_validate_says_where(cluster, case):
     refusal = submit(cluster, case).stderr
     assert all(field in refusal for field in REFUSED[case]), refusal
+    findings = trainwarden("validate", f"{CASES / case}.yaml").stdout
+    assert all(field in findings for field in REFUSED[case]), findings
 
 
 @pytest.mark.parametrize("case", ANSWERED)
-def test_the_status_tells(api, jobs, case):
+def test_the_status_and_explain_tell(api, cluster, jobs, case):
     state, reason, words = ANSWERED[case]
     assert words in api.wait_for(jobs[case], state, reason, timeout=180)["message"]
+
+    def explains():
+        story = explained(cluster, jobs[case])
+        assert (story["state"], story["reason"] or reason) == (state, reason)
+        return words in story["message"] and story["nextStep"]
+
+    eventually(explains)
 
 
 def test_a_bad_spec_gets_no_pod_and_a_retryable_exit_three(controller, jobs):
@@ -127,3 +142,4 @@ def test_an_exit_that_is_not_retried_fails_and_its_ttl_deletes(api, cluster, con
     assert "exit-1-worker-0" in ending["message"]
     assert "code 1" in ending["message"]
     assert "Restarting" not in states(api, job)
+    eventually(lambda: explained(cluster, job)["message"] == ending["message"])

@@ -16,6 +16,19 @@ VERSION_1 = (
     '"retryAt":"2030-01-01T12:00:04.500000Z","firstIncident":"pod j-worker-5: was deleted",'
     '"lastIncidentAt":"2030-01-01T12:00:00Z"}'
 )
+VERSION_1_WITH_RECOVERY = (
+    '{"version":1,"uid":"u","ran":true,"disruptedLauncher":"0123456789ab","restartCount":7,'
+    '"recentRestarts":[{"time":"2030-01-01T12:00:00Z","cause":"why","charged":false}],'
+    '"attempt":3,"handling":{"scope":"job","rules":[{"action":"FailJob","onExitCodes":'
+    '{"operator":"In","values":[42],"containerName":"c"},"onRoles":["Worker"]},{"action":"Ignore",'
+    '"onPodConditions":[{"type":"DisruptionTarget"}],"onReasons":["Preempted"]}]},'
+    '"live":{"Worker":"0-1"},"restarting":true,"reforming":true,'
+    '"formingSince":"2030-01-01T12:00:01Z"}'
+)
+
+
+def test_every_field_of_recovery_is_read_and_written_back():
+    assert read_state(VERSION_1_WITH_RECOVERY, "u").encode() == VERSION_1_WITH_RECOVERY
 
 
 def test_what_the_first_release_wrote_is_still_read():

@@ -1,0 +1,1 @@
+"""What `validate` and `doctor` do. They change nothing."""

@@ -1,0 +1,167 @@
+"""`trainwarden doctor`: each check, and the fix for each that fails."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import click
+import msgspec
+
+from controller import permissions
+from controller.kinds import enabled_kinds
+from controller.kube import access
+from controller.kube.discovery import served_resources
+from controller.kube.errors import ApiError
+from controller.kube.resources import LEASES
+from controller.model.kind import Kind
+from controller.rivals import Sighting, find_rivals
+from controller.settings import JobSettings, Settings
+from controller.survey import installed_kinds, list_missing
+from trainwarden.checking.installs import Installed, find_installs
+from trainwarden.checking.webhooks import find_unserved
+from trainwarden.habits import Exit
+from trainwarden.session import Session
+from trainwarden.terminal import echo_json, safe, styled
+
+OK, WARNING, FAILED = "ok", "warning", "failed"
+_COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
+
+
+class Result(msgspec.Struct, frozen=True):
+    check: str
+    status: str
+    finding: str
+    fix: str = ""
+
+
+# A status, a finding, and perhaps a fix.
+Answers = Iterator[tuple[str, str] | tuple[str, str, str]]
+
+
+def examine(session: Session, gang_scheduler: str, *, as_json: bool) -> None:
+    installs: list[Installed] = []
+    results = _run("crds", _crds(session)) + _run("controller", _controllers(session, installs))
+    local = Settings(
+        jobs=JobSettings(gang_scheduler=gang_scheduler), namespace=session.given_namespace
+    )
+    examined: Sequence[Installed | None] = installs or (None,)
+    for install in examined:
+        settings = install.settings if install else local
+        kinds = enabled_kinds(settings.schemes, settings.jobs)
+        results += _run("permissions", _permissions(session, install, settings, kinds))
+        results += _run("gang", _gang(session, kinds[0]))
+        if install:
+            results += _run("leader", _leader(session, install))
+    results += _run("rivals", _rivals(session)) + _run("webhooks", _webhooks(session))
+
+    if as_json:
+        echo_json({"checks": results})
+    for result in () if as_json else results:
+        status = styled(f"{result.status:<8}", _COLOURS[result.status])
+        click.echo(f"{status} {result.check:<12} {safe(result.finding)}")
+        if result.fix:
+            click.echo(f"{'':<22}Fix: {safe(result.fix)}")
+    if any(result.status == FAILED for result in results):
+        sys.exit(Exit.BAD_NEWS)
+
+
+def _run(check: str, answers: Answers) -> list[Result]:
+    try:
+        return [Result(check, *answer) for answer in answers]
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return [Result(check, WARNING, f"not checked: {error.message}", "ask an administrator")]
+
+
+def _crds(session: Session) -> Answers:
+    served = [kind.name for kind in session.kinds]
+    absent = sorted({kind.name for kind in enabled_kinds((), JobSettings())} - set(served))
+    if not served:
+        yield FAILED, "none is installed", "trainwarden manifests --crds | kubectl apply -f -"
+    elif absent:
+        schemes = " ".join(f"--enable-scheme={name.lower()}" for name in absent)
+        fix = f"if you need them: trainwarden manifests --crds {schemes} | kubectl apply -f -"
+        yield WARNING, f"missing for {', '.join(absent)}", fix
+    else:
+        yield OK, ", ".join(served)
+
+
+def _controllers(session: Session, installs: list[Installed]) -> Answers:
+    """Also fills `installs`."""
+    installs += find_installs(session)
+    if not installs:
+        fix = "keep `trainwarden run` going, or apply what `trainwarden manifests` prints"
+        yield WARNING, "no Deployment of trainwarden, so no leader to check", fix
+    for each in installs:
+        name = f"Deployment {each.namespace}/{each.name}"
+        if each.ready_replicas:
+            yield OK, f"{name} has {each.ready_replicas} ready"
+        else:
+            fix = f"read the cause in: kubectl describe pods -n {each.namespace}"
+            yield FAILED, f"{name} has no ready replica", fix
+
+
+def _permissions(
+    session: Session, install: Installed | None, settings: Settings, enabled: list[Kind]
+) -> Answers:
+    client = session.client
+    needed = permissions.required(installed_kinds(client, enabled), settings.namespace)
+    if groups := enabled[0].pod_group_resource:
+        needed += permissions.of_gangs(groups, settings.namespace)
+    if install and (lease := settings.lease(install.namespace)):
+        needed += permissions.of_lease(lease[0])
+    account = (install.namespace, install.account) if install else None
+    who = f"ServiceAccount {'/'.join(account)}" if account else access.identity(client)
+    if missing := access.missing_permissions(client, needed, account):
+        fix = "apply the roles and bindings that `trainwarden manifests --no-crds` prints"
+        yield FAILED, f"{who} lacks {list_missing(missing)}", fix
+    else:
+        yield OK, f"{who} has all that the controller needs"
+
+
+def _gang(session: Session, kind: Kind) -> Answers:
+    groups, scheduler = kind.pod_group_resource, kind.settings.gang_scheduler
+    if groups is None:
+        yield OK, "gang scheduling is off"
+    elif (groups.version, groups.plural) in served_resources(session.client, groups.group):
+        yield OK, f"{groups} is installed for {scheduler}"
+    else:
+        fix = f"install {scheduler}, or remove --gang-scheduler-name"
+        yield FAILED, f"{groups} is not installed, so every job is blocked", fix
+
+
+def _leader(session: Session, install: Installed) -> Answers:
+    lease = install.settings.lease(install.namespace)
+    if lease is None:
+        yield WARNING, "there is no election, so a rollout runs two at once", "add --leader-elect"
+        return
+    name = f"Lease {'/'.join(lease)}"
+    found = session.each(LEASES, Sighting, lease[0], fieldSelector=f"metadata.name={lease[1]}")
+    if holder := next(filter(None, (each.holder(datetime.now(UTC)) for each in found)), None):
+        yield OK, f"{name} is held by {holder}"
+    else:
+        fix = f"read: kubectl logs -n {install.namespace} deployment/{install.name}"
+        yield FAILED, f"nobody holds {name}, so no job is worked on", fix
+
+
+def _rivals(session: Session) -> Answers:
+    signs = list(find_rivals(session.client, datetime.now(UTC), strict=True))
+    for sign in signs:
+        fix = "delete that operator's Deployment, and never its CRDs"
+        yield FAILED, f"{sign} shows another operator, which will fight over jobs", fix
+    if not signs:
+        yield OK, "no operator of Kubeflow's is running"
+
+
+def _webhooks(session: Session) -> Answers:
+    unserved = list(find_unserved(session))
+    for each in unserved:
+        effect = "refuses every job" if each.refuses_jobs else "checks nothing"
+        yield (
+            FAILED if each.refuses_jobs else WARNING,
+            f"{each.name} {effect}: nothing serves {each.service}",
+            f"if it is a leftover: kubectl delete {each.kind.lower()} {each.name}",
+        )
+    if not unserved:
+        yield OK, "no webhook for jobs is left unserved"

@@ -1,0 +1,173 @@
+"""What can be told of a manifest without a cluster: by its CRD's schema, and by our own rules."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from controller.kinds import enabled_kinds
+from controller.kube.resources import BATCH_JOBS
+from controller.lifecycle import launcher
+from controller.lifecycle.census import launcher_role
+from controller.lifecycle.children import build_pod
+from controller.lifecycle.decide import decide
+from controller.lifecycle.observation import Observation
+from controller.lifecycle.plan import Create, Timer
+from controller.model.job import Job, JobMetadata, JobObject
+from controller.model.kind import GROUP, Kind
+from controller.model.limits import DNS_LABEL
+from controller.model.parse import parse_job
+from controller.model.schema import Fault, Json, MapOf, Object, Text, show
+from controller.model.spelling import did_you_mean, unknown_fields
+from controller.model.times import LONG_AGO
+from controller.settings import JobSettings
+
+# Children are owned by it until the job exists.
+_STAND_IN_UID = "00000000-0000-0000-0000-000000000000"
+_GENERATED_SUFFIX = "xxxxx"
+_MAX_GENERATED_PREFIX = 58
+
+_STRINGS = MapOf(values=Text())
+_METADATA = Object(
+    required=True,
+    default={},
+    fields={
+        "name": Text(),
+        "generateName": Text(),
+        "namespace": Text(pattern=f"({DNS_LABEL})?", pattern_means="the name of a namespace"),
+        "labels": _STRINGS,
+        "annotations": _STRINGS,
+    },
+)
+_SET_BY_SERVERS = (
+    "creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers generation "
+    "managedFields ownerReferences resourceVersion selfLink uid"
+)
+_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+    "string": ((str,), "a string"),
+    "integer": ((int,), "an integer"),
+    "number": ((int, float), "a number"),
+    "boolean": ((bool,), "true or false"),
+    "array": ((list,), "a list"),
+    "object": ((dict,), "an object"),
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    job: Job
+    faults: list[Fault]
+    # Pod fields that we do not know and that resemble none that we do. They may be new.
+    doubts: list[Fault]
+
+
+@cache
+def _kinds() -> list[Kind]:
+    return enabled_kinds((), JobSettings())
+
+
+def kind_of(document: Json) -> Kind | Fault | None:
+    """None for an object that is not meant to be a job."""
+    name, version = document.get("kind"), document.get("apiVersion")
+    if named := [kind for kind in _kinds() if kind.name == name]:
+        versions = [kind.resource.api_version for kind in named]
+        if version in versions:
+            return named[versions.index(version)]
+        return Fault("apiVersion", f"must be {' or '.join(versions)}, not {show(version)}")
+    spec = document.get("spec")
+    for kind in _kinds():
+        if isinstance(spec, dict) and kind.replica_specs_field in spec:
+            problem = "is required" if name is None else f"{show(name)} is not a kind of job"
+            return Fault("kind", f"{problem}; did you mean {kind.name}?")
+    # Kubeflow has other kinds, some with similar names.
+    if str(version).startswith(f"{GROUP}/") and str(name).lower() in (
+        k.name.lower() for k in _kinds()
+    ):
+        hint = did_you_mean(str(name), (kind.name for kind in _kinds()))
+        return Fault("kind", f"{show(name)} is not a kind of job{hint}")
+    return None
+
+
+def check(kind: Kind, document: Json, namespace: str) -> Checked:
+    """`namespace` is for a job that names none."""
+    faults: list[Fault] = []
+    given = _METADATA.read(document.get("metadata"), "metadata", faults)
+    prefix = given.get("generateName", "")[:_MAX_GENERATED_PREFIX]
+    name = given.get("name") or (prefix and prefix + _GENERATED_SUFFIX)
+    if not name and not any(fault.path in ("metadata", "metadata.name") for fault in faults):
+        faults.append(Fault("metadata.name", "is required"))
+    metadata = JobMetadata(
+        name or "unnamed",
+        given.get("namespace") or namespace,
+        _STAND_IN_UID,
+        annotations=given.get("annotations", {}),
+    )
+    job = parse_job(kind, JobObject(metadata, msgspec.Raw(to_json(document.get("spec")))))
+
+    doubts: list[Fault] = []
+    for fault in unknown_fields(document, _schema(kind), ""):
+        may_be_new = ".template.spec." in fault.path and "did you mean" not in fault.problem
+        (doubts if may_be_new else faults).append(fault)
+    faults += job.faults
+    reported = {fault.path for fault in faults}
+    mistyped = _mistyped(document.get("spec"), _schema(kind)["properties"]["spec"], "spec")
+    return Checked(job, faults + [each for each in mistyped if each.path not in reported], doubts)
+
+
+def children_of(job: Job) -> Iterator[Json]:
+    """All that a job without faults has once it runs. A Secret's values are left blank."""
+    policy = replace(job.policy, suspend=False, active_deadline_seconds=None)
+    recovery = replace(job.recovery, start_timeout=None)
+    plan = decide(Observation(replace(job, policy=policy, recovery=recovery), LONG_AGO, {}))
+    steps, job = plan.steps, replace(job, state=plan.state)
+    steps.stages = [[a for a in stage if a.resource != BATCH_JOBS] for stage in steps.stages]
+    if lead := launcher_role(job):
+        seen, timer = Observation(job, LONG_AGO, {}), Timer(LONG_AGO)
+        launcher.release(seen, lead, lambda: build_pod(job, lead, 0), job.state, timer, steps)
+    for action in (*steps.prerequisites, *(each for stage in steps.stages for each in stage)):
+        if isinstance(action, Create):
+            child: Json = msgspec.json.decode(msgspec.json.encode(action.body()))
+            child["metadata"]["namespace"] = job.namespace
+            if child["kind"] == "Secret":
+                child["data"] = dict.fromkeys(child["data"], "")
+            yield child
+
+
+def to_json(value: object) -> bytes:
+    """With U+FFFD for half a surrogate pair, as the API server would store it."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
+
+
+@cache
+def _schema(kind: Kind) -> Json:
+    anything = {"x-kubernetes-preserve-unknown-fields": True}
+    metadata = {
+        "properties": dict.fromkeys((*_METADATA.fields, *_SET_BY_SERVERS.split()), anything)
+    }
+    rest = dict.fromkeys(("apiVersion", "kind", "status"), anything)
+    return {"properties": {**rest, "metadata": metadata, "spec": kind.spec_schema.openapi()}}
+
+
+def _mistyped(value: Any, schema: Json, path: str) -> Iterator[Fault]:
+    """In the parts of a pod that the controller passes on unread."""
+    types, words = _TYPES.get(schema.get("type", ""), ((type(value),), ""))
+    if value is None:
+        return
+    if type(value) not in types:
+        is_word = words == "a string" and not isinstance(value, dict | list)
+        yield Fault(path, f"must be {words}, not {show(value)}" + "; quote it" * is_word)
+    elif isinstance(value, list) and "items" in schema:
+        for index, item in enumerate(value):
+            yield from _mistyped(item, schema["items"], f"{path}[{index}]")
+    elif isinstance(value, dict):
+        for name in schema.get("required", ()):
+            if value.get(name) is None:
+                yield Fault(f"{path}.{name}", "is required")
+        for key, item in value.items():
+            if inner := schema.get("properties", {}).get(key) or schema.get("additionalProperties"):
+                yield from _mistyped(item, inner, f"{path}.{key}")

@@ -1,0 +1,78 @@
+"""What the commands for users share with kubectl: flags, completion and exit codes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from enum import IntEnum
+from functools import wraps
+from typing import Any
+
+import click
+
+from trainwarden.parameters import NAMESPACE
+
+Command = Callable[..., None]
+
+
+class Exit(IntEnum):
+    """2 is click's, for a bad command line."""
+
+    # The job failed, a file has faults, or a check did not pass.
+    BAD_NEWS = 1
+    # The cluster cannot be asked, or has no such job.
+    NO_ANSWER = 3
+    TIMED_OUT = 4
+
+
+class NoAnswerError(click.ClickException):
+    exit_code = Exit.NO_ANSWER
+
+    def format_message(self) -> str:
+        from controller.logs import escaped
+
+        return escaped(self.message)
+
+
+def with_cluster(command: Command) -> Command:
+    """Adds kubectl's flags, and passes them on as `session`, which connects on first use."""
+
+    @click.option("--kubeconfig", help="Without it: $KUBECONFIG, then ~/.kube/config.")
+    @click.option("--context", help="The kubeconfig's context, if not its current one.")
+    @click.option("-n", "--namespace", type=NAMESPACE, help="Without it: the context's.")
+    @wraps(command)
+    def connected(
+        kubeconfig: str | None, context: str | None, namespace: str | None, **flags: Any
+    ) -> None:
+        from controller.kube.errors import KubeError
+        from trainwarden.session import Session
+
+        try:
+            with Session(kubeconfig, context, namespace) as session:
+                command(session, **flags)
+        except KubeError as error:
+            raise NoAnswerError(str(error)) from error
+
+    return connected
+
+
+json_option = click.option(
+    "-o",
+    "--output",
+    "as_json",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    callback=lambda _, __, value: value == "json",
+    help="json is for programs.",
+)
+
+
+def _job_names(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    from controller.kube.errors import KubeError
+    from trainwarden.session import Session
+
+    where = (context.params.get(name) for name in ("kubeconfig", "context", "namespace"))
+    with suppress(KubeError), Session(*where) as session:
+        return [name for name in session.job_names() if name.startswith(begun)]
+    return []
+
+
+job_argument = click.argument("name", shell_complete=_job_names)

@@ -1,0 +1,119 @@
+"""One command's connection to a cluster, and the ways in which it finds jobs there."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Self, TypeVar
+
+import msgspec
+
+from controller.kinds import enabled_kinds
+from controller.kube.client import Client
+from controller.kube.credentials import load_credentials
+from controller.kube.errors import ApiError
+from controller.kube.resources import Resource
+from controller.kube.source_decoder import SourceDecoder
+from controller.model.job import Job, JobObject
+from controller.model.kind import Kind
+from controller.model.limits import DNS_SUBDOMAIN
+from controller.model.objects import Child
+from controller.model.parse import parse_job
+from controller.model.spelling import did_you_mean
+from controller.settings import JobSettings
+from controller.survey import installed_kinds
+from informers import Object
+from trainwarden.habits import NoAnswerError
+
+T = TypeVar("T", bound=Object)
+
+NO_CRDS = "the cluster has no job CRD; `trainwarden manifests --crds` prints them"
+_PAGE_SIZE = 500
+
+
+class NoSuchJobError(NoAnswerError):
+    pass
+
+
+class Session:
+    """Its methods raise KubeError."""
+
+    def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self.given_namespace = namespace
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def client(self) -> Client:
+        credentials = load_credentials(self._kubeconfig, self._context)
+        return self._cleanup.enter_context(Client(credentials, user_agent="trainwarden-cli"))
+
+    @property
+    def namespace(self) -> str:
+        return self.given_namespace or self.client.credentials.namespace
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        """Those whose CRD is installed."""
+        return installed_kinds(self.client, enabled_kinds((), JobSettings()))
+
+    def each(
+        self, resource: Resource, item: type[T], namespace: str | None, **selectors: str
+    ) -> Iterator[T]:
+        """`selectors` are `labelSelector` and `fieldSelector`."""
+        decoder, token = SourceDecoder(item, str(resource)), None
+        while True:
+            query = {**selectors, "limit": _PAGE_SIZE, "continue": token}
+            page = decoder.page(self.client.request("GET", resource.path(namespace), query=query))
+            yield from page.items
+            if (token := page.continue_token) is None:
+                return
+
+    def job_names(self) -> list[str]:
+        """In the namespace, of the kinds that the user may list."""
+        names: set[str] = set()
+        for kind in self.kinds:
+            try:
+                names.update(each.name for each in self.each(kind.resource, Child, self.namespace))
+            except ApiError as error:
+                if error.code != 403:
+                    raise
+        return sorted(names)
+
+    def find(self, reference: str) -> Job:
+        """By NAME or KIND/NAME."""
+        prefix, _, name = reference.rpartition("/")
+        found, refusals = [], []
+        for kind in self._kinds_called(prefix) if DNS_SUBDOMAIN.fullmatch(name) else ():
+            try:
+                reply = self.client.get(kind.resource, self.namespace, name)
+                found.append(parse_job(kind, msgspec.json.decode(reply, type=JobObject)))
+            except ApiError as error:
+                if error.code not in (403, 404):
+                    raise
+                refusals.append(error)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            choices = " or ".join(f"{job.kind.name.lower()}/{name}" for job in found)
+            raise NoAnswerError(f"{len(found)} jobs are named {name}; say {choices}")
+        if refusals and all(error.code == 403 for error in refusals):
+            raise refusals[0]
+        hint = did_you_mean(name, (each for each in self.job_names() if each != name))
+        raise NoSuchJobError(f"namespace {self.namespace} has no job {reference}{hint}")
+
+    def _kinds_called(self, word: str) -> list[Kind]:
+        if not self.kinds:
+            raise NoAnswerError(NO_CRDS)
+        stem = word.lower().partition(".")[0]
+        kinds = [k for k in self.kinds if stem in ("", k.name.lower(), k.resource.plural)]
+        if not kinds:
+            known = ", ".join(kind.name.lower() for kind in self.kinds)
+            raise NoAnswerError(f"{word} is not a kind of job in this cluster, which has {known}")
+        return kinds

@@ -1,0 +1,1 @@
+"""What `jobs`, `explain`, `logs` and `wait` do. They only read."""

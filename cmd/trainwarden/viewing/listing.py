@@ -1,0 +1,122 @@
+"""`trainwarden jobs`."""
+
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import click
+import msgspec
+
+from controller.model.job import JobObject
+from controller.model.kind import Kind
+from controller.model.objects import Pod
+from controller.model.parse import parse_job
+from controller.model.text import shorten
+from informers import Informer
+from trainwarden.habits import NoAnswerError
+from trainwarden.session import NO_CRDS, Session
+from trainwarden.terminal import age, echo_json, line_of, warn, widths_of
+from trainwarden.viewing.live import Live
+from trainwarden.viewing.standing import Standing, standing_of
+
+_HEADER = ("NAMESPACE", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "CAUSE")
+_LONGEST_STATE = len("Restarting")
+_MIN_CAUSE_WIDTH = 40
+# A big job's pods change many times a second.
+_WATCH_PAUSE_SECONDS = 0.2
+
+
+class Row(Standing, frozen=True):
+    # None if the user may not list pods.
+    ready: int | None = None
+    replicas: int = 0
+
+
+def list_jobs(session: Session, *, everywhere: bool, watch: bool, as_json: bool) -> None:
+    if not session.kinds:
+        raise NoAnswerError(NO_CRDS)
+    with Live(session, None if everywhere else session.namespace) as live:
+        jobs = {kind: live.watch(kind.resource, JobObject) for kind in session.kinds}
+        pods = live.watch_pods()
+        refusals = live.sync(skip_forbidden=True)
+        if not any(informer.has_synced() for informer in jobs.values()):
+            raise refusals[0]
+        for refusal in refusals:
+            warn(refusal.message)
+
+        rows = _rows(jobs, pods)
+        table = _Table(rows.values(), everywhere=everywhere)
+        if as_json and not watch:
+            echo_json({"items": list(rows.values())})
+        elif not rows and not watch:
+            click.echo("No jobs" + ("" if everywhere else f" in {session.namespace}"), err=True)
+        elif not as_json:
+            table.print_header()
+        show = (lambda row: echo_json(row, one_line=True)) if as_json else table.print
+        for row in rows.values() if watch or not as_json else ():
+            show(row)
+        with suppress(KeyboardInterrupt):
+            while watch:
+                time.sleep(_WATCH_PAUSE_SECONDS)
+                live.wait_for_change()
+                before, rows = rows, _rows(jobs, pods)
+                for row in _changes(before, rows):
+                    show(row)
+
+
+def _rows(jobs: Mapping[Kind, Informer[JobObject]], pods: Informer[Pod]) -> dict[str, Row]:
+    """By the job's UID, in the order of the table."""
+    ready = Counter(
+        (pod.metadata.namespace, pod.metadata.labels.operator_name, pod.metadata.labels.job_name)
+        for pod in pods.store.list()
+        if pod.condition("Ready").status == "True" and not pod.terminating and not pod.ended
+    )
+    rows = {}
+    for kind, informer in jobs.items():
+        for job in (parse_job(kind, cached) for cached in informer.store.list()):
+            number = ready[job.namespace, kind.operator_name, job.name]
+            rows[job.metadata.uid] = Row(
+                **msgspec.structs.asdict(standing_of(job)),
+                ready=number if pods.has_synced() else None,
+                replicas=job.total_replicas,
+            )
+    return dict(sorted(rows.items(), key=lambda i: (i[1].namespace, i[1].name, i[1].kind)))
+
+
+def _changes(before: Mapping[str, Row], after: Mapping[str, Row]) -> list[Row]:
+    gone = (row for uid, row in before.items() if uid not in after)
+    return [
+        *(msgspec.structs.replace(row, state="Deleted", reason="", message="") for row in gone),
+        *(row for uid, row in after.items() if row != before.get(uid)),
+    ]
+
+
+class _Table:
+    def __init__(self, rows: Iterable[Row], *, everywhere: bool) -> None:
+        self._first_column = 0 if everywhere else 1
+        self._widths = widths_of([_HEADER, *map(_cells, rows)])
+        self._widths[_HEADER.index("STATE")] = max(self._widths[3], _LONGEST_STATE)
+
+    def print_header(self) -> None:
+        self._print(_HEADER)
+
+    def print(self, row: Row) -> None:
+        self._print(_cells(row))
+
+    def _print(self, cells: tuple[str, ...]) -> None:
+        *fixed, cause = cells[self._first_column :]
+        widths = self._widths[self._first_column : -1]
+        if sys.stdout.isatty():
+            room = shutil.get_terminal_size().columns - sum(width + 3 for width in widths)
+            cause = shorten(cause, max(room, _MIN_CAUSE_WIDTH))
+        click.echo(line_of([*fixed, cause], [*widths, 0]))
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    ready = f"{'?' if row.ready is None else row.ready}/{row.replicas}"
+    old = age(row.created, datetime.now(UTC))
+    return row.namespace, row.name, row.kind, row.state, ready, str(row.restarts), old, row.cause

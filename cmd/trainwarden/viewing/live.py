@@ -1,0 +1,77 @@
+"""Informers for a command: it fails if the first list does, and rides out later trouble."""
+
+import logging
+import threading
+from typing import Any, Self, TypeVar
+
+from controller.kube.errors import ApiError, KubeError
+from controller.kube.resources import PODS, Resource
+from controller.kube.source import ApiSource
+from controller.model import labels
+from controller.model.objects import Pod
+from informers import Handler, Informer, InformerFactory, Object
+from trainwarden.session import Session
+from trainwarden.terminal import warn
+
+T = TypeVar("T", bound=Object)
+
+_SYNC_POLL_SECONDS = 0.02
+
+
+class Live:
+    def __init__(self, session: Session, namespace: str | None) -> None:
+        # Their errors are reported here, in a line each.
+        logging.getLogger("informers").setLevel(logging.ERROR)
+        self._client = session.client
+        self._namespace = namespace
+        self._factory = InformerFactory(on_error=self._on_error, backoff=(0.8, 5.0))
+        self._changed = threading.Event()
+        self._last_warning = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._factory.stop(timeout=1)
+
+    def watch(
+        self, resource: Resource, item: type[T], handler: Handler[T] | None = None, **selectors: str
+    ) -> Informer[T]:
+        """`handler` hears of a change before `wait_for_change` does."""
+        source = ApiSource(self._client, resource, item, namespace=self._namespace, **selectors)
+        informer = self._factory.informer(str(resource), source)
+        if handler:
+            informer.add_handler(handler)
+
+        def changed(*_: object) -> None:
+            self._changed.set()
+
+        informer.add_handler(Handler(on_add=changed, on_update=changed, on_delete=changed))
+        return informer
+
+    def watch_pods(self, label_selector: str = labels.OPERATOR_NAME) -> Informer[Pod]:
+        return self.watch(PODS, Pod, label_selector=label_selector)
+
+    def sync(self, *, skip_forbidden: bool = False) -> list[ApiError]:
+        """Raises KubeError. Returns the refusals of those that were skipped."""
+        self._factory.start()
+        refusals = []
+        for informer in self._factory:
+            while not informer.wait_for_sync(_SYNC_POLL_SECONDS):
+                error = informer.last_error
+                if skip_forbidden and isinstance(error, ApiError) and error.code == 403:
+                    refusals.append(error)
+                    self._factory.remove(informer.name)
+                    break
+                if error:
+                    raise KubeError(str(error))
+        return refusals
+
+    def wait_for_change(self, timeout: float | None = None) -> None:
+        self._changed.wait(timeout)
+        self._changed.clear()
+
+    def _on_error(self, informer: Informer[Any], error: Exception) -> None:
+        if informer.has_synced() and str(error) != self._last_warning:
+            self._last_warning = str(error)
+            warn(f"out of touch with the cluster, and retrying: {error}")

@@ -1,0 +1,47 @@
+"""A job's pods, as a user names them."""
+
+import re
+from collections.abc import Iterable
+
+from controller.model import labels
+from controller.model.job import Job
+from controller.model.limits import MAX_NAME_LENGTH
+from controller.model.objects import Pod
+
+
+def selector_of(job: Job) -> str:
+    # A name that is too long for a label fails its job, and would fail the request.
+    return f"{labels.JOB_NAME}={job.name[:MAX_NAME_LENGTH].rstrip('-.')}"
+
+
+def pods_of(job: Job, labelled: Iterable[Pod]) -> list[Pod]:
+    """Its own and its launcher Job's: those that others wait for first, then by index."""
+    launcher = ("Job", f"{job.name}-launcher") if job.kind.framework is None else None
+    order = [name.lower() for name in job.roles]
+
+    def position(pod: Pod) -> tuple[int, str, int]:
+        role, index = slot_of(job, pod)
+        return order.index(role) if role in order else len(order), role, index or 0
+
+    owned = (
+        pod
+        for pod in labelled
+        if pod.owner.uid == job.metadata.uid or (pod.owner.kind, pod.owner.name) == launcher
+    )
+    return sorted(owned, key=position)
+
+
+def short_name(job: Job, pod: Pod) -> str:
+    """As in `worker-3` or `launcher`."""
+    name = pod.owner.name if pod.owner.kind == "Job" else pod.name
+    return name.removeprefix(f"{job.name}-")
+
+
+def slot_of(job: Job, pod: Pod) -> tuple[str, int | None]:
+    name = short_name(job, pod)
+    numbered = re.fullmatch(r"(.+)-([0-9]{1,9})", name)
+    return (numbered[1], int(numbered[2])) if numbered else (name, None)
+
+
+def main_container(job: Job, pod: Pod) -> str:
+    return job.kind.main_container or next((each.name for each in pod.spec.containers), "")

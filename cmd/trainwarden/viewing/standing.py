@@ -1,0 +1,48 @@
+"""Where a job stands, in a few words."""
+
+from datetime import datetime
+
+import msgspec
+
+from controller.model.fields import MULTIKUEUE
+from controller.model.job import Job
+from controller.model.status import Phase
+from controller.model.times import parse_time
+
+# Of a job without a condition.
+UNSEEN = "Unseen"
+ELSEWHERE = "ManagedElsewhere"
+
+
+class Standing(msgspec.Struct, frozen=True, rename="camel"):
+    namespace: str
+    name: str
+    kind: str
+    state: str
+    # These two are empty unless something is wrong.
+    reason: str = ""
+    message: str = ""
+    since: datetime | None = None
+    created: datetime | None = None
+    restarts: int = 0
+
+    @property
+    def cause(self) -> str:
+        return ": ".join(filter(None, (self.reason, self.message)))
+
+
+def standing_of(job: Job) -> Standing:
+    created = job.metadata.creation_timestamp
+    phase = next((phase for phase in Phase if job.status.holds(phase)), None)
+    state, reason, message, since = UNSEEN, "", "No controller has written its status", created
+    if phase and (condition := job.status.condition(phase)):
+        state, message, since = phase.value, "", parse_time(condition.last_transition_time)
+        if phase in (Phase.FAILED, Phase.BLOCKED, Phase.RESTARTING):
+            reason = "" if phase is Phase.RESTARTING else condition.reason
+            message = condition.message
+    elif job.policy.managed_by == MULTIKUEUE:
+        state, message = ELSEWHERE, "MultiKueue is to run it in another cluster"
+    restarts = job.state.restart_count
+    return Standing(
+        job.namespace, job.name, job.kind.name, state, reason, message, since, created, restarts
+    )

@@ -1,0 +1,69 @@
+"""What `explain` makes of a job, and how it prints that."""
+
+import pytest
+from msgspec.structs import replace
+
+from controller.model.reasons import Block, Failure
+from tests.support.jobs import pytorch, role
+from tests.support.observations import (
+    container,
+    ended,
+    exited,
+    parsed,
+    pod,
+    running,
+    stamp,
+    status_of,
+)
+from trainwarden.viewing.advice import advise
+from trainwarden.viewing.explanation import explain
+from trainwarden.viewing.report import print_explanation
+from trainwarden.viewing.standing import Standing
+
+
+@pytest.mark.parametrize(("state", "reasons"), [("Failed", Failure), ("Blocked", Block)])
+def test_every_reason_has_advice_of_its_own(state, reasons):
+    def advice(reason):
+        return advise(Standing("ns", "j", "TFJob", state, reason), "")
+
+    assert len({advice("Unheard of"), *map(advice, reasons)}) == len(reasons) + 1
+
+
+def test_many_replicas_share_lines_and_the_odd_one_stands_out():
+    pods = [pod(f"j-worker-{i}", spec={"nodeName": f"n{i % 4}"}) for i in range(100) if i != 7]
+    oom = pod("j-worker-7", "Failed", container(exited(137, reason="OOMKilled")))
+    job = parsed(pytorch(roles={"Worker": role(100)}), status=status_of("Running"))
+
+    rows = [(r.names, r.status, r.node) for r in explain(job, [*pods, oom], []).replicas]
+
+    assert rows == [
+        ("worker-0-6,8-99", "Running", "4 nodes"),
+        ("worker-7", "Exited 137 (OOMKilled)", "node-1"),
+    ]
+
+
+def test_the_first_failure_is_the_earliest_that_we_did_not_cause():
+    status = status_of("Failed", reason="ReplicaFailed", completionTime=stamp(-5))
+    stopped = ended("j-master-0", 137, when=-5, spec={"activeDeadlineSeconds": 1})
+    restarted = pod("j-worker-1", "Running", container(running(), last=exited(3, when=-20)))
+    job = parsed(pytorch(), status=status)
+
+    story = explain(job, [stopped, ended("j-worker-0", 1, when=-20), restarted], [])
+
+    assert (story.log.pod, story.log.previous) == ("j-worker-1", True)
+    assert explain(job, [stopped], []).log is None
+
+
+def test_no_text_from_a_job_or_a_log_steers_the_terminal(capsys):
+    nasty = "\x1b]0;title\x07\x1b[2J\r\x9b\u202e[bold red]x[/]"
+    status = status_of("Failed", reason=nasty)
+    status["conditions"][-1] |= {"message": nasty, "lastTransitionTime": "0001-01-01T00:00:00Z"}
+    crashed = pod("j-worker-0", "Failed", container(exited(1, reason=nasty, message=nasty)))
+    story = explain(parsed(pytorch(), status=status), [crashed], [])
+    story = replace(story, log=replace(story.log, lines=(nasty,)))
+
+    for as_json in (False, True):
+        print_explanation(story, as_json=as_json)
+        output = capsys.readouterr().out
+        assert "[bold red]x[/]" in output
+        assert output.replace("\n", "").isprintable()

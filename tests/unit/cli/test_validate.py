@@ -1,0 +1,140 @@
+"""`trainwarden validate`, without a cluster."""
+
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from tests.support.jobs import ROOT, mpi, pytorch, recovering
+from trainwarden.checking.documents import MAX_BYTES
+from trainwarden.cli import main
+
+GOOD = """\
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata:
+  name: j
+spec:
+  pytorchReplicaSpecs:
+    Master:
+      template: &pod
+        spec:
+          containers:
+          - name: pytorch
+            image: train
+    Worker:
+      replicas: 2
+      template: *pod
+"""
+BAD = GOOD.replace("replicas: 2", "replicas: -2")
+
+
+def validate(data, *flags):
+    return CliRunner().invoke(main, ["validate", "-", *flags], input=data, catch_exceptions=False)
+
+
+def findings(data):
+    result = validate(data, "-ojson")
+    found = json.loads(result.stdout)["findings"]
+    assert result.exit_code == any(each["severity"] == "error" for each in found)
+    return [f"{f['line']} {f['severity']} {f['path']}: {f['message']}" for f in found]
+
+
+def with_container(line):
+    return GOOD.replace("image: train", f"image: train\n            {line}")
+
+
+def test_our_examples_pass_as_a_folder():
+    result = CliRunner().invoke(main, ["validate", str(ROOT / "examples")])
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert result.stderr.startswith(f"{len(list(ROOT.glob('examples/*.yaml')))} jobs checked")
+
+
+def test_a_finding_has_its_file_line_and_path():
+    path = "spec.pytorchReplicaSpecs.Worker.replicas"
+    assert validate(BAD).stdout == f"<stdin>:14: error: {path}: must be at least 0, not -2\n"
+
+
+FORMS = {
+    "crlf": (BAD.replace("\n", "\r\n").encode(), 14),
+    "bom": (BAD.encode("utf-8-sig"), 14),
+    "utf-16": (BAD.encode("utf-16"), 14),
+    "after other kinds": (f"---\nkind: Service\n--- # next\n\n---\n{BAD}", 19),
+    "list": ("kind: List\nitems:\n- " + BAD.replace("\n", "\n  "), 16),
+    "json with tabs": (json.dumps(yaml.safe_load(BAD), indent="\t"), 22),
+    "json stream": ('{"kind": "Service"}\n' + json.dumps(yaml.safe_load(BAD)), 2),
+}
+
+
+@pytest.mark.parametrize(("data", "line"), FORMS.values(), ids=FORMS)
+def test_every_form_gives_the_same_finding(data, line):
+    [finding] = findings(data)
+    assert finding.startswith(f"{line} error spec.pytorchReplicaSpecs.Worker.replicas")
+
+
+LAUGHS = "a0: &a0 [x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+CHAIN = "a0: &a0 x\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 200))
+FAULTY = [
+    (with_container("resource: {}"), "13 error", "did you mean resources?"),
+    (with_container("quantumFoam: 1"), "13 warning", "is not a known field"),
+    (with_container("env: [{name: A, value: no}]"), "13 error", "not false; quote it"),
+    (with_container("env: [{value: b}]"), "13 error", "env[0].name: is required"),
+    (with_container("image: other"), "13 warning", "is given twice"),
+    (GOOD.replace("Worker:", "Workers:"), "13 error", "did you mean Worker?"),
+    (GOOD.replace("PyTorchJob", "PytorchJob"), "2 error", "did you mean PyTorchJob?"),
+    (GOOD.replace("/v1", "/v2"), "1 error", "must be kubeflow.org/v1"),
+    (GOOD.replace("name: j", "nam: j"), "3 error", "metadata.name: is required"),
+    (GOOD.replace("name: j", "name: {{ .Name }}"), "4 error", "Is it a template?"),
+    (
+        GOOD.replace("  name: j", "  name: j\n  annotations:\n    trainwarden.io/x: a"),
+        "6 error",
+        "x]",
+    ),
+    (GOOD.replace("    Worker", "\tWorker"), "13 error", "is not YAML"),
+    (GOOD.replace("*pod", "*nod"), "15 error", "no anchor"),
+    ("just words", "1 error", "is not an object"),
+    (b"\x00\x01\xff", "1 error", "is not YAML"),
+    (LAUGHS, "8 error", "expands to more than"),
+    (CHAIN, "101 error", "nested more than"),
+    ("[" * 100_000, "1 error", "nest"),
+    ('{"a":' * 500 + "1" + "}" * 500, "1 error", "nested more than"),
+    (b"#" * (MAX_BYTES + 1), "1 error", "is larger than"),
+]
+
+
+@pytest.mark.parametrize(("data", "start", "words"), FAULTY, ids=range(len(FAULTY)))
+def test_a_fault_is_named(data, start, words):
+    found = findings(data)
+    assert any(each.startswith(start) and words in each for each in found), found
+
+
+def test_a_bad_document_or_file_hides_no_other(tmp_path):
+    result = validate(f"a: [\n---\n{BAD}", str(tmp_path / "absent.yaml"))
+    assert [line.split(": ")[2] for line in result.stdout.splitlines()] == [
+        "is not YAML",
+        "spec.pytorchReplicaSpecs.Worker.replicas",
+        "cannot be read",
+    ]
+
+
+def test_text_from_a_file_cannot_steer_the_terminal():
+    output = validate(with_container(r'"\e]0;owned\a\x9b2J": 1')).output
+    assert "owned" in output
+    assert output.replace("\n", "").isprintable()
+
+
+def test_render_prints_the_children_of_a_suspended_job_too_but_no_key():
+    document = mpi(policy={"suspend": True}, launcherCreationPolicy="WaitForWorkersReady")
+    result = validate(json.dumps(recovering(document, restart_scope="job")), "--render")
+
+    children = {each["kind"]: each for each in yaml.safe_load_all(result.stdout)}
+    assert list(children) == ["Service", "ConfigMap", "Secret", "Pod", "Job"]
+    assert set(children["Secret"]["data"].values()) == {""}
+    assert children["Job"]["spec"]["template"]["spec"]["restartPolicy"] == "Never"
+
+
+def test_generate_name_will_do_for_a_name():
+    assert findings(json.dumps(pytorch() | {"metadata": {"generateName": "j-"}})) == []
