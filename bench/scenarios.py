@@ -131,6 +131,12 @@ def keep_finished(enter: Enter) -> Figures:
         contender.start()
         contender.submit(first := Work("first", 2))
         contender.wait_for(first)
+        # A pod that never starts is stuck, and its events would be asked for.
+        for pod in stage.pods_of(
+            owner for resource, owner in [*stage.arrivals] if resource == PODS
+        ):
+            stage.report(pod, exited=False)
+        time.sleep(1)
         contender.rest()
         earlier, cpu = len(contender.requests()), contender.cpu_seconds()
         time.sleep(_IDLE_SECONDS)

@@ -164,15 +164,21 @@ class Manager:
             if is_due or self._denied:
                 surveyed = self._survey_strictly() or surveyed
                 next_survey = time.monotonic() + (SURVEY_PERIOD_SECONDS if surveyed else 1)
-            slow = [each.name for each in self._monitor.vital_informers() if not each.has_synced()]
+            slow = [each for each in self._monitor.vital_informers() if not each.has_synced()]
             if surveyed and not slow:
                 return True
             if is_due and slow:
-                log.info("Waiting for caches to sync", extra={"outstanding": ",".join(slow)})
+                log.info(
+                    "Waiting for caches to sync",
+                    extra={"outstanding": ",".join(each.name for each in slow)},
+                )
             if timeout is not None and time.monotonic() - began > timeout:
                 causes = (f"{name}: {cause}" for name, cause in self.readiness().items() if cause)
                 raise FatalError(f"caches did not sync in {timeout:g} s ({'; '.join(causes)})")
-            self._stopping.wait(_SYNC_POLL_SECONDS)
+            if slow and slow[0].alive():
+                slow[0].wait_for_sync(_SYNC_POLL_SECONDS)
+            else:
+                self._stopping.wait(_SYNC_POLL_SECONDS)
         return False
 
     def _survey_strictly(self) -> bool:

@@ -1,5 +1,6 @@
 """Wires the controller's process together: credentials, signals, listeners and the exit code."""
 
+import gc
 import logging
 import signal
 import sys
@@ -90,6 +91,8 @@ def _serve(process: Process, settings: Settings) -> None:
             "Starting",
             extra={"server": credentials.server, "source": credentials.source, "namespaces": scope},
         )
+        # Modules never become garbage, and each full collection would pause to look at them all.
+        gc.freeze()
         manager.run()
     log.info("Stopped")
 

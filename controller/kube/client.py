@@ -321,7 +321,7 @@ class Stream:
             return
         if self._response is None:
             raise RuntimeError("a stream must be entered before it is read")
-        unfinished: list[bytes] = []  # In pieces: a list is a single line of many megabytes.
+        unfinished: list[bytes] = []  # In pieces: a line may be many chunks long.
         try:
             for chunk in self._response.chunks():
                 *lines, rest = chunk.split(b"\n")
@@ -336,6 +336,12 @@ class Stream:
                 raise
         if unfinished and not self._call.cancelled:
             yield b"".join(unfinished)
+
+    def read(self) -> bytes:
+        """All of the reply at once, in place of iterating. Raises TransportError if closed."""
+        if self._response is None:
+            raise TransportError("the stream is not open")
+        return self._response.read()
 
     def close(self) -> None:
         """End the stream from any thread, waking its reader."""

@@ -50,8 +50,8 @@ class ApiSource(Generic[T]):
         """Fetch one page of the newest state."""
         # No resourceVersion: with one the answer may be stale, and a new leader would act on it.
         query = {"limit": limit, "continue": continue_token}
-        with self._get(query, deadline_seconds, stop) as lines:
-            body = b"\n".join(lines)
+        with self._get(query, deadline_seconds, stop) as stream:
+            body = stream.read()
         return self._decoder.page(body)
 
     @contextmanager

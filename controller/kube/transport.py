@@ -1,8 +1,8 @@
 """One HTTP exchange on a kept-alive connection, within a deadline. Never retries.
 
-The `kubernetes` package builds the pool, with its proxy rules and TCP keepalive, and urllib3
-connects. We then use the socket directly, for two reasons: `urlopen` costs more CPU than the rest
-of a request together, and its time-outs apply to each read, so a trickling reply never ends.
+urllib3 pools and connects. We then use the socket directly, for two reasons: `urlopen` costs more
+CPU than the rest of a request together, and its time-outs apply to each read, so a trickling reply
+never ends.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import ssl
 import threading
 from collections.abc import Iterator
 from typing import Any, cast
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import urlsplit
 
 import urllib3
 from urllib3.connection import HTTPConnection
@@ -22,7 +22,8 @@ from urllib3.connection import HTTPConnection
 from controller.kube.authentication import Proof
 from controller.kube.call import Call
 from controller.kube.credentials import Credentials
-from controller.kube.errors import CredentialsError, TransportError
+from controller.kube.errors import TransportError
+from controller.kube.pool import new_pool
 
 # Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
 _CONNECT_TIMEOUT_SECONDS = 10.0
@@ -45,7 +46,7 @@ class Transport:
         self._pool_size = pool_size
         self._lock = threading.Lock()
         self._tls = credentials.proof().tls
-        self._pool = _new_pool(credentials, self._tls, pool_size)
+        self._pool = new_pool(credentials, self._tls, pool_size)
 
         server = urlsplit(credentials.server)
         self._prefix = server.path
@@ -78,7 +79,7 @@ class Transport:
     def forget_connections(self) -> None:
         """Use none of the present connections again."""
         with self._lock:
-            self._pool = _new_pool(self._credentials, self._tls, self._pool_size)
+            self._pool = new_pool(self._credentials, self._tls, self._pool_size)
 
     def close(self) -> None:
         """Close the idle connections, and each of the others when it is given back."""
@@ -90,7 +91,7 @@ class Transport:
             if tls is not self._tls:
                 # A connection keeps the certificate it was made with. The old pool is not closed,
                 # as a thread may be about to use it: it closes itself when the last lets go.
-                self._pool = _new_pool(self._credentials, tls, self._pool_size)
+                self._pool = new_pool(self._credentials, tls, self._pool_size)
                 self._tls = tls
             return self._pool
 
@@ -279,44 +280,3 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, http.client.HTTPException):
         return "the reply is not valid HTTP"
     return str(error)
-
-
-def _new_pool(
-    credentials: Credentials, tls: ssl.SSLContext | None, size: int
-) -> urllib3.HTTPConnectionPool:
-    # Imported late: it takes a third of a second, which `--help` should not pay.
-    from kubernetes.client import Configuration
-    from kubernetes.client.rest import RESTClientObject
-
-    configuration = Configuration(host=credentials.server)
-    configuration.connection_pool_maxsize = size
-    configuration.keep_alive = True
-    configuration.verify_ssl = tls is None or tls.verify_mode != ssl.CERT_NONE
-    configuration.tls_server_name = credentials.tls_server_name
-    if credentials.proxy_url:
-        configuration.proxy, configuration.no_proxy = credentials.proxy_url, ""
-    try:
-        if configuration.proxy:
-            configuration.proxy, configuration.proxy_headers = _split_proxy(configuration.proxy)
-        manager = RESTClientObject(configuration).pool_manager
-    except ImportError:
-        raise CredentialsError("a SOCKS proxy needs PySocks: pip install PySocks") from None
-    except (ValueError, urllib3.exceptions.HTTPError):
-        # Not quoted: it can hold a password.
-        raise CredentialsError("the proxy in HTTPS_PROXY or proxy-url is not a valid URL") from None
-    if tls is not None:
-        manager.connection_pool_kw["ssl_context"] = tls
-    try:
-        return manager.connection_from_url(credentials.server)
-    except urllib3.exceptions.HTTPError:
-        raise CredentialsError(f"{credentials.source}: server is not a valid URL") from None
-
-
-def _split_proxy(proxy: str) -> tuple[str, dict[str, str] | None]:
-    """Move a login from the URL, where urllib3 ignores it unless it is for SOCKS, to a header."""
-    url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-    if url.username is None or url.scheme.startswith("socks"):
-        return url.geturl(), None
-    login = f"{unquote(url.username)}:{unquote(url.password or '')}"
-    address = urlunsplit((url.scheme, url.netloc.rpartition("@")[2], "", "", ""))
-    return address, urllib3.make_headers(proxy_basic_auth=login)

@@ -1,6 +1,7 @@
 """Single requests about one job's children. Each returns None, or why it did not succeed."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from controller.reconcile.memory import Memory
 log = logging.getLogger(__name__)
 
 _decode_child = msgspec.json.Decoder(Child).decode
+_MAX_NAMED = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,19 @@ class ChildWriter:
         self._job = job
         self._memory = memory
         self._notify = notify
+        # The verb, kind and name of each request that calls for an event.
+        self._done: list[tuple[str, str, str]] = []
+
+    def announce(self) -> None:
+        """One event for each verb and kind. One per child would double the API server's work."""
+        names: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for verb, kind, name in self._done:
+            names[verb, kind].append(name)
+        for (verb, kind), each in names.items():
+            more = f" and {len(each) - _MAX_NAMED} more" if len(each) > _MAX_NAMED else ""
+            noun = kind.lower() + "s" * (len(each) > 1)
+            message = f"{verb}d {noun} {', '.join(each[:_MAX_NAMED])}{more}"
+            self._notify(Notice("Normal", f"Successful{verb}{kind}", message))
 
     def perform(self, action: Action) -> Setback | None:
         expectations = self._memory.expectations
@@ -148,8 +163,7 @@ class ChildWriter:
         resource = action.resource
         log.debug("%sd child", verb, extra={"resource": resource.plural, "child": action.name})
         if verb != "Update" and resource in (PODS, SERVICES, *POD_GROUPS):
-            message = f"{verb}d {resource.kind.lower()} {action.name}"
-            self._notify(Notice("Normal", f"Successful{verb}{resource.kind}", message))
+            self._done.append((verb, resource.kind, action.name))
 
     def _explain(self, action: Action, error: KubeError) -> Setback | None:
         if not isinstance(action, Create):

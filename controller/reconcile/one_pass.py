@@ -95,6 +95,7 @@ class Pass:
             del self._memory.departed[uid]
         actor = Actor(self._children, self._context.pool, self.job, seen.refusal, self._now)
         result = actor.carry_out(plan.steps)
+        self._children.announce()
         self._memory.refusal = result.refusal or seen.refusal
         self._report(result, seen.refusal)
         learned = self._inspect(plan.suspect)

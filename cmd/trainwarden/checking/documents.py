@@ -104,12 +104,15 @@ class Reader:
         return Node(value, line)
 
     def _yaml(self, text: str, first_line: int) -> Node:
-        self._anchors, self._first_line = {}, first_line
+        self._anchors, self._first_line, root = {}, first_line, None
         try:
             self._events = yaml.parse(text, _LOADER)
             for event in self._events:
+                if root and isinstance(event, yaml.DocumentStartEvent):
+                    problem = "kubectl would drop this document: put --- and a line feed before it"
+                    raise UnreadableError(self._line_of(event), problem)
                 if isinstance(event, yaml.NodeEvent):
-                    return self._node(event, 0)
+                    root = self._node(event, 0)
         except yaml.MarkedYAMLError as error:
             line = first_line + (error.problem_mark.line if error.problem_mark else 0)
             problem = ", ".join(filter(None, (error.problem, error.context)))
@@ -117,10 +120,10 @@ class Reader:
         except yaml.YAMLError as error:
             line = first_line + text.encode()[: getattr(error, "position", 0)].count(b"\n")
             raise UnreadableError(line, f"is not YAML: {str(error).splitlines()[0]}") from None
-        return Node(None, first_line)
+        return root or Node(None, first_line)
 
     def _node(self, event: Any, depth: int) -> Node:
-        line = self._first_line + event.start_mark.line
+        line = self._line_of(event)
         if isinstance(event, yaml.AliasEvent):
             node = self._anchors.get(str(event.anchor))
             if node is None:
@@ -164,6 +167,9 @@ class Reader:
         height = 1 + max((part.depth for part in parts.values()), default=0)
         size = _COST_OF_A_VALUE + room - self._room
         return Node(list(values.values()) if is_list else values, line, parts, size, height)
+
+    def _line_of(self, event: Any) -> int:
+        return self._first_line + int(event.start_mark.line)
 
     def _spend(self, size: int, depth: int, line: int) -> None:
         self._room -= size

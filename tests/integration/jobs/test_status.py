@@ -66,8 +66,8 @@ def test_a_pytorch_job_follows_its_master(api, controller, nodes):
         controller,
         job,
         {
-            "SuccessfulCreatePod": 3,
-            "SuccessfulCreateService": 3,
+            "SuccessfulCreatePod": 1,
+            "SuccessfulCreateService": 1,
             "ExitedWithCode": 2,
             "PyTorchJobSucceeded": 1,
         },
@@ -170,7 +170,7 @@ def test_an_mpi_job_runs_when_all_its_pods_do_and_ends_with_its_launcher(api, co
         controller,
         job,
         {
-            "SuccessfulCreatePod": 2,
+            "SuccessfulCreatePod": 1,
             "SuccessfulCreateService": 1,
             "MPIJobCreated": 1,
             "MPIJobRunning": 1,

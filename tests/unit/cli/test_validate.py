@@ -95,6 +95,7 @@ FAULTY = [
     ),
     (GOOD.replace("    Worker", "\tWorker"), "13 error", "is not YAML"),
     (GOOD.replace("*pod", "*nod"), "15 error", "no anchor"),
+    (f"kind: Service\n---\n{GOOD}".replace("\n", "\r"), "2 error", "would drop"),
     ("just words", "1 error", "is not an object"),
     (b"\x00\x01\xff", "1 error", "is not YAML"),
     (LAUGHS, "8 error", "expands to more than"),
