@@ -198,10 +198,16 @@ class Client:
         }
         return self.request("DELETE", resource.path(namespace, name), body=options)
 
-    def stream(self, path: str, *, query: Query | None = None, deadline_seconds: float) -> "Stream":
-        """Prepare a long GET, such as a watch. It is sent on entering, and is never throttled."""
+    def stream(
+        self, path: str, *, query: Query | None = None, deadline_seconds: float, gzip: bool = False
+    ) -> "Stream":
+        """Prepare a long GET, such as a watch. It is sent on entering, and is never throttled.
+
+        With `gzip` the reply may come compressed, so it must be read whole.
+        """
         is_watch = bool(query and query.get("watch"))
-        return Stream(self, _target(path, query), Call(deadline_seconds), is_watch)
+        headers = f"Accept: {_JSON}, */*\r\n" + "Accept-Encoding: gzip\r\n" * gzip
+        return Stream(self, _target(path, query), headers, Call(deadline_seconds), is_watch)
 
     def reconnect(self) -> None:
         """Break every watch and drop the idle connections, once the server has failed to answer.
@@ -291,9 +297,12 @@ class Stream:
     if the connection breaks or the deadline passes, and never yields part of a line then.
     """
 
-    def __init__(self, client: Client, target: str, call: Call, is_watch: bool) -> None:
+    def __init__(
+        self, client: Client, target: str, headers: str, call: Call, is_watch: bool
+    ) -> None:
         self._client = client
         self._target = target
+        self._headers = headers
         self._call = call
         self._is_watch = is_watch
         self._closed = False
@@ -303,7 +312,7 @@ class Stream:
         self._client._track(self._call, self._is_watch)
         try:
             self._response = self._client._send(
-                self._call, "GET", self._target, f"Accept: {_JSON}, */*\r\n", None, throttled=False
+                self._call, "GET", self._target, self._headers, None, throttled=False
             )
         except BaseException as error:
             self._client._untrack(self._call)

@@ -50,7 +50,8 @@ class ApiSource(Generic[T]):
         """Fetch one page of the newest state."""
         # No resourceVersion: with one the answer may be stale, and a new leader would act on it.
         query = {"limit": limit, "continue": continue_token}
-        with self._get(query, deadline_seconds, stop) as stream:
+        # Compressed: fewer TLS records save more than inflating costs, even on loopback.
+        with self._get(query, deadline_seconds, stop, gzip=True) as stream:
             body = stream.read()
         return self._decoder.page(body)
 
@@ -74,10 +75,15 @@ class ApiSource(Generic[T]):
             yield (self._decoder.event(line) for line in lines if line)
 
     @contextmanager
-    def _get(self, query: Query, deadline_seconds: float, stop: StopSignal) -> Iterator[Stream]:
+    def _get(
+        self, query: Query, deadline_seconds: float, stop: StopSignal, *, gzip: bool = False
+    ) -> Iterator[Stream]:
         """A stream, even for a list, since only a stream can be interrupted on its own."""
         stream = self._client.stream(
-            self._path, query={**self._selectors, **query}, deadline_seconds=deadline_seconds
+            self._path,
+            query={**self._selectors, **query},
+            deadline_seconds=deadline_seconds,
+            gzip=gzip,
         )
         try:
             with stop.interrupting(stream.close), stream:

@@ -12,6 +12,7 @@ import re
 import socket
 import ssl
 import threading
+import zlib
 from collections.abc import Iterator
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -28,6 +29,7 @@ from controller.kube.pool import new_pool
 # Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
 _CONNECT_TIMEOUT_SECONDS = 10.0
 _BUFFER_SIZE = 64 * 1024
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _MAX_FIELDS = 1000  # The API server sends a Warning header for each unknown field.
 _MAX_LENGTH_DIGITS = 10
 _STATUS_LINE = re.compile(rb"HTTP/1\.(?P<minor>[01]) (?P<code>\d{3})\s")
@@ -137,8 +139,10 @@ class Response:
         try:
             body = self._reply.read()
             self._reusable = self._sent_whole and not self._reply.will_close
+            if self.header("Content-Encoding") == "gzip":
+                return zlib.decompress(body, wbits=_GZIP_WINDOW, bufsize=16 * len(body))
             return body
-        except _NETWORK_ERRORS as error:
+        except (*_NETWORK_ERRORS, zlib.error) as error:
             raise self._failure(error) from None
         finally:
             self.close()
