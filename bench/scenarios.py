@@ -56,6 +56,7 @@ def create_bare(jobs: Sequence[Work]) -> Figures:
 def hold_and_restart(enter: Enter) -> Figures:
     jobs = [Work(f"j{number}", 10) for number in range(1000)]
     with fresh_stage(audit=True) as stage, enter(stage) as contender:
+        empty = contender.peak_mib()
         in_parallel(contender.submit, jobs)
         for job in jobs:
             contender.wait_for(job)
@@ -79,6 +80,7 @@ def hold_and_restart(enter: Enter) -> Figures:
             if event["objectRef"].get("name", "").startswith("j")
         ]
         return {
+            "empty": empty,
             "memory": max(peak, contender.peak_mib()),
             "restart": first_pod - began,
             "writes": len(others),
@@ -148,7 +150,8 @@ def keep_finished(enter: Enter) -> Figures:
             if event.get("objectRef", {}).get("resource") not in _HOUSEKEEPING
         ]
         kept = _start_ms(contender, "after", 45)
-        return {"idle": idle, "kept": kept, "cpu": percent, "requests": len(requests)}
+        costs = {"cpu": percent, "requests": len(requests), "memory": contender.peak_mib()}
+        return {"idle": idle, "kept": kept, **costs}
 
 
 def run_through(enter: Enter, pods: int) -> Figures:

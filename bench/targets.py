@@ -61,6 +61,7 @@ ROWS = (
     _versus("MPIJob of 1,000: pods created", "/s", "mpi.rate", least=0.9),
     Row("The same, against a bare client", "/s", "mpi.ours.rate", "mpi.bare.rate"),
     _versus("MPIJob of 1,000: CPU per pod", " ms", "mpi.cpu", most=1.5),
+    _versus("One small job: peak memory", " MiB", "hold.empty"),
     _versus("1,000 jobs of 10: peak memory", " MiB", "hold.memory", most=0.6),
     _versus("1,000 jobs of 10: restart to a new job's pod", " s", "hold.restart", most=1.5),
     Row("1,000 jobs of 10: writes for them after a restart", "", "hold.ours.writes", most=0),
@@ -82,6 +83,7 @@ ROWS = (
         most=1.2,
     ),
     Row("10,000 finished: requests while idle", "", "finished.ours.requests", most=0),
+    Row("10,000 finished: peak memory", " MiB", "finished.ours.memory"),
     Row("10,000 finished: CPU while idle", "%", "finished.ours.cpu", most=1),
     Row(
         "5,000 pods to Succeeded, against 500: CPU",
