@@ -19,14 +19,8 @@ def converge(seen: Observation, census: Census, state: JobState, timer: Timer) -
     """For a job without faults that is under way."""
     job, steps = seen.job, Steps()
     backoff_over = may_replace(state, timer)
-    if state.restarting:
-        # The pods stay through the back-off, so that their logs can be read.
-        if backoff_over:
-            steps.changes += deletions(PODS, seen.pods.values())
-            steps.changes += deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values())
-        return steps
     steps.changes += _removals(seen, census, state, backoff_over)
-    held_back = gang.holds_pods_back(seen)
+    held_back = state.restarting or gang.holds_pods_back(seen)
     new_pods = backoff_over and not held_back and census.any_with(Fate.MISSING)
     attachments.keep(seen, census.progress, steps, new_pods=new_pods)
     if held_back:
@@ -85,18 +79,21 @@ def _may_launch(census: Census, backoff_over: bool) -> bool:
 
 
 def _removals(seen: Observation, census: Census, state: JobState, retry: bool) -> list[Delete]:
+    # Pods stay through their back-off, so that their logs can be read.
+    launchers = seen.owned(BATCH_JOBS).values()
+    if state.restarting and retry:
+        return [*deletions(PODS, seen.pods.values()), *deletions(BATCH_JOBS, launchers)]
     wanted = {replica.name for replica in census.replicas}
-    # An ended pod stays through its back-off, so that its log can be read.
     accounted = set(state.retiring) if retry else set()
     ended = [
         p for p in census.pods_with(Fate.RETRY, Fate.RETRY_FREE) if short_uid(p.uid) in accounted
     ]
-    launchers = [pod for pod in ended if pod.name not in seen.pods]
+    launcher_ended = any(pod.name not in seen.pods for pod in ended)
     return [
         *deletions(PODS, census.surplus),
         *deletions(SERVICES, (each for each in replica_services(seen) if each.name not in wanted)),
         *deletions(PODS, (pod for pod in ended if pod.name in seen.pods)),
-        *deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values() if launchers else ()),
+        *deletions(BATCH_JOBS, launchers if launcher_ended else ()),
     ]
 
 

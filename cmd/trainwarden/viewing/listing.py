@@ -9,9 +9,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import click
-import msgspec
+from msgspec.structs import asdict, replace
 
-from controller.model.job import JobObject
+from controller.model.job import Job, JobObject
 from controller.model.kind import Kind
 from controller.model.objects import Pod
 from controller.model.parse import parse_job
@@ -48,7 +48,8 @@ def list_jobs(session: Session, *, everywhere: bool, watch: bool, as_json: bool)
         for refusal in refusals:
             warn(refusal.message)
 
-        rows = _rows(jobs, pods)
+        source = _Rows(jobs, pods)
+        rows = source.now()
         table = _Table(rows.values(), everywhere=everywhere)
         if as_json and not watch:
             echo_json({"items": list(rows.values())})
@@ -63,34 +64,48 @@ def list_jobs(session: Session, *, everywhere: bool, watch: bool, as_json: bool)
             while watch:
                 time.sleep(_WATCH_PAUSE_SECONDS)
                 live.wait_for_change()
-                before, rows = rows, _rows(jobs, pods)
+                before, rows = rows, source.now()
                 for row in _changes(before, rows):
                     show(row)
 
 
-def _rows(jobs: Mapping[Kind, Informer[JobObject]], pods: Informer[Pod]) -> dict[str, Row]:
-    """By the job's UID, in the order of the table."""
-    ready = Counter(
-        (pod.metadata.namespace, pod.metadata.labels.operator_name, pod.metadata.labels.job_name)
-        for pod in pods.store.list()
-        if pod.condition("Ready").status == "True" and not pod.terminating and not pod.ended
-    )
-    rows = {}
-    for kind, informer in jobs.items():
-        for job in (parse_job(kind, cached) for cached in informer.store.list()):
-            number = ready[job.namespace, kind.operator_name, job.name]
-            rows[job.metadata.uid] = Row(
-                **msgspec.structs.asdict(standing_of(job)),
-                ready=number if pods.has_synced() else None,
-                replicas=job.total_replicas,
-            )
-    return dict(sorted(rows.items(), key=lambda i: (i[1].namespace, i[1].name, i[1].kind)))
+class _Rows:
+    """Parses only the jobs that have changed since it was last asked."""
+
+    def __init__(self, jobs: Mapping[Kind, Informer[JobObject]], pods: Informer[Pod]) -> None:
+        self._jobs = jobs
+        self._pods = pods
+        self._parsed: dict[tuple[str, str], Row] = {}
+
+    def now(self) -> dict[str, Row]:
+        """By the job's UID, in the order of the table."""
+        ready = Counter(
+            (each.namespace, each.labels.operator_name, each.labels.job_name)
+            for each in (pod.metadata for pod in self._pods.store.list() if _is_ready(pod))
+        )
+        known, self._parsed, rows = self._parsed, {}, {}
+        for kind, informer in self._jobs.items():
+            for cached in informer.store.list():
+                version = cached.metadata.uid, cached.metadata.resource_version
+                row = self._parsed[version] = known.get(version) or _row_of(parse_job(kind, cached))
+                if self._pods.has_synced():
+                    row = replace(row, ready=ready[row.namespace, kind.operator_name, row.name])
+                rows[cached.metadata.uid] = row
+        return dict(sorted(rows.items(), key=lambda i: (i[1].namespace, i[1].name, i[1].kind)))
+
+
+def _is_ready(pod: Pod) -> bool:
+    return pod.condition("Ready").status == "True" and not pod.terminating and not pod.ended
+
+
+def _row_of(job: Job) -> Row:
+    return Row(**asdict(standing_of(job)), replicas=job.total_replicas)
 
 
 def _changes(before: Mapping[str, Row], after: Mapping[str, Row]) -> list[Row]:
     gone = (row for uid, row in before.items() if uid not in after)
     return [
-        *(msgspec.structs.replace(row, state="Deleted", reason="", message="") for row in gone),
+        *(replace(row, state="Deleted", reason="", message="") for row in gone),
         *(row for uid, row in after.items() if row != before.get(uid)),
     ]
 

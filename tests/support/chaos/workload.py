@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.support import kinds
-from tests.support.jobs import mpi, pytorch, role
+from tests.support.jobs import mpi, pytorch, recovering, role
 
 # The builder, the role that decides the result, and another.
 _KINDS = (
@@ -15,7 +15,7 @@ _KINDS = (
     (kinds.jax, "Worker", None),
     (mpi, "Launcher", "Worker"),
 )
-_OUTCOMES = ("succeeds", "succeeds", "succeeds", "fails", "retries", "overruns", "is-rejected")
+_OUTCOMES = (*["succeeds"] * 3, "fails", "retries", "regroups", "overruns", "is-rejected")
 
 
 class Case(NamedTuple):
@@ -42,6 +42,9 @@ def _case(random, stem):
     elif outcome == "is-rejected":
         unknown = {"volumeMounts": [{"name": "nowhere", "mountPath": "/data"}]}
         decisive, ending = role(1, "Never", container=unknown), "PodRejected"
+    elif outcome == "regroups":
+        decisive = role(1, "OnFailure", script=f"exit 2 after {seconds}")
+        ending, policy["backoffLimit"], runs = "BackoffLimitExceeded", 1, 2
     elif build is mpi:
         decisive = role(1, "Never", script=f"exit 1 after {seconds}")
         ending, policy["backoffLimit"] = "BackoffLimitExceeded", 0
@@ -57,4 +60,6 @@ def _case(random, stem):
         **({other: role(random.randint(1, 2), "Never", script=script)} if other else {}),
     }
     document = build(f"{stem}-{outcome}", roles, policy=policy)
+    if outcome == "regroups":
+        recovering(document, restart_scope="job")
     return Case(document, ending or f"{document['kind']}Succeeded", runs)
