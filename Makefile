@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Most tests wait for a cluster rather than for a processor.
 JOBS ?= 3
 
-.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream soak bench lint format generate
+.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream soak bench lint format generate bytecode
 
 demo: $(INSTALLED)
 	$(BIN)/trainwarden demo
@@ -14,10 +14,10 @@ test: test-unit test-integration test-e2e
 test-unit: $(INSTALLED)
 	$(BIN)/pytest tests/unit
 
-test-integration: $(INSTALLED)
+test-integration: bytecode
 	$(BIN)/pytest tests/integration -n $(JOBS) --dist loadfile
 
-test-e2e: $(INSTALLED)
+test-e2e: bytecode
 	$(BIN)/pytest tests/e2e -n 2 --dist loadfile
 
 # Not part of `test`: its first run installs several gigabytes.
@@ -25,13 +25,13 @@ test-frameworks: $(INSTALLED)
 	$(BIN)/pytest tests/frameworks
 
 # Not part of `test`: it reads files of Kubeflow's that are not in this repository.
-test-upstream: $(INSTALLED)
+test-upstream: bytecode
 	$(BIN)/pytest tests/upstream -n 2 --dist loadfile
 
 soak: $(INSTALLED)
 	$(BIN)/pytest tests/soak -n 2 -rP
 
-bench: $(INSTALLED)
+bench: bytecode
 	$(BIN)/python -m bench --plot docs/performance.png
 
 lint: $(INSTALLED)
@@ -47,6 +47,10 @@ format: $(INSTALLED)
 generate: $(INSTALLED)
 	$(BIN)/python hack/pod_schema.py
 	$(BIN)/python hack/deploy.py
+
+# As an install has it. Under PYTHONDONTWRITEBYTECODE, each start would compile the source anew.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q cmd controller informers localcluster workqueue
 
 $(INSTALLED): setup.cfg pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

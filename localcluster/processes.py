@@ -1,5 +1,6 @@
 """The supervisor's children."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -23,7 +24,7 @@ class Processes:
         with Path("logs", f"{program.name}.log").open("ab") as log:
             self._running[program.name] = subprocess.Popen(
                 [program.executable, *program.arguments],
-                env={"PATH": SYSTEM_PATH, **program.environment},
+                env=_environment_of(program),
                 stdout=log,
                 stderr=log,
             )
@@ -32,7 +33,7 @@ class Processes:
         """Run a program to its end."""
         result = subprocess.run(
             [program.executable, *program.arguments],
-            env={"PATH": SYSTEM_PATH, **program.environment},
+            env=_environment_of(program),
             capture_output=True,
             text=True,
         )
@@ -62,3 +63,7 @@ class Processes:
             process.kill()
         for process in self._running.values():
             process.wait()
+
+
+def _environment_of(program: Program) -> dict[str, str]:
+    return {"PATH": SYSTEM_PATH, "GOGC": os.environ.get("GOGC", "100"), **program.environment}

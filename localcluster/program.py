@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Program:
-    """It runs in the cluster's folder, with none of the caller's environment variables."""
+    """It runs in the cluster's folder, and of the caller's variables gets only GOGC."""
 
     executable: Path
     arguments: Sequence[str]

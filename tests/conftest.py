@@ -1,5 +1,6 @@
 """Shared by the tiers, which are the folders unit, integration and e2e."""
 
+import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
@@ -13,6 +14,9 @@ from tests.support.api import Api
 from tests.support.cli import as_user
 from tests.support.controller import Controller
 from tests.support.tiers import SKIP_PREFIX
+
+# Go's collector takes much of a small API server's CPU. Tests would rather spend memory.
+os.environ.setdefault("GOGC", "400")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The `trainwarden` command as a process."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,8 @@ def in_background(cluster, namespace, *arguments):
             env=environment(KUBECONFIG=cluster.kubeconfig),
             stdout=output,
             stderr=output,
+            # As at a prompt. In a script's background it would inherit that Ctrl-C is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process,
     ):
         try:

@@ -108,7 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif fault == "lost reply":
             self.close_connection = True
         else:
-            self._reply(reply.status, reply.read())
+            encoding = reply.getheader("Content-Encoding", "identity")
+            self._reply(reply.status, reply.read(), f"Content-Encoding: {encoding}\r\n")
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
