@@ -18,6 +18,8 @@ from tests.support.tiers import SKIP_PREFIX
 # Go's collector takes much of a small API server's CPU. Tests would rather spend memory.
 os.environ.setdefault("GOGC", "400")
 
+_LONGEST = {"chaos", "demo", "elastic", "in_cluster", "leader_election", "outages", "wheel"}
+
 
 @pytest.fixture
 def namespace(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[str]:
@@ -55,6 +57,11 @@ def controller(start_controller: Callable[..., Controller]) -> Controller:
 def cli(cluster: Cluster, namespace: str) -> Callable[..., CompletedProcess[str]]:
     """Runs `trainwarden` against the test's namespace."""
     return as_user(cluster, namespace)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """The longest files first, so that no worker is left running one alone at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _LONGEST)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
