@@ -18,7 +18,7 @@ test-integration: bytecode
 	$(BIN)/pytest tests/integration -n $(JOBS) --dist loadfile
 
 test-e2e: bytecode
-	$(BIN)/pytest tests/e2e -n 2 --dist loadfile
+	$(BIN)/pytest tests/e2e -n $(JOBS) --dist loadfile
 
 # Not part of `test`: its first run installs several gigabytes.
 test-frameworks: $(INSTALLED)

@@ -4,11 +4,14 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from subprocess import CompletedProcess
 
 import pytest
 
+from controller.kinds import KINDS
+from controller.kube.errors import KubeError
+from controller.kube.resources import BATCH_JOBS, DEPLOYMENTS, LEASES, PODS
 from localcluster import Cluster
 from tests.support.api import Api
 from tests.support.cli import as_user
@@ -18,7 +21,7 @@ from tests.support.tiers import SKIP_PREFIX
 # Go's collector takes much of a small API server's CPU. Tests would rather spend memory.
 os.environ.setdefault("GOGC", "400")
 
-_LONGEST = {"chaos", "demo", "elastic", "in_cluster", "leader_election", "outages", "wheel"}
+_LONGEST = {"chaos", "demo", "elastic", "in_cluster", "leader_election", "wheel"}
 
 
 @pytest.fixture
@@ -28,7 +31,11 @@ def namespace(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[str]
     name = f"{stem[:24].strip('-')}-{uuid.uuid4().hex[:6]}"
     cluster.create_namespace(name)
     yield name
-    cluster.kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+    # Only what would keep the cluster busy: to delete a namespace takes hundreds of requests.
+    with Api(cluster.kubeconfig, name) as admin:
+        for resource in (*(kind.resource for kind in KINDS), BATCH_JOBS, DEPLOYMENTS, LEASES, PODS):
+            with suppress(KubeError):  # The test may have removed a CRD, or the namespace.
+                admin.client.request("DELETE", resource.path(name))
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 PERIOD_SECONDS = 10.0
 _UNSETTLED_PERIOD_SECONDS = 1.0
+_END_OF_PEM = b"-----END CERTIFICATE-----\n"
 _CERTIFICATE, _KEY, _PREVIOUS = "tls.crt", "tls.key", "previous.crt"
 
 
@@ -89,7 +90,8 @@ class CertificateKeeper:
         if not pair.is_good_for(hosts, now):
             if self._leads():
                 new = issue(hosts, now)
-                previous = (self._in_use or pair).certificate
+                # What other replicas serve, whatever has since become of the Secret.
+                previous = _latest_trusted(endpoints[0]) or (self._in_use or pair).certificate
                 secret["data"] = {_CERTIFICATE: new.certificate, _KEY: new.key, _PREVIOUS: previous}
                 client.update(SECRETS, self._namespace, self._name, secret)
                 log.info("Issued a certificate for the webhook", extra={"expires": new.expiry()})
@@ -105,6 +107,11 @@ class CertificateKeeper:
             self._current, self._in_use = _context_of(pair), pair
             log.info("Serving the webhook", extra={"expires": pair.expiry()})
         return True
+
+
+def _latest_trusted(endpoint: Json) -> bytes:
+    first, end, _ = b64decode(endpoint.get("caBundle") or "").partition(_END_OF_PEM)
+    return first + end if end else b""
 
 
 def _host_of(endpoint: Json) -> str:
