@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import click
 
+from controller.model.status import Phase
 from controller.model.text import count
 from trainwarden.terminal import COLOURS, age, echo_json, line_of, safe, styled, widths_of
 from trainwarden.viewing.explanation import Explanation, Log
@@ -26,8 +27,9 @@ def print_explanation(story: Explanation, *, as_json: bool) -> None:
 
 def _lines(story: Explanation, now: datetime) -> Iterator[str]:
     state = styled(story.state, COLOURS.get(story.state), bold=True)
+    when = "{} ago" if story.state in (Phase.SUCCEEDED, Phase.FAILED) else "for {}"
     notes = (
-        story.since and f"since {age(story.since, now)} ago",
+        story.since and when.format(age(story.since, now)),
         story.restarts and count(story.restarts, "restart"),
         story.deleted and story.state != "Deleted" and "now deleted",
     )

@@ -42,7 +42,7 @@ def _follow(session: Session, job: Job, timeout: float | None) -> Job:
             if gone:
                 raise NoAnswerError(f"{job.name} was deleted before it was seen to end")
             standing = standing_of(job)
-            if shown != (shown := (standing.state, standing.reason, standing.restarts)):
+            if shown != (shown := (standing.state, standing.reason)):
                 click.echo(_line(standing), err=True)
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
