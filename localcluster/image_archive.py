@@ -49,7 +49,8 @@ def build_archive(images: Iterable[Image], busybox: Path, glibc: Path | None) ->
         return digest
 
     manifest = []
-    for image in images:
+    # The last of each name. containerd may collect a displaced one while it is still importing it.
+    for image in {image.name: image for image in images}.values():
         layers = [add(base_layer)]
         if image.environment:
             layers += map(add, glibc_layers)
