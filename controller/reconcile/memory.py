@@ -17,8 +17,10 @@ class Memory:
     superseded: set[str] = field(default_factory=set)
     # By UID, the pods that were live in the last pass and that we have not deleted.
     live_pods: dict[str, Pod] = field(default_factory=dict)
-    # The final state of those that have gone since. Only it may tell why.
+    # The final state of pods that have gone since. Only it may tell why.
     departed: dict[str, Pod] = field(default_factory=dict)
+    # Whether the last pass stood back for one that the informer had yet to hand over.
+    awaited_departure: bool = False
     refusal: Refusal | None = None
     # Since when the job's state annotation could not be written.
     unstored_since: datetime | None = None

@@ -84,6 +84,8 @@ class Pass:
             return _CACHE_LAG_SECONDS
         if not self._memory.searched and self._label_inherited_children(seen):
             return _CACHE_LAG_SECONDS
+        if self._awaits_departure(seen):
+            return _CACHE_LAG_SECONDS
 
         plan = decide(seen)
         if plan.state != self.job.state and not self._store_state(plan):
@@ -140,6 +142,13 @@ class Pass:
             complaint=memory.complaint,
             priorities=caches.priorities(),
         )
+
+    def _awaits_departure(self, seen: Observation) -> bool:
+        """A pod leaves the cache a moment before we are told how it went. Wait for that, once."""
+        memory = self._memory
+        untold = any(p is memory.live_pods[p.uid] and p.name not in seen.pods for p in seen.lost)
+        memory.awaited_departure = untold and not memory.awaited_departure
+        return memory.awaited_departure
 
     def _label_inherited_children(self, seen: Observation) -> bool:
         """Whether the job has children that the cache has yet to show."""

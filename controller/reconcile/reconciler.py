@@ -62,7 +62,7 @@ class Reconciler:
         memory = self._memories.get(key)
         if memory and memory.uid == child.owner.uid:
             memory.expectations.cancel(resource, child.name)
-            if isinstance(child, Pod) and child.uid in memory.live_pods:
+            if isinstance(child, Pod):
                 memory.departed[child.uid] = child
 
     def _run(self, key: JobKey, kind: Kind, cached: JobObject, memory: Memory) -> float | None:

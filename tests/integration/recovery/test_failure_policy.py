@@ -1,6 +1,9 @@
 """`failure-policy`: the first rule that matches decides, and otherwise the restart policy."""
 
+from datetime import UTC, datetime
+
 from controller.kube.resources import PODS
+from controller.model.times import format_time
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     annotate,
@@ -73,6 +76,7 @@ def test_a_preemption_can_fail_the_job(api, controller):
     replacement(api, pods["j-worker-0"])
 
     mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    mark["lastTransitionTime"] = format_time(datetime.now(UTC))  # Kubernetes clears a stale one.
     conditions = [*pods["j-worker-1"]["status"]["conditions"], mark]
     api.patch(pods["j-worker-1"], {"status": {"conditions": conditions}}, "status")
     api.delete(pods["j-worker-1"], grace_seconds=0)
