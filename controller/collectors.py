@@ -41,7 +41,7 @@ class JobCollector(Collector):
 
 def _state_of(kind: Kind, status: JobStatus) -> tuple[str, str, str]:
     """Others can write a status too, so no label takes its text unchecked."""
-    phase = next((phase for phase in Phase if status.holds(phase)), None)
+    phase = status.phase
     condition = status.condition(phase) if phase in (Phase.BLOCKED, Phase.FAILED) else None
     reason = "" if condition is None else condition.reason
     return kind.name, phase or "None", reason if not reason or reason in _OUR_REASONS else "Other"

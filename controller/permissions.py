@@ -22,6 +22,7 @@ from controller.model.kind import Kind
 _Grant = tuple[Resource, str, tuple[str, ...]]
 
 _ON_EVERY_CHILD = ("get", "list", "watch", "create", "patch")
+_ON_POD_GROUPS = (*_ON_EVERY_CHILD, "delete")
 
 
 def required(kinds: Iterable[Kind], namespace: str | None) -> list[Permission]:
@@ -35,7 +36,7 @@ def of_lease(namespace: str) -> list[Permission]:
 
 def of_gangs(pod_groups: Resource, namespace: str | None) -> list[Permission]:
     ranks = _expand([(PRIORITY_CLASSES, "", ("list", "watch"))], None)
-    return _expand([(pod_groups, "", (*_ON_EVERY_CHILD, "delete"))], namespace) + ranks
+    return _expand([(pod_groups, "", _ON_POD_GROUPS)], namespace) + ranks
 
 
 def granted(kinds: Sequence[Kind]) -> list[Permission]:
@@ -43,7 +44,7 @@ def granted(kinds: Sequence[Kind]) -> list[Permission]:
     extras: list[_Grant] = [
         # Setting blockOwnerDeletion takes this, on clusters that enforce it, as OpenShift does.
         *((kind.resource, "finalizers", ("update",)) for kind in kinds),
-        *((resource, "", (*_ON_EVERY_CHILD, "delete")) for resource in POD_GROUPS),
+        *((resource, "", _ON_POD_GROUPS) for resource in POD_GROUPS),
     ]
     return required(kinds, None) + _expand(extras, None)
 

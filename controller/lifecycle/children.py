@@ -8,7 +8,15 @@ from controller.lifecycle.census import Census, launcher_role
 from controller.lifecycle.fates import Fate
 from controller.lifecycle.ledger import may_replace
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Action, Create, Delete, Steps, Timer, deletions
+from controller.lifecycle.plan import (
+    Action,
+    Create,
+    Delete,
+    Steps,
+    Timer,
+    deletions,
+    with_generated_name,
+)
 from controller.model.job import Job, Role
 from controller.model.objects import Child
 from controller.model.schema import Json
@@ -103,6 +111,4 @@ def build_pod(job: Job, role: Role, index: int) -> Json:
 
 def sample_pod(job: Job, role: Role) -> Json:
     """For a dry run. It has a name of its own, since the real one may exist."""
-    pod = build_pod(job, role, 0)
-    pod["metadata"]["generateName"] = f"{pod['metadata'].pop('name')}-"
-    return pod
+    return with_generated_name(build_pod(job, role, 0))

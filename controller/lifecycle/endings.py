@@ -127,7 +127,7 @@ def _master_unreachable(seen: Observation, census: Census) -> Ending | None:
 
 
 def _why_unresolved(master: Pod) -> str:
-    if master.condition("Ready").status == "True":
+    if master.ready:
         return "The master is Ready, so check cluster DNS, dnsPolicy and network policies."
     return "The master is not Ready, and only a Ready pod gets a DNS record."
 

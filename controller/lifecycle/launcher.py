@@ -10,12 +10,12 @@ from controller.lifecycle.census import Census
 from controller.lifecycle.drift import drift
 from controller.lifecycle.fates import Fate
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Create, Delete, Patch, Steps, Timer
+from controller.lifecycle.plan import Create, Delete, Patch, Steps, Timer, with_generated_name
 from controller.lifecycle.refusals import Severity, classify_message
 from controller.model import labels
 from controller.model.job import Duty, Job, Role
 from controller.model.kind import Kind
-from controller.model.objects import BatchJob, Pod
+from controller.model.objects import BatchJob
 from controller.model.reasons import Block, Cause
 from controller.model.schema import Json
 from controller.model.state import JobState
@@ -66,21 +66,13 @@ def unready_workers(seen: Observation, census: Census) -> list[str]:
     return [
         replica.name
         for replica in census.replicas
-        if not (replica.fate is Fate.RUNNING and replica.pod and _is_ready(replica.pod))
+        if not (replica.fate is Fate.RUNNING and replica.pod and replica.pod.ready)
     ]
 
 
 def check(job: Job, role: Role, pod: BuildPod) -> Create:
     """A dry run of the pod that the Job will make. Only thus do we hear of a refusal at once."""
-    name = job.pod_name(role.name, 0)
-
-    def body() -> Json:
-        built = pod()
-        del built["metadata"]["name"]
-        built["metadata"]["generateName"] = f"{name}-"
-        return built
-
-    return Create(PODS, name, body)
+    return Create(PODS, job.pod_name(role.name, 0), lambda: with_generated_name(pod()))
 
 
 def release(
@@ -131,10 +123,6 @@ def relayed_refusal(seen: Observation) -> tuple[Severity, Cause] | None:
         return None  # Events outlive their cause.
     severity, reason = classify_message(complaint.message) or (Severity.WAITING, Block.FORBIDDEN)
     return severity, Cause(reason, f"Job {seen.launcher.name}: {complaint.message}")
-
-
-def _is_ready(pod: Pod) -> bool:
-    return pod.condition("Ready").status == "True"
 
 
 def _prompt_is_due(found: BatchJob, timer: Timer) -> bool:

@@ -55,6 +55,12 @@ class Delete:
 Action = Create | Patch | Delete
 
 
+def with_generated_name(pod: Json) -> Json:
+    """For a dry run of a pod whose own name may be taken, or is not the one that it will get."""
+    pod["metadata"]["generateName"] = f"{pod['metadata'].pop('name')}-"
+    return pod
+
+
 def deletions(resource: Resource, doomed: Iterable[Child]) -> list[Delete]:
     return [Delete(resource, child) for child in doomed if not child.terminating]
 

@@ -168,6 +168,10 @@ class Pod(Child, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def ready(self) -> bool:
+        return self.condition("Ready").status == "True"
+
+    @property
     def statuses(self) -> tuple[ContainerStatus, ...]:
         """Of every container, init containers first."""
         return self.status.init_container_statuses + self.status.container_statuses

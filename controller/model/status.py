@@ -55,6 +55,11 @@ class JobStatus(_Record, frozen=True):
         return condition is not None and condition.status == "True"
 
     @property
+    def phase(self) -> Phase | None:
+        """The present state. None if no condition holds."""
+        return next((phase for phase in Phase if self.holds(phase)), None)
+
+    @property
     def finished(self) -> bool:
         return self.holds(Phase.SUCCEEDED) or self.holds(Phase.FAILED)
 

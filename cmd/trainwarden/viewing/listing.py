@@ -95,7 +95,7 @@ class _Rows:
 
 
 def _is_ready(pod: Pod) -> bool:
-    return pod.condition("Ready").status == "True" and not pod.terminating and not pod.ended
+    return pod.ready and not pod.terminating and not pod.ended
 
 
 def _row_of(job: Job) -> Row:

@@ -33,7 +33,7 @@ class Standing(msgspec.Struct, frozen=True, rename="camel"):
 
 def standing_of(job: Job) -> Standing:
     created = job.metadata.creation_timestamp
-    phase = next((phase for phase in Phase if job.status.holds(phase)), None)
+    phase = job.status.phase
     state, reason, message, since = UNSEEN, "", "No controller has written its status", created
     if phase and (condition := job.status.condition(phase)):
         state, message, since = phase.value, "", parse_time(condition.last_transition_time)
