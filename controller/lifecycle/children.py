@@ -6,7 +6,7 @@ from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
 from controller.lifecycle import attachments, attempts, gang, launcher
 from controller.lifecycle.census import Census, launcher_role
 from controller.lifecycle.fates import Fate
-from controller.lifecycle.ledger import may_replace
+from controller.lifecycle.history import may_replace
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import (
     Action,

@@ -78,7 +78,7 @@ def _stuck_terminating(seen: Observation, timer: Timer) -> Iterator[Cause]:
         for child in group:
             due = child.metadata.deletion_timestamp
             patience = seen.job.kind.settings.blocked_after
-            if due is None or not timer.passed(due, patience) or due > seen.now:
+            if due is None or not timer.passed(due, patience):
                 continue
             what = (
                 describe_pod(child) if isinstance(child, Pod) else f"{resource.kind} {child.name}"

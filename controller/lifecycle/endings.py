@@ -8,17 +8,18 @@ from controller.lifecycle.census import Census, launcher_succeeded
 from controller.lifecycle.diagnosis import diagnose
 from controller.lifecycle.fates import Fate, unfinished_waits
 from controller.lifecycle.formation import not_started
+from controller.lifecycle.history import recent_first_incident
 from controller.lifecycle.incidents import describe_pod, ending_of, quote
-from controller.lifecycle.ledger import Account, recent_first_incident
+from controller.lifecycle.ledger import Account
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Timer
+from controller.lifecycle.plan import ImpatientTimer, Timer
 from controller.lifecycle.refusals import Severity
 from controller.model.job import Duty
 from controller.model.objects import Pod
 from controller.model.reasons import Failure
 from controller.model.status import Phase
 from controller.model.text import count, enumerate_within_limit
-from controller.model.times import LONG_AGO, NEVER, parse_time
+from controller.model.times import LONG_AGO, parse_time
 
 # With which our init container, and Kubeflow's, says that it used up its tries.
 _GAVE_UP_EXIT_CODE = 1
@@ -199,8 +200,8 @@ def _start_timed_out(
     if late:
         others = f" and {len(late) - 1} more" if len(late) > 1 else ""
         message += f": {late[0]}{others} had not started"
-    # Afresh, and impatiently: the timeout may be shorter than the wait for a Blocked.
-    if cause := diagnose(seen, census, Timer(NEVER)).cause:
+    # Afresh, since the timeout may be shorter than the wait for a Blocked.
+    if cause := diagnose(seen, census, ImpatientTimer(seen.now)).cause:
         message += f". It was blocked by {cause.reason}: {cause.message}"
     return Ending(Failure.START_TIMEOUT, _with_first_incident(seen, account, message))
 

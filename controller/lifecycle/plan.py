@@ -125,3 +125,10 @@ class Timer:
         if self.wake_at is None or moment < self.wake_at:
             self.wake_at = moment
         return False
+
+
+class ImpatientTimer(Timer):
+    """Grants no time to what has begun, and schedules nothing."""
+
+    def passed(self, start: datetime, seconds: float = 0) -> bool:
+        return start <= self.now
