@@ -1,6 +1,6 @@
 """`trainwarden run`: the controller's flags."""
 
-import codecs
+import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -248,8 +248,7 @@ def _read_template(flags: dict[str, Any]) -> str | None:
     image, tries = flags["pytorch_init_container_image"], flags["pytorch_init_container_max_tries"]
     try:
         data = Path(path).read_bytes()
-        is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        template = data.decode("utf-16" if is_utf_16 else "utf-8-sig")
+        template = data.decode(json.detect_encoding(data))
         render(template, "job-master-0", image, tries)
     except OSError as error:
         if path and not (path == _TEMPLATE_FILE and isinstance(error, FileNotFoundError)):
