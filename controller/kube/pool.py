@@ -1,5 +1,6 @@
 """The pool of connections to one API server, direct or through a proxy."""
 
+import ipaddress
 import socket
 import ssl
 from urllib.parse import unquote, urlsplit, urlunsplit
@@ -28,7 +29,8 @@ def new_pool(
     credentials: Credentials, tls: ssl.SSLContext | None, size: int
 ) -> urllib3.HTTPConnectionPool:
     """Raises CredentialsError."""
-    may_be_proxied = credentials.proxy_url or getproxies().keys() & {"http", "https", "all"}
+    in_environment = getproxies().keys() & {"http", "https", "all"}
+    may_be_proxied = credentials.proxy_url or (in_environment and not _is_local(credentials.server))
     manager = _proxy_manager(credentials) if may_be_proxied else urllib3.PoolManager()
     manager.connection_pool_kw |= {"maxsize": size, "socket_options": _SOCKET_OPTIONS}
     if tls is not None:
@@ -39,6 +41,15 @@ def new_pool(
         return manager.connection_from_url(credentials.server)
     except urllib3.exceptions.HTTPError:
         raise CredentialsError(f"{credentials.source}: server is not a valid URL") from None
+
+
+def _is_local(server: str) -> bool:
+    """A proxy would take such an address for its own. kubectl goes around it too."""
+    host = urlsplit(server).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _proxy_manager(credentials: Credentials) -> urllib3.PoolManager:

@@ -189,8 +189,7 @@ def test_proxies(connect_with, proxy, monkeypatch):
 
     monkeypatch.setenv("https_proxy", f"127.0.0.1:{port}")
     monkeypatch.setenv("no_proxy", "example.com")
-    assert tunnels({}) == 1
-    monkeypatch.setenv("no_proxy", "127.0.0.0/8")
-    assert tunnels({}) == 0
+    assert tunnels({"server": "https://cluster.test", "tls-server-name": "localhost"}) == 1
+    assert tunnels({}) == 0, "loopback is never reached through the environment's proxy"
     assert tunnels({"proxy-url": f"http://me:pw@127.0.0.1:{port}"}) == 1
     assert "Basic bWU6cHc=" in requests[0]
