@@ -11,7 +11,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from controller.kube.errors import ApiError, KubeError
+from controller.kube.resources import NAMESPACES, SERVICE_ACCOUNTS, Resource
 from localcluster import conda, control_plane, network, real_node
+from localcluster.audit import AuditReader
 from localcluster.cache import Progress, no_progress
 from localcluster.control_plane import ADMINS, ControlPlane
 from localcluster.errors import ClusterError
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 # Starting takes seconds; this allows for a machine that is very busy.
 _START_TIMEOUT_SECONDS = 180
 _POLL_SECONDS = 0.2
+# With a Service for each pod they make a third of all writes, for addresses that nobody can dial.
+_ALL_BUT_ENDPOINTS = ("*", "-endpoint", "-endpointslice", "-endpointslicemirroring")
 
 
 class Nodes(enum.Enum):
@@ -53,7 +58,8 @@ class Cluster:
         script: What simulated nodes do with a pod that has no script of its own (see `script`),
             or a function from the pod's labels to that.
         controllers: The built-in controllers to run, as for kube-controller-manager's
-            `--controllers`. If empty, there is no controller manager.
+            `--controllers`. If empty, there is no controller manager. By default all run, though
+            those that keep endpoints only beside a real node.
         audit: Whether to record every request in `audit_log`.
         progress: Told about the installs that a first use needs.
     """
@@ -72,10 +78,12 @@ class Cluster:
         *,
         images: Iterable[str | Image] = (),
         script: str | ChooseScript = "run",
-        controllers: Sequence[str] = ("*",),
+        controllers: Sequence[str] | None = None,
         audit: bool = False,
         progress: Progress = no_progress,
     ) -> None:
+        if controllers is None:
+            controllers = ("*",) if nodes is Nodes.REAL else _ALL_BUT_ENDPOINTS
         if nodes is Nodes.REAL and not controllers:
             raise ValueError("a real node needs the controller manager, for its pods' tokens")
         self.node_kind = nodes
@@ -83,6 +91,7 @@ class Cluster:
         self._choose_script = script if callable(script) else lambda _: script
         self._controllers = controllers
         self._audit = audit
+        self._audit_reader = AuditReader()
         self._progress = progress
         self._authority = Authority()
 
@@ -133,7 +142,7 @@ class Cluster:
 
     def create_namespace(self, name: str) -> None:
         """Create a namespace in which pods can be created at once."""
-        self.kubectl("create", "namespace", name)
+        self._create(NAMESPACES, None, name)
         self._ensure_service_account(name)
 
     def kubeconfig_for(self, user: str, groups: Iterable[str] = ()) -> Path:
@@ -150,11 +159,7 @@ class Cluster:
 
     def audit_events(self, user: str) -> list[dict[str, Any]]:
         """The audit log's entries for one user, oldest first."""
-        quoted = json.dumps(user)
-        with self.audit_log.open() as log:
-            # The last line may be half written.
-            events = [json.loads(line) for line in log if quoted in line and line.endswith("\n")]
-        return [event for event in events if event["user"].get("username") == user]
+        return self._audit_reader.events_of(user, self.audit_log)
 
     def stop_api_server(self) -> None:
         """Stop the API server. Its port and its data are kept."""
@@ -177,6 +182,11 @@ class Cluster:
         self._supervisor.check()
 
     def _start(self, cleanup: ExitStack) -> None:
+        # Late, or every supervisor would load the API client too.
+        from controller.kube.client import Client
+        from controller.kube.credentials import load_credentials
+        from localcluster.simulated_nodes import SimulatedNodes
+
         node = None
         if self.node_kind is Nodes.REAL:
             node = real_node.install(self._images, self._progress)
@@ -195,6 +205,7 @@ class Cluster:
         self.kubeconfig = self._authority.write_kubeconfig(
             self.folder / "kubeconfig", self.server, "admin", ADMINS
         )
+        self._client = cleanup.enter_context(Client(load_credentials(str(self.kubeconfig))))
         audit_log = self.folder / "audit.jsonl" if self._audit else None
         self._control_plane = ControlPlane(
             binaries, self.folder, self._authority, address, port, audit_log
@@ -206,9 +217,6 @@ class Cluster:
         if node:
             self._start_real_node(node)
         elif self.node_kind is Nodes.SIMULATED:
-            # Late, or every supervisor would load the API client too.
-            from localcluster.simulated_nodes import SimulatedNodes
-
             kubeconfig = self.kubeconfig_for("simulated-nodes", ADMINS)
             self._simulated_nodes = cleanup.enter_context(
                 SimulatedNodes(kubeconfig, self._choose_script)
@@ -254,11 +262,17 @@ class Cluster:
 
     def _ensure_service_account(self, namespace: str) -> None:
         # The controller manager makes it too, but a moment later, and only if it runs.
+        self._create(SERVICE_ACCOUNTS, namespace, "default", unless_present=True)
+
+    def _create(
+        self, resource: Resource, namespace: str | None, name: str, *, unless_present: bool = False
+    ) -> None:
+        """Without kubectl, whose start costs a test more than the request does."""
         try:
-            self.kubectl("create", "serviceaccount", "default", f"--namespace={namespace}")
-        except ClusterError as error:
-            if "already exists" not in str(error):
-                raise
+            self._client.create(resource, namespace, {"metadata": {"name": name}})
+        except KubeError as error:
+            if not (unless_present and isinstance(error, ApiError) and error.code == 409):
+                raise ClusterError(f"cannot create {resource.kind} {name}: {error}") from error
 
     def _succeeds(self, *arguments: str) -> bool:
         return self.kubectl("--request-timeout=5s", *arguments, check=False).returncode == 0

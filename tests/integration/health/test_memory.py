@@ -33,6 +33,12 @@ def cluster():
         yield cluster
 
 
+@pytest.fixture
+def namespace():
+    """One that nobody takes the time to empty."""
+    return "default"
+
+
 def fill(api):
     resources = list(_CONTENT)
 
