@@ -27,6 +27,7 @@ from informers._source import (
     Deleted,
     Event,
     ExpiredError,
+    Page,
     Source,
     UnavailableError,
     Unreadable,
@@ -126,27 +127,30 @@ class Reflector(Generic[T]):
         self._state = _State.WATCH
 
     def _replace_contents(self, limit: int | None) -> None:
-        snapshot_version = ""
+        def fetch(token: str | None) -> Page[T]:
+            if self._stop.is_set():
+                raise _StoppedError
+            page = self._source.list(
+                limit=limit,
+                continue_token=token,
+                deadline_seconds=_LIST_DEADLINE_SECONDS,
+                stop=self._stop,
+            )
+            self.last_contact = self._now()
+            return page
 
-        def objects() -> Iterator[T]:
-            nonlocal snapshot_version
-            token = None
-            while not self._stop.is_set():
-                page = self._source.list(
-                    limit=limit,
-                    continue_token=token,
-                    deadline_seconds=_LIST_DEADLINE_SECONDS,
-                    stop=self._stop,
-                )
-                self.last_contact = self._now()
-                snapshot_version, token = page.resource_version, page.continue_token
+        def objects(page: Page[T]) -> Iterator[T]:
+            while page.continue_token:
+                # One page ahead, so that the server need not wait for us, nor we for it.
+                following = fetch(page.continue_token)
                 yield from page.items
-                if not token:
-                    return
-                del page  # Or it would live on while the next one is fetched.
-            raise _StoppedError
+                page = following
+            yield from page.items
 
-        self._mirror.replace(objects())
+        first = fetch(None)
+        snapshot_version, contents = first.resource_version, objects(first)
+        del first  # Or it would live on until the list is complete.
+        self._mirror.replace(contents)
         self.resource_version = snapshot_version
 
     def _watch(self) -> None:

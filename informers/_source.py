@@ -1,6 +1,6 @@
 """The contract between an informer and whatever lists and watches for it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeAlias
@@ -13,7 +13,9 @@ from informers._stop import StopSignal
 class Page(Generic[T_co]):
     """One part of a list. All the parts come from one snapshot."""
 
-    items: Sequence[T_co]
+    items: Iterable[T_co]
+    """Iterated once, after the next page has been asked for. So they may still be on their way,
+    and iterating may fail in the ways that `Source.list` does."""
     resource_version: str
     """The version of the snapshot, from which a watch can go on."""
     continue_token: str | None = None

@@ -100,12 +100,14 @@ class IndexedStore(Generic[T]):
 
     def replace(self, objects: Mapping[str, T]) -> dict[str, T]:
         """Swap in new contents at one stroke, and return the old."""
-        fresh = IndexedStore(self._name, self._functions)
-        for key, obj in objects.items():
-            fresh.put(key, obj)
+        contents = dict(objects)
+        indexes: dict[str, _Index[T]] = {name: _Index() for name in self._functions}
+        for name, index in indexes.items():
+            for key, obj in contents.items():
+                index.put(key, obj, self._index_values(name, key, obj))
         with self._lock:
             previous = self._objects
-            self._objects, self._indexes = fresh._objects, fresh._indexes
+            self._objects, self._indexes = contents, indexes
             return previous
 
     def _index_values(self, index: str, key: str, obj: T) -> tuple[str, ...]:

@@ -346,16 +346,23 @@ class Stream:
         if unfinished and not self._call.cancelled:
             yield b"".join(unfinished)
 
+    def peek(self) -> bytes:
+        """The beginning of the reply, once, before `read`."""
+        return self._open_response().peek()
+
     def read(self) -> bytes:
         """All of the reply at once, in place of iterating. Raises TransportError if closed."""
-        if self._response is None:
-            raise TransportError("the stream is not open")
-        return self._response.read()
+        return self._open_response().read()
 
     def close(self) -> None:
         """End the stream from any thread, waking its reader."""
         self._closed = True
         self._call.cancel()
+
+    def _open_response(self) -> Response:
+        if self._response is None:
+            raise TransportError("the stream is not open")
+        return self._response
 
     @property
     def _closed_by_caller(self) -> bool:

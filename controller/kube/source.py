@@ -5,14 +5,15 @@ ApiError, TransportError or CredentialsError.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
 from controller.kube.client import Client, Query, Stream
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import Resource
-from controller.kube.source_decoder import SourceDecoder
+from controller.kube.source_decoder import SourceDecoder, early_metadata
 from informers import Event, ExpiredError, Object, Page, StopSignal, UnavailableError
 
 T = TypeVar("T", bound=Object)
@@ -51,9 +52,14 @@ class ApiSource(Generic[T]):
         # No resourceVersion: with one the answer may be stale, and a new leader would act on it.
         query = {"limit": limit, "continue": continue_token}
         # Compressed: fewer TLS records save more than inflating costs, even on loopback.
-        with self._get(query, deadline_seconds, stop, gzip=True) as stream:
-            body = stream.read()
-        return self._decoder.page(body)
+        with ExitStack() as request:
+            stream = request.enter_context(self._get(query, deadline_seconds, stop, gzip=True))
+            metadata = early_metadata(stream.peek())
+            if metadata is None or not metadata.continue_token:
+                return self._decoder.page(stream.read())
+            # Writing JSON is most of a list's time. The server can begin the next page meanwhile.
+            body = _read_in_background(stream, request.pop_all())
+        return Page(self._items_of(body), metadata.resource_version, metadata.continue_token)
 
     @contextmanager
     def watch(
@@ -73,6 +79,9 @@ class ApiSource(Generic[T]):
         }
         with self._get(query, deadline_seconds, stop) as lines:
             yield (self._decoder.event(line) for line in lines if line)
+
+    def _items_of(self, body: Future[bytes]) -> Iterator[T]:
+        yield from self._decoder.page(body.result()).items
 
     @contextmanager
     def _get(
@@ -96,6 +105,19 @@ class ApiSource(Generic[T]):
             raise
         except KubeError as error:
             raise UnavailableError(str(error)) from error
+
+
+def _read_in_background(stream: Stream, request: ExitStack) -> Future[bytes]:
+    """A reply left unread could hold the very seat on the server that the next request needs."""
+
+    def read() -> bytes:
+        with request:
+            return stream.read()
+
+    reader = ThreadPoolExecutor(1, thread_name_prefix="list-page")
+    body = reader.submit(read)
+    reader.shutdown(wait=False)
+    return body
 
 
 def _is_expired(error: ApiError) -> bool:

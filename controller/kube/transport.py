@@ -29,7 +29,9 @@ from controller.kube.pool import new_pool
 # Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
 _CONNECT_TIMEOUT_SECONDS = 10.0
 _BUFFER_SIZE = 64 * 1024
+_PEEK_SIZE = 2048
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
+_MAX_GZIP_RATIO = 1032
 _MAX_FIELDS = 1000  # The API server sends a Warning header for each unknown field.
 _MAX_LENGTH_DIGITS = 10
 _STATUS_LINE = re.compile(rb"HTTP/1\.(?P<minor>[01]) (?P<code>\d{3})\s")
@@ -111,6 +113,7 @@ class Response:
         self._connection: HTTPConnection | None = None
         self._sent_whole = False
         self._reusable = False
+        self._peeked = b""
 
     def begin(self, method: str, request: bytes) -> None:
         """Connect if need be, write the request, and read the status line and headers."""
@@ -134,14 +137,22 @@ class Response:
         value = self._reply.fields.get(name.lower().encode())
         return None if value is None else value.decode("latin-1")
 
+    def peek(self) -> bytes:
+        """About the first kilobytes of the body, which `read` still includes. Call it once."""
+        try:
+            self._peeked = self._reply.read(_PEEK_SIZE)
+            if self._is_compressed():
+                return zlib.decompressobj(_GZIP_WINDOW).decompress(self._peeked, 2 * _PEEK_SIZE)
+            return self._peeked
+        except (*_NETWORK_ERRORS, zlib.error) as error:
+            raise self._failure(error) from None
+
     def read(self) -> bytes:
         """Read the whole body, and close."""
         try:
-            body = self._reply.read()
-            self._reusable = self._sent_whole and not self._reply.will_close
-            if self.header("Content-Encoding") == "gzip":
-                return zlib.decompress(body, wbits=_GZIP_WINDOW, bufsize=16 * len(body))
-            return body
+            body = self._peeked + self._reply.read()
+            self._note_end()
+            return _inflate(body) if self._is_compressed() else body
         except (*_NETWORK_ERRORS, zlib.error) as error:
             raise self._failure(error) from None
         finally:
@@ -152,11 +163,9 @@ class Response:
         try:
             while chunk := self._reply.read1(_BUFFER_SIZE):
                 yield chunk
-            if self._reply.length:  # Unlike read, read1 does not notice.
-                raise http.client.IncompleteRead(b"")
+            self._note_end()
         except _NETWORK_ERRORS as error:
             raise self._failure(error) from None
-        self._reusable = self._sent_whole and not self._reply.will_close
 
     def close(self) -> None:
         """Give the connection back: open if the reply was read to its end, else closed."""
@@ -166,6 +175,14 @@ class Response:
             if not self._reusable or self._call.cancelled:
                 connection.close()
             self._pool._put_conn(connection)
+
+    def _is_compressed(self) -> bool:
+        return self.header("Content-Encoding") == "gzip"
+
+    def _note_end(self) -> None:
+        if self._reply.length:  # A read of part of the body does not notice.
+            raise http.client.IncompleteRead(b"")
+        self._reusable = self._sent_whole and not self._reply.will_close
 
     def _connect(self) -> socket.socket:
         # These pool methods are what `urlopen` itself calls; `_get_conn` also closes a connection
@@ -265,6 +282,12 @@ class _Wire(io.RawIOBase):
         if count == 0:
             self._call.remaining()  # Cancelling must not pass for the end of a reply.
         return count
+
+
+def _inflate(body: bytes) -> bytes:
+    # The last four bytes give the size. A buffer that fits is neither grown nor copied.
+    size = min(int.from_bytes(body[-4:], "little"), _MAX_GZIP_RATIO * len(body))
+    return zlib.decompress(body, wbits=_GZIP_WINDOW, bufsize=size)
 
 
 def _cause(error: BaseException) -> str:
