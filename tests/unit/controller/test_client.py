@@ -1,7 +1,9 @@
 """What the client does when the wire misbehaves. Its API calls are tested on a real server."""
 
 import contextlib
+import gzip
 import json
+import random
 import socket
 import socketserver
 import threading
@@ -13,6 +15,10 @@ from controller.kube.client import MAX_RECONNECTS, MAX_RETRIES_AFTER, Client
 from controller.kube.credentials import load_credentials
 from controller.kube.errors import ApiError, TransportError
 from controller.kube.pool import new_pool
+from controller.kube.resources import PODS
+from controller.kube.source import ApiSource
+from controller.model.objects import Child
+from informers import StopSignal, UnavailableError
 from tests.support.waiting import eventually
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -310,3 +316,60 @@ def test_which_servers_go_through_the_environments_proxy(connect, monkeypatch, h
     credentials = connect({"server": f"https://{host}:6443"}).credentials
 
     assert bool(new_pool(credentials, None, 1).proxy) == is_proxied
+
+
+# Random, so that they are long when compressed too.
+NAMES = [random.Random(seed).randbytes(16).hex() for seed in range(500)]
+
+
+def page_of_pods(encoding):
+    """The reply with a page that is not the last, in two halves."""
+    page = {
+        "metadata": {"resourceVersion": "7", "continue": "more"},
+        "items": [{"metadata": {"name": name}} for name in NAMES],
+    }
+    body = json.dumps(page, separators=(",", ":")).encode()
+    body = gzip.compress(body) if encoding == "gzip" else body
+    head = f"HTTP/1.1 200 OK\r\nContent-Encoding: {encoding}\r\nContent-Length: {len(body)}\r\n"
+    return f"{head}\r\n".encode() + body[: len(body) // 2], body[len(body) // 2 :]
+
+
+def list_pods(client, stop=None):
+    source = ApiSource(client, PODS, Child)
+    return source.list(
+        limit=500, continue_token=None, deadline_seconds=60, stop=stop or StopSignal()
+    )
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "identity"])
+def test_a_page_tells_of_the_next_before_its_items_have_come(peer, connect, encoding):
+    beginning, rest = page_of_pods(encoding)
+    told = threading.Event()
+    peer.script = [lambda wire: (wire.sendall(beginning), told.wait(), wire.sendall(rest))]
+
+    page = list_pods(connect())
+    told.set()
+
+    assert (page.resource_version, page.continue_token) == ("7", "more")
+    assert [pod.name for pod in page.items] == NAMES
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "identity"])
+def test_a_page_that_is_cut_short_fails_when_its_items_are_read(peer, connect, encoding):
+    peer.script = [hang_up(page_of_pods(encoding)[0])]
+
+    page = list_pods(connect())
+
+    with pytest.raises(UnavailableError, match="cut short"):
+        list(page.items)
+
+
+def test_stopping_ends_a_page_that_is_still_arriving(peer, connect):
+    peer.script = [page_of_pods("gzip")[0]]
+    page = list_pods(connect(), stop := StopSignal())
+
+    stop.set()
+
+    with pytest.raises(UnavailableError, match="cancel"):
+        list(page.items)
+    eventually(lambda: peer.finished == 1)

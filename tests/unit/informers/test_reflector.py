@@ -11,6 +11,7 @@ from informers import (
     Deleted,
     ExpiredError,
     Handler,
+    Page,
     StopSignal,
     UnavailableError,
     Unreadable,
@@ -129,8 +130,8 @@ def test_incomplete_list_changes_nothing():
 
 
 def test_list_stopped_between_pages_changes_nothing():
-    rig = Rig(page(thing("a"), more="token"), transform=lambda obj: rig.stop.set() or obj)
-    rig.play()
+    rig = Rig(transform=lambda obj: rig.stop.set() or obj)
+    rig.play(page(thing("a"), more="second"), page(thing("b"), more="third"))
     assert (rig.heard, rig.errors, rig.reflector.has_listed) == ([], [], False)
 
 
@@ -216,3 +217,18 @@ def test_sync_and_version_move_only_after_the_handlers():
     rig.play()
     assert during == [(False, ""), (True, "1")]
     assert rig.reflector.resource_version == "2"
+
+
+def test_the_next_page_is_asked_for_before_the_items_are_read_which_may_still_fail():
+    rig, asked = Rig(page(thing("old")), [ExpiredError()]), []
+
+    def cut_short():
+        asked.append(rig.source.requests[-1])
+        yield thing("a")
+        raise UnavailableError("reset")
+
+    rig.play(Page(cut_short(), "9", "token"), page(thing("b"), version=9))
+
+    assert asked == [("list", "token")]
+    assert rig.mirror.store.list() == [thing("old")]
+    assert (len(rig.errors), rig.reflector.resource_version) == (1, "1")
