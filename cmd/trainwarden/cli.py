@@ -1,9 +1,11 @@
 """The `trainwarden` command. Subcommands import what they need late, so that help is quick."""
 
+import sys
+
 import click
 
 from trainwarden.check import doctor, validate
-from trainwarden.completion import completion
+from trainwarden.completion import answer_kubectl, completion
 from trainwarden.demo import demo
 from trainwarden.manifests import manifests
 from trainwarden.run import run
@@ -30,3 +32,8 @@ from trainwarden.view import explain, jobs, logs, wait
 @click.version_option(package_name="trainwarden")
 def main() -> None:
     """Run Kubeflow's training jobs, and say why whenever one is stuck."""
+
+
+def complete_for_kubectl() -> None:
+    """kubectl finds this on the PATH, as `kubectl_complete-trainwarden`."""
+    click.echo("\n".join(answer_kubectl(main, sys.argv[1:])))

@@ -155,3 +155,19 @@ def test_kubectl_finds_the_plugin(api, cluster):
         KUBECONFIG=cluster.kubeconfig,
     )
     assert "PyTorchJob" in listed.stdout, listed.stderr
+
+
+def test_kubectl_completes_the_plugins_commands_job_names_and_files(api, cluster):
+    def completions(*words):
+        return trainwarden(
+            *("__complete", "trainwarden", *words),
+            command=[cluster.kubectl_path],
+            PATH=SCRIPTS,
+            KUBECONFIG=cluster.kubeconfig,
+        ).stdout.split()
+
+    api.create(pytorch("resnet"))
+
+    assert completions("ex") == ["explain", ":4"]
+    assert completions("explain", "-n", api.namespace, "") == ["resnet", ":4"]
+    assert completions("validate", "") == [":0"]
