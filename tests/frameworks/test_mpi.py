@@ -44,6 +44,18 @@ def test_mpich_computes_pi_in_every_slot(api):
     assert pi_in(log) == math.pi
 
 
+def test_intel_mpi_computes_pi_in_every_slot(api):
+    [job] = example("mpich-pi.yaml")
+    job["spec"]["mpiImplementation"] = "Intel"
+    for role in job["spec"]["mpiReplicaSpecs"].values():
+        role["template"]["spec"]["containers"][0]["image"] = "example.test/intelmpi:2021"
+
+    log = launcher_log(api, [job])
+
+    assert hosts_by_rank(log) == [f"mpich-pi-worker-{index}" for index in (0, 0, 1, 1)]
+    assert pi_in(log) == math.pi
+
+
 def test_open_mpi_4_computes_pi(api):
     job, _ = open_mpi_example("example.test/openmpi:4")
 
