@@ -3,6 +3,7 @@
 from controller.model import labels
 from tests.support.api import condition
 from tests.support.jobs import pytorch, role
+from tests.support.lifecycle import becomes, counts
 from tests.support.waiting import eventually
 
 
@@ -36,8 +37,9 @@ def wait_for_event(api, job, reason):
 
 
 def wait_until_running(api, job, pods=3):
-    """With all its pods, and no trace of having been blocked."""
+    """With all its pods, which the controller has seen, and no trace of having been blocked."""
     api.wait_for_pods(job, pods, "Running")
+    becomes(lambda: sum(each.get("active", 0) for each in counts(api, job).values()), pods)
     api.wait_for(job, "Running")
     assert condition(api.refresh(job), "Blocked") is None
 

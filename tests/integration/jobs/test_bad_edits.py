@@ -15,6 +15,7 @@ from tests.support.lifecycle import (
     set_policy,
     uids,
 )
+from tests.support.outcomes import wait_until_running
 
 
 def containers(**main):
@@ -23,9 +24,7 @@ def containers(**main):
 
 def running(api, manifest):
     job = api.create(manifest)
-    api.wait_for(job, "Running")
-    api.wait_for_pods(job, 3, "Running")
-    becomes(lambda: counts(api, job)["Worker"], {"active": 2})
+    wait_until_running(api, job)
     return job
 
 

@@ -15,6 +15,7 @@ from tests.support.lifecycle import (
     uid_of,
     uids,
 )
+from tests.support.outcomes import wait_until_running
 
 NO_RETRIES = {"backoffLimit": 0}
 RESTART_POLICIES = ("Never", "ExitCode", "OnFailure", "Always")
@@ -128,8 +129,8 @@ def test_a_kubelets_eviction_fails_never_and_is_otherwise_free(api, controller, 
 
 def test_a_failure_that_follows_a_deletion_names_the_deleted_pod(api, controller, nodes):
     job = api.create(pytorch(roles={"Master": role(1, "Never"), "Worker": role(2, "Never")}))
-    worker = api.wait_for_pods(job, 3, "Running")["j-worker-1"]
-    api.wait_for(job, "Running")
+    wait_until_running(api, job)
+    worker = existing(api, "j-worker-1")
     api.delete(worker)
     replacement(api, worker)
 

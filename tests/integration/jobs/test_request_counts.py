@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from controller.kube.resources import SERVICES
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import becomes, counts, status, wait_for_passes
 from tests.support.outcomes import wait_until_running
@@ -32,14 +33,13 @@ def test_starting_a_pytorch_job(api, controller):
         job = api.create(pytorch(roles={"Master": silent(), "Worker": silent(2)}))
         api.wait_for(job, "Created")
         api.wait_for_pods(job, 3)
+        becomes(lambda: len(api.children(job, SERVICES)), 3)
 
-    assert cost_of(controller, start) == {
-        "dry-run pods": 2,
-        "create pods": 3,
-        "create services": 3,
-        "update status": 1,
-        "create events": 2,
-    }
+    tally = cost_of(controller, start)
+
+    # One for pods and one for Services, or two of each if a slow server made the pass yield.
+    assert 2 <= tally.pop("create events") <= 4
+    assert tally == {"dry-run pods": 2, "create pods": 3, "create services": 3, "update status": 1}
 
 
 def test_an_mpijob_costs_one_request_per_worker_and_a_few_more(api, controller):
@@ -53,7 +53,7 @@ def test_an_mpijob_costs_one_request_per_worker_and_a_few_more(api, controller):
     assert tally.pop("create pods") == WORKERS
     once = ("create services", "create configmaps", "create secrets", "create jobs")
     assert [tally.pop(each) for each in once] == [1] * len(once)
-    assert tally.total() <= 15, tally
+    assert tally.total() <= WORKERS / 2, tally
 
 
 def test_pods_that_change_together_share_a_status_write(api, start_controller, nodes):
@@ -78,7 +78,6 @@ def test_a_restart_costs_nothing_for_jobs_that_run_or_have_ended(api, start_cont
     done = api.create(pytorch("done", {"Master": role(script="exit 0 after 0")}))
     for job in running:
         wait_until_running(api, job)
-        becomes(lambda job=job: sum(c["active"] for c in counts(api, job).values()), 3)
     api.wait_for(done, "Succeeded")
     first.stop()
 

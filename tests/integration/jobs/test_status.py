@@ -18,10 +18,22 @@ from tests.support.lifecycle import (
 )
 
 
-def assert_final_events(api, controller, job, expected):
-    becomes(lambda: event_counts(api, job), expected)
+def assert_final_events(api, controller, job, created, others):
+    """Each child is named once, by whichever pass created it."""
+
+    def announced():
+        names = sorted(
+            f"{event['reason'].removeprefix('SuccessfulCreate')} {name}"
+            for event in api.events(job)
+            if event["reason"].startswith("SuccessfulCreate")
+            for name in event["message"].replace(",", "").split()[2:] * event["count"]
+        )
+        tally = event_counts(api, job).items()
+        return names, {reason: n for reason, n in tally if not reason.startswith("Successful")}
+
+    becomes(announced, (created, others))
     controller.stop()  # Any repeat that was on its way has now arrived.
-    assert event_counts(api, job) == expected
+    assert announced() == (created, others)
 
 
 def test_a_pytorch_job_follows_its_master(api, controller, nodes):
@@ -61,17 +73,10 @@ def test_a_pytorch_job_follows_its_master(api, controller, nodes):
     assert final["startTime"] == started
     assert seconds_between(started, final["completionTime"]) >= 0
     assert all(each["lastUpdateTime"] >= each["lastTransitionTime"] for each in final["conditions"])
-    assert_final_events(
-        api,
-        controller,
-        job,
-        {
-            "SuccessfulCreatePod": 1,
-            "SuccessfulCreateService": 1,
-            "ExitedWithCode": 2,
-            "PyTorchJobSucceeded": 1,
-        },
-    )
+    replicas = ("j-master-0", "j-worker-0", "j-worker-1")
+    created = [f"{kind} {name}" for kind in ("Pod", "Service") for name in replicas]
+    others = {"ExitedWithCode": 2, "PyTorchJobSucceeded": 1}
+    assert_final_events(api, controller, job, created, others)
     assert {each["source"]["component"] for each in api.events(job)} == {"pytorchjob-controller"}
 
 
@@ -165,18 +170,9 @@ def test_an_mpi_job_runs_when_all_its_pods_do_and_ends_with_its_launcher(api, co
     assert states(api, job) == ["Created", "Running", "Succeeded"]
     becomes(lambda: counts(api, job), {"Launcher": {"succeeded": 1}, "Worker": {"active": 2}})
     assert status(api, job)["completionTime"] == launcher_job(api, job)["status"]["completionTime"]
-    assert_final_events(
-        api,
-        controller,
-        job,
-        {
-            "SuccessfulCreatePod": 1,
-            "SuccessfulCreateService": 1,
-            "MPIJobCreated": 1,
-            "MPIJobRunning": 1,
-            "MPIJobSucceeded": 1,
-        },
-    )
+    created = ["Pod j-worker-0", "Pod j-worker-1", "Service j"]
+    others = {"MPIJobCreated": 1, "MPIJobRunning": 1, "MPIJobSucceeded": 1}
+    assert_final_events(api, controller, job, created, others)
     assert {each["source"]["component"] for each in api.events(job)} == {"mpi-job-controller"}
 
 

@@ -3,7 +3,9 @@
 from tests.support.api import condition
 from tests.support.jobs import IMAGE, mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
+    annotate,
     becomes,
+    counts,
     existing,
     launcher_job,
     launcher_pods,
@@ -28,8 +30,13 @@ def half_a_gang(name="j", **spec):
 
 def test_an_incomplete_gang_fails_with_its_cause_and_frees_what_it_holds(api, start_controller):
     start_controller("--start-timeout=4s")
-    exempt = api.create(recovering(half_a_gang("exempt"), start_timeout="off"))
-    job = api.create(half_a_gang())
+    exempt, job = (
+        api.create(recovering(half_a_gang(name), start_timeout="off")) for name in ("exempt", "j")
+    )
+    api.wait_for(job, "Blocked", "Unschedulable")
+    becomes(lambda: counts(api, job), {"Master": {"active": 1}})
+
+    annotate(api, job, {"trainwarden.io/start-timeout": None})
 
     message = api.wait_for(job, "Failed", "StartTimeout")["message"]
 
