@@ -15,6 +15,7 @@ from tests.support.lifecycle import (
     status,
     uids,
 )
+from tests.support.outcomes import wait_until_running
 
 
 def assert_replicas(api, job, *names):
@@ -25,7 +26,7 @@ def assert_replicas(api, job, *names):
 def test_scaling_touches_only_the_indexes_concerned_and_fails_nothing(api, controller):
     roles = {"Master": role(1, "Never"), "Worker": role(1, "Never")}
     job = api.create(pytorch(roles=roles, policy={"backoffLimit": 0}))
-    api.wait_for_pods(job, 2, "Running")
+    wait_until_running(api, job, 2)
     first = uids(api, job)
 
     scale(api, job, 3)
