@@ -19,6 +19,7 @@ from tests.support.lifecycle import (
     set_policy,
     status,
 )
+from tests.support.outcomes import wait_until_running
 
 POLICIES = ("None", "Running", "All")
 
@@ -57,7 +58,7 @@ def test_a_pytorch_job_that_its_master_ends(
 
     jobs = one_per_policy(api, build, backoffLimit=0)
     for job in jobs.values():
-        api.wait_for_pods(job, 2, "Running")
+        wait_until_running(api, job, 2)
         nodes.exit(f"{name_of(job)}-master-0", exit_code)
         api.wait_for(job, master, reason)
 
