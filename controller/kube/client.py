@@ -350,6 +350,10 @@ class Stream:
         """The beginning of the reply, once, before `read`."""
         return self._open_response().peek()
 
+    def receive(self) -> None:
+        """Take the reply off the connection, so that `read` works even after leaving the stream."""
+        self._open_response().receive()
+
     def read(self) -> bytes:
         """All of the reply at once, in place of iterating. Raises TransportError if closed."""
         return self._open_response().read()

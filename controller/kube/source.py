@@ -58,8 +58,9 @@ class ApiSource(Generic[T]):
             if metadata is None or not metadata.continue_token:
                 return self._decoder.page(stream.read())
             # Writing JSON is most of a list's time. The server can begin the next page meanwhile.
-            body = _read_in_background(stream, request.pop_all())
-        return Page(self._items_of(body), metadata.resource_version, metadata.continue_token)
+            arrival = _receive_in_background(stream, request.pop_all())
+        items = self._items_of(stream, arrival)
+        return Page(items, metadata.resource_version, metadata.continue_token)
 
     @contextmanager
     def watch(
@@ -80,8 +81,10 @@ class ApiSource(Generic[T]):
         with self._get(query, deadline_seconds, stop) as lines:
             yield (self._decoder.event(line) for line in lines if line)
 
-    def _items_of(self, body: Future[bytes]) -> Iterator[T]:
-        yield from self._decoder.page(body.result()).items
+    def _items_of(self, stream: Stream, arrival: Future[None]) -> Iterator[T]:
+        arrival.result()
+        # Inflated on this thread: glibc keeps the freed megabytes of each thread that has done it.
+        yield from self._decoder.page(stream.read()).items
 
     @contextmanager
     def _get(
@@ -107,17 +110,17 @@ class ApiSource(Generic[T]):
             raise UnavailableError(str(error)) from error
 
 
-def _read_in_background(stream: Stream, request: ExitStack) -> Future[bytes]:
+def _receive_in_background(stream: Stream, request: ExitStack) -> Future[None]:
     """A reply left unread could hold the very seat on the server that the next request needs."""
 
-    def read() -> bytes:
+    def receive() -> None:
         with request:
-            return stream.read()
+            stream.receive()
 
     reader = ThreadPoolExecutor(1, thread_name_prefix="list-page")
-    body = reader.submit(read)
+    arrival = reader.submit(receive)
     reader.shutdown(wait=False)
-    return body
+    return arrival
 
 
 def _is_expired(error: ApiError) -> bool:

@@ -101,7 +101,7 @@ class Transport:
 
 
 class Response:
-    """A reply being read, and the borrowed connection it arrives on. For one thread."""
+    """A reply being read, and the borrowed connection it arrives on. One thread at a time."""
 
     status: int
     _reply: "_Reply"
@@ -113,7 +113,7 @@ class Response:
         self._connection: HTTPConnection | None = None
         self._sent_whole = False
         self._reusable = False
-        self._peeked = b""
+        self._received = b""
 
     def begin(self, method: str, request: bytes) -> None:
         """Connect if need be, write the request, and read the status line and headers."""
@@ -140,23 +140,30 @@ class Response:
     def peek(self) -> bytes:
         """About the first kilobytes of the body, which `read` still includes. Call it once."""
         try:
-            self._peeked = self._reply.read(_PEEK_SIZE)
+            self._received = self._reply.read(_PEEK_SIZE)
             if self._is_compressed():
-                return zlib.decompressobj(_GZIP_WINDOW).decompress(self._peeked, 2 * _PEEK_SIZE)
-            return self._peeked
+                return zlib.decompressobj(_GZIP_WINDOW).decompress(self._received, 2 * _PEEK_SIZE)
+            return self._received
         except (*_NETWORK_ERRORS, zlib.error) as error:
             raise self._failure(error) from None
 
-    def read(self) -> bytes:
-        """Read the whole body, and close."""
+    def receive(self) -> None:
+        """Take in what is left of the body, keep it as it was sent, and close."""
         try:
-            body = self._peeked + self._reply.read()
+            self._received += self._reply.read()
             self._note_end()
-            return _inflate(body) if self._is_compressed() else body
-        except (*_NETWORK_ERRORS, zlib.error) as error:
+        except _NETWORK_ERRORS as error:
             raise self._failure(error) from None
         finally:
             self.close()
+
+    def read(self) -> bytes:
+        """The whole body, received now or before."""
+        self.receive()
+        try:
+            return _inflate(self._received) if self._is_compressed() else self._received
+        except zlib.error as error:
+            raise self._failure(error) from None
 
     def chunks(self) -> Iterator[bytes]:
         """Yield the body piece by piece, each as soon as it arrives."""
