@@ -116,10 +116,10 @@ def respond(enter: Enter) -> Figures:
 
 def overtake(enter: Enter) -> Figures:
     with fresh_stage() as stage, enter(stage) as contender:
-        idle = _start_ms(contender, "idle")
+        idle = median(_start_ms(contender, f"idle{number}") for number in range(15))
         contender.submit(big := Work("big", 5000))
         stage.wait_for_children(PODS, big.name, 200)
-        busy = _start_ms(contender, "busy")
+        busy = median(_start_ms(contender, f"busy{number}") for number in range(15))
         if len(stage.arrivals[PODS, big.name]) == big.pods:
             raise RuntimeError("the big job was done before the small ones were")
         return {"idle": idle, "busy": busy}
@@ -127,7 +127,6 @@ def overtake(enter: Enter) -> Figures:
 
 def keep_finished(enter: Enter) -> Figures:
     with fresh_stage(audit=True) as stage, enter(stage) as contender:
-        idle = _start_ms(contender, "before", 45)
         contender.stop()
         _store_finished(stage, [Work(f"old{number}", 2) for number in range(10_000)])
         contender.start()
@@ -149,7 +148,10 @@ def keep_finished(enter: Enter) -> Figures:
             if event["verb"] != "watch"
             if event.get("objectRef", {}).get("resource") not in _HOUSEKEEPING
         ]
-        kept = _start_ms(contender, "after", 45)
+        # In turns with a twin that keeps no jobs, since the machine's speed drifts.
+        with fresh_stage(audit=True) as empty, enter(empty) as twin:
+            pairs = [(_start_ms(twin, f"j{n}"), _start_ms(contender, f"j{n}")) for n in range(45)]
+        idle, kept = map(median, zip(*pairs, strict=True))
         costs = {"cpu": percent, "requests": len(requests), "memory": contender.peak_mib()}
         return {"idle": idle, "kept": kept, **costs}
 
@@ -173,15 +175,13 @@ def run_through(enter: Enter, pods: int) -> Figures:
         }
 
 
-def _start_ms(contender: Contender, prefix: str, jobs: int = 15) -> float:
-    """The median time from submitting a job of three pods until they exist."""
-    times = []
-    for job in (Work(f"{prefix}{number}", 3) for number in range(jobs)):
-        began = time.perf_counter()
-        contender.submit(job)
-        times.append(max(contender.stage.wait_for_children(PODS, job.name, job.pods)) - began)
-        time.sleep(0.05)
-    return 1000 * median(times)
+def _start_ms(contender: Contender, name: str) -> float:
+    """The time from submitting a job of three pods until they exist."""
+    began = time.perf_counter()
+    contender.submit(job := Work(name, 3))
+    ended = max(contender.stage.wait_for_children(PODS, job.name, job.pods))
+    time.sleep(0.05)  # For its status and events.
+    return 1000 * (ended - began)
 
 
 def _store_finished(stage: Stage, jobs: Sequence[Work]) -> None:
