@@ -34,14 +34,15 @@ def plot(rows: Sequence[Row], medians: Mapping[str, float], path: Path) -> None:
     axes = figure.subplots()
     titles = [f"{row.title} ({'more' if row.least else 'less'} is better)" for row in shown]
     colours = ["#2a7f62" if row.is_met(medians) else "#c8553d" for row in shown]
-    bars = axes.barh(titles, [row.measure(medians) for row in shown], color=colours, height=0.6)
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    ratios = [row.measure(medians) for row in shown]
+    axes.barh(titles, ratios, color=colours, height=0.6)
+    # In a column of their own, where no target's mark can cross them.
+    axes.secondary_yaxis("right").set_ticks(range(len(shown)), [f"{each:.2f}" for each in ratios])
     bounds = [row.most or row.least or 0 for row in shown]
     axes.plot(bounds, range(len(shown)), "k|", markersize=16, label="target")
     axes.axvline(1, color="grey", linewidth=0.8, zorder=0)
     axes.set_xlabel("trainwarden / Job controller")
-    axes.margins(x=0.1)
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside lower left", frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
