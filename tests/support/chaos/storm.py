@@ -25,6 +25,7 @@ class Storm:
     def __init__(self, cluster, api, seed, replicas):
         self.random = random.Random(seed)
         self.faults = Counter()
+        self.audit_log = cluster.audit_log
         self._cluster, self._api = cluster, api
         self.gateway = Gateway(cluster, seed)
         grants = shipped_grants() | _LEASE_GRANTS

@@ -1,5 +1,6 @@
 """What must hold afterwards, read from the audit log, a watch of the jobs and the final state."""
 
+import json
 from collections import Counter, defaultdict
 
 import msgspec
@@ -113,8 +114,23 @@ def check_requests(storm, cases):
         return runs[job]
 
     assert len(created) >= len(cases)
-    assert {child: n for (_, child), n in created.items() if n > allowed(child)} == {}
+    repeated = [child for (_, child), n in created.items() if n > allowed(child)]
+    assert not repeated, "\n".join(_history(storm.audit_log, repeated))
     return len(excused)
+
+
+def _history(audit_log, children):
+    """Everybody's writes to these children, their siblings and their jobs."""
+    yield f"Created too often: {children}"
+    stems = {"-".join(child.split("-")[:2]) + "-" for child in children[:3]}
+    with audit_log.open() as lines:
+        for event in (json.loads(line) for line in lines if any(s in line for s in stems)):
+            target = event.get("objectRef", {})
+            if event["verb"] not in ("get", "list", "watch") and target["resource"] != "events":
+                what = "/".join(target.get(key, "") for key in ("resource", "name", "subresource"))
+                when, who = event["requestReceivedTimestamp"], event["user"]["username"]
+                verb = "dry run" if "dryRun" in event["requestURI"] else event["verb"]
+                yield f"{when} {who} {verb} {what} {event['responseStatus']['code']}"
 
 
 def _by_the_leader(storm):
