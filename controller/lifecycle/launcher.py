@@ -48,6 +48,15 @@ def is_spent(seen: Observation) -> bool:
     return seen.launcher is not None and seen.launcher.ended and not keeps_limits(seen.job)
 
 
+def ended_out_of_sight(seen: Observation) -> BatchJob | None:
+    """A Job with no pod to account for its end: that pod is gone, or our watch is behind."""
+    job, found = seen.job, seen.launcher
+    if found is None or found.terminating or job.status.finished or job.policy.suspend:
+        return None
+    is_doubted = found.holds("Complete") and seen.launcher_was_disrupted
+    return found if is_doubted or (is_spent(seen) and not seen.launcher_pods) else None
+
+
 def is_released(seen: Observation) -> bool:
     """Whether there is a Job, and it is free to run a pod."""
     found = seen.launcher

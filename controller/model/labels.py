@@ -9,6 +9,8 @@ JOB_NAME: Final = "training.kubeflow.org/job-name"
 JOB_ROLE: Final = "training.kubeflow.org/job-role"
 REPLICA_TYPE: Final = "training.kubeflow.org/replica-type"
 REPLICA_INDEX: Final = "training.kubeflow.org/replica-index"
+# The Job controller puts this on a launcher's pods.
+BATCH_JOB_UID: Final = "batch.kubernetes.io/controller-uid"
 
 OUR_PREFIX: Final = "trainwarden.io/"
 RESTART_SCOPE: Final = "trainwarden.io/restart-scope"

@@ -12,15 +12,22 @@ from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import BATCH_JOBS, POD_GROUPS, PODS, SERVICES, Resource
 from controller.lifecycle.plan import Action, Create, Delete, Notice, Patch
 from controller.lifecycle.refusals import Severity, classify, classify_change, lacks_dry_run
+from controller.model import labels
 from controller.model.job import Job
-from controller.model.objects import Child
+from controller.model.objects import Child, Slim
 from controller.model.reasons import Block
 from controller.model.schema import Json
 from controller.reconcile.memory import Memory
 
 log = logging.getLogger(__name__)
 
+
+class _Children(Slim, frozen=True):
+    items: list[Child] | None = None
+
+
 _decode_child = msgspec.json.Decoder(Child).decode
+_decode_children = msgspec.json.Decoder(_Children).decode
 _MAX_NAMED = 10
 
 
@@ -112,6 +119,14 @@ class ChildWriter:
             if error.code == 404:
                 return None
             raise
+
+    def find_pods_of(self, launcher: Child) -> list[Child]:
+        """Those that our watch must show sooner or later."""
+        selector = f"{labels.OPERATOR_NAME},{labels.BATCH_JOB_UID}={launcher.uid}"
+        pods = _decode_children(
+            self._client.list(PODS, self._job.namespace, label_selector=selector)
+        )
+        return [pod for pod in pods.items or () if pod.owner.uid == launcher.uid]
 
     def label(self, resource: Resource, child: Child) -> None:
         """Brings a child that the job controls into our watch."""

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from controller.events import EventRecorder
 from controller.kube.client import Client
 from controller.kube.errors import KubeError
-from controller.lifecycle import attachments
+from controller.lifecycle import attachments, launcher
 from controller.lifecycle.conditions import only_blocked
 from controller.lifecycle.decide import decide, is_ours_to_run
 from controller.lifecycle.observation import Observation
@@ -86,6 +86,10 @@ class Pass:
             return _CACHE_LAG_SECONDS
         if self._awaits_departure(seen):
             return _CACHE_LAG_SECONDS
+        if pod := self._unseen_launcher_pod(seen):
+            cause = f"Pod {pod.name} has ended, but the controller's watch has not shown it"
+            self.block(Cause(Block.CACHE_UNAVAILABLE, cause))
+            return MAX_PROBE_SECONDS
 
         plan = decide(seen)
         if plan.state != self.job.state and not self._store_state(plan):
@@ -149,6 +153,13 @@ class Pass:
         untold = any(p is memory.live_pods[p.uid] and p.name not in seen.pods for p in seen.lost)
         memory.awaited_departure = untold and not memory.awaited_departure
         return memory.awaited_departure
+
+    def _unseen_launcher_pod(self, seen: Observation) -> Child | None:
+        """Taken for deleted, it would run again free of charge, however it ended."""
+        ended = launcher.ended_out_of_sight(seen)
+        existing = self._children.find_pods_of(ended) if ended else ()
+        known = {pod.uid for pod in seen.launcher_pods}
+        return next((pod for pod in existing if pod.uid not in known), None)
 
     def _label_inherited_children(self, seen: Observation) -> bool:
         """Whether the job has children that the cache has yet to show."""

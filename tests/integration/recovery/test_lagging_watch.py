@@ -1,0 +1,74 @@
+"""A launcher's Job and its pod come on two watches, and either can be behind."""
+
+import pytest
+
+from controller.model import labels
+from tests.support.chaos.gateway import Gateway
+from tests.support.controller import Controller
+from tests.support.health import Account, shipped_grants
+from tests.support.jobs import mpi, recovering, role
+from tests.support.lifecycle import launcher_job, launcher_pods, name_of, replacement, uid_of
+from tests.support.waiting import eventually
+
+NO_RETRY = [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}]
+
+
+@pytest.fixture
+def pod_watch(cluster, api):
+    """That of a running controller. Once silent, it shows nothing until it is hung up."""
+    account = Account(cluster, api.namespace, shipped_grants())
+    with Gateway(cluster, seed=0) as gateway:
+        kubeconfig = gateway.kubeconfig(account.kubeconfig)
+        with Controller(cluster, f"--namespace={api.namespace}", kubeconfig=kubeconfig):
+            [watch] = eventually(lambda: [w for w in list(gateway.watches) if "/pods?" in w.path])
+            yield watch
+
+
+@pytest.fixture
+def job(api, pod_watch):
+    """Its launcher has failed, and only its Job has shown that."""
+    pod_watch.silent = True
+    roles = {"Launcher": role(1, "Never", script="exit 42 after 0")}
+    job = api.create(recovering(mpi(roles=roles), failure_policy=NO_RETRY))
+    assert "j-launcher-" in api.wait_for(job, "Blocked", "CacheUnavailable")["message"]
+    return job
+
+
+def test_a_launcher_is_judged_when_its_pod_comes_in_sight(api, job, pod_watch):
+    first = launcher_job(api, job)
+    pod_watch.hang_up()
+
+    assert "code 42" in api.wait_for(job, "Failed", "ReplicaFailed")["message"]
+    assert uid_of(launcher_job(api, job)) == uid_of(first)
+
+
+def test_a_launcher_whose_pod_is_gone_unseen_runs_again(api, job):
+    first = launcher_job(api, job)
+    [pod] = launcher_pods(api, job)
+    api.delete(pod)
+
+    replacement(api, first)
+
+
+def test_a_disrupted_launcher_whose_successor_succeeds_unseen_is_done(api, pod_watch, nodes):
+    job = api.create(mpi(roles={"Launcher": role(script="manual")}))
+    [old] = eventually(lambda: launcher_pods(api, job))
+    first = launcher_job(api, job)
+    nodes.start(name_of(old))
+    api.wait_for(job, "Running")
+    api.delete(old)
+    eventually(
+        lambda: "disruptedLauncher" in api.refresh(job)["metadata"]["annotations"][labels.STATE]
+    )
+
+    pod_watch.silent = True
+    nodes.exit(name_of(old), 143)
+    api.delete(old, grace_seconds=0)
+    [new] = eventually(lambda: [p for p in launcher_pods(api, job) if uid_of(p) != uid_of(old)])
+    nodes.start(name_of(new))
+    nodes.exit(name_of(new), 0)
+    api.wait_for(job, "Blocked", "CacheUnavailable")
+    pod_watch.hang_up()
+
+    api.wait_for(job, "Succeeded")
+    assert uid_of(launcher_job(api, job)) == uid_of(first)
