@@ -9,7 +9,7 @@ from controller.elector import IDENTITY_PREFIX
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
 from controller.kube.resources import DEPLOYMENTS, LEASES, Resource
-from controller.model.objects import Metadata, Slim
+from controller.model.objects import Listing, Metadata, Slim
 from controller.model.times import LONG_AGO, after
 
 # Listed by name, so that RBAC can allow these and no others.
@@ -50,10 +50,6 @@ class Sighting(Slim, frozen=True):
         return self.status.ready_replicas > 0 or bool(held)
 
 
-class _Sightings(Slim, frozen=True):
-    items: list[Sighting] | None = None
-
-
 def find_rivals(client: Client, now: datetime, *, strict: bool = False) -> Iterator[str]:
     """Names each sign of one. Raises KubeError, though only if `strict` for a 403."""
     for resource, names in NAMES.items():
@@ -64,6 +60,6 @@ def find_rivals(client: Client, now: datetime, *, strict: bool = False) -> Itera
                 if error.code == 403 and not strict:
                     continue
                 raise
-            for each in msgspec.json.decode(reply, type=_Sightings).items or ():
+            for each in msgspec.json.decode(reply, type=Listing[Sighting]).items or ():
                 if each.shows_rival(now):
                     yield f"{resource.kind} {each.metadata.namespace}/{name}"

@@ -6,7 +6,7 @@ They are shared between threads and never modified.
 
 import sys
 from datetime import datetime
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 from msgspec import field
@@ -14,9 +14,17 @@ from msgspec.structs import replace
 
 from controller.model import labels
 
+_Item = TypeVar("_Item")
+
 
 class Slim(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     """Decoded JSON has no cycles, so the garbage collector need not visit any of it."""
+
+
+class Listing(Slim, Generic[_Item], frozen=True):
+    """The reply to a list that is read once, and not watched."""
+
+    items: list[_Item] | None = None
 
 
 class OwnerReference(Slim, frozen=True):

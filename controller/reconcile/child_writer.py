@@ -14,20 +14,15 @@ from controller.lifecycle.plan import Action, Create, Delete, Notice, Patch
 from controller.lifecycle.refusals import Severity, classify, classify_change, lacks_dry_run
 from controller.model import labels
 from controller.model.job import Job
-from controller.model.objects import Child, Slim
+from controller.model.objects import Child, Listing
 from controller.model.reasons import Block
 from controller.model.schema import Json
 from controller.reconcile.memory import Memory
 
 log = logging.getLogger(__name__)
 
-
-class _Children(Slim, frozen=True):
-    items: list[Child] | None = None
-
-
 _decode_child = msgspec.json.Decoder(Child).decode
-_decode_children = msgspec.json.Decoder(_Children).decode
+_decode_children = msgspec.json.Decoder(Listing[Child]).decode
 _MAX_NAMED = 10
 
 

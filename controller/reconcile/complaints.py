@@ -7,7 +7,7 @@ import msgspec
 from controller.kube.client import Client
 from controller.kube.resources import EVENTS
 from controller.lifecycle.observation import Complaint
-from controller.model.objects import Child, Slim
+from controller.model.objects import Child, Listing, Slim
 from controller.model.text import shorten
 from controller.model.times import LONG_AGO
 
@@ -23,14 +23,10 @@ class _Event(Slim, frozen=True):
         return self.last_timestamp or self.event_time or LONG_AGO
 
 
-class _Events(Slim, frozen=True):
-    items: list[_Event] | None = None
-
-
 def latest_complaint(client: Client, child: Child) -> Complaint | None:
     selector = f"involvedObject.uid={child.uid},type=Warning"
     reply = client.list(EVENTS, child.metadata.namespace, field_selector=selector, limit=200)
-    events = msgspec.json.decode(reply, type=_Events).items or []
+    events = msgspec.json.decode(reply, type=Listing[_Event]).items or []
     # A pod's status tells of its scheduling, and tells it more freshly.
     relevant = [event for event in events if event.reason != "FailedScheduling"]
     if not relevant:
