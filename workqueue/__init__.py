@@ -24,12 +24,14 @@ from workqueue._metrics import QueueMetrics, QueueStats
 from workqueue._prometheus import PrometheusQueueMetrics
 from workqueue._queue import ShutDownError
 from workqueue._rate_limiting import RateLimitingQueue
+from workqueue._ready import FairShare
 from workqueue._workers import PermanentError, Workers
 
 __all__ = [
     "Alarm",
     "Clock",
     "ExponentialLimiter",
+    "FairShare",
     "MaxOfLimiter",
     "PermanentError",
     "PrometheusQueueMetrics",

@@ -5,7 +5,8 @@ import threading
 
 from workqueue._clock import SYSTEM_CLOCK, Clock
 from workqueue._metrics import QueueMetrics
-from workqueue._queue import K, Queue
+from workqueue._queue import Queue
+from workqueue._ready import FairShare, K
 from workqueue._schedule import Schedule
 
 # Delays often come from user input. No process lives a century, so a longer one needs no timer.
@@ -15,8 +16,14 @@ _NEVER_SECONDS = 100 * 365 * 24 * 3600
 class DelayingQueue(Queue[K]):
     """A queue with timers. Shut it down to release its thread."""
 
-    def __init__(self, *, clock: Clock = SYSTEM_CLOCK, metrics: QueueMetrics | None = None) -> None:
-        super().__init__(clock=clock, metrics=metrics)
+    def __init__(
+        self,
+        *,
+        clock: Clock = SYSTEM_CLOCK,
+        metrics: QueueMetrics | None = None,
+        share: FairShare[K] | None = None,
+    ) -> None:
+        super().__init__(clock=clock, metrics=metrics, share=share)
         # Guards the schedule, and keeps the alarm set to its next moment.
         self._schedule_lock = threading.Lock()
         # Each key comes with its priority, so a low-priority timer never replaces a normal one.

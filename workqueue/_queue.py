@@ -1,15 +1,12 @@
 """The bottom layer: deduplication, one worker per key, priorities and shutdown."""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic
 
 from workqueue._clock import SYSTEM_CLOCK, Clock
 from workqueue._metrics import NoMetrics, QueueMetrics, QueueStats
-
-K = TypeVar("K", bound=Hashable)
+from workqueue._ready import FairShare, K, ReadyKeys
 
 
 class ShutDownError(Exception):
@@ -27,7 +24,13 @@ class _Request:
 class Queue(Generic[K]):
     """Hands each added key to one worker at a time."""
 
-    def __init__(self, *, clock: Clock = SYSTEM_CLOCK, metrics: QueueMetrics | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        clock: Clock = SYSTEM_CLOCK,
+        metrics: QueueMetrics | None = None,
+        share: FairShare[K] | None = None,
+    ) -> None:
         self._clock = clock
         self._metrics = NoMetrics() if metrics is None else metrics
 
@@ -38,9 +41,8 @@ class Queue(Generic[K]):
         self._dirty: dict[K, _Request] = {}
         # Keys that a worker holds, with the time it got them. They may be dirty as well.
         self._processing: dict[K, float] = {}
-        # A key is in one of these two lanes exactly if it is dirty and not processing.
-        self._normal_lane: OrderedDict[K, None] = OrderedDict()
-        self._low_priority_lane: OrderedDict[K, None] = OrderedDict()
+        # A key is here exactly if it is dirty and not processing.
+        self._ready = ReadyKeys(share)
         self._shutting_down = False
         self._draining = False
 
@@ -49,7 +51,7 @@ class Queue(Generic[K]):
     def add(self, key: K, *, low_priority: bool = False) -> None:
         """Ask for a pass over `key`. Ignored after shutdown.
 
-        A low-priority key is handed out only when no normal key is ready. A normal add promotes
+        A low-priority key is handed out only when no normal key can be. A normal add promotes
         it, and nothing demotes a key.
         """
         with self._lock:
@@ -61,11 +63,12 @@ class Queue(Generic[K]):
                 self._metrics.added()
             elif request.low_priority and not low_priority:
                 request.low_priority = False
-                self._low_priority_lane.pop(key, None)
+                self._ready.discard(key, low_priority=True)
             else:
                 return
             if key not in self._processing:
                 self._make_ready(key)
+                self._wake_a_worker()
 
     def get(self) -> K:
         """Block until a key is ready, and take it. The caller must pass it to `done`.
@@ -73,11 +76,11 @@ class Queue(Generic[K]):
         After shutdown, hand out what is still ready and then raise `ShutDownError`.
         """
         with self._lock:
-            while not (lane := self._normal_lane or self._low_priority_lane):
+            while not self._ready.can_take():
                 if self._shutting_down:
                     raise ShutDownError
                 self._key_ready.wait()
-            key, _ = lane.popitem(last=False)
+            key = self._ready.take()
             now = self._clock.now()
             self._processing[key] = now
             self._metrics.started(now - self._dirty.pop(key).since)
@@ -89,8 +92,10 @@ class Queue(Generic[K]):
             if key not in self._processing:
                 raise ValueError(f"{key!r} is not in progress")
             self._metrics.finished(self._clock.now() - self._processing.pop(key))
+            self._ready.release(key)
             if key in self._dirty:
                 self._make_ready(key)
+            self._wake_a_worker()
             if not self._processing:
                 self._drained.notify_all()
 
@@ -114,8 +119,8 @@ class Queue(Generic[K]):
             now = self._clock.now()
             ages = [now - started for started in self._processing.values()]
             return QueueStats(
-                normal_depth=len(self._normal_lane),
-                low_priority_depth=len(self._low_priority_lane),
+                normal_depth=self._ready.depth(low_priority=False),
+                low_priority_depth=self._ready.depth(low_priority=True),
                 unfinished_seconds=sum(ages),
                 longest_running_seconds=max(ages, default=0.0),
             )
@@ -123,12 +128,14 @@ class Queue(Generic[K]):
     def __len__(self) -> int:
         """The number of keys ready now, which leaves out those delayed or in progress."""
         with self._lock:
-            return len(self._normal_lane) + len(self._low_priority_lane)
+            return self._ready.depth(low_priority=False) + self._ready.depth(low_priority=True)
 
     def _make_ready(self, key: K) -> None:
-        lane = self._low_priority_lane if self._dirty[key].low_priority else self._normal_lane
-        lane[key] = None
-        self._key_ready.notify()
+        self._ready.put(key, low_priority=self._dirty[key].low_priority)
+
+    def _wake_a_worker(self) -> None:
+        if self._ready.can_take():
+            self._key_ready.notify()
 
     def _begin_shutdown(self, *, drain: bool) -> None:
         with self._lock:

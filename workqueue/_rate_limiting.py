@@ -4,7 +4,7 @@ from workqueue._clock import SYSTEM_CLOCK, Clock
 from workqueue._delaying import DelayingQueue
 from workqueue._limiters import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucketLimiter
 from workqueue._metrics import QueueMetrics
-from workqueue._queue import K
+from workqueue._ready import FairShare, K
 
 
 class RateLimitingQueue(DelayingQueue[K]):
@@ -22,8 +22,9 @@ class RateLimitingQueue(DelayingQueue[K]):
         limiter: RateLimiter | None = None,
         clock: Clock = SYSTEM_CLOCK,
         metrics: QueueMetrics | None = None,
+        share: FairShare[K] | None = None,
     ) -> None:
-        super().__init__(clock=clock, metrics=metrics)
+        super().__init__(clock=clock, metrics=metrics, share=share)
         if limiter is None:
             limiter = MaxOfLimiter(ExponentialLimiter(), TokenBucketLimiter(clock=clock))
         self._limiter = limiter

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Generic
 
-from workqueue._queue import K, ShutDownError
+from workqueue._queue import ShutDownError
 from workqueue._rate_limiting import RateLimitingQueue
+from workqueue._ready import K
 
 _log = logging.getLogger("workqueue")
 

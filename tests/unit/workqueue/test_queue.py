@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.waiting import eventually
-from workqueue import ExponentialLimiter, RateLimitingQueue, ShutDownError, VirtualClock
+from workqueue import ExponentialLimiter, FairShare, RateLimitingQueue, ShutDownError, VirtualClock
 
 
 @pytest.fixture
@@ -211,3 +211,35 @@ def test_drain_gives_up_on_timeout_or_plain_shutdown(queue):
         queue.shut_down()
         assert drain.result() is False
     assert queue.shut_down_with_drain(timeout=0) is False
+
+
+def shared(limit):
+    return RateLimitingQueue[str](clock=VirtualClock(), share=FairShare(lambda key: key[0], limit))
+
+
+def test_groups_take_turns_within_a_priority():
+    queue = shared(1)
+    queue.add("c1", low_priority=True)
+    for key in ("a1", "a2", "a3", "b1", "b2"):
+        queue.add(key)
+    assert take_all(queue) == ["a1", "b1", "a2", "b2", "a3", "c1"]
+
+
+def test_a_group_at_its_limit_is_passed_over_until_a_key_is_done():
+    queue = shared(2)
+    for key in ("a1", "a2", "a3"):
+        queue.add(key)
+    queue.add("b1", low_priority=True)
+    assert [queue.get() for _ in range(3)] == ["a1", "a2", "b1"]
+    with ThreadPoolExecutor(1) as worker:
+        taken = worker.submit(queue.get)
+        queue.add("b2", low_priority=True)
+        assert taken.result(60) == "b2"
+        taken = worker.submit(queue.get)
+        queue.done("a1")
+        assert taken.result(60) == "a3"
+
+
+def test_a_share_needs_room_for_a_key():
+    with pytest.raises(ValueError, match="at least 1"):
+        shared(0)
