@@ -26,6 +26,7 @@ Cached objects are shared by all readers: never modify one.
 from informers._factory import InformerFactory
 from informers._handlers import Handler
 from informers._informer import Informer
+from informers._kubernetes import KubernetesSource
 from informers._objects import Metadata, Object, key_of
 from informers._source import (
     Bookmark,
@@ -52,6 +53,7 @@ __all__ = [
     "Handler",
     "Informer",
     "InformerFactory",
+    "KubernetesSource",
     "Metadata",
     "Object",
     "Page",

@@ -147,7 +147,7 @@ class Reflector(Generic[T]):
 
         def objects(page: Page[T]) -> Iterator[T]:
             while page.continue_token:
-                # One page ahead, so that the server need not wait for us, nor we for it.
+                # One page ahead, as `Page.items` promises to sources that read lazily.
                 following = fetch(page.continue_token)
                 yield from page.items
                 page = following

@@ -98,7 +98,7 @@ class Source(Protocol[T_co]):
         deadline_seconds: float,
         stop: StopSignal,
     ) -> Page[T_co]:
-        """Fetch a page of about `limit` objects (all, if None) of the newest state."""
+        """Fetch a page of at most `limit` objects (all, if None) of the newest state."""
 
     def watch(
         self,
