@@ -28,26 +28,42 @@ def cache_dir() -> Path:
     return Path(base, "trainwarden").resolve()
 
 
+def folder_for(name: str, recipe: object) -> Path:
+    """Where `cached` builds it. Once made, the folder itself stays, so that it can be mounted."""
+    fingerprint = hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
+    folder = cache_dir() / f"{name}-{fingerprint}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Unavailable(f"cannot install {name} into {folder.parent}: {error}") from error
+    return folder
+
+
 def cached(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
     """Return the folder for `recipe`, calling `build` to fill it unless that has been done.
 
     The folder is built in place, since installers write its path into files. A marker written
     last tells a finished folder from one whose build was interrupted.
     """
-    fingerprint = hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
-    folder = cache_dir() / f"{name}-{fingerprint}"
+    folder = folder_for(name, recipe)
     marker = folder / ".complete"
     if marker.exists():
         return folder
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
         with folder.with_name(f"{folder.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not marker.exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir()
+                _empty(folder)
                 build(folder)
                 marker.touch()
     except OSError as error:
         raise Unavailable(f"cannot install {name} into {folder.parent}: {error}") from error
     return folder
+
+
+def _empty(folder: Path) -> None:
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()

@@ -2,27 +2,30 @@
 
 import enum
 import json
+import multiprocessing
 import socket
 import subprocess
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from multiprocessing.pool import AsyncResult, ThreadPool
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import NAMESPACES, SERVICE_ACCOUNTS, Resource
-from localcluster import conda, control_plane, network, real_node
+from localcluster import conda, control_plane, network, real_node, topology
 from localcluster.audit import AuditReader
 from localcluster.cache import Progress, no_progress
 from localcluster.control_plane import ADMINS, ControlPlane
 from localcluster.errors import ClusterError
-from localcluster.images import Image, select_images
+from localcluster.images import Image, environments_of, select_images
 from localcluster.pki import Authority
 from localcluster.program import Program
 from localcluster.script import ChooseScript
-from localcluster.supervisor import Supervisor
+from localcluster.supervisor import ProgramRunner, Supervisor
 
 if TYPE_CHECKING:
     from localcluster.simulated_nodes import SimulatedNodes
@@ -32,6 +35,7 @@ _START_TIMEOUT_SECONDS = 180
 _POLL_SECONDS = 0.2
 # With a Service for each pod they make a third of all writes, for addresses that nobody can dial.
 _ALL_BUT_ENDPOINTS = ("*", "-endpoint", "-endpointslice", "-endpointslicemirroring")
+_NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Nodes(enum.Enum):
@@ -53,8 +57,13 @@ class Cluster:
 
     Args:
         nodes: What becomes of pods.
+        real_nodes: How many real nodes there are. They share one folder, /var/lib/checkpoints.
         images: Workload images for a real node, beside the small ones that it always has. Each is
             a name in `images.WORKLOADS`, or an Image.
+        later_images: More of those. They install while the cluster is in use, so call
+            `wait_for_images` before a pod needs one.
+        stock_kubelet: Whether kubelets keep their stock sync frequency and crash-loop back-off,
+            for benchmarks. By default both are shortened, for tests.
         script: What simulated nodes do with a pod that has no script of its own (see `script`),
             or a function from the pod's labels to that.
         controllers: The built-in controllers to run, as for kube-controller-manager's
@@ -76,7 +85,10 @@ class Cluster:
         self,
         nodes: Nodes = Nodes.SIMULATED,
         *,
+        real_nodes: int = 1,
         images: Iterable[str | Image] = (),
+        later_images: Iterable[str | Image] = (),
+        stock_kubelet: bool = False,
         script: str | ChooseScript = "run",
         controllers: Sequence[str] | None = None,
         audit: bool = False,
@@ -86,8 +98,16 @@ class Cluster:
             controllers = ("*",) if nodes is Nodes.REAL else _ALL_BUT_ENDPOINTS
         if nodes is Nodes.REAL and not controllers:
             raise ValueError("a real node needs the controller manager, for its pods' tokens")
+        if nodes is not Nodes.REAL and real_nodes != 1:
+            raise ValueError("real_nodes needs Nodes.REAL")
         self.node_kind = nodes
+        self._networks = topology.plan(real_nodes)
+        self._further_nodes: dict[topology.NodeNetwork, ProgramRunner] = {}
+        self._cut_off: set[str] = set()
         self._images = select_images(images)
+        self._later_images = [e for e in select_images(later_images) if e not in self._images]
+        self._later_install: AsyncResult[list[Path]] | None = None
+        self._stock_kubelet = stock_kubelet
         self._choose_script = script if callable(script) else lambda _: script
         self._controllers = controllers
         self._audit = audit
@@ -110,6 +130,51 @@ class Cluster:
         if self.node_kind is not Nodes.SIMULATED:
             raise ClusterError("this cluster's nodes are not simulated")
         return self._simulated_nodes
+
+    @property
+    def node_names(self) -> tuple[str, ...]:
+        """The names of the nodes. The first real node also runs the control plane and DNS."""
+        if self.node_kind is Nodes.REAL:
+            return tuple(node.name for node in self._networks)
+        return self.nodes.names if self.node_kind is Nodes.SIMULATED else ()
+
+    @contextmanager
+    def cut_off(self, name: str) -> Iterator[None]:
+        """Partition a further real node from all the others. Its pods keep running.
+
+        The block starts at once, before the control plane has noticed. Leaving it restores the
+        network and, unless the block raised, waits until the node takes pods again.
+        """
+        further = {node.name: node for node in self._further_nodes}
+        if name not in further:
+            choices = ", ".join(further) or "this cluster has none"
+            raise ValueError(f"only a further real node can be cut off ({choices}), not {name!r}")
+        if name in self._cut_off:
+            raise ValueError(f"{name} is already cut off")
+        node = further[name]
+        self._run_ip(self._supervisor, [node.set_link(up=False)])
+        self._cut_off.add(name)
+        try:
+            yield
+        finally:
+            self._cut_off.remove(name)
+            self._run_ip(self._supervisor, [node.set_link(up=True)])
+        # The Node may still look Ready from before, so a new heartbeat is the proof.
+        last = self._last_heartbeat(name)
+        self._wait_for(
+            "kubelet",
+            lambda: self._last_heartbeat(name) != last and self._takes_pods(name),
+            self._further_nodes[node],
+        )
+
+    def wait_for_images(self, timeout: float | None = None) -> bool:
+        """True once `later_images` can be used. Raises Unavailable if one cannot be installed."""
+        try:
+            if self._later_install:
+                self._later_install.get(timeout)
+        except multiprocessing.TimeoutError:
+            return False
+        return True
 
     def kubectl(
         self, *arguments: str, stdin: str | None = None, check: bool = True
@@ -179,7 +244,8 @@ class Cluster:
 
     def check(self) -> None:
         """Raise ClusterError if one of the cluster's programs has died."""
-        self._supervisor.check()
+        for runner in (self._supervisor, *self._further_nodes.values()):
+            runner.check()
 
     def _start(self, cleanup: ExitStack) -> None:
         # Late, or every supervisor would load the API client too.
@@ -189,7 +255,9 @@ class Cluster:
 
         node = None
         if self.node_kind is Nodes.REAL:
-            node = real_node.install(self._images, self._progress)
+            node = self._real_node = real_node.install(
+                self._images, self._later_images, self._progress
+            )
         binaries = conda.install(control_plane.PACKAGES, self._progress) / "bin"
         self.kubectl_path = binaries / "kubectl"
 
@@ -211,11 +279,13 @@ class Cluster:
             binaries, self.folder, self.authority, address, port, audit_log
         )
         if node:
-            for command in node.network_commands():
-                self._supervisor.run(command)
+            self._create_real_nodes(cleanup)
         self._start_control_plane()
         if node:
-            self._start_real_node(node)
+            self._start_real_nodes(node)
+            self._later_install = cleanup.enter_context(ThreadPool(1)).map_async(
+                partial(conda.install, progress=no_progress), environments_of(self._later_images)
+            )
         elif self.node_kind is Nodes.SIMULATED:
             kubeconfig = self.kubeconfig_for("simulated-nodes", ADMINS)
             self._simulated_nodes = cleanup.enter_context(
@@ -227,35 +297,72 @@ class Cluster:
         self._supervisor.start(self._control_plane.etcd())
         self.start_api_server()
         if self._controllers:
-            self._supervisor.start(self._control_plane.controller_manager(self._controllers))
+            manager = self._control_plane.controller_manager(
+                self._controllers, quick_node_loss=bool(self._further_nodes)
+            )
+            self._supervisor.start(manager)
         if self.node_kind is not Nodes.NONE:
             self._supervisor.start(self._control_plane.scheduler())
         self._wait_for("kube-apiserver", lambda: self._succeeds("get", "namespace", "default"))
         self._ensure_service_account("default")
 
-    def _start_real_node(self, node: real_node.RealNode) -> None:
-        node.write_files(self._control_plane)
-        self._supervisor.start(node.containerd())
-        self._supervisor.start(node.coredns())
-        self._wait_for("containerd", lambda: self._runs(node.containerd_probe()))
-        self._supervisor.run(node.import_images())
-        self._supervisor.start(node.kubelet())
-        self._wait_for("kubelet", self._real_node_takes_pods)
-        self._wait_for("coredns", lambda: self._runs(node.dns_probe()))
+    def _create_real_nodes(self, cleanup: ExitStack) -> None:
+        """Make each node's namespaces and network, before any pod has mounts to be copied."""
+        first, *further = self._networks
+        self._run_ip(self._supervisor, first.create_bridge())
+        supervisors = {
+            node: cleanup.enter_context(closing(self._supervisor.add_node(node.name)))
+            for node in further
+        }
+        for node, supervisor in supervisors.items():
+            # This comes first, because its reply shows that the node's namespaces exist.
+            self._run_ip(supervisor, node.create_bridge())
+            self._run_ip(self._supervisor, node.create_link(supervisor.pid))
+            self._run_ip(supervisor, node.attach_link())
+        self._further_nodes.update(supervisors)
 
-    def _real_node_takes_pods(self) -> bool:
+    def _start_real_nodes(self, programs: real_node.RealNode) -> None:
+        """Begin each slow step on every node before waiting for any, so that they overlap."""
+        runners = {self._networks[0]: self._supervisor, **self._further_nodes}
+        config = real_node.kubelet_config(
+            stock_delays=self._stock_kubelet, quick_heartbeats=bool(self._further_nodes)
+        )
+        for node, runner in runners.items():
+            programs.write_files(runner.folder, node, self._control_plane, config)
+            runner.start(programs.containerd())
+        self._supervisor.start(programs.coredns())
+        for node, runner in runners.items():
+            serves = partial(self._runs, runner, programs.containerd_probe())
+            self._wait_for("containerd", serves, runner)
+            runner.run(programs.import_images())
+            runner.start(programs.kubelet(node))
+        for node, runner in runners.items():
+            self._wait_for("kubelet", partial(self._takes_pods, node.name), runner)
+        self._wait_for("coredns", partial(self._runs, self._supervisor, programs.dns_probe()))
+
+    def _takes_pods(self, name: str) -> bool:
+        """True if the node is Ready and has lost the taints of a new or an unreachable node."""
         return any(
-            not node["spec"].get("taints")
+            not any(taint["key"] in _NOT_READY_TAINTS for taint in node["spec"].get("taints", ()))
             and any(
                 (condition["type"], condition["status"]) == ("Ready", "True")
                 for condition in node["status"]["conditions"]
             )
-            for node in self.get("nodes")["items"]
+            for node in self.get("nodes", f"--field-selector=metadata.name={name}")["items"]
         )
 
-    def _runs(self, probe: Program) -> bool:
+    def _last_heartbeat(self, name: str) -> list[str]:
+        selector = f"--field-selector=metadata.name={name}"
+        leases = self.get("leases", "--namespace=kube-node-lease", selector)["items"]
+        return [lease["spec"]["renewTime"] for lease in leases]
+
+    def _run_ip(self, runner: ProgramRunner, commands: Iterable[str]) -> None:
+        for program in self._real_node.ip(commands):
+            runner.run(program)
+
+    def _runs(self, runner: ProgramRunner, probe: Program) -> bool:
         try:
-            self._supervisor.run(probe)
+            runner.run(probe)
         except ClusterError:
             return False
         return True
@@ -277,13 +384,16 @@ class Cluster:
     def _succeeds(self, *arguments: str) -> bool:
         return self.kubectl("--request-timeout=5s", *arguments, check=False).returncode == 0
 
-    def _wait_for(self, program: str, is_ready: Callable[[], bool]) -> None:
+    def _wait_for(
+        self, program: str, is_ready: Callable[[], bool], runner: ProgramRunner | None = None
+    ) -> None:
+        runner = runner or self._supervisor
         deadline = time.monotonic() + _START_TIMEOUT_SECONDS
         while not is_ready():
             self.check()
             if time.monotonic() > deadline:
                 raise ClusterError(
-                    f"{program} was not ready after {_START_TIMEOUT_SECONDS} s:\n"
-                    + self._supervisor.log_tail(program)
+                    f"{runner.describe(program)} was not ready after {_START_TIMEOUT_SECONDS} s:\n"
+                    + runner.log_tail(program)
                 )
             time.sleep(_POLL_SECONDS)

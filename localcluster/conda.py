@@ -8,7 +8,7 @@ from pathlib import Path
 
 import rattler
 
-from localcluster.cache import Progress, cache_dir, cached
+from localcluster.cache import Progress, cache_dir, cached, folder_for
 from localcluster.errors import Unavailable
 
 CONTAINER_GLIBC = "2.34"
@@ -45,6 +45,11 @@ class Environment:
         """What conda-forge provides."""
         packages = [each for each in self.packages if not each.startswith(WHEEL)]
         return [*packages, "pip"] if self.wheels else packages
+
+
+def folder_of(environment: Environment) -> Path:
+    """Where it is or will be installed."""
+    return folder_for(environment.name, environment)
 
 
 def install(environment: Environment, progress: Progress) -> Path:

@@ -20,6 +20,8 @@ PACKAGES = Environment(
     ),
 )
 ADMINS = ("system:masters",)
+NODE_GRACE_SECONDS = 8
+"""How long one of several real nodes may be silent before it counts as lost. Stock is 50 s."""
 
 # Unix sockets in the cluster's folder, so etcd needs no port. It insists on names with a colon.
 _ETCD_CLIENT_URL = "unix://etcd:2379"
@@ -57,9 +59,9 @@ class ControlPlane:
         self.authority.issue("service-accounts").write(self.folder, "service-accounts")
         (self.folder / "audit-policy.json").write_text(json.dumps(_AUDIT_POLICY))
 
-    def kubeconfig(self, user: str) -> Path:
-        """Write credentials with every right, for a program that runs beside the API server."""
-        path = self.folder / f"{user.replace(':', '-')}.kubeconfig"
+    def kubeconfig(self, user: str, folder: Path | None = None) -> Path:
+        """Write credentials with every right, for a program on the API server's network."""
+        path = (folder or self.folder) / f"{user.replace(':', '-')}.kubeconfig"
         server = f"https://{self.address}:{self.port}"
         return self.authority.write_kubeconfig(path, server, user, ADMINS)
 
@@ -121,18 +123,22 @@ class ControlPlane:
             }
         return Program(self.binaries / "kube-apiserver", flags(options))
 
-    def controller_manager(self, controllers: Sequence[str]) -> Program:
+    def controller_manager(self, controllers: Sequence[str], *, quick_node_loss: bool) -> Program:
         """The built-in controllers, chosen as for `--controllers`."""
-        return self._client(
-            "kube-controller-manager",
-            {
-                "controllers": ",".join(controllers),
-                "root-ca-file": "ca.crt",
-                "service-account-private-key-file": "service-accounts.key",
-                "flex-volume-plugin-dir": "volume-plugins",  # It creates this folder.
-                "terminated-pod-gc-threshold": 0,
-            },
-        )
+        options: dict[str, object] = {
+            "controllers": ",".join(controllers),
+            "root-ca-file": "ca.crt",
+            "service-account-private-key-file": "service-accounts.key",
+            "flex-volume-plugin-dir": "volume-plugins",  # It creates this folder.
+            "terminated-pod-gc-threshold": 0,
+        }
+        if quick_node_loss:
+            options |= {
+                "node-monitor-grace-period": f"{NODE_GRACE_SECONDS}s",
+                "node-monitor-period": "1s",
+                "node-eviction-rate": 10,  # By default one node in 10 s gets its NoExecute taint.
+            }
+        return self._client("kube-controller-manager", options)
 
     def scheduler(self) -> Program:
         """The default scheduler."""

@@ -195,3 +195,8 @@ def select_images(wanted: Iterable[str | Image]) -> list[Image]:
             raise ValueError(f"no workload image {image!r}; there are {', '.join(WORKLOADS)}")
         images.append(WORKLOADS[image] if isinstance(image, str) else image)
     return images
+
+
+def environments_of(images: Iterable[Image]) -> list[Environment]:
+    """What has to be installed for them."""
+    return [image.environment for image in images if image.environment]

@@ -1,4 +1,4 @@
-"""The cluster's addresses. All but loopback exist only in the real node's own namespace."""
+"""The cluster's addresses. All but loopback exist only in the real nodes' own namespaces."""
 
 import socket
 
@@ -8,7 +8,7 @@ API_SERVICE_ADDRESS = "10.96.0.1"
 API_SERVICE_PORT = 443
 POD_RANGE = "10.244.0.0/16"
 NODE_ADDRESS = "10.244.0.1"
-"""The bridge: the pods' gateway, the node's address and the DNS server."""
+"""The first node's bridge: its address, its pods' gateway and the cluster's DNS server."""
 NODE_NAME = "local"
 BRIDGE = "cluster0"
 DOMAIN = "cluster.local"

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from localcluster.errors import ClusterError
@@ -28,6 +29,14 @@ class Processes:
                 stdout=log,
                 stderr=log,
             )
+
+    def start_supervisor(self, name: str, command: Sequence[str], descriptor: int) -> int:
+        """Start another supervisor in nodes/`name`, with our environment. Return its process id."""
+        with Path("logs", f"{name}.log").open("ab") as log:
+            self._running[name] = subprocess.Popen(
+                command, cwd=Path("nodes", name), stdout=log, stderr=log, pass_fds=[descriptor]
+            )
+        return self._running[name].pid
 
     def run(self, program: Program) -> None:
         """Run a program to its end."""

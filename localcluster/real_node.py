@@ -1,24 +1,28 @@
 """How the kubelet, containerd, CoreDNS and the pod network are configured.
 
-Every program here runs inside the node's namespaces, where /run, /var/lib and /var/log are its
+Every program here runs inside a node's namespaces, where /run, /var/lib and /var/log are its
 own, and the network has no way out.
 """
 
 import json
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from localcluster import conda, debian, network
 from localcluster.cache import Progress
-from localcluster.control_plane import KUBERNETES_VERSION, ControlPlane
+from localcluster.control_plane import KUBERNETES_VERSION, NODE_GRACE_SECONDS, ControlPlane
+from localcluster.control_plane import PACKAGES as CONTROL_PLANE
 from localcluster.errors import Unavailable
 from localcluster.host import why_no_real_node
 from localcluster.image_archive import GLIBC, build_archive
-from localcluster.images import SANDBOX, Image
+from localcluster.images import SANDBOX, Image, environments_of
 from localcluster.processes import SYSTEM_PATH
 from localcluster.program import Program, flags
+from localcluster.topology import NodeNetwork
 
 PACKAGES = conda.Environment(
     "node",
@@ -29,6 +33,7 @@ PACKAGES = conda.Environment(
         "cni-plugins==1.3.0",
     ),
 )
+_PARALLEL_INSTALLS = 5
 
 _CONTAINERD_CONFIG = """\
 version = 2
@@ -70,22 +75,6 @@ _COREFILE = """\
 }}
 """
 
-_CNI_CONFIG = {
-    "cniVersion": "1.0.0",
-    "name": "pods",
-    "plugins": [
-        {
-            "type": "bridge",
-            "bridge": network.BRIDGE,
-            "isDefaultGateway": True,
-            "ipam": {
-                "type": "host-local",
-                "ranges": [[{"subnet": network.POD_RANGE, "gateway": network.NODE_ADDRESS}]],
-            },
-        }
-    ],
-}
-
 _KUBELET_CONFIG = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -109,16 +98,26 @@ _KUBELET_CONFIG = {
     "failSwapOn": False,
     "evictionHard": {"nodefs.available": "0%"},
     "imageGCHighThresholdPercent": 100,
-    # Keep tests short: a back-off that does not grow, and quick updates of mounted ConfigMaps.
+}
+
+# Keeps tests short: a back-off that does not grow, and quick updates of mounted ConfigMaps.
+_SHORT_DELAYS = {
     "featureGates": {"KubeletCrashLoopBackOffMax": True},
     "crashLoopBackOff": {"maxContainerRestartPeriod": "3s"},
     "syncFrequency": "3s",
 }
 
+# A kubelet renews its lease four times per duration, so it may miss three before it counts as lost.
+_QUICK_HEARTBEATS = {
+    "nodeLeaseDurationSeconds": NODE_GRACE_SECONDS,
+    "nodeStatusUpdateFrequency": "2s",
+    "nodeStatusReportFrequency": "5m",  # The default, which would otherwise follow the line above.
+}
+
 
 @dataclass(frozen=True)
 class RealNode:
-    """The programs of the node, once they are installed."""
+    """The programs that each node runs, once they are installed."""
 
     prefix: Path
     tools: debian.Tools
@@ -126,42 +125,32 @@ class RealNode:
     environments: Mapping[str, Path]
     """The folders that every container sees, by mount point."""
 
-    def network_commands(self) -> list[Program]:
-        """Make the bridge, which answers for the node and for the `kubernetes` Service."""
-        bridge = network.BRIDGE
-        prefix_length = network.POD_RANGE.partition("/")[2]
-        commands = (
-            "link set lo up",
-            f"link add {bridge} type bridge",
-            # Left to itself a bridge borrows a pod's MAC address, and changes it as pods go.
-            f"link set {bridge} address 02:00:00:00:00:01",
-            f"address add {network.NODE_ADDRESS}/{prefix_length} dev {bridge}",
-            f"address add {network.API_SERVICE_ADDRESS}/32 dev {bridge}",
-            f"link set {bridge} up",
-        )
+    def ip(self, commands: Iterable[str]) -> list[Program]:
+        """The programs for commands from `topology`."""
         return [Program(self.tools.busybox, ["ip", *command.split()]) for command in commands]
 
-    def write_files(self, control_plane: ControlPlane) -> None:
-        """Write the keys, settings and images that the programs read."""
-        folder = control_plane.folder
-        control_plane.kubeconfig("kubelet")
-        serving = control_plane.authority.issue("kubelet", addresses=[network.NODE_ADDRESS])
-        serving.write(folder, "kubelet")
+    def write_files(
+        self, folder: Path, node: NodeNetwork, control_plane: ControlPlane, kubelet_config: object
+    ) -> None:
+        """Write the keys, settings and images that one node's programs read."""
+        (folder / "ca.crt").write_bytes(control_plane.authority.certificate)
+        control_plane.kubeconfig("kubelet", folder)
+        control_plane.authority.issue("kubelet", addresses=[node.address]).write(folder, "kubelet")
         (folder / "images.tar").write_bytes(self.image_archive)
         (folder / "cni").mkdir()
         texts = {
-            "kubelet.json": json.dumps(_KUBELET_CONFIG),
-            "cni/pods.conflist": json.dumps(_CNI_CONFIG),
+            "kubelet.json": json.dumps(kubelet_config),
+            "cni/pods.conflist": json.dumps(node.cni_config()),
             "container-spec.json": json.dumps(self._container_spec()),
             "containerd.toml": _CONTAINERD_CONFIG.format(
                 sandbox_image=SANDBOX.name,
                 cni_plugins=next(self.prefix.glob("**/host-local")).parent,
                 folder=folder,
             ),
-            "Corefile": _COREFILE.format(
-                domain=network.DOMAIN, kubeconfig=control_plane.kubeconfig("coredns")
-            ),
         }
+        if not node.index:
+            kubeconfig = control_plane.kubeconfig("coredns")
+            texts["Corefile"] = _COREFILE.format(domain=network.DOMAIN, kubeconfig=kubeconfig)
         for name, text in texts.items():
             (folder / name).write_text(text)
 
@@ -179,12 +168,12 @@ class RealNode:
         """Loads the images."""
         return self._ctr("images", "import", "images.tar")
 
-    def kubelet(self) -> Program:
+    def kubelet(self, node: NodeNetwork) -> Program:
         """The kubelet."""
         options = {
             "config": "kubelet.json",
             "kubeconfig": "kubelet.kubeconfig",
-            "node-ip": network.NODE_ADDRESS,
+            "node-ip": node.address,
         }
         return Program(self.prefix / "bin/kubelet", flags(options))
 
@@ -214,16 +203,35 @@ class RealNode:
         return spec
 
 
-def install(images: Sequence[Image], progress: Progress) -> RealNode:
-    """Fetch what the node and its images need. Raises Unavailable if it cannot run here."""
+def kubelet_config(*, stock_delays: bool, quick_heartbeats: bool) -> object:
+    """The settings that all the kubelets of a cluster share."""
+    return {
+        **_KUBELET_CONFIG,
+        **({} if stock_delays else _SHORT_DELAYS),
+        **(_QUICK_HEARTBEATS if quick_heartbeats else {}),
+    }
+
+
+def install(images: Sequence[Image], later: Sequence[Image], progress: Progress) -> RealNode:
+    """Fetch what the cluster and `images` need, all at once. Those for `later` only get a place.
+
+    Raises Unavailable if a real node cannot run here.
+    """
     if reason := why_no_real_node():
         raise Unavailable(reason)
-    tools = debian.install(progress)
-    prefix = conda.install(PACKAGES, progress)
+    every = [*images, *later]
     environments = {
-        image.environment.mount_point: conda.install(image.environment, progress)
-        for image in images
-        if image.environment and image.environment.mount_point
+        each.mount_point: conda.folder_of(each)
+        for each in environments_of(every)
+        if each.mount_point
     }
-    glibc = conda.install(GLIBC, progress) if environments else None
-    return RealNode(prefix, tools, build_archive(images, tools.busybox, glibc), environments)
+    wanted = [CONTROL_PLANE, PACKAGES, *environments_of(images)]
+    wanted += [GLIBC] if environments else []
+    # Unlike an executor's, these threads do not hold up an exit after Ctrl-C.
+    with ThreadPool(_PARALLEL_INSTALLS) as pool:
+        fetching = pool.apply_async(debian.install, (progress,))
+        pool.map(partial(conda.install, progress=progress), wanted, chunksize=1)
+        tools = fetching.get()
+    glibc = conda.folder_of(GLIBC) if environments else None
+    archive = build_archive(every, tools.busybox, glibc)
+    return RealNode(conda.folder_of(PACKAGES), tools, archive, environments)
