@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 # Each takes a cluster of its own, and two cores bear two of those.
 JOBS ?= 2
 
-.PHONY: demo test test-unit test-integration test-e2e test-frameworks test-upstream soak bench lint format generate bytecode
+.PHONY: demo test test-unit test-integration test-e2e test-nodes test-frameworks test-upstream soak bench bench-recovery lint format generate bytecode
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	$(BIN)/trainwarden demo
 
-test: test-unit test-integration test-e2e
+test: test-unit test-integration test-e2e test-nodes
 
 test-unit: $(INSTALLED)
 	$(BIN)/pytest tests/unit
@@ -20,6 +21,10 @@ test-integration: bytecode
 test-e2e: bytecode
 	$(BIN)/pytest tests/e2e -n $(JOBS) --dist loadfile
 
+# One cluster of three real nodes is all that two cores bear.
+test-nodes: bytecode
+	$(BIN)/pytest tests/nodes
+
 # Not part of `test`: its first run installs several gigabytes.
 test-frameworks: $(INSTALLED)
 	$(BIN)/pytest tests/frameworks
@@ -29,10 +34,13 @@ test-upstream: bytecode
 	$(BIN)/pytest tests/upstream -n 2 --dist loadfile
 
 soak: $(INSTALLED)
-	$(BIN)/pytest tests/soak -n 2 -rP
+	$(BIN)/pytest tests/soak -n 2 --dist loadfile -rfP
 
 bench: bytecode
 	$(BIN)/python -m bench --plot docs/performance.png
+
+bench-recovery: bytecode
+	$(BIN)/python -m bench agent restart useful
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -52,8 +60,15 @@ generate: $(INSTALLED)
 bytecode: $(INSTALLED)
 	$(BIN)/python -m compileall -q cmd controller informers localcluster workqueue
 
-$(INSTALLED): setup.cfg pyproject.toml
+# Without the tools for development, and without compiling modules that the demo never imports.
+$(RUNNABLE): setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable .
+	touch $@
+
+$(INSTALLED): setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ $(RUNNABLE)
+
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@

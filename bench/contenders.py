@@ -1,4 +1,4 @@
-"""The two controllers, each a process of its own with no rate limit."""
+"""The two controllers, each a process of its own with leader election and no rate limit."""
 
 import re
 import signal
@@ -7,13 +7,15 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from bench.stage import NAMESPACE, Stage
 from bench.work import Shape, Work
-from controller.kube.resources import BATCH_JOBS, PODS, SERVICES, Resource
+from controller.install.workload import SHIPPED_ARGUMENTS
+from controller.kube.errors import ApiError
+from controller.kube.resources import BATCH_JOBS, LEASES, PODS, SERVICES, Resource
 from localcluster.control_plane import ADMINS
 
 # It is at rest when it uses under this share of a core over this long.
@@ -24,6 +26,8 @@ class Contender(ABC):
     """Entering starts it, and waits until it has run one small job and come to rest."""
 
     name: ClassVar[str]
+    # The namespace and name of its Lease.
+    lease: ClassVar[tuple[str, str]]
     process: subprocess.Popen[bytes]
 
     def __init__(self, stage: Stage) -> None:
@@ -58,8 +62,11 @@ class Contender(ABC):
             self.process = subprocess.Popen([*self.command(), *flags], stdout=log, stderr=log)
 
     def stop(self) -> None:
+        """The Job controller never releases its Lease, so we release both, and neither waits."""
         self.process.kill()
         self.process.wait()
+        with suppress(ApiError):  # It had not come as far as creating one.
+            self.stage.client.merge_patch(LEASES, *self.lease, {"spec": {"holderIdentity": ""}})
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -96,6 +103,7 @@ class Contender(ABC):
 
 class Trainwarden(Contender):
     name = "trainwarden"
+    lease = (NAMESPACE, "trainwarden")
 
     def command(self) -> list[str]:
         loopback = (f"--{each}-bind-address=127.0.0.1:0" for each in ("health-probe", "metrics"))
@@ -104,6 +112,7 @@ class Trainwarden(Contender):
             "-mtrainwarden",
             "run",
             f"--kubeconfig={self.kubeconfig}",
+            *SHIPPED_ARGUMENTS,
             *loopback,
         ]
 
@@ -116,12 +125,13 @@ class Trainwarden(Contender):
 
 class JobController(Contender):
     name = "job-controller"
+    lease = ("kube-system", "kube-controller-manager")
 
     def command(self) -> list[str]:
         return [
             str(self.stage.cluster.kubectl_path.with_name("kube-controller-manager")),
             *(f"--kubeconfig={self.kubeconfig}", "--controllers=job"),
-            *("--leader-elect=false", "--secure-port=0"),
+            *("--leader-elect", "--secure-port=0"),
             *("--kube-api-qps=100000", "--kube-api-burst=100000"),
         ]
 

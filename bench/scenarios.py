@@ -1,12 +1,11 @@
 """Each scenario is one trial of one contender on a fresh API server, and returns its figures."""
 
 import json
+import socket
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from statistics import median, quantiles
-from typing import Any
 
 import msgspec
 
@@ -14,8 +13,9 @@ from bench.contenders import Contender
 from bench.stage import NAMESPACE, Stage, fresh_stage, in_parallel
 from bench.work import Shape, Work
 from controller.api import labels
-from controller.install.crds import crd
-from controller.kube.resources import NODES, PODS, QUOTAS
+from controller.api.job import LAST_APPLIED
+from controller.install.crds import crds_of
+from controller.kube.resources import NODES, PODS, QUOTAS, VALIDATING_WEBHOOKS
 from localcluster.log_server import Lines, serving_logs
 
 Figures = dict[str, float]
@@ -90,9 +90,67 @@ def hold_and_restart(enter: Enter) -> Figures:
         }
 
 
+def start_with_large_jobs(enter: Enter) -> Figures:
+    """Peak memory as it first meets 1,000 jobs that `kubectl apply` made, and as it restarts."""
+    jobs = [Work(f"j{number}", 2) for number in range(1000)]
+
+    def apply(job: Work) -> None:
+        body = job.as_training_job()
+        body["metadata"]["annotations"] = {LAST_APPLIED: json.dumps(body)}
+        stage.client.create(job.kind.resource, NAMESPACE, body)
+
+    with fresh_stage() as stage, enter(stage) as contender:
+        contender.stop()
+        in_parallel(apply, jobs)
+        peaks = []
+        for late in (Work("first", 2), Work("second", 2)):
+            contender.submit(late)
+            contender.start()
+            for job in (*jobs, late):
+                contender.wait_for(job)
+            contender.rest()
+            peaks.append(contender.peak_mib())
+            contender.stop()
+    spec_bytes = len(msgspec.json.encode(jobs[0].as_training_job()["spec"]))
+    # As docs/operations.md gives it.
+    formula = 70 + sum(6 * job.pods + 2 + spec_bytes / 1024 for job in jobs) / 1024
+    return {"memory": max(peaks), "formula": formula}
+
+
+def wait_on_webhook(enter: Enter) -> Figures:
+    """Another tenant's 12 jobs wait on a webhook that takes connections and never answers."""
+    tenant = "hanging"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        fresh_stage() as stage,
+        enter(stage) as contender,
+    ):
+        stage.cluster.create_namespace(tenant)
+        pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        hook = {
+            "name": "silent.example.test",
+            "clientConfig": {"url": f"https://127.0.0.1:{silent.getsockname()[1]}"},
+            "rules": [{"operations": ["CREATE"], **pods}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant}},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+            "timeoutSeconds": 30,
+        }
+        stage.client.create(
+            VALIDATING_WEBHOOKS, None, {"metadata": {"name": tenant}, "webhooks": [hook]}
+        )
+        idle = median(_start_ms(contender, f"idle{number}") for number in range(25))
+        for job in (Work(f"stuck{number}", 2) for number in range(12)):
+            stage.client.create(job.kind.resource, tenant, job.as_training_job())
+        silent.settimeout(60)
+        with silent.accept()[0]:
+            busy = median(_start_ms(contender, f"busy{number}") for number in range(25))
+        return {"idle": idle, "busy": busy}
+
+
 def respond(enter: Enter) -> Figures:
     jobs = [Work(f"j{number}", 2, Shape.WORKERS) for number in range(200)]
-    with fresh_stage(audit=True) as stage, enter(stage) as contender:
+    with fresh_stage() as stage, enter(stage) as contender:
         stage.watch_jobs()
         to_first_pod, exited_at = {}, {}
         for job in jobs:
@@ -109,10 +167,8 @@ def respond(enter: Enter) -> Figures:
             stage.report(last, exited=True)
             time.sleep(0.03)
         stage.wait_until(lambda: len(stage.succeeded) == len(jobs))
-        dry_runs = _dry_run_seconds(contender.requests())
         return {
-            "gross": _p99_ms(list(to_first_pod.values())),
-            "net": _p99_ms([seconds - dry_runs[name] for name, seconds in to_first_pod.items()]),
+            "start": _p99_ms(list(to_first_pod.values())),
             "finish": _p99_ms([stage.succeeded[name] - at for name, at in exited_at.items()]),
         }
 
@@ -212,7 +268,8 @@ def follow_logs(enter: Enter) -> Figures:
             "cpu": percent,
             "memory": contender.peak_mib() - without,
             "writes": sum(
-                v not in ("get", "list", "watch") for v, t in targets if "namespace" in t
+                verb not in ("get", "list", "watch") and t.get("resource") not in _HOUSEKEEPING
+                for verb, t in targets
             ),
         }
 
@@ -256,7 +313,7 @@ def _start_ms_beside_twin(enter: Enter, contender: Contender) -> tuple[float, fl
 
 def _store_finished(stage: Stage, jobs: Sequence[Work]) -> None:
     """With one request each: without its status subresource, a CRD takes a status on creation."""
-    definition = crd(jobs[0].kind)
+    [definition] = crds_of(jobs[0].kind)
     whole = json.dumps(definition)
     del definition["spec"]["versions"][0]["subresources"]
     ended = "2026-01-01T00:00:00Z"
@@ -277,19 +334,6 @@ def _store_finished(stage: Stage, jobs: Sequence[Work]) -> None:
         time.sleep(0.1)
     in_parallel(store, jobs)
     stage.cluster.install_crds(whole)
-
-
-def _dry_run_seconds(requests: Sequence[dict[str, Any]]) -> dict[str, float]:
-    """By job, the time that the API server spent on them."""
-    seconds: dict[str, float] = defaultdict(float)
-    for event in requests:
-        if "dryRun" in event["requestURI"]:
-            began, ended = (
-                datetime.fromisoformat(event[key])
-                for key in ("requestReceivedTimestamp", "stageTimestamp")
-            )
-            seconds[event["objectRef"]["name"].partition("-")[0]] += (ended - began).total_seconds()
-    return seconds
 
 
 def _p99_ms(seconds: Sequence[float]) -> float:

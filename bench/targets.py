@@ -1,12 +1,16 @@
 """Which trials there are, and what their medians are held to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import median
 
-from bench import scenarios
+from bench import agent, recovery, scenarios, trainjob, transport
 from bench.contenders import JobController, Trainwarden
 from bench.scenarios import MANY_SMALL, ONE_MPI, Figures
+
+# By a name like "small.ours.rate", that figure of each trial.
+Samples = Mapping[str, Sequence[float]]
 
 # By scenario and then by who runs it.
 TRIALS: Mapping[str, Mapping[str, Callable[[], Figures]]] = {
@@ -22,12 +26,33 @@ TRIALS: Mapping[str, Mapping[str, Callable[[], Figures]]] = {
         name: {"ours": partial(scenario, Trainwarden), "go": partial(scenario, JobController)}
         for name, scenario in (("hold", scenarios.hold_and_restart), ("respond", scenarios.respond))
     },
+    "large": {"ours": partial(scenarios.start_with_large_jobs, Trainwarden)},
+    "webhook": {"ours": partial(scenarios.wait_on_webhook, Trainwarden)},
     "overtake": {"ours": partial(scenarios.overtake, Trainwarden)},
     "finished": {"ours": partial(scenarios.keep_finished, Trainwarden)},
     "waiting": {"ours": partial(scenarios.wait_for_quota, Trainwarden)},
     "logs": {"ours": partial(scenarios.follow_logs, Trainwarden)},
+    "trainjob": {
+        "ours": partial(trainjob.create, as_trainjob=True),
+        "pytorch": partial(trainjob.create, as_trainjob=False),
+    },
+    "transport": {"both": transport.cpu_per_request},
+    "agent": {"ours": agent.overhead},
+    "restart": {
+        "kept": partial(recovery.restart, recovery.EVERYTHING),
+        "replaced": partial(recovery.restart, recovery.GANG),
+    },
+    "useful": {
+        "none": partial(recovery.useful_share, {}),
+        "gang": partial(recovery.useful_share, recovery.GANG),
+        "all": partial(recovery.useful_share, recovery.EVERYTHING),
+    },
     "growth": {str(n): partial(scenarios.run_through, Trainwarden, n) for n in (500, 5000)},
 }
+# These run real training programs, and the last two need root for their nodes.
+RECOVERY = ("agent", "restart", "useful")
+# These take many minutes each, so they run once unless --repeat is given.
+ONE_TRIAL = ("logs", *RECOVERY)
 
 
 @dataclass(frozen=True)
@@ -41,14 +66,20 @@ class Row:
     most: float | None = None
     least: float | None = None
 
-    def measure(self, medians: Mapping[str, float]) -> float:
-        return medians[self.value] / (medians[self.against] if self.against else 1)
+    def measures(self, samples: Samples) -> list[float]:
+        """One for each trial. A ratio is between trials that ran one after the other."""
+        values = samples[self.value]
+        bases = samples[self.against] if self.against else [1] * len(values)
+        return [value / base for value, base in zip(values, bases, strict=True)]
 
-    def is_met(self, medians: Mapping[str, float]) -> bool | None:
+    def measure(self, samples: Samples) -> float:
+        return median(self.measures(samples))
+
+    def is_met(self, samples: Samples) -> bool | None:
         """None for a row that is only there to be read."""
         if self.least is not None:
-            return self.measure(medians) >= self.least
-        return None if self.most is None else self.measure(medians) <= self.most
+            return self.measure(samples) >= self.least
+        return None if self.most is None else self.measure(samples) <= self.most
 
 
 def _versus(title: str, unit: str, figure: str, **bound: float) -> Row:
@@ -56,19 +87,31 @@ def _versus(title: str, unit: str, figure: str, **bound: float) -> Row:
     return Row(title, unit, f"{scenario}.ours.{name}", f"{scenario}.go.{name}", **bound)
 
 
+def _trainjob(title: str, unit: str, name: str, **bound: float) -> Row:
+    return Row(title, unit, f"trainjob.ours.{name}", f"trainjob.pytorch.{name}", **bound)
+
+
+def _restart(title: str, name: str) -> Row:
+    return Row(title, " s", f"restart.kept.{name}", f"restart.replaced.{name}", most=0.33)
+
+
 ROWS = (
     _versus("100 jobs of 10: children created", "/s", "small.rate", least=0.9),
     Row("The same, against a bare client", "/s", "small.ours.rate", "small.bare.rate"),
     _versus("100 jobs of 10: CPU per child", " ms", "small.cpu", most=1.5),
     _versus("MPIJob of 1,000: pods created", "/s", "mpi.rate", least=0.9),
-    Row("The same, against a bare client", "/s", "mpi.ours.rate", "mpi.bare.rate"),
-    _versus("MPIJob of 1,000: CPU per pod", " ms", "mpi.cpu", most=1.5),
+    Row("The same, against a bare client", "/s", "mpi.ours.rate", "mpi.bare.rate", least=0.9),
+    _versus("MPIJob of 1,000: CPU per pod", " ms", "mpi.cpu", most=1),
+    _trainjob("100 TrainJobs of 10: pods created, against PyTorchJobs", "/s", "small", least=0.9),
+    _trainjob("TrainJob of 1,000: pods created, against a PyTorchJob", "/s", "large", least=0.9),
+    _trainjob("TrainJob of 3: submit to all pods, against a PyTorchJob", " ms", "start", most=1.1),
     _versus("One small job: peak memory", " MiB", "hold.empty"),
     _versus("1,000 jobs of 10: peak memory", " MiB", "hold.memory", most=0.6),
-    _versus("1,000 jobs of 10: restart to a new job's pod", " s", "hold.restart", most=1.5),
+    _versus("1,000 jobs of 10: restart to a new job's pod", " s", "hold.restart", most=1.1),
     Row("1,000 jobs of 10: writes for them after a restart", "", "hold.ours.writes", most=0),
-    _versus("Submit to first pod, p99, net of dry runs", " ms", "respond.net", most=1.5),
-    _versus("Submit to first pod, p99, gross", " ms", "respond.gross"),
+    Row("1,000 applied jobs of 2: peak memory at a start", " MiB", "large.ours.memory", most=128),
+    Row("The same, against the formula", " MiB", "large.ours.memory", "large.ours.formula", most=1),
+    _versus("Submit to first pod, p99", " ms", "respond.start", most=1.2),
     _versus("Last exit to Succeeded, p99", " ms", "respond.finish", most=1.5),
     Row(
         "A small job beside a 5,000-pod one, against idle",
@@ -76,6 +119,13 @@ ROWS = (
         "overtake.ours.busy",
         "overtake.ours.idle",
         most=10,
+    ),
+    Row(
+        "A new job beside 12 that wait on a webhook, against idle",
+        " ms",
+        "webhook.ours.busy",
+        "webhook.ours.idle",
+        most=2,
     ),
     Row(
         "A new job beside 10,000 finished, against idle",
@@ -100,11 +150,25 @@ ROWS = (
     Row("The same: added memory", " MiB", "logs.ours.memory", most=10),
     Row("The same: writes", "", "logs.ours.writes", most=0),
     Row(
+        "CPU per request, against urllib3's public API",
+        " ms",
+        "transport.both.ours",
+        "transport.both.public",
+        most=0.8,
+    ),
+    Row("The agent: added to a start of Python", " ms", "agent.ours.start_added_ms", most=100),
+    Row("The agent: its CPU during DDP steps", "%", "agent.ours.probe_cpu_percent", most=1),
+    _restart("Restart in place, against new pods: peers hang", "hang"),
+    _restart("Restart in place, against new pods: peers exit", "exit"),
+    Row("Useful time with a crash and a hang: no annotation", "%", "useful.none.share"),
+    Row("The same: gang restart and hang timeout", "%", "useful.gang.share"),
+    Row("The same: with the agent, in place", "%", "useful.all.share"),
+    Row(
         "5,000 pods to Succeeded, against 500: CPU",
         " s",
         "growth.5000.cpu",
         "growth.500.cpu",
-        most=12,
+        most=10.5,
     ),
     Row(
         "5,000 pods, against 500: added memory",

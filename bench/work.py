@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 import msgspec
 
+from bench.template import IMAGE, template
 from controller.api.job import JobObject
 from controller.api.schema import Json
 from controller.api.times import format_time
@@ -14,7 +15,7 @@ from controller.kinds.mpi import MPIJob
 from controller.kinds.pytorch import PyTorchJob
 from controller.settings import JobSettings
 
-_IMAGE = "example.test/train:1"
+_TEMPLATE = template()
 
 
 class Shape(Enum):
@@ -37,14 +38,12 @@ class Work:
         return (MPIJob if self.shape is Shape.MPI else PyTorchJob)(JobSettings())
 
     def as_training_job(self) -> Json:
-        container = {"name": "pytorch", "image": _IMAGE, "command": ["python", "train.py"]}
-        template = {"spec": {"nodeName": "node", "containers": [container]}}
         replicas = {
             Shape.MASTER_AND_WORKERS: {"Master": 1, "Worker": self.pods - 1},
             Shape.WORKERS: {"Worker": self.pods},
             Shape.MPI: {"Launcher": 1, "Worker": self.pods},
         }[self.shape]
-        specs = {role: {"replicas": n, "template": template} for role, n in replicas.items()}
+        specs = {role: {"replicas": n, "template": _TEMPLATE} for role, n in replicas.items()}
         return {
             "apiVersion": self.kind.resource.api_version,
             "kind": self.kind.name,
@@ -75,8 +74,10 @@ def pod_status(*, exited: bool) -> Json:
     ended = {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}
     container = {
         "name": "pytorch",
-        "image": _IMAGE,
-        "imageID": f"{_IMAGE}@sha256:{'0' * 64}",
+        "image": IMAGE,
+        "imageID": f"{IMAGE}@sha256:{'0' * 64}",
+        "containerID": f"containerd://{'0' * 64}",
+        "volumeMounts": _TEMPLATE["spec"]["containers"][0]["volumeMounts"],
         "ready": not exited,
         "restartCount": 0,
         "state": {"terminated": ended} if exited else {"running": {"startedAt": now}},
@@ -90,5 +91,7 @@ def pod_status(*, exited: bool) -> Json:
             {"type": type_, "status": str(holds), "lastTransitionTime": now}
             for type_, holds in holding.items()
         ],
+        "hostIP": "10.0.0.1",
+        "podIP": "10.1.0.1",
         "containerStatuses": [container],
     }

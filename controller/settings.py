@@ -28,6 +28,9 @@ class JobSettings:
     read_logs: bool = True
     # True if a failure's log is kept in a ConfigMap.
     keep_logs: bool = True
+    # The labels and conditions that mark a node as unhealthy, each with its value. Without any,
+    # nodes are not watched.
+    unhealthy_node_signals: tuple[tuple[str, str], ...] = ()
     # Follows `svc` in the addresses that jobs are given. Without it, DNS search paths do the rest.
     cluster_domain: str = ""
     # "volcano", the name of a scheduler that runs scheduler-plugins' coscheduling, or empty.
@@ -46,6 +49,8 @@ class JobSettings:
     on_openshift: bool = False
     # By annotation, the value for jobs that lack it.
     recovery_defaults: Mapping[str, str] = field(default_factory=dict)
+    # The same for fields of the run policy, by their annotation on a Namespace.
+    run_policy_defaults: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +58,10 @@ class Settings:
     """What shapes the controller."""
 
     jobs: JobSettings = field(default_factory=JobSettings)
-    # The kinds to serve, in lower case. Empty means all.
+    # The kinds to serve, in lower case. Empty means all of kubeflow.org.
     schemes: tuple[str, ...] = ()
+    # True if TrainJob is served beside those.
+    trainjob: bool = False
     # None means all of them.
     namespace: str | None = None
     threads: int = 4

@@ -12,6 +12,7 @@ data:
 
     import torch
     import torch.distributed as dist
+    import torch.distributed.nn  # If DDP imported it later, it would keep the process group alive.
     from torch import nn
 
     dist.init_process_group("gloo")
@@ -41,6 +42,8 @@ data:
     # The job ends with the master, so every rank has printed before this lets the master go on.
     digests = [None] * ranks
     dist.all_gather_object(digests, digest)
+    # While the model lives, so do gloo's threads, and they can abort the process as it exits.
+    del model
     dist.destroy_process_group()
     if len(set(digests)) > 1:
         raise SystemExit(f"the ranks' weights differ: {digests}")

@@ -19,6 +19,7 @@ data:
 
     import torch
     import torch.distributed as dist
+    import torch.distributed.nn  # If DDP imported it later, it would keep the process group alive.
     from torch import nn
 
     dist.init_process_group("gloo")
@@ -52,6 +53,8 @@ data:
 
     if dist.get_rank() == 0:
         checkpoint.unlink(missing_ok=True)
+    # While the model lives, so do gloo's threads, and they can abort the process as it exits.
+    del model
     dist.destroy_process_group()
 ---
 apiVersion: kubeflow.org/v1

@@ -6,16 +6,22 @@ from pathlib import Path
 import yaml
 
 from controller.api.schema import Json
-from controller.cluster import permissions
 from controller.install import rbac
-from controller.install.crds import crd
+from controller.install.crds import crds_of
 from controller.install.manifests import render
 from controller.install.options import Install
+from controller.install.runtimes import runtimes
 from controller.kinds import enabled_kinds, fields
 from controller.settings import JobSettings
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
 _HEADER = "# Written by `make generate`. Do not edit.\n"
+# Helm installs a chart's CRDs whatever its values are, so these have a chart of their own.
+_TRAINJOB_CRDS = "chart/charts/trainjob-crds/crds"
+_LARGE_PARTS = (
+    *((), ("volumes",), ("affinity",), ("securityContext",)),
+    *(("containers", "env"), ("containers", "securityContext")),
+)
 
 
 def generated() -> dict[str, str]:
@@ -23,19 +29,27 @@ def generated() -> dict[str, str]:
     kinds = [
         {
             "scheme": kind.name.lower(),
+            "group": kind.resource.group,
             "version": kind.resource.version,
             "plural": kind.resource.plural,
             "scalable": kind.scalable,
-            "rules": rbac.rules(permissions.granted([kind])),
+            "rules": rbac.rules_for_jobs([kind]),
         }
-        for kind in enabled_kinds((), JobSettings())
+        for kind in enabled_kinds((), JobSettings(), trainjob=True)
     ]
     texts = {
         "base/install.yaml": render(no_crds=True, mpijob_version="v2beta1"),
         **{
-            f"chart/crds/{kind.resource.plural}.yaml": _compact(crd(kind))
-            for kind in Install().kinds
+            f"{folder}/{crd['spec']['names']['plural']}.yaml": _compact(crd)
+            for kind in Install(trainjob=True).kinds
+            for folder in [_TRAINJOB_CRDS if kind.name == "TrainJob" else "chart/crds"]
+            for crd in crds_of(kind)
         },
+        # Helm reads no file outside its chart.
+        "chart/files/alerts.yaml": (DEPLOY / "monitoring/alerts.yaml").read_text(),
+        "chart/files/runtimes.yaml": yaml.safe_dump(
+            {"runtimes": json.loads(json.dumps(runtimes({})))}, sort_keys=False
+        ),
         "chart/files/kinds.yaml": yaml.safe_dump(
             {"kinds": kinds}, sort_keys=False, default_flow_style=None, width=100
         ),
@@ -44,14 +58,23 @@ def generated() -> dict[str, str]:
 
 
 def _compact(definition: Json) -> str:
-    """With Kubernetes' pod schema, which would take thousands of lines, on one."""
-    pod = json.dumps(fields.PodSpec(fields={}).openapi(), separators=(",", ":"))
-    text = json.dumps(definition, separators=(",", ":")).replace(pod, '"POD"')
-    return yaml.safe_dump(json.loads(text), sort_keys=False, width=100).replace(
-        " POD\n", f" {pod}\n"
-    )
+    """With each of Kubernetes' large schemas, which would take thousands of lines, on one."""
+    parts = {
+        f"PART{index}": json.dumps(
+            fields.PodSpec(within=within, fields={}).openapi(), separators=(",", ":")
+        )
+        for index, within in enumerate(_LARGE_PARTS)
+    }
+    text = json.dumps(definition, separators=(",", ":"))
+    for name, part in parts.items():
+        text = text.replace(part, f'"{name}"')
+    text = yaml.safe_dump(json.loads(text), sort_keys=False, width=100)
+    for name, part in parts.items():
+        text = text.replace(f" {name}\n", f" {part}\n")
+    return text
 
 
 if __name__ == "__main__":
     for path, text in generated().items():
+        (DEPLOY / path).parent.mkdir(parents=True, exist_ok=True)
         (DEPLOY / path).write_text(text)

@@ -22,7 +22,10 @@ _OF_OTHER_RELEASES = {
     "core.v1.PodResourceClaim": {
         "source": _strings("resourceClaimName", "resourceClaimTemplateName")
     },
-    "core.v1.PodSpec": {"workloadRef": _strings("name", "podGroup", "podGroupReplicaKey")},
+    "core.v1.PodSpec": {
+        "workloadRef": _strings("name", "podGroup", "podGroupReplicaKey"),
+        "schedulingGroup": _strings("podGroupName"),
+    },
     "core.v1.PodCertificateProjection": {"userAnnotations": MapOf(values=Text())},
 }
 

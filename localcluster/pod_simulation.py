@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from controller.api import labels
 from localcluster.errors import ClusterError
 from localcluster.pod import (
     Condition,
@@ -23,6 +24,8 @@ from localcluster.script import Mode, Script
 
 _SIGKILLED = 137
 _SIGTERMED = 143
+# A pod condition that remembers when the agent's gate opened, which no container's status shows.
+_GATE_OPEN = "localcluster.test/GateOpen"
 
 
 class PodSimulation:
@@ -72,8 +75,10 @@ class PodSimulation:
                 self._fail("DeadlineExceeded", message)
                 return None
         for container in self._status.container_statuses:
+            if self._is_told_to_stop(container) and container.state.running:
+                self._end(container, Terminated(_SIGTERMED))
             # One that starts in this pass is first reported running, however short its run.
-            end = _end_of_run(container, script)
+            end = self._end_of_run(container, script)
             if end and end <= self._now and self._pod.status.container_statuses:
                 self._end(container, Terminated(script.exit_code))
             elif end:
@@ -131,7 +136,34 @@ class PodSimulation:
         )
         for kind in ("ContainersReady", "Ready"):
             self._set_condition(kind, ready, None if ready else unready)
+        if labels.ATTEMPT_RUN in self._pod.metadata.annotations:
+            is_open = not any(map(self._is_at_gate, status.container_statuses))
+            self._set_condition(_GATE_OPEN, is_open)
         return status
+
+    def _end_of_run(self, container: ContainerStatus, script: Script) -> datetime | None:
+        since = container.state.running.started_at if container.state.running else None
+        if script.run_seconds is None or since is None or self._is_at_gate(container):
+            return None
+        for gate in (each for each in self._status.conditions if each.type == _GATE_OPEN):
+            opened = gate.last_transition_time if gate.status == "True" else None
+            since = max(since, opened or self._now)
+        # A second at least between restarts stands in for the kubelet's back-off.
+        seconds = max(script.run_seconds, 1 if container.restart_count else 0)
+        return since + timedelta(seconds=seconds)
+
+    def _is_at_gate(self, container: ContainerStatus) -> bool:
+        run = self._number(labels.ATTEMPT_RUN)
+        return run is not None and container.restart_count > run
+
+    def _is_told_to_stop(self, container: ContainerStatus) -> bool:
+        runs_attempt = container.restart_count == self._number(labels.ATTEMPT_RUN)
+        stop, attempt = self._number(labels.STOP_ATTEMPT) or 0, self._number(labels.ATTEMPT) or 1
+        return runs_attempt and stop >= attempt
+
+    def _number(self, annotation: str) -> int | None:
+        text = self._pod.metadata.annotations.get(annotation, "")
+        return int(text) if text.isdecimal() else None
 
     def _phase(self) -> str:
         containers = self._status.container_statuses
@@ -180,6 +212,9 @@ class PodSimulation:
             container.state = State(running=Running(self._now))
 
     def _end(self, container: ContainerStatus, outcome: Terminated) -> None:
+        is_ordinary = container in self._status.container_statuses
+        if is_ordinary and not outcome.exit_code and self._is_told_to_stop(container):
+            outcome = Terminated(_SIGTERMED)  # The agent does this so that the pod does not end.
         self._terminate(container, outcome)
         if self._restarts(container, outcome.exit_code):
             container.restart_count += 1
@@ -241,12 +276,3 @@ def _new(container: Container, reason: str) -> ContainerStatus:
 
 def _succeeded(container: ContainerStatus) -> bool:
     return container.state.terminated is not None and container.state.terminated.exit_code == 0
-
-
-def _end_of_run(container: ContainerStatus, script: Script) -> datetime | None:
-    running = container.state.running
-    if script.run_seconds is None or not running or not running.started_at:
-        return None
-    # A second at least between restarts stands in for the kubelet's back-off.
-    seconds = max(script.run_seconds, 1 if container.restart_count else 0)
-    return running.started_at + timedelta(seconds=seconds)

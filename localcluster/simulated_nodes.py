@@ -42,6 +42,7 @@ _HEARTBEAT_SECONDS = 10  # The controller manager gives a silent node 50.
 _BINDING_TIMEOUT_SECONDS = 60
 _WORKERS = 8
 _RETRY_SECONDS = (0.05, 1.0)  # Short, to be back as soon as a stopped API server is.
+_STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _LOST_A_RACE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
@@ -139,7 +140,9 @@ class SimulatedNodes:
             "conditions": [ready],
             "nodeInfo": {"kubeletVersion": f"v{KUBERNETES_VERSION}"},
         }
-        self._client.merge_patch(NODES, None, name, {"status": status}, subresource="status")
+        # A strategic patch keeps the conditions that others report, as a kubelet does.
+        path = NODES.path(None, name, "status")
+        self._client.request("PATCH", path, body={"status": status}, content_type=_STRATEGIC_PATCH)
         return _HEARTBEAT_SECONDS
 
     def _sync(self, key: str) -> float | None:

@@ -10,6 +10,7 @@ from subprocess import CompletedProcess
 import pytest
 
 from controller.kinds import KINDS
+from controller.kinds.trainjob.names import TRAIN_JOBS
 from controller.kube.errors import KubeError
 from controller.kube.resources import BATCH_JOBS, DEPLOYMENTS, LEASES, PODS
 from localcluster import Cluster
@@ -33,7 +34,14 @@ def namespace(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[str]
     yield name
     # Only what would keep the cluster busy: to delete a namespace takes hundreds of requests.
     with Api(cluster.kubeconfig, name) as admin:
-        for resource in (*(kind.resource for kind in KINDS), BATCH_JOBS, DEPLOYMENTS, LEASES, PODS):
+        for resource in (
+            *(kind.resource for kind in KINDS),
+            TRAIN_JOBS,
+            BATCH_JOBS,
+            DEPLOYMENTS,
+            LEASES,
+            PODS,
+        ):
             with suppress(KubeError):  # The test may have removed a CRD, or the namespace.
                 admin.client.request("DELETE", resource.path(name))
 

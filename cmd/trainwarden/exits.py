@@ -13,6 +13,8 @@ class Exit(IntEnum):
     # The cluster cannot be asked, or has no such job.
     NO_ANSWER = 3
     TIMED_OUT = 4
+    # `wait` gave up on a job that is Blocked.
+    BLOCKED = 5
 
 
 class NoAnswerError(click.ClickException):

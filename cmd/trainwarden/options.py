@@ -60,3 +60,16 @@ def _job_names(context: click.Context, _: click.Parameter, begun: str) -> list[s
 
 
 job_argument = click.argument("name", shell_complete=_job_names)
+jobs_argument = click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_job_names)
+selector_option = click.option("-l", "--selector", help="Jobs with these labels, as in sweep=lr.")
+replica_option = click.option(
+    "--replica", multiple=True, help="Only this: worker-3, worker, or a rank's number. Repeatable."
+)
+all_namespaces_option = click.option(
+    "-A", "--all-namespaces", "everywhere", is_flag=True, help="In every namespace."
+)
+
+
+def output_option(*formats: str, help_: str) -> Callable[[Command], Command]:
+    choices = click.Choice(["text", *formats])
+    return click.option("-o", "--output", type=choices, default="text", help=help_)

@@ -1,7 +1,7 @@
 """Types of command-line values. Each refuses a bad value in one line, before anything starts."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -44,7 +44,7 @@ def _domain(text: str) -> str:
 
 
 def _bind_address(text: str) -> object:
-    from controller.runtime.http_server import parse_bind_address
+    from controller.runtime.bind_address import parse_bind_address
 
     return parse_bind_address(text)
 
@@ -64,26 +64,61 @@ def _resources(text: str) -> dict[str, str]:
     return resources
 
 
+def _signals(text: str) -> tuple[tuple[str, str], ...]:
+    pairs = [tuple(map(str.strip, each.partition("="))) for each in text.split(",")]
+    if not all(key and equals for key, equals, _ in pairs):
+        raise ValueError(f"{text!r} is not a list such as KernelDeadlock=True,gpu-health=bad")
+    return tuple((key, value) for key, _, value in pairs)
+
+
 def _scheduler(text: str) -> str:
     return "volcano" if text.lower() == "volcano" else text
 
 
 def _scheme(text: str) -> str:
-    from controller.kinds import KINDS
+    from controller.kinds import KINDS, TRAINJOB
 
-    names = dict.fromkeys(kind.resource.kind.lower() for kind in KINDS)
+    names = dict.fromkeys((*(kind.resource.kind.lower() for kind in KINDS), TRAINJOB))
     if text.lower() not in names:
         raise ValueError(f"{text!r} is not one of {', '.join(names)}")
     return text.lower()
+
+
+def _runtime_image(text: str) -> tuple[str, str]:
+    from controller.install.runtimes import IMAGES
+
+    framework, _, image = text.partition("=")
+    if framework not in IMAGES or not image:
+        raise ValueError(f"{text!r} is not one of {', '.join(IMAGES)}, then = and an image")
+    return framework, image
+
+
+def _one_of(text: str, choices: Sequence[str]) -> str:
+    for choice in choices:
+        if choice.lower() == text.strip().lower():
+            return choice
+    raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+
+
+def _states(text: str) -> list[str]:
+    from controller.api.status import Phase
+
+    states = (*map(str, Phase), "Unseen", "ManagedElsewhere")
+    return [_one_of(word, states) for word in text.split(",")]
+
+
+def _goal(text: str) -> str:
+    """kubectl's `condition=` may come first."""
+    return _one_of(text.removeprefix("condition="), ("Ended", "Running"))
 
 
 def default_of(annotation: str, name: str) -> click.ParamType[Any]:
     """Text that would be valid as that annotation."""
 
     def check(text: str) -> str:
-        from controller.api.recovery import parse_setting
+        from controller.api.defaults import parse_default
 
-        parse_setting(annotation, text)
+        parse_default(annotation, text)
         return text
 
     return _Parsed(name, check)
@@ -92,8 +127,12 @@ def default_of(annotation: str, name: str) -> click.ParamType[Any]:
 BIND_ADDRESS = _Parsed("address", _bind_address)
 DOMAIN = _Parsed("domain", _domain)
 DURATION = _Parsed("duration", parse_duration)
+GOAL = _Parsed("Ended|Running", _goal)
 NAMESPACE = _Parsed("namespace", _namespace)
 OBJECT_NAME = _Parsed("name", _object_name)
 RESOURCES = _Parsed("resources", _resources)
+RUNTIME_IMAGE = _Parsed("framework=image", _runtime_image)
 SCHEME = _Parsed("kind", _scheme)
 SCHEDULER = _Parsed("name", _scheduler)
+SIGNALS = _Parsed("key=value,...", _signals)
+STATES = _Parsed("state,...", _states)

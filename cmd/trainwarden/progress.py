@@ -16,40 +16,34 @@ def install_progress(console: Console) -> Iterator[Callable[[str, int, int | Non
     cluster. Where output is not a terminal, it prints a line as each install begins.
     """
     lock = threading.Lock()
-    under_way: dict[str, tuple[Progress, TaskID]] = {}
-
-    def report(what: str, done: int, total: int | None) -> None:
-        with lock:
-            if what not in under_way:
-                under_way[what] = _begin(console, what)
-            bar, task = under_way[what]
-            bar.update(task, completed=done, total=total)
-            if done == total:
-                del under_way[what]
-                _end(bar)
-
-    try:
-        yield report
-    finally:
-        for bar, _ in under_way.values():
-            _end(bar)
-
-
-def _begin(console: Console, what: str) -> tuple[Progress, TaskID]:
-    bar = Progress(
+    under_way: dict[str, TaskID] = {}
+    bars = Progress(
         "Installing {task.description:<14}",
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
         console=console,
+        transient=True,
+        disable=not console.is_terminal,
     )
-    if console.is_terminal:
-        bar.start()
-    else:
-        console.print(f"Installing {what}, once only", highlight=False)
-    return bar, bar.add_task(what, total=None)
 
+    def report(what: str, done: int, total: int | None) -> None:
+        with lock:
+            if what not in under_way:
+                under_way[what] = bars.add_task(what, total=None)
+                bars.start()
+                if not console.is_terminal:
+                    console.print(f"Installing {what}, once only", highlight=False)
+            bars.update(under_way[what], completed=done, total=total)
+            if done == total:
+                del under_way[what]
+                if not under_way:
+                    bars.live.stop()
 
-def _end(bar: Progress) -> None:
-    if bar.live.is_started:
-        bar.stop()
+    try:
+        yield report
+    finally:
+        with lock:
+            # After a failure, the other installs may still report.
+            bars.disable = True
+            bars.live.stop()

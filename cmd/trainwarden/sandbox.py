@@ -6,8 +6,9 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -28,18 +29,34 @@ _HEALTH_CHECK_SECONDS = 2
     multiple=True,
     default=("pytorch", "openmpi"),
     show_default=True,
-    help="A workload image for the real node. May be repeated.",
+    help="A workload image for the real nodes. May be repeated.",
 )
-def sandbox(simulated: bool, images: Sequence[str]) -> None:
+@click.option(
+    "--nodes",
+    "real_nodes",
+    type=int,
+    default=1,
+    show_default=True,
+    help="How many real nodes to start.",
+)
+def sandbox(simulated: bool, images: Sequence[str], real_nodes: int) -> None:
     """Keep a local Kubernetes cluster up, until Ctrl-C."""
+    require_installer()
     from rich.console import Console
 
+    from localcluster import topology
     from localcluster.images import select_images
 
     try:
         select_images(images)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--image") from error
+    try:
+        topology.plan(real_nodes)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--nodes") from error
+    if simulated and real_nodes != 1:
+        raise click.UsageError("--nodes counts real nodes, so it cannot be used with --simulated")
 
     console = Console(stderr=True, highlight=False)
     # SIGINT too, which a script's background commands start out ignoring.
@@ -47,9 +64,14 @@ def sandbox(simulated: bool, images: Sequence[str]) -> None:
         signal.signal(number, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
-        local_cluster(console, simulated=simulated, images=images) as cluster,
+        local_cluster(
+            console, simulated=simulated, images=images, real_nodes=real_nodes
+        ) as cluster,
     ):
-        console.print("The cluster is up, with the CRDs, until Ctrl-C. In another shell:")
+        _install_trainjob(cluster)
+        console.print(
+            "The cluster is up, with the CRDs and runtimes, until Ctrl-C. In another shell:"
+        )
         click.echo(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
         click.echo(f'export PATH={shlex.quote(str(cluster.kubectl_path.parent))}:"$PATH"')
         console.print("Then start the controller there, and submit jobs with kubectl:")
@@ -59,12 +81,37 @@ def sandbox(simulated: bool, images: Sequence[str]) -> None:
             time.sleep(_HEALTH_CHECK_SECONDS)
 
 
+def require_installer() -> None:
+    """Call it before importing `localcluster`."""
+    if find_spec("rattler") is None:
+        raise click.ClickException(
+            "a local cluster needs py-rattler, which the controller's image leaves out: "
+            "run this on your own machine, or pip install py-rattler"
+        )
+
+
+def local_runtimes() -> list[dict[str, Any]]:
+    """Each has the local image of its framework, which --image puts on the node."""
+    from controller.install.runtimes import runtimes
+    from localcluster.images import WORKLOADS
+
+    local = {"torch": "pytorch", "mpi": "openmpi", "jax": "jax", "xgboost": "xgboost"}
+    return runtimes({framework: WORKLOADS[name].name for framework, name in local.items()})
+
+
+def _install_trainjob(cluster: "Cluster") -> None:
+    from controller.install.manifests import render, to_yaml
+
+    cluster.install_crds(render(crds_only=True, schemes=("trainjob",)))
+    cluster.kubectl("apply", "-f=-", stdin=to_yaml(local_runtimes()))
+
+
 def _controller_command() -> str:
     # By its whole path, since the other shell may not have this environment on its PATH.
     script = Path(sys.argv[0]).absolute()
     program = [str(script)] if script.name == "trainwarden" else [sys.executable, "-mtrainwarden"]
     no_listeners = ("--health-probe-bind-address=0", "--metrics-bind-address=0")
-    return f"{shlex.join([*program, 'run', *no_listeners])} &"
+    return f"{shlex.join([*program, 'run', '--trainjob', *no_listeners])} &"
 
 
 @contextmanager
@@ -73,6 +120,8 @@ def local_cluster(
     *,
     simulated: bool = False,
     images: Sequence[str] = (),
+    later_images: Sequence[str] = (),
+    real_nodes: int = 1,
     script: "str | ChooseScript" = "run",
 ) -> Iterator["Cluster"]:
     """A cluster with a real node if one will start, or else simulated nodes and the reason why.
@@ -84,9 +133,16 @@ def local_cluster(
     from localcluster import Cluster, ClusterError, Nodes
     from trainwarden.progress import install_progress
 
-    def start(nodes: Nodes) -> Cluster:
+    def start(nodes: Nodes, real_nodes: int = 1) -> Cluster:
         with install_progress(console) as progress:
-            cluster = Cluster(nodes, images=images, script=script, progress=progress)
+            cluster = Cluster(
+                nodes,
+                real_nodes=real_nodes,
+                images=images,
+                later_images=later_images,
+                script=script,
+                progress=progress,
+            )
             return cleanup.enter_context(cluster)
 
     def warn(text: str) -> None:
@@ -101,7 +157,7 @@ def local_cluster(
                 warn("No real node: --simulated was given")
             else:
                 try:
-                    cluster = start(Nodes.REAL)
+                    cluster = start(Nodes.REAL, real_nodes)
                 except ClusterError as error:
                     warn(f"No real node: {error}")
             if cluster is None:

@@ -12,6 +12,7 @@ from controller.api.job import Job, JobObject, Kind
 from controller.api.limits import DNS_SUBDOMAIN
 from controller.api.objects import Child
 from controller.api.spelling import did_you_mean
+from controller.cluster.lookup import live_lookup
 from controller.cluster.survey import installed_kinds
 from controller.kinds import enabled_kinds
 from controller.kube.client import Client
@@ -19,6 +20,7 @@ from controller.kube.credentials import load_credentials
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
 from controller.kube.source_decoder import SourceDecoder, decode_leniently
+from controller.lifecycle.replicas import slots
 from controller.settings import JobSettings
 from informers import Object
 from trainwarden.exits import NoAnswerError
@@ -58,8 +60,8 @@ class Session:
         quiet: bool = False,
     ) -> None:
         self._quiet = quiet
-        self._kubeconfig = kubeconfig
-        self._context = context
+        self.kubeconfig = kubeconfig
+        self.context = context
         self.given_namespace = namespace
         self._cleanup = ExitStack()
 
@@ -76,7 +78,7 @@ class Session:
         logger.addHandler(handler)
         self._cleanup.callback(logger.removeHandler, handler)
         credentials = load_credentials(
-            self._kubeconfig, self._context, prefer_kubeconfig=True, may_prompt=not self._quiet
+            self.kubeconfig, self.context, prefer_kubeconfig=True, may_prompt=not self._quiet
         )
         client = Client(credentials, user_agent="trainwarden-cli", on_warning=show)
         return self._cleanup.enter_context(client)
@@ -88,7 +90,7 @@ class Session:
     @cached_property
     def kinds(self) -> list[Kind]:
         """Those whose CRD is installed."""
-        return installed_kinds(self.client, enabled_kinds((), JobSettings()))
+        return installed_kinds(self.client, enabled_kinds((), JobSettings(), trainjob=True))
 
     def each(
         self, resource: Resource, item: type[T], namespace: str | None, **selectors: str
@@ -102,6 +104,10 @@ class Session:
             if (token := page.continue_token) is None:
                 return
 
+    def parse(self, kind: Kind, cached: JobObject) -> Job:
+        """With what the job refers to, as far as the user may read that."""
+        return kind.parse(cached, live_lookup(self.client, cached.metadata.namespace))
+
     def job_names(self) -> list[str]:
         """In the namespace, of the kinds that the user may list."""
         names: set[str] = set()
@@ -114,13 +120,34 @@ class Session:
         return sorted(names)
 
     def find(self, reference: str) -> Job:
-        """By NAME or KIND/NAME."""
+        """By NAME or KIND/NAME, or by the name of one of its pods."""
+        return self.locate(reference)[0]
+
+    def locate(self, reference: str) -> tuple[Job, str]:
+        """The job and, if the reference is a pod's name, that pod's replica."""
         prefix, _, name = reference.rpartition("/")
+        is_pod = prefix.lower() in ("po", "pod", "pods")
+        if not is_pod and (job := self._named(prefix, name)):
+            return job, ""
+        names = self.job_names()
+        # By the name alone, since the pod may be gone.
+        owners = [each for each in names if name.startswith(f"{each}-") and (is_pod or not prefix)]
+        for owner in sorted(owners, key=len, reverse=True):
+            if (job := self._named("", owner)) and (replica := _replica_called(job, name)):
+                return job, replica
+        hint = did_you_mean(name, (each for each in names if each != name))
+        what = "job with a pod" if is_pod else "job"
+        raise NoSuchJobError(
+            f"namespace {self.namespace} has no {what} {name if is_pod else reference}{hint}"
+        )
+
+    def _named(self, prefix: str, name: str) -> Job | None:
         found, refusals = [], []
         for kind in self._kinds_called(prefix) if DNS_SUBDOMAIN.fullmatch(name) else ():
             try:
                 reply = self.client.get(kind.resource, self.namespace, name)
-                found.append(kind.parse(decode_leniently(msgspec.json.Decoder(JobObject), reply)))
+                cached = decode_leniently(msgspec.json.Decoder(JobObject), reply)
+                found.append(self.parse(kind, cached))
             except ApiError as error:
                 if not error.is_status or error.code not in (403, 404):
                     raise
@@ -132,8 +159,7 @@ class Session:
             raise NoAnswerError(f"{len(found)} jobs are named {name}; say {choices}")
         if refusals and all(error.code == 403 for error in refusals):
             raise refusals[0]
-        hint = did_you_mean(name, (each for each in self.job_names() if each != name))
-        raise NoSuchJobError(f"namespace {self.namespace} has no job {reference}{hint}")
+        return None
 
     def _kinds_called(self, word: str) -> list[Kind]:
         if not self.kinds:
@@ -144,3 +170,23 @@ class Session:
             known = ", ".join(kind.name.lower() for kind in self.kinds)
             raise NoAnswerError(f"{word} is not a kind of job in this cluster, which has {known}")
         return kinds
+
+
+def permitted(items: Iterator[T]) -> list[T]:
+    """What the user may not list is left out, with a warning."""
+    try:
+        return list(items)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        warn(error.message)
+        return []
+
+
+def _replica_called(job: Job, pod_name: str) -> str:
+    """Empty unless one of the job's pods has, or would have, that name."""
+    launcher = job.launcher_role
+    if launcher and pod_name.rpartition("-")[0] == job.pod_name(launcher.name, 0):
+        return launcher.name.lower()
+    exists = any(index < job.replicas(role) for role, index in slots(job, [pod_name]))
+    return pod_name.removeprefix(f"{job.name}-") if exists else ""

@@ -3,12 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from zlib import crc32
 
 import click
 import msgspec
 
+from controller.api.text import shorten
 from controller.runtime.logs import escaped
 
 COLOURS = {
@@ -17,10 +22,14 @@ COLOURS = {
     "Failed": "red",
     "Blocked": "yellow",
     "Restarting": "yellow",
+    "Stalled": "red",
     "Suspended": "cyan",
+    "Queued": "cyan",
 }
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_REPLICA_COLOURS = ("cyan", "magenta", "green", "blue", "yellow")
 _GAP = "   "
+_MIN_LAST_WIDTH, _MAX_PROSE_WIDTH = 12, 100
 
 
 def safe(text: str) -> str:
@@ -55,6 +64,52 @@ def line_of(cells: Sequence[str], widths: Sequence[int]) -> str:
         for cell, width in zip(cells, widths, strict=True)
     )
     return _GAP.join(padded).rstrip()
+
+
+def screen_width() -> int | None:
+    """None for a pipe, in which nothing is cut or wrapped."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def room_for_last(widths: Sequence[int], indent: int = 0) -> int | None:
+    """What the screen leaves for the last of these columns."""
+    width = screen_width()
+    return width and width - indent - sum(each + len(_GAP) for each in widths[:-1])
+
+
+def table(rows: Sequence[Sequence[str]], indent: int = 0) -> Iterator[str]:
+    """The last column is cut to fit the screen."""
+    widths = widths_of(rows)
+    room = room_for_last(widths, indent)
+    for *fixed, last in rows:
+        cut = last if room is None else shorten(safe(last), max(room, _MIN_LAST_WIDTH))
+        yield " " * indent + line_of([*fixed, cut], widths)
+
+
+def heading(text: str) -> tuple[str, str]:
+    return "", styled(text, bold=True)
+
+
+def paragraph(text: str, indent: int = 2) -> list[str]:
+    width = min(screen_width() or 0, _MAX_PROSE_WIDTH) or 10**6
+    lines = textwrap.wrap(safe(text), max(width - indent, 20), break_on_hyphens=False)
+    return [" " * indent + line for line in lines]
+
+
+def replica_prefix(name: str) -> str:
+    return styled(f"[{name}]", _REPLICA_COLOURS[crc32(name.encode()) % len(_REPLICA_COLOURS)])
+
+
+def natural(name: str) -> list[tuple[str, int]]:
+    """A sort key under which sweep-2 comes before sweep-10."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", name)]
+
+
+def clock(moment: datetime, now: datetime) -> str:
+    if not 1970 < moment.year < 9999:
+        return "?"  # Anyone who may edit the job can write a time that has no local form.
+    local = moment.astimezone()
+    return local.strftime("%H:%M:%S" if local.date() == now.astimezone().date() else "%b %d %H:%M")
 
 
 def age(since: datetime | None, now: datetime) -> str:

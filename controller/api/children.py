@@ -48,6 +48,10 @@ class Attachment:
     generate: Callable[[], Json] | None = None
     # True if one of that name will do whoever owns it. It is then left untouched.
     shared: bool = False
+    # False if it is to outlive the job.
+    owned: bool = True
+    # True if the other children are built from it. It then comes first, even while the job waits.
+    is_source: bool = False
 
 
 @dataclass(frozen=True, slots=True)

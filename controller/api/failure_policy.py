@@ -9,6 +9,7 @@ import yaml
 
 from controller.api import whitespace
 from controller.api.error_classes import ERROR_CLASSES
+from controller.api.plain_yaml import load_plain
 from controller.api.schema import Fault, Integer, Json, ListOf, Object, Text
 from controller.api.spelling import unknown_fields
 from controller.api.stored import Stored
@@ -118,8 +119,7 @@ def _load(text: str) -> Any:
         try:
             return msgspec.json.decode(text)  # YAML would refuse JSON that is indented with tabs.
         except msgspec.DecodeError:
-            _refuse_costly(text)
-            return yaml.safe_load(text)
+            return load_plain(text, _MAX_DEPTH, "rule")
     except yaml.MarkedYAMLError as error:
         if cause := whitespace.cause_of(error, text, yaml.SafeLoader):
             raise ValueError(f"is not YAML or JSON: line {cause[0] + 1} {cause[1]}") from None
@@ -129,12 +129,3 @@ def _load(text: str) -> Any:
         raise ValueError("cannot be read: it is nested deeper than any rule is") from None
     except Exception as error:  # PyYAML's constructors raise whatever a tagged value leads to.
         raise ValueError(f"cannot be read: {shorten(str(error), 200)}") from None
-
-
-def _refuse_costly(text: str) -> None:
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if isinstance(event, yaml.AliasEvent) or depth > _MAX_DEPTH:
-            raise ValueError("it has an alias, or is nested deeper than any rule is")

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 
 from controller.kube.access import Permission
-from controller.kube.resources import CONFIG_MAPS, LIMIT_RANGES, PODS, QUOTAS, WORKLOADS, Resource
+from controller.kube.resources import (
+    CONFIG_MAPS,
+    LIMIT_RANGES,
+    NAMESPACES,
+    NODES,
+    PODS,
+    QUOTAS,
+    WORKLOADS,
+    Resource,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +27,9 @@ class Feature:
     def permissions(self, namespace: str | None) -> list[Permission]:
         reading = ((verb, resource, "") for resource in self.watches for verb in ("list", "watch"))
         return [
-            Permission(verb, resource.group, resource.plural, subresource, namespace)
+            Permission(verb, resource.group, resource.plural, subresource, scope)
             for verb, resource, subresource in (*reading, *self.requests)
+            for scope in [namespace if resource.namespaced else None]
         ]
 
 
@@ -33,6 +43,15 @@ KEPT_LOGS = Feature(
     "kept-logs",
     "a traceback goes with its pod",
     requests=tuple((verb, CONFIG_MAPS, "") for verb in ("get", "create", "patch")),
+)
+AGENT = Feature(
+    "agent",
+    "jobs that ask for the agent run without it",
+    requests=(("get", PODS, "log"), ("get", CONFIG_MAPS, ""), ("create", CONFIG_MAPS, "")),
+)
+NODE_HEALTH = Feature("node-health", "what health checkers say of nodes goes unread", (NODES,))
+TEAM_DEFAULTS = Feature(
+    "defaults", "a Namespace's annotations give its jobs nothing", (NAMESPACES,)
 )
 
 

@@ -1,7 +1,7 @@
 """A job as it is cached, the common form that it is parsed into, and what its kind supplies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -13,24 +13,26 @@ from msgspec.structs import replace
 from controller.api import labels
 from controller.api.children import AddedContainer, Attachment, MasterWait, Progress
 from controller.api.conventions import Conventions
-from controller.api.objects import Slim
+from controller.api.failure_policy import Action
+from controller.api.objects import Child, Slim
+from controller.api.reasons import Failure, RoleFailure
 from controller.api.recovery import Recovery
 from controller.api.roles import Duty, Role, RoleRule
-from controller.api.schema import Fault, Json, SpecWarning
+from controller.api.schema import Fault, Json, MissingReferent, Object, SpecWarning
 from controller.api.state import JobState
 from controller.api.status import JobStatus
+from controller.api.times import after, parse_time
 from controller.kube.resources import PODS, Resource
 from controller.settings import JobSettings
 
 # Cached objects that belong to no job, such as PriorityClasses.
 ClusterObjects = Mapping[Resource, Sequence[Any]]
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Finds a cluster-wide object, or one in the job's namespace. None if there is no such object.
+Lookup = Callable[[Resource, str], Child | None]
 
-
-class JobLabels(Slim, frozen=True):
-    queue: str = msgspec.field(default="", name=labels.KUEUE_QUEUE)
-    istio_injection: str = msgspec.field(default="", name="sidecar.istio.io/inject")
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_MAX_TOKEN = 32
 
 
 class JobMetadata(Slim, frozen=True):
@@ -41,7 +43,7 @@ class JobMetadata(Slim, frozen=True):
     generation: int = 0
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
-    labels: JobLabels = JobLabels()
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
@@ -54,9 +56,13 @@ class JobObject(Slim, frozen=True):
 
     def trimmed(self) -> Self:
         """Without kubectl's copy of the spec, and without a hold on the reply that it came in."""
-        annotations = {k: v for k, v in self.metadata.annotations.items() if k != _LAST_APPLIED}
+        annotations = {k: v for k, v in self.metadata.annotations.items() if k != LAST_APPLIED}
         metadata = replace(self.metadata, annotations=annotations)
         return replace(self, metadata=metadata, spec=self.spec.copy(), status=self.status.copy())
+
+
+def find_nothing(resource: Resource, name: str) -> None:
+    return None
 
 
 class CleanPodPolicy(StrEnum):
@@ -75,6 +81,10 @@ class RunPolicy:
     managed_by: str | None = None
     # True if `managed_by` hands the job to a controller in another cluster.
     runs_elsewhere: bool = False
+    # If another controller in this cluster has begun to run the job, a sentence that says so.
+    taken_by: str = ""
+    # How many restarts of the whole job the failures of its roles may be charged.
+    max_restarts: int = 0
     scheduling: Json = field(default_factory=dict)
 
 
@@ -91,6 +101,8 @@ class Job:
     state: JobState
     recovery: Recovery
     faults: tuple[Fault, ...] = ()
+    # The API of its PodGroup, if it is to have one.
+    pod_group_resource: Resource | None = None
 
     @property
     def name(self) -> str:
@@ -103,7 +115,7 @@ class Job:
     @property
     def queue(self) -> str:
         """The name of its LocalQueue in Kueue; empty if it has none."""
-        return self.metadata.labels.queue
+        return self.metadata.labels.get(labels.KUEUE_QUEUE, "")
 
     @property
     def total_replicas(self) -> int:
@@ -114,9 +126,46 @@ class Job:
         return next((role for role in self.roles.values() if role.rule.duty is Duty.LAUNCHER), None)
 
     @property
+    def has_servers(self) -> bool:
+        """True if its ranks run in pods that only serve a launcher."""
+        rules = (*self.kind.role_rules, *(role.rule for role in self.roles.values()))
+        return any(rule.duty is Duty.SERVER for rule in rules)
+
+    @property
+    def is_cancelled(self) -> bool:
+        """True if a user has asked that it end and free its GPUs, with its logs kept."""
+        return self.metadata.annotations.get(labels.CANCEL) == self.metadata.uid
+
+    @property
+    def restart_request(self) -> str:
+        """Tells one request from the next. Empty if there has been none."""
+        uid, _, token = self.metadata.annotations.get(labels.RESTART, "").partition("/")
+        return token[:_MAX_TOKEN] if uid == self.metadata.uid else ""
+
+    @property
+    def keeps_pods_at_end(self) -> bool:
+        return self.is_cancelled or self.policy.clean_pod_policy is CleanPodPolicy.NONE
+
+    @property
+    def leaves_pods_running(self) -> bool:
+        stops_them = self.is_cancelled or self.kind.conventions.stops_pods_at_end
+        return self.keeps_pods_at_end and not stops_them
+
+    @property
+    def lacks_referent(self) -> bool:
+        """True if all that is wrong with it is that something it refers to does not exist."""
+        return bool(self.faults) and all(isinstance(each, MissingReferent) for each in self.faults)
+
+    @property
     def backoff_limit(self) -> int | None:
         limit = self.policy.backoff_limit
         return self.kind.conventions.default_backoff_limit if limit is None else limit
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When activeDeadlineSeconds is up. None without that limit, or before the job starts."""
+        seconds, started = self.policy.active_deadline_seconds, parse_time(self.status.start_time)
+        return None if seconds is None or started is None else after(started, seconds)
 
     def replicas(self, role_name: str) -> int:
         """Zero for a role that the job does not have."""
@@ -152,12 +201,18 @@ class Kind(ABC):
     """What one kind of job supplies to the lifecycle, which is the same for all kinds."""
 
     resource: ClassVar[Resource]
-    role_rules: ClassVar[tuple[RoleRule, ...]]
+    description: ClassVar[str]
+    # True if the scale subresource sets the number of workers.
+    scalable: ClassVar[bool] = False
+    # The roles that a job may have, if they are the same for all jobs.
+    role_rules: ClassVar[tuple[RoleRule, ...]] = ()
     conventions: ClassVar[Conventions] = Conventions()
-    # None means the first container, whatever its name.
+    # None means each pod's `default_container`.
     main_container: ClassVar[str | None] = None
     # The children that we watch. While one of these caches fails, the kind's jobs are blocked.
     child_resources: ClassVar[tuple[Resource, ...]] = (PODS,)
+    # What `parse` may look up beside children. We watch each that the cluster serves.
+    referent_resources: ClassVar[tuple[Resource, ...]] = ()
     # (resource, subresource, verbs) that the kind passes on to its pods.
     delegated_permissions: ClassVar[tuple[tuple[Resource, str, tuple[str, ...]], ...]] = ()
     has_replica_services: ClassVar[bool] = False
@@ -182,6 +237,7 @@ class Kind(ABC):
 
     @property
     def pod_group_resource(self) -> Resource | None:
+        """The API of the PodGroup that the controller's flags give to every job."""
         return None
 
     @property
@@ -194,16 +250,32 @@ class Kind(ABC):
 
     # Reading and writing the API's own object.
 
+    @property
     @abstractmethod
-    def parse(self, cached: JobObject) -> Job:
-        """Never raises: whatever is wrong with the object is listed in the job's faults."""
+    def spec_schema(self) -> Object: ...
+
+    @abstractmethod
+    def parse(self, cached: JobObject, lookup: Lookup = find_nothing) -> Job:
+        """Raises only what `lookup` does. Whatever is wrong with the job is in its faults."""
+
+    def references(self, cached: JobObject) -> Iterable[tuple[Resource, str]]:
+        """Every object that `parse` may look up for this job."""
+        return ()
+
+    @abstractmethod
+    def read_status(self, cached: JobObject) -> JobStatus:
+        """Never raises."""
 
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
         """For `validate`, the webhook and the job's events alike. The job may have faults."""
         return ()
 
     @abstractmethod
-    def encode_status(self, status: JobStatus) -> object: ...
+    def own_run_policy(self, job: Job) -> Json:
+        """What the job itself sets of `conventions.run_policy_fields`, and perhaps more."""
+
+    @abstractmethod
+    def encode_status(self, job: Job, status: JobStatus) -> object: ...
 
     @abstractmethod
     def role_rule(self, key: str) -> RoleRule | None:
@@ -265,11 +337,16 @@ class Kind(ABC):
         """True if the job goes on without a replica of this role that failed for good."""
         return False
 
+    def must_be_ready(self, job: Job, role: Role) -> bool:
+        """True if other replicas can find this role's pods only while those are Ready."""
+        return not role.rule.launches and job.total_replicas > 1
+
     def master_wait(self, job: Job) -> MasterWait | None:
         return None
 
-    def launcher_waits_for_workers(self, job: Job) -> bool:
-        return False
+    def on_role_failure(self, job: Job, failure: Failure, details: RoleFailure) -> Action:
+        """Whether the job fails with that role, or restarts: at a charge, or free."""
+        return Action.FAIL_JOB
 
     def selector(self, job: Job, role: Role) -> str:
         """The label selector in the role's status, for the scale subresource."""

@@ -12,6 +12,11 @@ REPLICA_INDEX: Final = "training.kubeflow.org/replica-index"
 
 # On a job that Kueue admits.
 KUEUE_QUEUE: Final = "kueue.x-k8s.io/queue-name"
+KUEUE_PREFIX: Final = "kueue.x-k8s.io/"
+# On a Workload.
+KUEUE_JOB_UID: Final = "kueue.x-k8s.io/job-uid"
+# On a TrainJob's runtime, with the value "deprecated".
+RUNTIME_SUPPORT: Final = "trainer.kubeflow.org/support"
 
 OUR_PREFIX: Final = "trainwarden.io/"
 RESTART_SCOPE: Final = "trainwarden.io/restart-scope"
@@ -22,6 +27,26 @@ SIDECAR_GRACE: Final = "trainwarden.io/sidecar-grace"
 TRUST_EXIT_ZERO: Final = "trainwarden.io/trust-exit-zero"
 HANG_TIMEOUT: Final = "trainwarden.io/hang-timeout"
 PROGRESS_PATTERN: Final = "trainwarden.io/progress-pattern"
+# This one is also on each pod that has the agent.
+AGENT: Final = "trainwarden.io/agent"
+RESTART_IN_PLACE: Final = "trainwarden.io/restart-in-place"
+AVOID_BAD_NODES: Final = "trainwarden.io/avoid-bad-nodes"
+# These are for a Namespace alone. Each is the default of a field in its jobs' run policy.
+TTL_AFTER_FINISHED: Final = "trainwarden.io/ttl-after-finished"
+ACTIVE_DEADLINE: Final = "trainwarden.io/active-deadline"
+BACKOFF_LIMIT: Final = "trainwarden.io/backoff-limit"
+CLEAN_POD_POLICY: Final = "trainwarden.io/clean-pod-policy"
+RUN_POLICY_FIELDS: Final = {
+    TTL_AFTER_FINISHED: "ttlSecondsAfterFinished",
+    ACTIVE_DEADLINE: "activeDeadlineSeconds",
+    BACKOFF_LIMIT: "backoffLimit",
+    CLEAN_POD_POLICY: "cleanPodPolicy",
+}
+# What a user asks of a job. Each value begins with the job's UID, so that a copy of the job is not
+# affected. They have a prefix of their own, which an earlier controller ignores.
+ACTION_PREFIX: Final = "action.trainwarden.io/"
+CANCEL: Final = "action.trainwarden.io/cancel"
+RESTART: Final = "action.trainwarden.io/restart"
 # What we write on a job. The last two repeat a part of the first, for others to read.
 STATE: Final = "trainwarden.io/state"
 RESTART_COUNT: Final = "trainwarden.io/restart-count"
@@ -29,10 +54,18 @@ RESTART_CAUSES: Final = "trainwarden.io/restart-causes"
 OUR_RECORDS: Final = (STATE, RESTART_COUNT, RESTART_CAUSES)
 # On the pods of a job that may have more than one attempt.
 ATTEMPT: Final = "trainwarden.io/attempt"
+# On a pod that restarts in place: the restart count of the container that is to run its attempt,
+# and the latest attempt that has to stop.
+ATTEMPT_RUN: Final = "trainwarden.io/attempt-run"
+STOP_ATTEMPT: Final = "trainwarden.io/stop-attempt"
+# On a pod that may not be scheduled to these nodes.
+AVOIDED_NODES: Final = "trainwarden.io/avoided-nodes"
 # On a pod or a launcher Job. It shows whether the job's spec has been edited since.
 TEMPLATE_DIGEST: Final = "trainwarden.io/template-digest"
 # On a pod whose variables tell it how many replicas there are.
 WORLD_SIZE: Final = "trainwarden.io/world-size"
+# On the pods of a kind whose main container has no one name.
+MAIN_CONTAINER: Final = "trainwarden.io/main-container"
 # These go on a launcher Job. The last two say what the job had used of its backoffLimit and its
 # deadline when that Job was created.
 PROMPTED_AT: Final = "trainwarden.io/prompted-at"

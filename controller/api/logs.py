@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from controller.api.pod import Pod
+from controller.api.ranks import RankFindings
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,3 +64,11 @@ class Silence:
 class Activity:
     silence: Silence | None = None
     longest_silence: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class RankReading:
+    """What the agents have shown of the ranks of one `RankWatch.run`."""
+
+    run: int
+    findings: RankFindings

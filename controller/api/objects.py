@@ -12,6 +12,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from controller.api import labels
+from controller.kube.resources import CONFIG_MAPS, JOB_SETS, Resource
 
 _Item = TypeVar("_Item")
 
@@ -36,13 +37,19 @@ class OwnerReference(Slim, frozen=True):
 class Labels(Slim, frozen=True):
     operator_name: str = field(default="", name=labels.OPERATOR_NAME)
     job_name: str = field(default="", name=labels.JOB_NAME)
+    support: str = field(default="", name=labels.RUNTIME_SUPPORT)
 
 
 class Annotations(Slim, frozen=True):
     template_digest: str = field(default="", name=labels.TEMPLATE_DIGEST)
     world_size: str = field(default="", name=labels.WORLD_SIZE)
+    main_container: str = field(default="", name=labels.MAIN_CONTAINER)
     prompted_at: str = field(default="", name=labels.PROMPTED_AT)
     attempt: str = field(default="", name=labels.ATTEMPT)
+    attempt_run: str = field(default="", name=labels.ATTEMPT_RUN)
+    stop_attempt: str = field(default="", name=labels.STOP_ATTEMPT)
+    agent: str = field(default="", name=labels.AGENT)
+    avoided_nodes: str = field(default="", name=labels.AVOIDED_NODES)
     spent_retries: str = field(default="", name=labels.SPENT_RETRIES)
     spent_seconds: str = field(default="", name=labels.SPENT_SECONDS)
 
@@ -122,7 +129,7 @@ class Service(Child, frozen=True):
 
     def trimmed(self) -> Self:
         # There is one per replica, and those are never updated.
-        per_replica = self.name != self.owner.name
+        per_replica = labels.REPLICA_INDEX in (self.spec.selector or ())
         return replace(self, spec=_NO_SERVICE_SPEC) if per_replica else self
 
     def content(self) -> dict[str, Any]:
@@ -182,6 +189,11 @@ class BatchJob(Child, frozen=True):
         """True if the Job is free to run a pod."""
         return not (self.spec.suspend or self.terminating or self.ended)
 
+    @property
+    def resuming(self) -> bool:
+        """True until the Job controller has seen a resume. Its start time is old until then."""
+        return self.released and self.holds("Suspended")
+
     def holds(self, type_: str) -> bool:
         return find_condition(self.status.conditions, type_).status == "True"
 
@@ -231,6 +243,20 @@ class PodGroup(WithSpec, frozen=True):
     @property
     def pending(self) -> bool:
         return self.status.phase in ("", "Pending")
+
+
+class Referent(Child, frozen=True):
+    """An object that a job's spec refers to. Its own spec stays JSON text, as a job's does."""
+
+    spec: msgspec.Raw = msgspec.Raw(b"null")
+
+    def trimmed(self) -> Self:
+        return replace(self, spec=self.spec.copy())
+
+
+def cached_as(resource: Resource) -> type[Child]:
+    """What a `Lookup` returns. Of a JobSet, which may be large, only its owner matters."""
+    return {CONFIG_MAPS: ConfigMap, JOB_SETS: Child}.get(resource, Referent)
 
 
 class PriorityClass(Slim, frozen=True):

@@ -59,6 +59,14 @@ class Outcome(Stored, frozen=True):
     other_exits: tuple[ContainerExit, ...] = ()
     # What the logs showed to have caused it, which may be another replica's error.
     root_cause: RootCause | None = None
+    # What a health checker said of `blamed_node` at the time.
+    node_trouble: str = ""
+
+    @property
+    def blamed_node(self) -> str:
+        """Where the failure began. Empty if that is not known."""
+        cause = self.root_cause
+        return self.node if cause is None else cause.node if cause.certain else ""
 
     @property
     def replica(self) -> tuple[str, int]:

@@ -38,6 +38,10 @@ class Exit(Slim, frozen=True):
     finished_at: datetime | None = None
 
 
+# The kubelet reports the same of a container that it has lost track of.
+_FORGOTTEN_EXIT = Exit(137, "ContainerStatusUnknown")
+
+
 class ContainerState(Slim, frozen=True):
     waiting: Waiting | None = None
     running: Running | None = None
@@ -54,6 +58,13 @@ class ContainerStatus(Slim, frozen=True):
     @property
     def last_exit(self) -> Exit | None:
         return self.state.terminated or self.last_state.terminated
+
+    def failed_run(self, run: int) -> Exit | None:
+        """How the container with that restart count ended, if it has and that was no success."""
+        if self.restart_count != run:
+            return self.last_state.terminated or _FORGOTTEN_EXIT
+        exit_ = None if self.state.running else self.last_exit
+        return exit_ if exit_ and exit_.exit_code else None
 
 
 class Named(Slim, frozen=True):
@@ -101,6 +112,8 @@ class Timeline(Slim, frozen=True):
     deleted: datetime | None = None
     # This is when it got the DisruptionTarget condition.
     targeted: datetime | None = None
+    # In a pod that restarts in place, this is when its attempt failed.
+    exited: datetime | None = None
 
 
 class Pod(Child, frozen=True):
@@ -117,6 +130,12 @@ class Pod(Child, frozen=True):
     @property
     def ready(self) -> bool:
         return self.condition("Ready").status == "True"
+
+    @property
+    def ready_at(self) -> datetime | None:
+        """When it became Ready, by the API server's clock. None while it is not Ready."""
+        since = self.condition("Ready").last_transition_time
+        return self.cluster_time(since) if self.ready and since else None
 
     @property
     def targeted(self) -> bool:
@@ -145,6 +164,12 @@ class Pod(Child, frozen=True):
         return deadline == 1 and self.status.reason in ("", "DeadlineExceeded")
 
     @property
+    def default_container(self) -> str:
+        """The main one of a kind that names none: the one that we marked, or else the first."""
+        first = self.spec.containers[0].name if self.spec.containers else ""
+        return self.metadata.annotations.main_container or first
+
+    @property
     def all_statuses(self) -> tuple[ContainerStatus, ...]:
         return self.status.init_container_statuses + self.status.container_statuses
 
@@ -171,9 +196,8 @@ class Pod(Child, frozen=True):
         return find_condition(self.status.conditions, type_)
 
     def main_status(self, name: str | None) -> ContainerStatus:
-        """The status of the container with that name or, given None, of the first in the spec."""
-        if name is None and self.spec.containers:
-            name = self.spec.containers[0].name
+        """The status of the container with that name or, given None, of `default_container`."""
+        name = name or self.default_container
         for status in self.status.container_statuses:
             if status.name == name:
                 return status
@@ -185,6 +209,22 @@ class Pod(Child, frozen=True):
         if exit_ is None or policy == "Always" or (exit_.exit_code and policy == "OnFailure"):
             return None
         return exit_
+
+    @property
+    def attempt_run(self) -> int | None:
+        """In a pod that restarts in place, the restart count of its attempt's container."""
+        text = self.metadata.annotations.attempt_run
+        return int(text) if text.isdecimal() and len(text) < 10 else None
+
+    @property
+    def attempt_has_failed(self) -> bool:
+        """True if it restarts in place, and has had a failure that would end any other pod."""
+        if (run := self.attempt_run) is None:
+            return False
+        main = self.main_status(None)
+        return (bool(main.name) and main.failed_run(run) is not None) or any(
+            status.failed_run(0) for status in self.init_statuses
+        )
 
     def cluster_time(self, node_time: datetime) -> datetime:
         """Converts a time that the pod's node reported to the API server's clock.
@@ -234,5 +274,6 @@ class Pod(Child, frozen=True):
             ended=before.ended or (now if pod.ended else None),
             deleted=before.deleted or (now if pod.terminating else None),
             targeted=(before.targeted or now) if pod.targeted else None,
+            exited=(before.exited or now) if pod.attempt_has_failed else None,
         )
         return pod if timeline == pod.timeline else replace(pod, timeline=timeline)

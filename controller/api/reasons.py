@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from controller.api.outcome import Outcome
+
 
 class Failure(StrEnum):
     """The reasons of the Failed condition."""
@@ -15,6 +17,17 @@ class Failure(StrEnum):
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     START_TIMEOUT = "StartTimeout"
     HUNG = "Hung"
+    CANCELLED = "Cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class RoleFailure:
+    """A role has passed one of its own limits, or one of its own rules has failed it."""
+
+    role: str
+    # The pod that failed last, and the position of the rule that it matched.
+    outcome: Outcome | None = None
+    rule: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +36,8 @@ class Ending:
 
     failure: Failure
     message: str
+    # With this, the job's kind may choose to restart it instead.
+    of_role: RoleFailure | None = None
 
 
 class Block(StrEnum):

@@ -1,4 +1,4 @@
-"""How a job recovers: what its annotations, or else the controller's defaults, ask for."""
+"""How a job recovers: what its annotations, or else its defaults, ask for."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -29,11 +29,19 @@ class Handling(msgspec.Struct, frozen=True, omit_defaults=True):
 
     scope: Scope = Scope.POD
     rules: tuple[Rule, ...] = ()
+    agent: bool = False
+    in_place: bool = msgspec.field(default=False, name="inPlace")
+    avoids_nodes: bool = msgspec.field(default=False, name="avoidsNodes")
 
     @property
     def managed(self) -> bool:
         """True if we do every restart, since the kubelet would do one before we could judge it."""
-        return self.scope is Scope.JOB or bool(self.rules)
+        return self.scope is Scope.JOB or bool(self.rules) or self.avoids_nodes
+
+    @property
+    def keeps_pods(self) -> bool:
+        """True if a restart of the whole job restarts only the processes of its healthy pods."""
+        return self.in_place and self.agent and self.scope is Scope.JOB
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +99,11 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     labels.TRUST_EXIT_ZERO: _boolean,
     labels.HANG_TIMEOUT: _timeout,
     labels.PROGRESS_PATTERN: _pattern,
+    labels.AGENT: _boolean,
+    labels.RESTART_IN_PLACE: _boolean,
+    labels.AVOID_BAD_NODES: _boolean,
 }
+SETTINGS = tuple(_PARSERS)
 
 
 @lru_cache(maxsize=256)
@@ -109,6 +121,8 @@ def read_recovery(
         if not key.startswith(labels.OUR_PREFIX) or key in labels.OUR_RECORDS:
             continue
         try:
+            if field := labels.RUN_POLICY_FIELDS.get(key):
+                raise ValueError(f"is for a Namespace; in a job, set the field {field}")
             if key not in _PARSERS:
                 names = (each.removeprefix(labels.OUR_PREFIX) for each in _PARSERS)
                 hint = did_you_mean(key.removeprefix(labels.OUR_PREFIX), names)
@@ -120,7 +134,11 @@ def read_recovery(
         return NO_RECOVERY
     return Recovery(
         Handling(
-            values.get(labels.RESTART_SCOPE, Scope.POD), values.get(labels.FAILURE_POLICY, ())
+            values.get(labels.RESTART_SCOPE, Scope.POD),
+            values.get(labels.FAILURE_POLICY, ()),
+            agent=values.get(labels.AGENT, False),
+            in_place=values.get(labels.RESTART_IN_PLACE, False),
+            avoids_nodes=values.get(labels.AVOID_BAD_NODES, False),
         ),
         start_timeout=values.get(labels.START_TIMEOUT),
         force_delete_after=values.get(labels.FORCE_DELETE_AFTER),

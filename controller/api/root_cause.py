@@ -5,6 +5,8 @@ from controller.api.times import AwareTime
 
 # The classes that say how a process ended, but not why.
 UNEXPLAINED = ("Crash", "Killed", "Exit")
+# In the job's ConfigMap of errors: every rank's stack at the latest stall.
+STACKS_KEY = "stacks.log"
 
 
 class ProgramError(Stored, frozen=True):

@@ -39,6 +39,11 @@ class SpecWarning(Fault):
     reason: str = "IneffectiveSetting"
 
 
+@dataclass(frozen=True, slots=True)
+class MissingReferent(Fault):
+    """The job refers to an object that does not exist. It waits for that, and does not fail."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Field(ABC):
     description: str = ""
@@ -214,10 +219,15 @@ class MapOf(Field):
 @dataclass(frozen=True, kw_only=True)
 class ListOf(Field):
     items: Field
+    max_items: int | None = None
+    # The required field that tells the items apart, if server-side apply is to merge them.
+    key: str = ""
 
     def _problem(self, value: Any) -> str | None:
         if not isinstance(value, list):
             return "must be a list"
+        if self.max_items is not None and len(value) > self.max_items:
+            return f"must have at most {self.max_items} items"
         return "must have at least one item" if self.required and not value else None
 
     def _read(self, value: Any, path: str, faults: list[Fault]) -> Any:
@@ -228,7 +238,12 @@ class ListOf(Field):
         return [item for item in items if item is not None]
 
     def _openapi(self) -> Json:
-        return {"type": "array", "items": self.items.openapi()}
+        schema: Json = {"type": "array", "items": self.items.openapi()}
+        if self.max_items is not None:
+            schema["maxItems"] = self.max_items
+        if self.key:
+            schema |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [self.key]}
+        return schema
 
 
 def show(value: Any) -> str:

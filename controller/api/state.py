@@ -13,10 +13,14 @@ from typing import Annotated, Any
 import msgspec
 
 from controller.api import labels
+from controller.api.defaults import Defaults
+from controller.api.history import History
 from controller.api.limits import MAX_REPLICAS
 from controller.api.outcome import Loss, Outcome
 from controller.api.recovery import Handling
 from controller.api.root_cause import RootCause
+from controller.api.status import Condition
+from controller.api.stored import Stored
 from controller.api.times import AwareTime
 
 VERSION = 1
@@ -34,6 +38,23 @@ class Restart(msgspec.Struct, frozen=True, omit_defaults=True):
     # True if it counted towards backoffLimit.
     charged: bool
     outcome: Outcome | None = None
+
+
+class UnshownStatus(Stored, frozen=True):
+    """The part of a job's status for which its API has no place."""
+
+    conditions: tuple[Condition, ...] = ()
+    # None means the time of the job's creation.
+    start_time: str | None = None
+
+
+class SuspectNode(Stored, frozen=True):
+    name: str
+    # When it was last to blame, and what for.
+    at: AwareTime
+    why: str
+    # False after one failure of unknown cause, which may be chance.
+    is_avoided: bool = True
 
 
 class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -87,6 +108,31 @@ class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     root_causes: _Count = 0
     # The longest silence that the job has come back from, in seconds, if that was long.
     longest_silence: _Count = 0
+    # For roles with limits of their own: how much of its backoffLimit each has spent, when each
+    # that has a deadline got its first pod, and how often their failures have restarted the job
+    # at a charge.
+    role_charges: dict[str, _Count] = {}
+    role_starts: dict[str, AwareTime] = {}
+    job_restarts: _Count = 0
+    unshown: UnshownStatus = UnshownStatus()
+    # While `restarting`: since when its processes have been told to stop, if their pods may stay.
+    barrier_since: AwareTime | None = None
+    # True if an image turned out to lack the shell that the agent needs.
+    lacks_shell: bool = False
+    # What the agents say of the rank that the others keep waiting for.
+    slow_rank: str = ""
+    suspect_nodes: tuple[SuspectNode, ...] = ()
+    # True if pods only prefer other nodes to the avoided ones, since no other had room.
+    avoids_loosely: bool = False
+    history: History = History()
+    # None if this release has yet to store the job's state.
+    defaults: Defaults | None = None
+    # The end of the latest value of the restart annotation that we have dealt with.
+    restart_request: str = ""
+
+    @property
+    def avoided_nodes(self) -> list[str]:
+        return sorted(node.name for node in self.suspect_nodes if node.is_avoided)
 
     @property
     def marks_pods(self) -> bool:

@@ -39,6 +39,9 @@ class ReplicaStatus(_Record, frozen=True):
     succeeded: int = 0
     failed: int = 0
     selector: str = ""
+    # Only where whole roles are counted.
+    ready: int = 0
+    suspended: int = 0
 
 
 class JobStatus(_Record, frozen=True):

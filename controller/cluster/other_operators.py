@@ -12,11 +12,6 @@ from controller.kube.errors import ApiError
 from controller.kube.resources import DEPLOYMENTS, LEASES, Resource
 from controller.runtime.elector import IDENTITY_PREFIX
 
-# Listed by name, so that RBAC can allow these and no others.
-NAMES: dict[Resource, tuple[str, ...]] = {
-    LEASES: ("1ca428e5.training-operator.kubeflow.org", "mpi-operator"),
-    DEPLOYMENTS: ("training-operator", "mpi-operator"),
-}
 # Its clock is not ours.
 _SKEW_SECONDS = 30
 
@@ -50,10 +45,25 @@ class Sighting(Slim, frozen=True):
         return self.status.ready_replicas > 0 or bool(held)
 
 
-def find_other_operators(client: Client, now: datetime, *, strict: bool = False) -> Iterator[str]:
+def names(*, trainjob: bool) -> dict[Resource, tuple[str, ...]]:
+    """We list by name, so that RBAC can allow these and no others.
+
+    Trainer is a rival only of a controller that serves TrainJob.
+    """
+    leases = ("1ca428e5.training-operator.kubeflow.org", "mpi-operator")
+    deployments = ("training-operator", "mpi-operator")
+    return {
+        LEASES: leases + ("trainer.kubeflow.org",) * trainjob,
+        DEPLOYMENTS: deployments + ("kubeflow-trainer-controller-manager",) * trainjob,
+    }
+
+
+def find_other_operators(
+    client: Client, now: datetime, *, trainjob: bool = False, strict: bool = False
+) -> Iterator[str]:
     """Names each sign of one. Raises KubeError, though only if `strict` for a 403."""
-    for resource, names in NAMES.items():
-        for name in names:
+    for resource, wanted in names(trainjob=trainjob).items():
+        for name in wanted:
             try:
                 reply = client.list(resource, None, field_selector=f"metadata.name={name}")
             except ApiError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from controller.api.features import KEPT_LOGS, LOGS, QUOTA, kueue
+from controller.api.features import AGENT, KEPT_LOGS, LOGS, QUOTA, kueue
 from controller.api.job import Kind
 from controller.kube.access import Permission
 from controller.kube.resources import (
@@ -46,15 +46,16 @@ def granted(kinds: Sequence[Kind]) -> list[Permission]:
         *((kind.resource, "finalizers", ("update",)) for kind in kinds),
         *((resource, "", _ON_POD_GROUPS) for resource in POD_GROUPS),
     ]
-    features = (QUOTA, kueue(), LOGS, KEPT_LOGS)
+    features = (QUOTA, kueue(), LOGS, KEPT_LOGS, AGENT)
     optional = (each for feature in features for each in feature.permissions(None))
     return [*required(kinds, None), *_expand(extras, None), *optional]
 
 
 def _expand(grants: Iterable[_Grant], namespace: str | None) -> list[Permission]:
     permissions = (
-        Permission(verb, resource.group, resource.plural, subresource, namespace)
+        Permission(verb, resource.group, resource.plural, subresource, scope)
         for resource, subresource, verbs in grants
+        for scope in [namespace if resource.namespaced else None]
         for verb in verbs
     )
     return list(dict.fromkeys(permissions))
@@ -73,5 +74,7 @@ def _of_kind(kind: Kind) -> Iterator[_Grant]:
             resource == SERVICES and kind.has_replica_services
         ):
             yield resource, "", ("delete",)
+    yield from ((resource, "", ("delete",)) for resource in kind.conventions.ttl_deletes)
+    yield from ((resource, "", ("get", "list", "watch")) for resource in kind.referent_resources)
     yield from kind.delegated_permissions
     yield EVENTS, "", ("create", "patch", "list")

@@ -5,8 +5,9 @@ so the informers alone cannot tell.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import chain
 
 from controller.api.features import Feature
@@ -14,7 +15,6 @@ from controller.api.job import Kind
 from controller.cluster import permissions
 from controller.cluster.access_reviews import AccessReviews
 from controller.cluster.features import applicable_features
-from controller.kinds.kubeflow import GROUP
 from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.discovery import served_resources
@@ -50,7 +50,8 @@ class Surveyor:
     def take(self) -> Survey:
         """Raises KubeError."""
         client, namespace = self._client, self._namespace
-        kinds = installed_kinds(client, self._enabled)
+        served = cache(partial(served_resources, client))
+        kinds = _installed(served, self._enabled)
         if time.monotonic() >= self._next_discovery:
             self._features = applicable_features(client, self._enabled[0].settings)
             self._next_discovery = time.monotonic() + _FEATURE_DISCOVERY_SECONDS
@@ -60,18 +61,29 @@ class Surveyor:
 
         missing = [each for each in required if each in denied]
         lacking = describe_missing(access.identity(client), missing) if missing else None
-        wanted = dict.fromkeys(r for kind in self._enabled for r in kind.optional_resources)
-        optional = {r: (r.version, r.plural) in served_resources(client, r.group) for r in wanted}
+        wanted = optional_resources(self._enabled)
+        optional = {r: (r.version, r.plural) in served(r.group) for r in wanted}
         features = {f: [p for p in needed if p in denied] for f, needed in of_features.items()}
         return Survey(kinds, missing, lacking, optional, features)
 
 
+def optional_resources(enabled: Sequence[Kind]) -> list[Resource]:
+    """What we watch wherever the cluster serves it."""
+    each = ((*kind.optional_resources, *kind.referent_resources) for kind in enabled)
+    return list(dict.fromkeys(chain(*each)))
+
+
 def installed_kinds(client: Client, enabled: Sequence[Kind]) -> list[Kind]:
-    served = served_resources(client, GROUP)
+    return _installed(cache(partial(served_resources, client)), enabled)
+
+
+def _installed(
+    served: Callable[[str], set[tuple[str, str]]], enabled: Sequence[Kind]
+) -> list[Kind]:
     kinds: dict[str, Kind] = {}
     for kind in enabled:
         # Of two versions under one CRD, every job shows under both. Serve the first.
-        if (kind.resource.version, kind.resource.plural) in served:
+        if (kind.resource.version, kind.resource.plural) in served(kind.resource.group):
             kinds.setdefault(kind.name, kind)
     return list(kinds.values())
 

@@ -42,6 +42,8 @@ def launcher_refusal(
     if not (launcher and event and event.uid == launcher.uid and lacks_pod(launcher, pods)):
         return None
     # Events outlive their cause, so one from before the latest progress says nothing.
+    if launcher.resuming:
+        return None
     progress = (launcher.status.start_time, *(pod.metadata.creation_timestamp for pod in pods))
     if event.reason != "FailedCreate" or any(when and event.at < when for when in progress):
         return None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from controller.api.timer import Timer
 from controller.api.workload import Workload
 from controller.diagnosis.wording import quote
 
@@ -10,6 +11,7 @@ _HOPELESS_REASONS = ("Inadmissible", "Misconfigured", "ExceedsMaxQuota", "NoMatc
 # Older releases have one reason for every lack of quota, so only these words tell.
 _ABOVE_WHOLE_QUOTA = "> maximum capacity"
 _MORE_NEEDED = "more needed"
+NOT_RESUMED = "has not resumed the job, which holds its quota meanwhile"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +21,7 @@ class Wait:
     hopeless: bool = False
 
 
-def why_queued(workload: Workload) -> Wait:
+def why_queued(workload: Workload, patience: float, timer: Timer) -> Wait:
     name = f"Workload {workload.name}"
     reserved, evicted = workload.condition("QuotaReserved"), workload.condition("Evicted")
     eviction = f" ({evicted.reason}){quote(evicted.message)}" if evicted.status == "True" else ""
@@ -30,6 +32,10 @@ def why_queued(workload: Workload) -> Wait:
         checks = (each for each in workload.status.admission_checks if each.state != "Ready")
         if check := next(checks, None):
             return Wait(f"{name} waits for admission check {check.name}{quote(check.message)}")
+        admitted = workload.condition("Admitted")
+        since = admitted.last_transition_time if admitted.status == "True" else None
+        if since and timer.passed(since, patience):
+            return Wait(f"Kueue has admitted {name}, but {NOT_RESUMED}", hopeless=True)
         return Wait(f"Kueue has reserved quota for {name}")
     before = f"Kueue evicted {name}{eviction}" if eviction else ""
     if reserved.status != "False" or reserved.message == evicted.message:

@@ -23,7 +23,7 @@ def why_not_admitted(
     has_unscheduled: bool,
     timer: Timer,
 ) -> Cause | None:
-    pending = job.kind.pod_group_resource == VOLCANO_POD_GROUPS and group.pending
+    pending = job.pod_group_resource == VOLCANO_POD_GROUPS and group.pending
     if not (has_unscheduled or (pending and not has_pods)):
         return None
     waits = f"PodGroup {group.name} is not admitted"
@@ -44,7 +44,7 @@ def why_not_admitted(
 
 def is_held(job: Job, group: PodGroup, timer: Timer) -> bool:
     """True if Volcano has had time to admit it. Since 1.12, only an event says why it did not."""
-    pending = job.kind.pod_group_resource == VOLCANO_POD_GROUPS and group.pending
+    pending = job.pod_group_resource == VOLCANO_POD_GROUPS and group.pending
     return pending and timer.passed(group.metadata.creation_timestamp or timer.now, _CYCLE_SECONDS)
 
 

@@ -147,10 +147,10 @@ def _slow_creation(pod: Pod, setting: Setting, timer: Timer) -> _Finding | None:
 
 def _has_waited_in_vain(pod: Pod, status: ContainerStatus, setting: Setting, timer: Timer) -> bool:
     master, running = setting.master, status.state.running
-    ready_at = master.condition("Ready").last_transition_time if master and master.ready else None
-    if master is None or ready_at is None or running is None or running.started_at is None:
+    ready_at = master.ready_at if master else None
+    if ready_at is None or running is None or running.started_at is None:
         return False
-    since = max(master.cluster_time(ready_at), pod.cluster_time(running.started_at))
+    since = max(ready_at, pod.cluster_time(running.started_at))
     return timer.passed(since, setting.job.kind.settings.blocked_after)
 
 

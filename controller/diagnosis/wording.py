@@ -10,11 +10,17 @@ from controller.api.text import abridge, count, shorten
 MAX_QUOTE = 400
 # These stand in for an error where a container left none.
 OOM_KILLED, NO_ERROR = SILENT_ENDS = ("ran out of memory (OOMKilled)", "failed and logged no error")
+NO_CULPRIT = "no rank stands out"
 HAS_OLD_TEMPLATE = "The job has been edited since that pod started"
 
 
 def describe(outcome: Outcome) -> str:
     """The root cause comes first, if there is one."""
+    trouble = outcome.node_trouble
+    return _describe(outcome) + (f". Node {outcome.blamed_node} {trouble}" if trouble else "")
+
+
+def _describe(outcome: Outcome) -> str:
     if outcome.reason == HUNG:
         return outcome.message
     cause, exit_ = outcome.root_cause, outcome.exit
@@ -33,7 +39,7 @@ def describe_root_cause(cause: RootCause) -> str:
     what = f"{cause.replica}{rank}{node}: {error.line}{at}"
     if not cause.certain:
         quiet = f"; {' and '.join(cause.suspects)} did not complain" if cause.suspects else ""
-        return f"no rank stands out, since the logs show only the loss of a peer{quiet}: {what}"
+        return f"{NO_CULPRIT}, since the logs show only the loss of a peer{quiet}: {what}"
     return f"{what} (and {count(cause.alike, 'more replica')} alike)" if cause.alike else what
 
 

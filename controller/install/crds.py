@@ -1,7 +1,11 @@
-"""A CustomResourceDefinition for a kind."""
+"""The CustomResourceDefinitions of each kind."""
 
-from controller.api.schema import Json
+from controller.api.job import Kind
+from controller.api.schema import Json, Object
 from controller.kinds.kubeflow import KubeflowKind
+from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES
+from controller.kinds.trainjob.schema import RUNTIME_SPEC
+from controller.kube.resources import Resource
 
 _STRING = {"type": "string"}
 _TIME = {"type": "string", "format": "date-time"}
@@ -68,21 +72,62 @@ _COLUMNS = [
     },
 ]
 
-
-def crd(kind: KubeflowKind) -> Json:
-    resource = kind.resource
-    schema = {
-        "type": "object",
-        "description": kind.description,
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": _STRING,
-            "kind": _STRING,
-            "metadata": {"type": "object"},
-            "spec": kind.spec_schema.openapi(),
-            "status": _STATUS,
+_CONDITION = {
+    "type": "object",
+    "required": ["type", "status", "reason", "message", "lastTransitionTime"],
+    "properties": {
+        **dict.fromkeys(("type", "status", "reason", "message"), _STRING),
+        "lastTransitionTime": _TIME,
+        "observedGeneration": {"type": "integer", "format": "int64"},
+    },
+}
+_COUNTS_OF_JOBS = {
+    "ready": _count("All of whose pods are Ready or have succeeded."),
+    "active": _count("That have a pod which has not ended or gone."),
+    "suspended": _count("That are suspended."),
+    "succeeded": _count("That have succeeded, and will not run again."),
+    "failed": _count("That failed the TrainJob."),
+}
+_TRAINJOB_STATUS = {
+    "type": "object",
+    "description": "What the controller last saw.",
+    "properties": {
+        "conditions": {
+            "type": "array",
+            "description": "Blocked, Suspended, Complete or Failed. A healthy run has none.",
+            "items": _CONDITION,
         },
-    }
+        "jobsStatus": {
+            "type": "array",
+            "description": "For each replicated job, counts of the Jobs that it stands for.",
+            "items": {
+                "type": "object",
+                "required": ["name", *_COUNTS_OF_JOBS],
+                "properties": {"name": _STRING, **_COUNTS_OF_JOBS},
+            },
+        },
+        "trainerStatus": {
+            "type": "object",
+            "description": "Not written by trainwarden, and left as it is.",
+            "x-kubernetes-preserve-unknown-fields": True,
+        },
+    },
+}
+
+
+def crds_of(kind: Kind) -> list[Json]:
+    """The kind's own, and those of what it refers to."""
+    if isinstance(kind, KubeflowKind):
+        return [_of_kubeflow(kind)]
+    status: Json = {"additionalPrinterColumns": _COLUMNS, "subresources": {"status": {}}}
+    return [
+        _crd(kind.resource, kind.description, kind.spec_schema, _TRAINJOB_STATUS, status),
+        _crd(RUNTIMES, "A runtime for the TrainJobs of one namespace.", RUNTIME_SPEC),
+        _crd(CLUSTER_RUNTIMES, "A runtime for TrainJobs in any namespace.", RUNTIME_SPEC),
+    ]
+
+
+def _of_kubeflow(kind: KubeflowKind) -> Json:
     subresources: Json = {"status": {}}
     if kind.scalable:
         subresources["scale"] = {
@@ -90,12 +135,34 @@ def crd(kind: KubeflowKind) -> Json:
             "statusReplicasPath": ".status.replicaStatuses.Worker.active",
             "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
         }
+    of_version = {"additionalPrinterColumns": _COLUMNS, "subresources": subresources}
+    return _crd(kind.resource, kind.description, kind.spec_schema, _STATUS, of_version)
+
+
+def _crd(
+    resource: Resource,
+    description: str,
+    spec: Object,
+    status: Json | None = None,
+    of_version: Json | None = None,
+) -> Json:
+    schema = {
+        "type": "object",
+        "description": description,
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": _STRING,
+            "kind": _STRING,
+            "metadata": {"type": "object"},
+            "spec": spec.openapi(),
+            **({"status": status} if status else {}),
+        },
+    }
     version = {
         "name": resource.version,
         "served": True,
         "storage": True,
-        "additionalPrinterColumns": _COLUMNS,
-        "subresources": subresources,
+        **(of_version or {}),
         "schema": {"openAPIV3Schema": schema},
     }
     return {
@@ -104,7 +171,7 @@ def crd(kind: KubeflowKind) -> Json:
         "metadata": {"name": str(resource)},
         "spec": {
             "group": resource.group,
-            "scope": "Namespaced",
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
             "names": {
                 "kind": resource.kind,
                 "listKind": f"{resource.kind}List",

@@ -6,7 +6,7 @@ import yaml
 
 from controller.api.schema import Json
 from controller.install import rbac
-from controller.install.crds import crd
+from controller.install.crds import crds_of
 from controller.install.options import Install
 from controller.install.workload import workload
 
@@ -32,7 +32,7 @@ def documents(
     default_versions = ("v2beta1", "v1") if no_crds else ("v2beta1",)
     versions = (mpijob_version,) if mpijob_version else default_versions
     install = Install(mpijob_versions=versions, **options)
-    crds = [] if no_crds or for_delete else [crd(kind) for kind in install.kinds]
+    crds = [] if no_crds or for_delete else [each for k in install.kinds for each in crds_of(k)]
     if crds_only:
         return crds
     return [

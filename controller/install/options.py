@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import groupby
 
+from controller.api.job import Kind
 from controller.api.schema import Json
-from controller.kinds import enabled_kinds
-from controller.kinds.kubeflow import KubeflowKind
+from controller.kinds import TRAINJOB, enabled_kinds
 from controller.settings import JobSettings, install_name
 
 PRODUCT = "trainwarden"
@@ -21,6 +22,7 @@ class Install:
     replicas: int = 1
     webhook: bool = False
     schemes: tuple[str, ...] = ()
+    trainjob: bool = False
     mpijob_versions: tuple[str, ...] = ("v2beta1",)
 
     @property
@@ -36,12 +38,21 @@ class Install:
         return self.image or f"{PRODUCT}:{version(PRODUCT)}"
 
     @property
-    def kinds(self) -> list[KubeflowKind]:
+    def kinds(self) -> list[Kind]:
         return [
             kind
-            for kind in enabled_kinds(self.schemes, JobSettings())
+            for kind in enabled_kinds(self.schemes, JobSettings(), trainjob=self.trainjob)
             if kind.name != "MPIJob" or kind.resource.version in self.mpijob_versions
         ]
+
+    @property
+    def serves_trainjob(self) -> bool:
+        return self.trainjob or TRAINJOB in self.schemes
+
+    @property
+    def kinds_by_group(self) -> dict[str, list[Kind]]:
+        groups = groupby(self.kinds, lambda kind: kind.resource.group)
+        return {group: list(kinds) for group, kinds in groups}
 
     def object(
         self,

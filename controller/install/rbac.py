@@ -1,13 +1,21 @@
 """The controller's identity and permissions, and the roles that let users work with jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from controller.api.job import Kind
 from controller.api.schema import Json
 from controller.cluster import other_operators, permissions
 from controller.install.options import Install
-from controller.kinds.kubeflow import GROUP
+from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES
 from controller.kube.access import Permission
-from controller.kube.resources import PRIORITY_CLASSES, SECRETS, VALIDATING_WEBHOOKS, Resource
+from controller.kube.resources import (
+    NAMESPACES,
+    NODES,
+    PRIORITY_CLASSES,
+    SECRETS,
+    VALIDATING_WEBHOOKS,
+    Resource,
+)
 from controller.settings import WEBHOOK_SUFFIX
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -16,10 +24,14 @@ _WRITE = ("create", "update", "patch", "delete")
 
 
 def of_controller(install: Install) -> list[Json]:
-    for_jobs = rules(permissions.granted(install.kinds))
+    for_jobs = rules_for_jobs(install.kinds)
+    rivals = other_operators.names(trainjob=install.serves_trainjob)
     cluster_wide = [
         _rule(PRIORITY_CLASSES, ("list", "watch")),
-        *(_rule(resource, ("list",), names) for resource, names in other_operators.NAMES.items()),
+        _rule(NODES, ("list", "watch")),
+        _rule(NAMESPACES, ("list", "watch")),
+        *(_rule(resource, ("list",), names) for resource, names in rivals.items()),
+        *([_rule(CLUSTER_RUNTIMES, _READ)] if install.serves_trainjob else []),
     ]
     at_home = rules(permissions.of_lease(install.namespace))
     if install.webhook:
@@ -34,22 +46,35 @@ def of_controller(install: Install) -> list[Json]:
     ]
 
 
+def rules_for_jobs(kinds: Sequence[Kind]) -> list[Json]:
+    """These can be a Role's."""
+    return rules(p for p in permissions.granted(kinds) if p.resource != CLUSTER_RUNTIMES.plural)
+
+
 def of_users(install: Install) -> list[Json]:
     """They add to Kubernetes' view, edit and admin roles, and to Kubeflow's."""
-    plurals = sorted({kind.resource.plural for kind in install.kinds})
-    scales = sorted(f"{kind.resource.plural}/scale" for kind in install.kinds if kind.scalable)
-    statuses = [f"{plural}/status" for plural in plurals]
-    view = [{"apiGroups": [GROUP], "resources": plurals + statuses + scales, "verbs": list(_READ)}]
-    writing = {"apiGroups": [GROUP], "resources": plurals + scales}
+    view, writable = [], []
+    for group, kinds in install.kinds_by_group.items():
+        plurals = sorted({kind.resource.plural for kind in kinds})
+        statuses = [f"{plural}/status" for plural in plurals]
+        plurals += [RUNTIMES.plural] if group == RUNTIMES.group else []
+        scales = sorted(f"{kind.resource.plural}/scale" for kind in kinds if kind.scalable)
+        resources = plurals + statuses + scales
+        view.append({"apiGroups": [group], "resources": resources, "verbs": list(_READ)})
+        writable.append({"apiGroups": [group], "resources": plurals + scales})
     roles = []
     for level, verbs in (("view", ()), ("edit", _WRITE), ("admin", (*_WRITE, "deletecollection"))):
-        granted = [*view, {**writing, "verbs": list(verbs)}] if verbs else view
+        granted = [*view, *({**each, "verbs": list(verbs)} for each in writable if verbs)]
         role = install.object(f"{_RBAC}/v1", "ClusterRole", None, f"-{level}", rules=granted)
         role["metadata"]["labels"] |= {
             f"{_RBAC}/aggregate-to-{level}": "true",
             f"rbac.authorization.kubeflow.org/aggregate-to-kubeflow-{level}": "true",
         }
         roles.append(role)
+    if install.serves_trainjob:
+        # The SDK reads a runtime before it trains, and no RoleBinding can grant a cluster-wide one.
+        everyone = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
+        roles += _bound(install, None, "-runtimes", [_rule(CLUSTER_RUNTIMES, _READ)], everyone)
     return roles
 
 
@@ -78,7 +103,15 @@ def _rule(resource: Resource, verbs: Iterable[str], names: Iterable[str] = ()) -
     }
 
 
-def _bound(install: Install, namespace: str | None, suffix: str, granted: list[Json]) -> list[Json]:
+def _bound(
+    install: Install,
+    namespace: str | None,
+    suffix: str,
+    granted: list[Json],
+    subject: Json | None = None,
+) -> list[Json]:
+    """A role, bound to the controller unless a `subject` is given."""
+    account = {"kind": "ServiceAccount", "name": install.name, "namespace": install.namespace}
     kind = "Role" if namespace else "ClusterRole"
     return [
         install.object(f"{_RBAC}/v1", kind, namespace, suffix, rules=granted),
@@ -88,8 +121,6 @@ def _bound(install: Install, namespace: str | None, suffix: str, granted: list[J
             namespace,
             suffix,
             roleRef={"apiGroup": _RBAC, "kind": kind, "name": install.name + suffix},
-            subjects=[
-                {"kind": "ServiceAccount", "name": install.name, "namespace": install.namespace}
-            ],
+            subjects=[subject or account],
         ),
     ]

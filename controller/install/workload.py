@@ -2,11 +2,12 @@
 
 from controller.api.schema import Json
 from controller.install.options import PRODUCT, Install
-from controller.kinds.kubeflow import GROUP
 from controller.settings import WEBHOOK_SUFFIX
 from controller.webhook import reviews
 
 _PORTS = {"metrics": 8080, "health": 8081, "webhook": 9443}
+
+SHIPPED_ARGUMENTS = ("--leader-elect", "--log-format=json")
 
 
 def workload(install: Install) -> list[Json]:
@@ -45,8 +46,10 @@ def _pod(install: Install) -> Json:
     def probe(path: str, **timing: int) -> Json:
         return {"httpGet": {"path": path, "port": "health"}, "timeoutSeconds": 5, **timing}
 
-    arguments = ["--leader-elect", "--log-format=json"]
+    arguments = list(SHIPPED_ARGUMENTS)
     arguments += (f"--enable-scheme={scheme}" for scheme in install.schemes)
+    if install.trainjob:
+        arguments.append("--trainjob")
     if install.watch_namespace:
         arguments.append(f"--namespace={install.watch_namespace}")
     if install.webhook:
@@ -97,11 +100,12 @@ def _webhook(install: Install) -> list[Json]:
         "timeoutSeconds": reviews.TIMEOUT_SECONDS,
         "rules": [
             {
-                "apiGroups": [GROUP],
+                "apiGroups": [group],
                 "apiVersions": ["*"],
                 "operations": ["CREATE", "UPDATE"],
-                "resources": sorted({kind.resource.plural for kind in install.kinds}),
+                "resources": sorted({kind.resource.plural for kind in kinds}),
             }
+            for group, kinds in install.kinds_by_group.items()
         ],
         "matchConditions": [
             {"name": "not-our-own", "expression": f"request.userInfo.username != '{account}'"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from controller.api.job import Kind
 from controller.kinds.jax import JAXJob
 from controller.kinds.kubeflow import KubeflowKind
 from controller.kinds.mpi import MPIJob
@@ -13,7 +14,7 @@ from controller.kinds.tensorflow import TFJob
 from controller.kinds.xgboost import XGBoostJob
 from controller.settings import JobSettings
 
-# Of two versions of one kind, the first is preferred.
+# Those of kubeflow.org. Of two versions of one kind, the first is preferred.
 KINDS: tuple[type[KubeflowKind], ...] = (
     PyTorchJob,
     MPIJob,
@@ -26,6 +27,19 @@ KINDS: tuple[type[KubeflowKind], ...] = (
 )
 
 
-def enabled_kinds(names: Collection[str], settings: JobSettings) -> list[KubeflowKind]:
-    """Those named, in lower case; or all, if none is."""
-    return [kind(settings) for kind in KINDS if not names or kind.resource.kind.lower() in names]
+TRAINJOB = "trainjob"
+
+
+def enabled_kinds(
+    names: Collection[str], settings: JobSettings, *, trainjob: bool = False
+) -> list[Kind]:
+    """Those named, in lower case, or else all of `KINDS`. TrainJob has to be asked for."""
+    kinds: list[Kind] = [
+        k(settings) for k in KINDS if not names or k.resource.kind.lower() in names
+    ]
+    if trainjob or TRAINJOB in names:
+        # Imported late, since most controllers never need it.
+        from controller.kinds.trainjob.kind import TrainJob
+
+        kinds.append(TrainJob(settings))
+    return kinds

@@ -1,4 +1,4 @@
-"""The fields that every kind of kubeflow.org has."""
+"""A pod template's fields, and those that every kind of kubeflow.org has."""
 
 import json
 from collections.abc import Sequence
@@ -29,10 +29,15 @@ class Embedded(Object):
     """A type of Kubernetes'. We read the few fields that we build on; the CRD gets them all."""
 
     schema_file: str
+    # The fields that lead from the type in that file to this one. Lists on the way are entered.
+    within: tuple[str, ...] = ()
     open: bool = True
 
     def _openapi(self) -> Json:
         schema: Json = json.loads(files(__package__).joinpath(self.schema_file).read_bytes())
+        for name in self.within:
+            schema = schema["properties"][name]
+            schema = schema.get("items", schema)
         return schema
 
 
@@ -46,61 +51,61 @@ def _open(**fields: Field) -> Object:
 
 
 _ENTRIES = ListOf(items=_open())
-_STRINGS = MapOf(values=Text())
+STRINGS = MapOf(values=Text())
 _SECURITY_CONTEXT = _open(runAsUser=Integer(), runAsNonRoot=Boolean())
-_RESOURCES = _open(requests=MapOf(values=Quantity()), limits=MapOf(values=Quantity()))
-
-_CONTAINER = _open(
-    name=Text(required=True),
-    image=Text(required=True),
-    env=_ENTRIES,
-    volumeMounts=_ENTRIES,
-    securityContext=_SECURITY_CONTEXT,
-    resources=_RESOURCES,
-    ports=ListOf(
-        items=_open(
-            name=Text(),
-            protocol=Text(),
-            containerPort=Integer(minimum=1, maximum=65535, required=True),
-        )
-    ),
+RESOURCES = _open(requests=MapOf(values=Quantity()), limits=MapOf(values=Quantity()))
+_PORT = _open(
+    name=Text(), protocol=Text(), containerPort=Integer(minimum=1, maximum=65535, required=True)
+)
+METADATA = Object(
+    fields={
+        "labels": STRINGS,
+        "annotations": STRINGS,
+        "finalizers": ListOf(items=Text()),
+        "name": Text(description="Not used."),
+        "namespace": Text(description="Not used."),
+        "generateName": Text(description="Not used."),
+        "creationTimestamp": Text(description="Not used. Go clients send it as null."),
+    },
+    default={},
 )
 
-_TEMPLATE = Object(
-    description="The pods of this replica type. Edits reach only pods that are created later.",
-    required=True,
-    fields={
-        "metadata": Object(
-            fields={
-                "labels": _STRINGS,
-                "annotations": _STRINGS,
-                "finalizers": ListOf(items=Text()),
-                "name": Text(description="Not used."),
-                "namespace": Text(description="Not used."),
-                "generateName": Text(description="Not used."),
-                "creationTimestamp": Text(description="Not used. Go clients send it as null."),
-            },
-            default={},
-        ),
-        "spec": PodSpec(
-            required=True,
-            fields={
-                "containers": ListOf(items=_CONTAINER, required=True),
-                "initContainers": ListOf(
-                    items=_open(name=Text(required=True), resources=_RESOURCES)
-                ),
-                "volumes": _ENTRIES,
-                "dnsConfig": _open(searches=ListOf(items=Text())),
-                "dnsPolicy": Text(),
-                "hostNetwork": Boolean(),
-                "priorityClassName": Text(),
-                "restartPolicy": Text(),
-                "schedulerName": Text(),
-                "securityContext": _SECURITY_CONTEXT,
-                "serviceAccountName": Text(),
-            },
-        ),
-    },
+
+def pod_template(description: str, **of_containers: Field) -> Object:
+    """`of_containers` are fields that are read differently in each container, or as well."""
+    container = {
+        "name": Text(required=True),
+        "image": Text(required=True),
+        "env": _ENTRIES,
+        "volumeMounts": _ENTRIES,
+        "securityContext": _SECURITY_CONTEXT,
+        "resources": RESOURCES,
+        "ports": ListOf(items=_PORT),
+        **of_containers,
+    }
+    init_container = {"name": Text(required=True), "resources": RESOURCES, **of_containers}
+    spec = PodSpec(
+        required=True,
+        fields={
+            "containers": ListOf(items=_open(**container), required=True),
+            "initContainers": ListOf(items=_open(**init_container)),
+            "volumes": _ENTRIES,
+            "dnsConfig": _open(searches=ListOf(items=Text())),
+            "dnsPolicy": Text(),
+            "hostNetwork": Boolean(),
+            "priorityClassName": Text(),
+            "restartPolicy": Text(),
+            "schedulerName": Text(),
+            "securityContext": _SECURITY_CONTEXT,
+            "serviceAccountName": Text(),
+        },
+    )
+    fields = {"metadata": METADATA, "spec": spec}
+    return Object(description=description, required=True, fields=fields)
+
+
+_TEMPLATE = pod_template(
+    "The pods of this replica type. Edits reach only pods that are created later."
 )
 
 LIMITS_AND_CLEANUP: dict[str, Field] = {

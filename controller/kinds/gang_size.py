@@ -12,8 +12,9 @@ from controller.api.schema import Json
 def min_member(job: Job, gone: int = 0) -> int:
     """`gone` replicas have succeeded and lost their pods. A scheduler counts pods that exist."""
     wanted = _members(job)
-    if job.kind.launcher_waits_for_workers(job) and wanted == job.total_replicas > 1:
-        wanted -= 1  # The launcher waits for the gang, so the gang must not wait for it.
+    if wanted == job.total_replicas:
+        # These wait for the gang, so the gang must not wait for them.
+        wanted -= sum(role.replicas for role in job.roles.values() if role.after)
     return max(1, min(wanted, job.total_replicas - gone)) if gone else wanted
 
 

@@ -15,7 +15,7 @@ _OPT_OUT = f'give the template the label {_INJECT}: "false"'
 def warnings(job: Job) -> Iterator[SpecWarning]:
     roles = [role for role in job.roles.values() if role.replicas]
     lacking = [role.name for role in roles if not _chooses_injection(role)]
-    place = "labels" if job.metadata.labels.istio_injection else "annotations"
+    place = "labels" if job.metadata.labels.get(_INJECT) else "annotations"
     if (place == "labels" or _INJECT in job.metadata.annotations) and lacking:
         yield SpecWarning(
             f"metadata.{place}[{_INJECT}]",

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
-from controller.api import labels
+from controller.api import defaults, labels
 from controller.api.children import Attachment, Progress
-from controller.api.job import ClusterObjects, Job, JobObject, Kind
+from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, find_nothing
 from controller.api.limits import DNS_LABEL
 from controller.api.recovery import read_recovery
 from controller.api.roles import RestartPolicy, Role, RoleRule
@@ -27,7 +27,6 @@ GROUP = "kubeflow.org"
 
 
 class KubeflowKind(Kind):
-    description: ClassVar[str]
     replica_specs_field: ClassVar[str]
     # True if replica types of other names get pods too.
     takes_any_role: ClassVar[bool] = False
@@ -35,8 +34,6 @@ class KubeflowKind(Kind):
     ignores_extra_roles: ClassVar[bool] = False
     # False if no Service is named after the job or its pods, so its name may start with a digit.
     names_services: ClassVar[bool] = True
-    # True if the scale subresource sets the number of workers.
-    scalable: ClassVar[bool] = False
     # The fields of `spec` beside the replica specs and `runPolicy`.
     own_fields: ClassVar[Mapping[str, Field]] = {}
     # (CEL rule, message) pairs for the CRD, where one field is not enough to tell.
@@ -79,20 +76,26 @@ class KubeflowKind(Kind):
             },
         )
 
-    def parse(self, cached: JobObject) -> Job:
+    def parse(self, cached: JobObject, lookup: Lookup = find_nothing) -> Job:
         metadata = cached.metadata
         faults: list[Fault] = []
         spec = parse.read_spec(self.spec_schema, cached.spec, faults)
         field = self.replica_specs_field
+        roles = parse.read_roles(self, field, spec, self._ignored_roles(spec), faults)
+        state = read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid)
+        of_recovery = defaults.for_recovery(state.defaults, self.settings.recovery_defaults)
         job = Job(
             kind=self,
             metadata=metadata,
             spec=spec,
-            roles=parse.read_roles(self, field, spec, self._ignored_roles(spec), faults),
-            policy=parse.read_policy(self.run_policy(spec)),
-            status=read_status(cached.status),
-            state=read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid),
-            recovery=read_recovery(metadata.annotations, self.settings.recovery_defaults, faults),
+            roles=self.ordered(spec, roles),
+            policy=parse.read_policy(
+                defaults.for_run_policy(state.defaults) | self.run_policy(spec)
+            ),
+            status=self.read_status(cached),
+            state=state,
+            recovery=read_recovery(metadata.annotations, of_recovery, faults),
+            pod_group_resource=self.pod_group_resource,
         )
         faults += parse.name_faults(job, names_services=self.names_services)
         faults += parse.queue_faults(job)
@@ -121,7 +124,10 @@ class KubeflowKind(Kind):
         is_whole = all(rule in rules.values() for rule in self.role_rules)
         return [key for key, rule in rules.items() if rule is None and is_whole]
 
-    def encode_status(self, status: JobStatus) -> object:
+    def read_status(self, cached: JobObject) -> JobStatus:
+        return read_status(cached.status)
+
+    def encode_status(self, job: Job, status: JobStatus) -> object:
         return status
 
     def role_rule(self, key: str) -> RoleRule | None:
@@ -134,6 +140,13 @@ class KubeflowKind(Kind):
     def run_policy(self, spec: Json) -> Json:
         """The run policy, from wherever in the spec the kind keeps it."""
         return dict(spec["runPolicy"])
+
+    def own_run_policy(self, job: Job) -> Json:
+        return self.run_policy(job.spec)
+
+    def ordered(self, spec: Json, roles: dict[str, Role]) -> dict[str, Role]:
+        """The roles, each with those that it starts after."""
+        return roles
 
     def faults(self, job: Job) -> Iterable[Fault]:
         """What is wrong beyond single fields. Any field may have been left out for a fault."""

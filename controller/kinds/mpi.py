@@ -1,13 +1,14 @@
 """MPIJob v2beta1: a launcher Job that reaches its workers over SSH."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 from controller.api import labels
 from controller.api.children import Attachment, Progress
 from controller.api.conventions import Conventions
 from controller.api.job import Job
-from controller.api.roles import Duty, RestartPolicy, Role, RoleRule
+from controller.api.roles import Dependency, Duty, RestartPolicy, Role, RoleRule
 from controller.api.schema import Boolean, Field, Integer, Json, SpecWarning, Text
 from controller.kinds import gang_warnings, ssh
 from controller.kinds.kubeflow import GROUP, KubeflowKind
@@ -24,8 +25,6 @@ DISCOVERY_SCRIPT = "discover_hosts.sh"
 NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
 
 _SSH_VOLUME = "ssh-auth"
-_ROOT_SSH_DIRECTORY = "/root/.ssh"
-_SSH_ARGUMENTS = "-o ConnectionAttempts=10"
 
 
 class MPIJob(KubeflowKind):
@@ -57,6 +56,7 @@ class MPIJob(KubeflowKind):
             min_replicas=1,
             max_replicas=1,
             numbered=False,
+            launches=True,
         ),
         RoleRule("Worker", RestartPolicy.NEVER, Duty.SERVER, default_replicas=0, min_replicas=1),
     )
@@ -69,7 +69,7 @@ class MPIJob(KubeflowKind):
         ),
         "sshAuthMountPath": Text(
             description="Where the SSH keys are mounted: the .ssh directory of the image's user.",
-            default=_ROOT_SSH_DIRECTORY,
+            default=ssh.ROOT_DIRECTORY,
             stored=True,
         ),
         "mpiImplementation": Text(
@@ -104,8 +104,11 @@ class MPIJob(KubeflowKind):
     def has_succeeded(self, job: Job, progress: Progress) -> bool:
         return progress.done("Launcher")
 
-    def launcher_waits_for_workers(self, job: Job) -> bool:
-        return bool(job.spec["launcherCreationPolicy"] == "WaitForWorkersReady")
+    def ordered(self, spec: Json, roles: dict[str, Role]) -> dict[str, Role]:
+        waits = spec["launcherCreationPolicy"] == "WaitForWorkersReady"
+        if not (waits and roles.keys() >= {"Launcher", "Worker"}):
+            return roles
+        return roles | {"Launcher": replace(roles["Launcher"], after=(Dependency("Worker"),))}
 
     def attachments(self, job: Job, progress: Progress) -> Iterable[Attachment]:
         service = {
@@ -118,14 +121,7 @@ class MPIJob(KubeflowKind):
         yield Attachment(SERVICES, job.name, {"spec": service}, headless, labels=app)
         files = {"data": self._files(job, progress)}
         yield Attachment(CONFIG_MAPS, f"{job.name}-config", files, labels=app)
-        yield Attachment(
-            SECRETS,
-            f"{job.name}-ssh",
-            {"data": {ssh.PRIVATE_KEY: "", ssh.PUBLIC_KEY: ""}},
-            {"type": "kubernetes.io/ssh-auth"},
-            labels=app,
-            generate=ssh.new_key_pair,
-        )
+        yield ssh.secret(f"{job.name}-ssh", app)
 
     def pod(self, job: Job, role: Role, index: int) -> Json:
         is_launcher = role.name == "Launcher"
@@ -173,17 +169,21 @@ def config_volume(job: Job, modes: Mapping[str, int]) -> Json:
     return {"name": CONFIG_VOLUME, "configMap": {"name": f"{job.name}-config", "items": items}}
 
 
-def _ssh_volume(job: Job) -> Json:
-    secret: Json = {
-        "secretName": f"{job.name}-ssh",
-        "items": [
-            {"key": ssh.PRIVATE_KEY, "path": "id_rsa"},
-            {"key": ssh.PUBLIC_KEY, "path": "id_rsa.pub"},
-            {"key": ssh.PUBLIC_KEY, "path": "authorized_keys"},
-        ],
+def open_mpi_env(slots: int) -> dict[str, object]:
+    return {
+        "OMPI_MCA_orte_keep_fqdn_hostnames": "true",
+        "OMPI_MCA_orte_default_hostfile": HOSTFILE_PATH,
+        "OMPI_MCA_plm_rsh_args": ssh.ARGUMENTS,
+        "OMPI_MCA_orte_set_default_slots": slots,
+        # Open MPI 5 reads these instead. Without them it quietly runs every rank here.
+        "PRTE_MCA_prte_default_hostfile": HOSTFILE_PATH,
+        "PRTE_MCA_plm_ssh_args": ssh.ARGUMENTS,
     }
-    # The files belong to root. Its ssh refuses a key that others can read; other users need to.
-    if job.spec["sshAuthMountPath"].rstrip("/") == _ROOT_SSH_DIRECTORY:
+
+
+def _ssh_volume(job: Job) -> Json:
+    secret: Json = {"secretName": f"{job.name}-ssh", "items": ssh.key_files()}
+    if ssh.is_for_root(job.spec["sshAuthMountPath"]):
         secret["defaultMode"] = 0o600
     return {"name": _SSH_VOLUME, "secret": secret}
 
@@ -191,21 +191,13 @@ def _ssh_volume(job: Job) -> Json:
 def _launcher_env(job: Job) -> dict[str, object]:
     slots = job.spec["slotsPerWorker"]
     by_implementation: dict[str, dict[str, object]] = {
-        "OpenMPI": {
-            "OMPI_MCA_orte_keep_fqdn_hostnames": "true",
-            "OMPI_MCA_orte_default_hostfile": HOSTFILE_PATH,
-            "OMPI_MCA_plm_rsh_args": _SSH_ARGUMENTS,
-            "OMPI_MCA_orte_set_default_slots": slots,
-            # Open MPI 5 reads these instead. Without them it quietly runs every rank here.
-            "PRTE_MCA_prte_default_hostfile": HOSTFILE_PATH,
-            "PRTE_MCA_plm_ssh_args": _SSH_ARGUMENTS,
-        },
+        "OpenMPI": open_mpi_env(slots),
         "Intel": {
             "I_MPI_HYDRA_HOST_FILE": HOSTFILE_PATH,
-            "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": _SSH_ARGUMENTS,
+            "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": ssh.ARGUMENTS,
             "I_MPI_PERHOST": slots,
         },
-        "MPICH": {"HYDRA_HOST_FILE": HOSTFILE_PATH, "HYDRA_LAUNCH_EXTRA_ARGS": _SSH_ARGUMENTS},
+        "MPICH": {"HYDRA_HOST_FILE": HOSTFILE_PATH, "HYDRA_LAUNCH_EXTRA_ARGS": ssh.ARGUMENTS},
     }
     values = by_implementation[job.spec["mpiImplementation"]]
     return values if job.spec["runLauncherAsWorker"] else {**values, **NO_GPUS}

@@ -55,7 +55,9 @@ class MPIJobV1(KubeflowKind):
     delegated_permissions = ((PODS, "exec", ("create",)),)
     role_rules = (
         RoleRule("Worker", default_replicas=0),
-        RoleRule("Launcher", required=True, min_replicas=1, max_replicas=1, numbered=False),
+        RoleRule(
+            "Launcher", required=True, min_replicas=1, max_replicas=1, numbered=False, launches=True
+        ),
     )
     own_fields: ClassVar[Mapping[str, Field]] = {
         "slotsPerWorker": Integer(description="Slots per host in the hostfile.", default=1),

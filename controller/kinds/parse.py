@@ -22,15 +22,15 @@ _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _MAX_ROLES = 64
 
 
-def read_spec(schema: Object, raw: msgspec.Raw, faults: list[Fault]) -> Json:
+def read_spec(schema: Object, raw: msgspec.Raw, faults: list[Fault], path: str = "spec") -> Json:
     if len(raw) > MAX_SPEC_BYTES:
-        faults.append(Fault("spec", f"takes {len(raw)} bytes; the limit is {MAX_SPEC_BYTES}"))
+        faults.append(Fault(path, f"takes {len(raw)} bytes; the limit is {MAX_SPEC_BYTES}"))
     try:
         value = msgspec.json.decode(raw)
     except (msgspec.DecodeError, RecursionError) as error:
-        faults.append(Fault("spec", f"cannot be read: {error}"))
+        faults.append(Fault(path, f"cannot be read: {error}"))
         value = {}
-    spec: Json = schema.read(value, "spec", faults)
+    spec: Json = schema.read(value, path, faults)
     return spec
 
 
@@ -159,7 +159,8 @@ def rule_faults(job: Job) -> Iterator[Fault]:
     if not rules:
         return
     path = f"metadata.annotations[{labels.FAILURE_POLICY}]"
-    roles = {name.lower(): name for name in (*(r.name for r in job.kind.role_rules), *job.roles)}
+    names = [*(r.name for r in job.kind.role_rules), *(r.group for r in job.roles.values())]
+    roles = {name.lower(): name for name in names}
     containers = {
         container.get("name", "")
         for role in job.roles.values()

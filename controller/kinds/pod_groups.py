@@ -35,7 +35,7 @@ class TrainingOperatorStyle:
     def join(self, job: Job, role: Role, pod: Json) -> None:
         spec = pod["spec"]
         spec["schedulerName"] = spec.get("schedulerName") or job.kind.settings.gang_scheduler
-        _name_group(job, pod, {"volcano.sh/task-spec": role.name.lower()})
+        name_group(job, pod, {"volcano.sh/task-spec": role.name.lower()})
 
 
 class MPIOperatorStyle:
@@ -53,12 +53,12 @@ class MPIOperatorStyle:
 
     def join(self, job: Job, role: Role, pod: Json) -> None:
         pod["spec"]["schedulerName"] = job.kind.settings.gang_scheduler
-        _name_group(job, pod, {})
+        name_group(job, pod, {})
 
 
-def _name_group(job: Job, pod: Json, volcano_annotations: Json) -> None:
+def name_group(job: Job, pod: Json, volcano_annotations: Json) -> None:
     metadata = pod["metadata"]
-    if job.kind.pod_group_resource == VOLCANO_POD_GROUPS:
+    if job.pod_group_resource == VOLCANO_POD_GROUPS:
         annotations = metadata.setdefault("annotations", {})
         annotations |= {"scheduling.k8s.io/group-name": job.name, **volcano_annotations}
     else:

@@ -76,11 +76,14 @@ class PyTorchJob(TrainingKind):
         if not job.replicas("Worker"):
             return
         started_with = invocation(self.main_container_of(job.roles["Worker"]))
-        has_address = "Master" in job.roles or _OWN_ADDRESS.search(started_with)
         if self.is_elastic(job):
             # torchrun's flag wins over the bounds that we pass in a variable.
             yield from elastic.warnings(job) if "--nnodes" not in started_with else ()
-        elif job.total_replicas > 1 and not has_address:
+        elif (
+            job.total_replicas > 1
+            and "Master" not in job.roles
+            and not _OWN_ADDRESS.search(started_with)
+        ):
             yield SpecWarning(
                 f"spec.{self.replica_specs_field}",
                 "has no Master and the job has no elasticPolicy, so the workers get no address "

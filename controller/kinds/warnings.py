@@ -5,6 +5,7 @@ These apply to every kind, and only to a job without faults. A kind adds its own
 
 from collections.abc import Iterator
 
+from controller.agent.warnings import of_agent
 from controller.api import labels
 from controller.api.failure_policy import Action
 from controller.api.job import Job
@@ -19,10 +20,11 @@ def of_any_kind(job: Job) -> Iterator[SpecWarning]:
     for role in job.roles.values():
         yield from _role_name(job, role)
         yield from _template_restart_policy(role)
-        yield from _misplaced_annotations(role)
+        yield from misplaced_annotations(role)
     yield from _unused_backoff_limit(job)
     yield from gang_warnings.of_job(job)
     yield from istio.warnings(job)
+    yield from of_agent(job)
 
 
 def never_ending(role: Role) -> Iterator[SpecWarning]:
@@ -54,7 +56,7 @@ def _template_restart_policy(role: Role) -> Iterator[SpecWarning]:
         yield SpecWarning(path, f"{problem}; set it there", "SetPodTemplateRestartPolicy")
 
 
-def _misplaced_annotations(role: Role) -> Iterator[SpecWarning]:
+def misplaced_annotations(role: Role) -> Iterator[SpecWarning]:
     for key in role.template["metadata"].get("annotations", ()):
         if key.startswith(labels.OUR_PREFIX):
             path = f"{role.path}.template.metadata.annotations[{key}]"
@@ -65,7 +67,7 @@ def _misplaced_annotations(role: Role) -> Iterator[SpecWarning]:
 
 def _unused_backoff_limit(job: Job) -> Iterator[SpecWarning]:
     # A limit of 0 asks for no retry, and gets none.
-    if not job.policy.backoff_limit:
+    if not job.kind.own_run_policy(job).get("backoffLimit"):
         return
     counted = any(rule.action is Action.COUNT for rule in job.recovery.handling.rules)
     if counted or any(_may_retry(role) for role in job.roles.values() if role.replicas):

@@ -30,8 +30,11 @@ MAX_RETRIES_AFTER = 5
 MAX_RECONNECTS = 2
 
 _JSON = "application/json"
+_METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1, {_JSON}"
 _MERGE_PATCH = "application/merge-patch+json"
 _JSON_PATCH = "application/json-patch+json"
+_APPLY_PATCH = "application/apply-patch+yaml"
+_DRY_RUN = "&dryRun=All"
 _MANAGED = f"fieldManager={FIELD_MANAGER}"
 _QUOTED_PATH = re.compile(r"/[!-~]*")
 
@@ -135,14 +138,18 @@ class Client:
         *,
         dry_run: bool = False,
         strict: bool = False,
+        metadata_only: bool = False,
     ) -> bytes:
-        """Create an object. With `strict`, an unknown field is refused instead of dropped."""
+        """Create an object. With `strict`, an unknown field is refused instead of dropped.
+
+        With `metadata_only`, the server may leave all else out of its reply.
+        """
         target = f"{resource.path(namespace)}?{_MANAGED}"
         if dry_run:
-            target += "&dryRun=All"
+            target += _DRY_RUN
         if strict:
             target += "&fieldValidation=Strict"
-        return self.request("POST", target, body=body)
+        return self.request("POST", target, body=body, accept=_METADATA if metadata_only else None)
 
     def update(
         self,
@@ -165,10 +172,24 @@ class Client:
         body: object,
         *,
         subresource: str | None = None,
+        dry_run: bool = False,
     ) -> bytes:
         """Apply an RFC 7386 patch: maps merge, lists are replaced, null removes."""
-        path = resource.path(namespace, name, subresource)
-        return self.request("PATCH", f"{path}?{_MANAGED}", body=body, content_type=_MERGE_PATCH)
+        target = f"{resource.path(namespace, name, subresource)}?{_MANAGED}{_DRY_RUN * dry_run}"
+        return self.request("PATCH", target, body=body, content_type=_MERGE_PATCH)
+
+    def apply(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        body: object,
+        *,
+        dry_run: bool = False,
+    ) -> bytes:
+        """Create or update an object. Changing a field that someone else has set gives a 409."""
+        target = f"{resource.path(namespace, name)}?{_MANAGED}{_DRY_RUN * dry_run}"
+        return self.request("PATCH", target, body=body, content_type=_APPLY_PATCH)
 
     def json_patch(
         self,
@@ -203,14 +224,22 @@ class Client:
         return self.request("DELETE", resource.path(namespace, name), body=options)
 
     def stream(
-        self, path: str, *, query: Query | None = None, deadline_seconds: float, gzip: bool = False
+        self,
+        path: str,
+        *,
+        query: Query | None = None,
+        deadline_seconds: float,
+        gzip: bool = False,
+        prefer: str | None = None,
     ) -> "Stream":
         """Prepare a long GET, such as a watch. It is sent on entering, and is never throttled.
 
-        With `gzip` the reply may come compressed, so it must be read whole.
+        With `gzip` the reply may come compressed, so it must be read whole. `prefer` is a media
+        type to ask for ahead of JSON.
         """
         is_watch = bool(query and query.get("watch"))
-        headers = f"Accept: {_JSON}, */*\r\n" + "Accept-Encoding: gzip\r\n" * gzip
+        accepted = ", ".join(filter(None, (prefer, _JSON, "*/*")))
+        headers = f"Accept: {accepted}\r\n" + "Accept-Encoding: gzip\r\n" * gzip
         return Stream(self, _target(path, query), headers, Call(deadline_seconds), is_watch)
 
     def reconnect(self) -> None:
@@ -361,27 +390,16 @@ class Stream:
         if unfinished and not self._call.cancelled:
             yield b"".join(unfinished)
 
-    def peek(self) -> bytes:
-        """The beginning of the reply, once, before `read`."""
-        return self._open_response().peek()
-
-    def receive(self) -> None:
-        """Take the reply off the connection, so that `read` works even after leaving the stream."""
-        self._open_response().receive()
-
     def read(self) -> bytes:
         """All of the reply at once, in place of iterating. Raises TransportError if closed."""
-        return self._open_response().read()
+        if self._response is None:
+            raise TransportError("the stream is not open")
+        return self._response.read()
 
     def close(self) -> None:
         """End the stream from any thread, waking its reader."""
         self._closed = True
         self._call.cancel()
-
-    def _open_response(self) -> Response:
-        if self._response is None:
-            raise TransportError("the stream is not open")
-        return self._response
 
     @property
     def _closed_by_caller(self) -> bool:

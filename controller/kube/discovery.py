@@ -6,6 +6,7 @@ import msgspec
 
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
+from controller.kube.resources import Resource
 
 # Discovery doubles as the check that the server is there, and a shutdown may be waiting for it.
 _TIMEOUT_SECONDS = 10.0
@@ -19,6 +20,8 @@ class _Version(msgspec.Struct):
 
 class _ApiResource(msgspec.Struct):
     name: str
+    kind: str = ""
+    namespaced: bool = True
 
 
 class _Document(msgspec.Struct):
@@ -65,3 +68,13 @@ def _read(client: Client, path: str) -> _Document:
         # Discovery is our first request, so this is where a wrong `server` shows.
         message = f"{client.credentials.server} does not answer like a Kubernetes API server"
         raise ApiError(502, message=message, is_status=False) from None
+
+
+def resource_of_kind(client: Client, api_version: str, kind: str) -> Resource | None:
+    """None if the server has no such kind."""
+    group, _, version = api_version.rpartition("/")
+    root = f"/apis/{quote(group, safe='')}" if group else "/api"
+    for each in _read(client, f"{root}/{quote(version, safe='')}").resources or ():
+        if each.kind == kind and "/" not in each.name:
+            return Resource(group, version, each.name, kind, each.namespaced)
+    return None

@@ -84,6 +84,7 @@ WORKLOADS = tuple(
     Resource("kueue.x-k8s.io", version, "workloads", "Workload")
     for version in ("v1beta2", "v1beta1")
 )
+JOB_SETS = Resource("jobset.x-k8s.io", "v1alpha2", "jobsets", "JobSet")
 VALIDATING_WEBHOOKS = Resource(
     "admissionregistration.k8s.io",
     "v1",

@@ -5,15 +5,16 @@ ApiError, TransportError or CredentialsError.
 """
 
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 from http import HTTPStatus
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from controller.kube.client import Client, Query, Stream
 from controller.kube.errors import ApiError, KubeError
+from controller.kube.protobuf import MAGIC, MEDIA_TYPE, FieldNumbers, ProtobufDecoder
 from controller.kube.resources import Resource
-from controller.kube.source_decoder import SourceDecoder, early_metadata
+from controller.kube.source_decoder import SourceDecoder
 from controller.kube.transport import BrokenConnectionError
 from informers import (
     DisconnectedError,
@@ -27,10 +28,16 @@ from informers import (
 
 T = TypeVar("T", bound=Object)
 
+# A page is in memory a few times over while it is read, and one object may take 1.5 MiB. The server
+# can only limit a page's count, so a short first page shows how large the objects are.
+_PAGE_BYTES = 2 * 1024 * 1024
+_FIRST_PAGE_ITEMS = 50
+
 
 class ApiSource(Generic[T]):
-    """An `informers.Source` of the msgspec Struct `item_type`. It keeps no state between calls.
+    """An `informers.Source` of the msgspec Struct `item_type`.
 
+    With `field_numbers`, lists are asked for as protobuf.
     A `msgspec.Raw` field keeps the whole reply alive, so copy it in the informer's transform.
     """
 
@@ -43,11 +50,14 @@ class ApiSource(Generic[T]):
         namespace: str | None = None,
         label_selector: str | None = None,
         field_selector: str | None = None,
+        field_numbers: FieldNumbers | None = None,
     ) -> None:
         self._client = client
         self._path = resource.path(namespace)
         self._selectors = {"labelSelector": label_selector, "fieldSelector": field_selector}
         self._decoder = SourceDecoder(item_type, str(resource))
+        self._protobuf = ProtobufDecoder(item_type, field_numbers) if field_numbers else None
+        self._items_that_fit = _FIRST_PAGE_ITEMS
 
     def list(
         self,
@@ -58,18 +68,18 @@ class ApiSource(Generic[T]):
         stop: StopSignal,
     ) -> Page[T]:
         """Fetch one page of the newest state."""
+        fitting = self._items_that_fit if continue_token else _FIRST_PAGE_ITEMS
         # No resourceVersion: with one the answer may be stale, and a new leader would act on it.
-        query = {"limit": limit, "continue": continue_token}
-        # Compressed: fewer TLS records save more than inflating costs, even on loopback.
-        with ExitStack() as request:
-            stream = request.enter_context(self._get(query, deadline_seconds, stop, gzip=True))
-            metadata = early_metadata(stream.peek())
-            if metadata is None or not metadata.continue_token:
-                return self._decoder.page(stream.read())
-            # Writing JSON is most of a list's time. The server can begin the next page meanwhile.
-            arrival = _receive_in_background(stream, request.pop_all())
-        items = self._items_of(stream, arrival)
-        return Page(items, metadata.resource_version, metadata.continue_token)
+        query = {"limit": limit and min(limit, fitting), "continue": continue_token}
+        # To compress protobuf would take the server longer than to write it.
+        form = {"prefer": MEDIA_TYPE} if self._protobuf else {"gzip": True}
+        with self._get(query, deadline_seconds, stop, **form) as stream:
+            body = stream.read()
+        decoder = self._protobuf if self._protobuf and body.startswith(MAGIC) else self._decoder
+        page = decoder.page(body)
+        items = [*page.items]
+        self._items_that_fit = max(1, _PAGE_BYTES * len(items) // len(body))
+        return replace(page, items=items)
 
     @contextmanager
     def watch(
@@ -96,21 +106,16 @@ class ApiSource(Generic[T]):
         except BrokenConnectionError as error:
             raise DisconnectedError(str(error)) from error
 
-    def _items_of(self, stream: Stream, arrival: Future[None]) -> Iterator[T]:
-        arrival.result()
-        # Inflated on this thread: glibc keeps the freed megabytes of each thread that has done it.
-        yield from self._decoder.page(stream.read()).items
-
     @contextmanager
     def _get(
-        self, query: Query, deadline_seconds: float, stop: StopSignal, *, gzip: bool = False
+        self, query: Query, deadline_seconds: float, stop: StopSignal, **options: Any
     ) -> Iterator[Stream]:
         """A stream, even for a list, since only a stream can be interrupted on its own."""
         stream = self._client.stream(
             self._path,
             query={**self._selectors, **query},
             deadline_seconds=deadline_seconds,
-            gzip=gzip,
+            **options,
         )
         try:
             with stop.interrupting(stream.close), stream:
@@ -123,19 +128,6 @@ class ApiSource(Generic[T]):
             raise
         except KubeError as error:
             raise UnavailableError(str(error)) from error
-
-
-def _receive_in_background(stream: Stream, request: ExitStack) -> Future[None]:
-    """A reply left unread could hold the very seat on the server that the next request needs."""
-
-    def receive() -> None:
-        with request:
-            stream.receive()
-
-    reader = ThreadPoolExecutor(1, thread_name_prefix="list-page")
-    arrival = reader.submit(receive)
-    reader.shutdown(wait=False)
-    return arrival
 
 
 def _is_expired(error: ApiError) -> bool:

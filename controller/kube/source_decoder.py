@@ -45,19 +45,15 @@ class _Identity(msgspec.Struct, frozen=True):
     metadata: _Metadata
 
 
-class ListMetadata(msgspec.Struct, rename="camel"):
+class _ListMetadata(msgspec.Struct, rename="camel"):
     """The version of a list, and where its next page begins."""
 
     resource_version: str
     continue_token: str = msgspec.field(default="", name="continue")
 
 
-class _ListHead(msgspec.Struct):
-    metadata: ListMetadata | None = None
-
-
 class _List(msgspec.Struct, Generic[_Item]):
-    metadata: ListMetadata
+    metadata: _ListMetadata
     items: list[_Item] | None
 
 
@@ -69,16 +65,6 @@ class _Line(msgspec.Struct, Generic[_Item]):
 _RAW_PAGE = msgspec.json.Decoder(_List[msgspec.Raw])
 _RAW_LINE = msgspec.json.Decoder(_Line[msgspec.Raw])
 _IDENTITY = msgspec.json.Decoder(_Identity)
-_LIST_HEAD = msgspec.json.Decoder(_ListHead)
-
-
-def early_metadata(beginning: bytes) -> ListMetadata | None:
-    """That of a list, if it comes before the items. For custom resources it comes after them."""
-    head, found, _ = beginning.partition(b',"items":[')
-    try:
-        return _LIST_HEAD.decode(head + b"}").metadata if found else None
-    except _DECODING_ERRORS:
-        return None
 
 
 class SourceDecoder(Generic[T]):

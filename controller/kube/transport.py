@@ -30,7 +30,6 @@ from controller.kube.pool import new_pool
 # Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
 _CONNECT_TIMEOUT_SECONDS = 10.0
 _BUFFER_SIZE = 64 * 1024
-_PEEK_SIZE = 2048
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _MAX_GZIP_RATIO = 1032
 _MAX_FIELDS = 1000  # The API server sends a Warning header for each unknown field.
@@ -113,7 +112,6 @@ class Response:
         self._connection: HTTPConnection | None = None
         self._sent_whole = False
         self._reusable = False
-        self._received = b""
 
     def begin(self, method: str, request: bytes) -> None:
         """Connect if need be, write the request, and read the status line and headers."""
@@ -142,33 +140,16 @@ class Response:
         """The value of each Warning header."""
         return self._reply.warnings
 
-    def peek(self) -> bytes:
-        """About the first kilobytes of the body, which `read` still includes. Call it once."""
+    def read(self) -> bytes:
+        """The whole body. It closes the reply."""
         try:
-            self._received = self._reply.read(_PEEK_SIZE)
-            if self._is_compressed():
-                return zlib.decompressobj(_GZIP_WINDOW).decompress(self._received, 2 * _PEEK_SIZE)
-            return self._received
-        except (*NETWORK_ERRORS, zlib.error) as error:
-            raise self._failure(error) from None
-
-    def receive(self) -> None:
-        """Take in what is left of the body, keep it as it was sent, and close."""
-        try:
-            self._received += self._reply.read()
+            body = self._reply.read()
             self._note_end()
-        except NETWORK_ERRORS as error:
+            return _inflate(body) if self.header("Content-Encoding") == "gzip" else body
+        except (*NETWORK_ERRORS, zlib.error) as error:
             raise self._failure(error) from None
         finally:
             self.close()
-
-    def read(self) -> bytes:
-        """The whole body, received now or before."""
-        self.receive()
-        try:
-            return _inflate(self._received) if self._is_compressed() else self._received
-        except zlib.error as error:
-            raise self._failure(error) from None
 
     def chunks(self) -> Iterator[bytes]:
         """Yield the body piece by piece, each as soon as it arrives."""
@@ -187,9 +168,6 @@ class Response:
             if not self._reusable or self._call.cancelled:
                 connection.close()
             self._pool._put_conn(connection)
-
-    def _is_compressed(self) -> bool:
-        return self.header("Content-Encoding") == "gzip"
 
     def _note_end(self) -> None:
         if self._reply.length:  # A read of part of the body does not notice.

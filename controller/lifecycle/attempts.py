@@ -1,42 +1,59 @@
-"""An attempt is one set of pods, created for one way of handling their failures."""
+"""An attempt is one run of all of a job's processes, under one way of handling their failures."""
+
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from controller.api import labels
-from controller.api.recovery import Scope
+from controller.api.recovery import Handling, Scope
 from controller.api.roles import RestartPolicy
 from controller.api.schema import Json
 from controller.api.state import JobState, short_uid
 from controller.lifecycle.observation import Observation
+from controller.lifecycle.order import kept_results
 
 ATTEMPT_VARIABLE = "TRAINWARDEN_ATTEMPT"
 
 
-def present_attempt(seen: Observation) -> JobState:
-    """Begins an attempt once nothing is left of the last. Only then can its handling change."""
+def present_attempt(seen: Observation, at_gate: Collection[str] = ()) -> JobState:
+    """Begins an attempt once nothing is left of the last but the pods named in `at_gate`.
+
+    Its handling can change only while it has no pods.
+    """
     launcher = seen.launcher
     # A suspended Job is no part of an attempt: its template is checked before it is released.
     is_held = launcher is not None and launcher.spec.suspend and not launcher.ended
-    if seen.pods or seen.launcher_pods or (launcher and not is_held):
+    if len(seen.pods) > len(at_gate) or seen.launcher_pods or (launcher and not is_held):
         return _restored(seen)
     job, state = seen.job, seen.job.state
     if state.restarting:
-        state = replace(state, restarting=False, attempt=state.attempt + 1, succeeded={}, losses=())
+        state = replace(
+            state,
+            restarting=False,
+            attempt=state.attempt + 1,
+            succeeded=kept_results(job),
+            losses=(),
+            barrier_since=None,
+        )
     # A pod that has gone must first be judged by the rules that it ran under.
-    if state.handling != job.recovery.handling and not (job.faults or state.live or state.cause):
-        state = replace(state, handling=job.recovery.handling)
+    handling = _possible_handling(seen)
+    if state.handling != handling and not (job.faults or state.live or state.cause or at_gate):
+        state = replace(state, handling=handling)
     return state
 
 
 def resumed(seen: Observation) -> JobState:
-    """After a suspension every replica runs again. What was spent stays spent."""
+    """After a suspension every unfinished role runs again. What was spent stays spent."""
     old = seen.job.state
     return JobState(
         old.version,
         old.uid,
         ran=old.ran,
         starting_again=old.ran,
+        succeeded=kept_results(seen.job),
         charges=old.charges,
+        role_charges=old.role_charges,
+        job_restarts=old.job_restarts,
         restarts=old.restarts,
         more_restarts=old.more_restarts,
         # A launcher Job keeps its ended pods through a suspension.
@@ -48,6 +65,10 @@ def resumed(seen: Observation) -> JobState:
         reruns=old.reruns,
         root_causes=old.root_causes,
         longest_silence=old.longest_silence,
+        suspect_nodes=old.suspect_nodes,
+        history=old.history,
+        defaults=old.defaults,
+        restart_request=seen.job.restart_request,
     )
 
 
@@ -80,7 +101,15 @@ def _restored(seen: Observation) -> JobState:
     numbers = {_number(pod.metadata.annotations.attempt) for pod in seen.all_pods}
     if not numbers or 0 in numbers:
         return job.state
-    return replace(job.state, handling=job.recovery.handling, attempt=max(numbers))
+    # A launcher Job keeps its ended pods through a suspension, so the state may be further on.
+    attempt = max(*numbers, job.state.attempt)
+    return replace(job.state, handling=_possible_handling(seen), attempt=attempt)
+
+
+def _possible_handling(seen: Observation) -> Handling:
+    wanted = seen.job.recovery.handling
+    lacks_agent = seen.job.state.lacks_shell or not seen.may_add_agent
+    return replace(wanted, agent=False) if wanted.agent and lacks_agent else wanted
 
 
 def _number(marked: str) -> int:

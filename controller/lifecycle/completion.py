@@ -1,17 +1,19 @@
 """Decides whether a job is over, and why."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
 
+from controller.api.failure_policy import Action
 from controller.api.job import Job
 from controller.api.outcome import HUNG
 from controller.api.pod import Pod
-from controller.api.reasons import Ending, Failure
+from controller.api.reasons import Ending, Failure, RoleFailure
 from controller.api.roles import Duty
 from controller.api.state import Restart
 from controller.api.status import Phase
 from controller.api.text import count, enumerate_within_limit
 from controller.api.timer import ImpatientTimer, Timer
-from controller.api.times import parse_time
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.children import launcher_refusal
 from controller.diagnosis.refusals import Severity
@@ -19,11 +21,11 @@ from controller.diagnosis.wording import describe, describe_pod, describe_root_c
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.replicas import Replicas, match_replicas, progress_of
+from controller.lifecycle.replicas import Replicas, by_role, match_replicas, progress_of
 from controller.lifecycle.restarts import servers
 from controller.lifecycle.restarts.first_failure import in_order
-from controller.lifecycle.restarts.history import recent_first_incident
 from controller.lifecycle.restarts.losses import voided
+from controller.lifecycle.restarts.recent import recent_first_incident
 from controller.lifecycle.restarts.record import Update, update_state
 from controller.lifecycle.restarts.startup import not_started
 from controller.lifecycle.status.blocked import diagnose
@@ -49,10 +51,35 @@ def succeeded_before_suspension(seen: Observation) -> bool:
     return job.kind.has_succeeded(job, progress_of(seen, replicas, succeeded))
 
 
+def role_failure(update: Update) -> Ending | None:
+    """The failure of a role by its own rules or limits, which need not be the job's."""
+    if not update.fatal:
+        return update.over_limit
+    outcome, verdict = update.fatal[0].outcome, update.fatal[0].verdict
+    if not verdict.of_role:
+        return None
+    message = f"{describe(outcome)}. That matches rules[{verdict.rule}] of its podFailurePolicy"
+    return Ending(Failure.REPLICA_FAILED, message, RoleFailure(outcome.role, outcome, verdict.rule))
+
+
+def restart_instead(job: Job, ending: Ending | None, now: datetime) -> Restart | None:
+    """The restart of the whole job that its policy grants after a role's failure."""
+    action = _action_on(job, ending)
+    is_left = job.state.job_restarts < job.policy.max_restarts
+    if not (ending and ending.of_role) or action is Action.FAIL_JOB:
+        return None
+    if action is Action.COUNT and not is_left:
+        return None
+    outcome = ending.of_role.outcome
+    cause = describe(outcome) if outcome else ending.message
+    return Restart(now, cause, charged=action is Action.COUNT, outcome=outcome)
+
+
 def failure(seen: Observation, replicas: Replicas, update: Update, timer: Timer) -> Ending | None:
     job = seen.job
     ending = (
         _replica_failure(job, replicas, update)
+        or _out_of_restarts(job, role_failure(update))
         or _backoff_exceeded(job, update)
         or _launcher_gave_up(seen, update)
         or _start_timed_out(seen, replicas, update, timer)
@@ -63,24 +90,36 @@ def failure(seen: Observation, replicas: Replicas, update: Update, timer: Timer)
         ending and cause and all(describe_root_cause(cause) in m for m in (first, ending.message))
     )
     if ending and first and first not in ending.message and not is_told:
-        ending = Ending(ending.failure, f"{ending.message}. First, {first}")
+        ending = replace(ending, message=f"{ending.message}. First, {first}")
     trouble = servers.recent_trouble(job, replicas, seen.now) if ending else None
     if ending and trouble and trouble[1] not in ending.message:
-        ending = Ending(ending.failure, f"{ending.message}. Among the workers, {trouble[1]}")
+        ending = replace(ending, message=f"{ending.message}. Among the workers, {trouble[1]}")
     return (
         unfit_to_start(seen)
         or _master_unreachable(seen, replicas)
         or ending
         or _invalid_image(seen)
         or _deadline_exceeded(job, timer)
+        or cancelled(job)
     )
+
+
+def cancelled(job: Job) -> Ending | None:
+    if not job.is_cancelled:
+        return None
+    return Ending(Failure.CANCELLED, f"A user cancelled the job{_while_blocked(job)}")
+
+
+def _while_blocked(job: Job) -> str:
+    blocked = job.status.condition(Phase.BLOCKED)
+    return f". It was blocked by {blocked.reason}: {blocked.message}" if blocked else ""
 
 
 def unfit_to_start(seen: Observation) -> Ending | None:
     """Once there is work to lose, these faults block the job instead of failing it."""
     job, refusal = seen.job, seen.refusal
     relayed = launcher_refusal(seen.launcher, seen.launcher_pods, seen.warning)
-    if job.faults:
+    if job.faults and not job.lacks_referent:
         ending = Ending(Failure.INVALID_SPEC, enumerate_within_limit(job.faults))
     elif refusal and refusal.severity is Severity.PERMANENT:
         is_pod = refusal.resource in (PODS, BATCH_JOBS)
@@ -90,9 +129,12 @@ def unfit_to_start(seen: Observation) -> Ending | None:
     else:
         return None
     # Workers that only serve a launcher have done nothing until it runs.
-    serves = any(rule.duty is Duty.SERVER for rule in job.kind.role_rules)
-    pods = seen.launcher_pods if serves else seen.pods.values()
-    has_work = any(pod.status.phase in ("Running", "Succeeded") for pod in pods)
+    started = (pod for pod in seen.all_pods if pod.status.phase in ("Running", "Succeeded"))
+    names = by_role(job, started)
+    rules = (
+        job.roles[name].rule if name in job.roles else job.kind.role_rule(name) for name in names
+    )
+    has_work = any(rule is None or rule.duty is not Duty.SERVER for rule in rules)
     return None if has_work or job.state.ran or job.status.holds(Phase.RUNNING) else ending
 
 
@@ -103,7 +145,7 @@ def _replica_failure(job: Job, replicas: Replicas, update: Update) -> Ending | N
     if not ends and tasks and all(state in over for state in tasks) and not update.state.restarting:
         # Nothing is left that could make up for the replicas that the job did without.
         ends = in_order(replicas.new_ends(ReplicaState.ABANDONED))
-    if not ends:
+    if not ends or ends[0].verdict.of_role:
         return None
     outcome = ends[0].outcome
     message = describe(outcome)
@@ -115,6 +157,23 @@ def _replica_failure(job: Job, replicas: Replicas, update: Update) -> Ending | N
     if (rule := ends[0].verdict.rule) is not None:
         message += f". That matches rules[{rule}] of the failure policy"
     return Ending(Failure.HUNG if outcome.reason == HUNG else Failure.REPLICA_FAILED, message)
+
+
+def _action_on(job: Job, ending: Ending | None) -> Action:
+    details = ending.of_role if ending else None
+    if ending is None or details is None:
+        return Action.FAIL_JOB
+    return job.kind.on_role_failure(job, ending.failure, details)
+
+
+def _out_of_restarts(job: Job, ending: Ending | None) -> Ending | None:
+    """For a role's failure that restarts nothing."""
+    limit = job.policy.max_restarts
+    if not (ending and ending.of_role and limit) or _action_on(job, ending) is not Action.COUNT:
+        return ending
+    last = describe(ending.of_role.outcome) if ending.of_role.outcome else ending.message
+    message = f"maxRestarts {limit} is used up. Last, {last}"
+    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, message, ending.of_role)
 
 
 def _backoff_exceeded(job: Job, update: Update) -> Ending | None:
@@ -192,18 +251,11 @@ def _invalid_image(seen: Observation) -> Ending | None:
 
 
 def _deadline_exceeded(job: Job, timer: Timer) -> Ending | None:
-    seconds, started = job.policy.active_deadline_seconds, parse_time(job.status.start_time)
-    if (
-        seconds is None
-        or started is None
-        or job.policy.suspend
-        or not timer.passed(started, seconds)
-    ):
+    deadline = job.deadline
+    if deadline is None or job.policy.suspend or not timer.passed(deadline):
         return None
-    message = f"The job ran past its activeDeadlineSeconds of {seconds}"
-    if blocked := job.status.condition(Phase.BLOCKED):
-        message += f". It was blocked by {blocked.reason}: {blocked.message}"
-    return Ending(Failure.DEADLINE_EXCEEDED, message)
+    message = f"The job ran past its activeDeadlineSeconds of {job.policy.active_deadline_seconds}"
+    return Ending(Failure.DEADLINE_EXCEEDED, message + _while_blocked(job))
 
 
 def _start_timed_out(

@@ -9,13 +9,16 @@ from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
+from controller.api.children import Progress
+from controller.api.reasons import Cause
 from controller.api.recovery import Scope
-from controller.api.state import JobState
+from controller.api.state import JobState, Restart
 from controller.api.status import JobStatus, Phase
 from controller.api.timer import Timer
 from controller.api.times import format_time, parse_time
-from controller.lifecycle import attempts, completion
+from controller.lifecycle import agent, attempts, bad_nodes, completion
 from controller.lifecycle.children import (
+    barrier,
     cleanup,
     converge,
     gang,
@@ -24,13 +27,24 @@ from controller.lifecycle.children import (
     quota,
     stopping,
 )
+from controller.lifecycle.gated_pods import by_attempt
+from controller.lifecycle.history import record as history
 from controller.lifecycle.logs import hangs, root_causes
+from controller.lifecycle.logs.progress import Headway, headway_of
 from controller.lifecycle.observation import Observation
+from controller.lifecycle.order import without_finished_roles
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.preparation import prepared, with_state
 from controller.lifecycle.replicas import Replicas, match_replicas, progress_of
-from controller.lifecycle.restarts.record import update_state, with_job_restart
-from controller.lifecycle.status import counts, events, leftovers, transitions
+from controller.lifecycle.restarts.record import (
+    Update,
+    update_state,
+    with_job_restart,
+    with_requested_restart,
+    with_role_restart,
+)
+from controller.lifecycle.restarts.startup import is_training
+from controller.lifecycle.status import counts, events, fitting, leftovers, transitions
 from controller.lifecycle.status.blocked import diagnose
 from controller.lifecycle.status.suspension import why_suspended
 
@@ -38,39 +52,46 @@ from controller.lifecycle.status.suspension import why_suspended
 def is_ours_to_run(seen: Observation) -> bool:
     # A job that runs elsewhere has no children here. If it does, `managedBy` was changed in
     # mid-run, and they must not be abandoned.
-    elsewhere = seen.job.policy.runs_elsewhere and not any(seen.children.values())
+    policy = seen.job.policy
+    elsewhere = (policy.runs_elsewhere or policy.taken_by) and not any(seen.children.values())
     return not elsewhere and seen.job.metadata.deletion_timestamp is None
 
 
 def decide(seen: Observation) -> Plan:
     old, timer = seen.job, Timer(seen.now)
-    findings = None
+    findings, as_it_is = None, seen
+    seen = by_attempt(seen)
     if old.status.finished:
         ended_at = parse_time(old.status.completion_time) or seen.now
         findings = root_causes.examine_after_the_end(seen, ended_at, timer)
         plan = _finished(findings.seen, timer)
     elif old.status.holds(Phase.SUSPENDED):
-        plan = _suspended(seen, timer)
+        plan = _suspended(without_finished_roles(seen), timer)
     else:
         findings = root_causes.examine(prepared(seen, timer))
         plan = _under_way(findings, timer)
     if _stage(plan.status) == _stage(old.status):
-        plan.steps.changes += stopping.last_resorts(seen, plan.steps, timer)
+        plan.steps.changes += stopping.last_resorts(as_it_is, plan.steps, timer)
     if findings:
         plan.log_requests = findings.investigation.requests
         plan.follows_departures = findings.is_open
-        plan.kept_log = findings.log_to_keep(old.state, plan.state)
+        plan.kept_log = findings.log_to_keep(old.state, plan.state) or plan.kept_log
     plan.demand = plan.demand or quota.holding(seen)
+    fitting.fit_to_api(seen, plan, timer)
+    history.follow(as_it_is, plan)
+    if plan.state.defaults is None and plan.state != old.state and not old.status.finished:
+        plan.state = replace(plan.state, defaults={})  # It has none, and is to get none later.
     plan.wake_at = timer.wake_at
     return plan
 
 
 def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
+    """Judges what the pods have done, and ends the job if that is due."""
     seen, job = findings.seen, findings.seen.job
     replicas = outdated.with_edits_applied(seen, match_replicas(seen))
-    watch = hangs.watch_of(seen, replicas)
-    silence = hangs.silence_of(seen, watch)
-    update = update_state(seen, replicas, timer, hangs.as_failure(job, replicas, silence))
+    replicas = outdated.without(replicas, bad_nodes.misplaced(seen, replicas))
+    headway = headway_of(seen, replicas)
+    update = update_state(seen, replicas, timer, headway.hang)
     failures = update.new_failures(job.state)
     state = hangs.with_longest_silence(seen, findings.stored_in(update.state, failures))
     update = evolve(update, state=state)
@@ -78,7 +99,8 @@ def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
     status = replace(job.status, replica_statuses=counts.under_way(seen, replicas, progress))
     notices = events.of_exits(update.judged)
 
-    if not job.state.restarting and job.kind.has_succeeded(job, progress):
+    of_role = completion.role_failure(update)
+    if not (job.state.restarting or of_role) and job.kind.has_succeeded(job, progress):
         if not update.replacements and launcher.is_about_to_complete(seen, timer):
             return Plan(state, status=job.status)
         remarks = leftovers.at_success(job, replicas)
@@ -88,30 +110,70 @@ def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
         findings.investigation.is_worth_waiting_for(seen, timer)
     ):
         return Plan(job.state, status=job.status, waits_for_logs=True)
+    if restart := completion.restart_instead(job, of_role, seen.now):
+        update = with_role_restart(update, job.state, restart)
     if ending := completion.failure(seen, replicas, update, timer):
         # An ending that no pod's outcome caused may rest on the launcher Job's word.
         is_unconfirmed = launcher.has_ended(seen) and not update.judged
         # Only the cause is stored: if the status were then lost, the failure must be judged again.
         state = findings.stored_in(job.state, failures)
-        return Plan(state, is_unconfirmed, notices, status=transitions.fail(seen, status, ending))
+        plan = Plan(state, is_unconfirmed, notices, status=transitions.fail(seen, status, ending))
+    else:
+        plan = _go_on(seen, replicas, progress, status, update, headway, timer)
+        plan.notices[:0] = notices
+    plan.kept_log, plan.stall = headway.stacks_to_keep(seen), headway.stall
+    plan.node_failures = [(f.node, f.cause) for f in bad_nodes.failures_by_node(update, job.state)]
+    return plan
 
-    if cause := _why_start_over(seen, replicas, state, timer):
-        update = with_job_restart(update, cause, seen.now)
+
+def _go_on(
+    seen: Observation,
+    replicas: Replicas,
+    progress: Progress,
+    status: JobStatus,
+    update: Update,
+    headway: Headway,
+    timer: Timer,
+) -> Plan:
+    """The job neither succeeds nor fails in this pass."""
+    if cause := _why_start_over(seen, replicas, update.state, timer):
+        update = with_job_restart(update, Restart(seen.now, cause, charged=False))
+    update = with_requested_restart(update, seen.job, seen.now)
+    update, of_nodes = bad_nodes.follow(seen, replicas, update, timer)
+    state, of_barrier = barrier.give_up_if_late(seen, update.state, timer)
+    state, of_ranks = headway.with_slow_rank(state)
+    notices = [*agent.notices(seen), *of_nodes, *of_barrier, *of_ranks]
     needs_current_pods = update.outlived_loss or launcher.has_ended(seen)
-    plan = Plan(update.state, needs_current_pods, notices, update.replacements)
-    if job.policy.suspend:
+    plan = Plan(state, needs_current_pods, notices, update.replacements)
+    if seen.job.policy.suspend:
         plan.status = transitions.suspend(seen, timer)
         return plan
+    stalled = None
+    if not state.restarting:
+        plan.progress_watch, plan.rank_watch = headway.of_output, headway.of_ranks
+        stalled, plan.is_training = headway.cause, is_training(seen.job, replicas, progress)
+    blocked_by = _keep_running(seen, replicas, progress, plan, stalled, timer)
+    plan.status = transitions.run(seen, status, replicas, progress, update, blocked_by)
+    return plan
+
+
+def _keep_running(
+    seen: Observation,
+    replicas: Replicas,
+    progress: Progress,
+    plan: Plan,
+    stalled: Cause | None,
+    timer: Timer,
+) -> Cause | None:
+    """Adds the plan's steps. Returns what keeps the job from going on, if anything does."""
     lacks_room = None
-    if not job.faults:  # After a bad edit nothing can be built, so nothing is removed either.
+    if not seen.job.faults:  # After a bad edit nothing can be built, so nothing is removed either.
         steps = converge.run(seen, replicas, progress, plan.state, timer)
         plan.steps, plan.demand, lacks_room = quota.admit(seen, replicas, plan.state, steps, timer)
-    plan.progress_watch = None if plan.state.restarting else watch
-    is_silent = hangs.no_progress(job, silence if plan.progress_watch else None)
-    diagnosis = diagnose(with_state(seen, plan.state), replicas, timer, lacks_room, is_silent)
+        agent.provide_files(seen.job, plan.steps)
+    diagnosis = diagnose(with_state(seen, plan.state), replicas, timer, lacks_room, stalled)
     plan.suspect = diagnosis.suspect
-    plan.status = transitions.run(seen, status, replicas, progress, update, diagnosis.cause)
-    return plan
+    return diagnosis.cause
 
 
 def _why_start_over(seen: Observation, replicas: Replicas, state: JobState, timer: Timer) -> str:
@@ -130,7 +192,7 @@ def _suspended(seen: Observation, timer: Timer) -> Plan:
     status = replace(job.status, replica_statuses=counts.suspended(seen, timer))
     if completion.succeeded_before_suspension(seen):
         return Plan(job.state, status=transitions.succeed(seen, status))
-    if ending := completion.unfit_to_start(seen):
+    if ending := completion.unfit_to_start(seen) or completion.cancelled(job):
         return Plan(job.state, status=transitions.fail(seen, status, ending))
     if not job.policy.suspend and converge.is_torn_down(seen):
         start_time = None if gang.waits_for_admission(job) else format_time(seen.now)

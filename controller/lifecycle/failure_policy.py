@@ -30,6 +30,8 @@ class Verdict(NamedTuple):
     state: ReplicaState
     # The position of the failure policy's rule that decided, if one did.
     rule: int | None = None
+    # True if that rule is one of the role's own.
+    of_role: bool = False
 
 
 _STATE_BY_ACTION = {
@@ -52,8 +54,11 @@ def verdict_on(job: Job, role: Role, outcome: Outcome) -> Verdict:
     if never_found_master(job, outcome):
         return Verdict(ReplicaState.RETRY_FREE)
     for position, rule in enumerate(handling.rules):
-        if _matches(rule, outcome):
+        if _matches(rule, role, outcome):
             return Verdict(_STATE_BY_ACTION[rule.action], position)
+    for position, rule in enumerate(role.limits.rules if role.limits else ()):
+        if _matches(rule, role, outcome):
+            return Verdict(_STATE_BY_ACTION[rule.action], position, of_role=True)
     return Verdict(_by_restart_policy(job, role, outcome))
 
 
@@ -68,6 +73,7 @@ def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
     # A launcher is retried under any policy, as by its Job. In a job restart so are its workers.
     follows_launcher = duty is Duty.SERVER and job.state.handling.scope is Scope.JOB
     retries = policy is not RestartPolicy.NEVER or duty is Duty.LAUNCHER or follows_launcher
+    retries = retries or role.limits is not None
     final = (
         ReplicaState.ABANDONED if job.kind.survives_failure_of(job, role) else ReplicaState.FAILED
     )
@@ -78,15 +84,15 @@ def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
         return final if under_pressure and not retries else ReplicaState.RETRY_FREE
     if outcome.interrupted:
         return ReplicaState.RETRY if retries else final
-    if duty is Duty.SERVER and not follows_launcher:
+    if duty is Duty.SERVER and not follows_launcher and not role.limits:
         return ReplicaState.RETRY_FREE if retries else ReplicaState.ABANDONED
     if policy is RestartPolicy.EXIT_CODE and main and not main.was_killed:
         return final
     return ReplicaState.RETRY if retries else final
 
 
-def _matches(rule: Rule, outcome: Outcome) -> bool:
-    if rule.on_roles and outcome.role.lower() not in map(str.lower, rule.on_roles):
+def _matches(rule: Rule, role: Role, outcome: Outcome) -> bool:
+    if rule.on_roles and role.group.lower() not in map(str.lower, rule.on_roles):
         return False
     if rule.on_exit_codes and not _exited_with(rule.on_exit_codes, outcome):
         return False

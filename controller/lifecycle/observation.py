@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from dataclasses import replace as evolve
 from datetime import datetime
 from typing import cast
 
 from msgspec.structs import replace
 
 from controller.api.job import ClusterObjects, Job
-from controller.api.logs import Activity, LogRequest
+from controller.api.logs import Activity, LogRequest, RankReading
 from controller.api.objects import BatchJob, Child, WarningEvent
 from controller.api.outcome import Outcome
 from controller.api.pod import Pod
@@ -66,8 +67,16 @@ class Observation:
     waiting_for_logs_since: datetime | None = None
     # None until the job's output is being followed.
     activity: Activity | None = None
+    may_add_agent: bool = False
+    # None until the job's ranks are being followed.
+    ranks: RankReading | None = None
+    # By name, what health checkers say of the nodes that they find fault with.
+    unhealthy_nodes: Mapping[str, str] = field(default_factory=dict)
     # The lifecycle fills this in from `logs`.
     blame: Blame = field(default_factory=Blame)
+    # The lifecycle fills this in too: by name and as they really are, the pods that restart in
+    # place and have not ended. `pods` then shows only what their present attempt has done.
+    gated: Mapping[str, Pod] = field(default_factory=dict)
 
     def owned(self, resource: Resource) -> Mapping[str, Child]:
         return self.children.get(resource, {})
@@ -80,6 +89,17 @@ class Observation:
     @property
     def all_pods(self) -> list[Pod]:
         return [*self.launcher_pods, *self.pods.values()]
+
+    def with_pods(self, pods: Mapping[str, Pod]) -> "Observation":
+        return evolve(self, children={**self.children, PODS: pods})
+
+    def with_node_health(self, outcome: Outcome) -> Outcome:
+        trouble = None if outcome.succeeded else self.unhealthy_nodes.get(outcome.blamed_node)
+        return replace(outcome, node_trouble=trouble) if trouble else outcome
+
+    def holds_room(self, pod: Pod) -> bool:
+        """True if it still has its node and its share of a quota."""
+        return not pod.ended or (pod.name in self.gated and self.gated[pod.name].uid == pod.uid)
 
     @property
     def launcher(self) -> BatchJob | None:

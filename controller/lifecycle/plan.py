@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from controller.api.history import History
 from controller.api.logs import LogRequest, ProgressWatch
 from controller.api.objects import Child
+from controller.api.ranks import RankWatch, Stall
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.status import JobStatus
@@ -25,6 +27,8 @@ class Create:
     body: Body
     # True if an object of that name will do, whoever owns it.
     unless_present: bool = False
+    # False if the job does not own it, so that it never shows among the job's children.
+    owned: bool = True
     # For a pod: its role and, in a dry run under a quota, what we expect it to cost.
     role: str = ""
     cost: Usage | None = None
@@ -87,11 +91,13 @@ class Steps:
 
     # Independent of each other, and of all that follows.
     changes: list[Patch | Delete] = field(default_factory=list)
+    # What the other children are built from. It is stored even if they have to wait.
+    sources: list[Action] = field(default_factory=list)
     # What the dry runs depend on.
     prerequisites: list[Action] = field(default_factory=list)
     # Dry runs. Unless all pass, no stage begins.
     checks: list[Create] = field(default_factory=list)
-    # Dry runs for a job that waits anyway. Only a refusal that no wait can cure counts.
+    # Dry runs of pods that have to wait anyway. Only a refusal that no wait can cure counts.
     previews: list[Create] = field(default_factory=list)
     # Each begins when the one before it is complete.
     stages: list[list[Action]] = field(default_factory=list)
@@ -128,3 +134,11 @@ class Plan:
     # This is written before `state`, which refers to it.
     kept_log: KeptLog | None = None
     progress_watch: ProgressWatch | None = None
+    rank_watch: RankWatch | None = None
+    # The node and the cause of each failure that goes with `state`.
+    node_failures: list[tuple[str, str]] = field(default_factory=list)
+    # True if every replica that training needs is up.
+    is_training: bool = False
+    stall: Stall | None = None
+    # Up to this moment, whether or not `state` has it.
+    history: History | None = None

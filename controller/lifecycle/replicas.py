@@ -5,7 +5,7 @@ can have several at once: the present one, and those that failed before it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from controller.api import pod_counts
@@ -20,6 +20,7 @@ from controller.api.times import LONG_AGO
 from controller.lifecycle.attempts import is_stale
 from controller.lifecycle.failure_policy import ReplicaState, Verdict, verdict_on
 from controller.lifecycle.observation import Observation
+from controller.lifecycle.order import later_roles
 from controller.lifecycle.outcome import outcome_of, vanished
 
 LIVE = (ReplicaState.PENDING, ReplicaState.RUNNING)
@@ -33,6 +34,11 @@ class Replica:
     name: str
     pod: Pod | None
     state: ReplicaState
+
+    @property
+    def is_ready(self) -> bool:
+        is_up = self.state is ReplicaState.RUNNING and self.pod is not None and self.pod.ready
+        return is_up or self.state is ReplicaState.SUCCEEDED
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +57,8 @@ class PodEnd:
 @dataclass(slots=True)
 class Replicas:
     all: list[Replica] = field(default_factory=list)
+    # The roles whose turn has not come, and whose replicas are therefore not in `all`.
+    later: Collection[str] = ()
     # Pods that the spec no longer asks for, and pods of an earlier attempt.
     unwanted: list[Pod] = field(default_factory=list)
     # All but the successes that are already stored.
@@ -61,6 +69,11 @@ class Replicas:
 
     def new_ends(self, *states: ReplicaState) -> list[PodEnd]:
         return [end for end in self.ends if not end.recorded and end.verdict.state in states]
+
+    def awaited_by(self, role: Role) -> list[Replica]:
+        """The replicas that have to be Ready before that role gets a pod, and are not."""
+        names = {each.role for each in role.after}
+        return [r for r in (self.all if names else ()) if r.role.name in names and not r.is_ready]
 
     def indexes_in(self, *states: ReplicaState) -> dict[str, list[int]]:
         indexes: dict[str, list[int]] = defaultdict(list)
@@ -80,8 +93,8 @@ def match_replicas(seen: Observation) -> Replicas:
     for pod in everyone:
         by_replica[replica_name(pod)].append(pod)
 
-    replicas = Replicas()
-    for role in job.roles.values():
+    replicas = Replicas(later=later_roles(job))
+    for role in (role for role in job.roles.values() if role.name not in replicas.later):
         succeeded = parse_indexes(state.succeeded.get(role.name, ""))
         were_live = parse_indexes(state.live.get(role.name, ""))
         for index in range(role.replicas):
@@ -117,7 +130,7 @@ def _judge(
         return ReplicaState.RUNNING if pod.status.phase == "Running" else ReplicaState.PENDING
     job = seen.job
     outcome = outcome_of(pod, replica.role.name, replica.index, job.kind.main_container, gone=gone)
-    outcome = seen.blame.applied_to(outcome, pod)
+    outcome = seen.with_node_health(seen.blame.applied_to(outcome, pod))
     verdict = verdict_on(job, replica.role, outcome)
     if recorded and verdict.state not in RETRYING:
         verdict = Verdict(ReplicaState.RETRY_FREE)  # Its status was rewritten after we judged it.
@@ -160,12 +173,29 @@ def with_roles_of_pods(seen: Observation) -> Observation:
 
 def slots(job: Job, replica_names: Iterable[str]) -> Iterator[tuple[str, int]]:
     """The role and index that each name stands for. Labels can be edited; names cannot."""
+    return filter(None, map(_slot_finder(job), replica_names))
+
+
+def with_roles(job: Job, pods: Iterable[Pod]) -> Iterator[tuple[Pod, str]]:
+    """Leaves out a pod whose name is that of no replica."""
+    slot_of = _slot_finder(job)
+    return ((pod, slot[0]) for pod in pods if (slot := slot_of(replica_name(pod))))
+
+
+def _slot_finder(job: Job) -> Callable[[str], tuple[str, int] | None]:
     role_names = {rule.name.lower(): rule.name for rule in job.kind.role_rules}
-    role_names |= {name.lower(): name for name in (*job.status.replica_statuses, *job.roles)}
-    for name in replica_names:
+    known = (*job.status.replica_statuses, *job.state.live, *job.state.succeeded, *job.roles)
+    role_names |= {name.lower(): name for name in known}
+
+    def slot_of(name: str) -> tuple[str, int] | None:
         suffix = name[len(job.metadata.name) + 1 :]
         stem, _, digits = suffix.rpartition("-")
         if digits.isdecimal() and stem in role_names and int(digits) < MAX_REPLICAS:
-            yield role_names[stem], int(digits)
-        elif suffix in role_names:
-            yield role_names[suffix], 0
+            return role_names[stem], int(digits)
+        return (role_names[suffix], 0) if suffix in role_names else None
+
+    return slot_of
+
+
+def by_role(job: Job, pods: Iterable[Pod]) -> Counter[str]:
+    return Counter(role_name for role_name, _ in slots(job, map(replica_name, pods)))

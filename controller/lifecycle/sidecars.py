@@ -10,7 +10,6 @@ from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.timer import Timer
 from controller.api.times import after
-from controller.kube.resources import PODS
 from controller.lifecycle.observation import Observation
 
 
@@ -52,8 +51,7 @@ def without_sidecars(seen: Observation, timer: Timer) -> Observation:
         return replace(pod, status=status)
 
     return evolve(
-        seen,
-        children={**seen.children, PODS: {name: judged(pod) for name, pod in seen.pods.items()}},
+        seen.with_pods({name: judged(pod) for name, pod in seen.pods.items()}),
         launcher_pods=list(map(judged, seen.launcher_pods)),
         departed=list(map(judged, seen.departed)),
     )

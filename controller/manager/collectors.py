@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from controller.api.job import Kind
 from controller.api.reasons import Block, Failure
-from controller.api.status import JobStatus, Phase, read_status
+from controller.api.status import JobStatus, Phase
 from controller.reconcile.caches import Caches
 from informers import InformerFactory
 
@@ -26,9 +26,11 @@ class JobCollector(Collector):
         )
         counts: Counter[tuple[str, str, str]] = Counter()
         silent: Counter[str] = Counter()
+        by_namespace: Counter[tuple[str, str, str]] = Counter()
         for kind, job in self._caches.jobs():
-            state = _state_of(kind, read_status(job.status))
+            state = _state_of(kind, kind.read_status(job))
             counts[state] += 1
+            by_namespace[job.metadata.namespace, *state[1:]] += 1
             silent[job.metadata.namespace] += state[2] == Block.NO_PROGRESS
             if kind.framework is None:
                 info.add_metric((f"{job.metadata.name}-launcher", job.metadata.namespace), 1)
@@ -46,7 +48,14 @@ class JobCollector(Collector):
         )
         for namespace, number in silent.items():
             without_progress.add_metric((namespace,), number)
-        yield from (info, jobs, without_progress)
+        of_teams = GaugeMetricFamily(
+            "trainwarden_namespace_jobs",
+            "Jobs by namespace and present state.",
+            labels=("job_namespace", "state", "reason"),
+        )
+        for labels, number in by_namespace.items():
+            of_teams.add_metric(labels, number)
+        yield from (info, jobs, of_teams, without_progress)
 
 
 def _state_of(kind: Kind, status: JobStatus) -> tuple[str, str, str]:

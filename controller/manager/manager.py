@@ -27,13 +27,20 @@ from controller.reconcile.logs.job_logs import JobLogs
 from controller.reconcile.one_pass import RetryError
 from controller.reconcile.reconciler import Reconciler
 from controller.reconcile.triggers import Triggers
+from controller.reconcile.usage import UsageCollector
 from controller.runtime.elector import Elector
 from controller.runtime.events import EventRecorder
 from controller.runtime.health import Results
 from controller.runtime.metrics import Metrics
 from controller.settings import Settings
 from informers import Informer, InformerFactory
-from workqueue import ExponentialLimiter, PrometheusQueueMetrics, RateLimitingQueue, Workers
+from workqueue import (
+    ExponentialLimiter,
+    FairShare,
+    PrometheusQueueMetrics,
+    RateLimitingQueue,
+    Workers,
+)
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +51,9 @@ DRAIN_SECONDS = 20.0
 _MAX_RETRY_SECONDS = 10.0
 _INFORMER_BACKOFF = (0.8, 5.0)
 _SYNC_POLL_SECONDS = 0.05
+# Each namespace gets at most one share of the workers. A pass waits for its requests, so a
+# webhook that hangs holds a whole share, and the other tenants go on with the rest.
+WORKER_SHARES = 4
 
 
 class FatalError(Exception):
@@ -60,6 +70,7 @@ class Manager:
         self._queue = RateLimitingQueue[Key](
             limiter=ExponentialLimiter(cap=_MAX_RETRY_SECONDS),
             metrics=PrometheusQueueMetrics(metrics.registry).for_queue("jobs"),
+            share=FairShare(lambda key: key.namespace, settings.threads),
         )
         self._informers = InformerFactory(
             on_error=self._on_watch_error,
@@ -72,7 +83,7 @@ class Manager:
         )
         admission = QuotaAdmission(client, self._caches.features, self._triggers.demands)
         self._logs = JobLogs(client, self._caches.features, self._triggers.wake)
-        self._recorder = EventRecorder(client)
+        self._recorder, usage = EventRecorder(client), UsageCollector()
         self._pool = ThreadPoolExecutor(MAX_BATCH, thread_name_prefix="request")
         self._reconciler = Reconciler(
             Context(
@@ -84,12 +95,14 @@ class Manager:
                 self._triggers,
                 admission,
                 self._logs,
+                usage,
             )
         )
+        self._worker_count = settings.threads * (1 if settings.namespace else WORKER_SHARES)
         self._workers = Workers(
             self._queue,
             self._reconciler.reconcile,
-            count=settings.threads,
+            count=self._worker_count,
             name="jobs",
             on_error=self._on_pass_error,
         )
@@ -107,6 +120,7 @@ class Manager:
         self._informer_metrics = InformerCollector(self._informers)
         for collector in (
             JobCollector(self._caches),
+            usage,
             self._informer_metrics,
             ReplicaCollector(self._lease[1] if self._lease else "", self.leads, self._is_ready),
         ):
@@ -116,6 +130,8 @@ class Manager:
         """Returns after `stop`. Raises FatalError."""
         self._recorder.start()
         try:
+            if self._elector:
+                self._elector.look()
             if self._sync_caches():
                 if self._elector:
                     self._elector.start()
@@ -219,8 +235,9 @@ class Manager:
                 self._monitor.follow(self._monitor.survey())
             self._monitor.warn_of_other_operators()
 
-    def _on_elected(self) -> None:
-        threading.Thread(target=self._take_over, name="take-over", daemon=True).start()
+    def _on_elected(self, another_may_have_led: bool) -> None:
+        take_over = self._take_over if another_may_have_led else self._start_workers
+        threading.Thread(target=take_over, name="take-over", daemon=True).start()
 
     def _take_over(self) -> None:
         # A standby's watches may be behind the last leader's writes, and cannot tell.
@@ -238,7 +255,7 @@ class Manager:
         self._caches.replay()
         for pool in (self._workers, *self._logs.pools):
             pool.start()
-        log.info("Started workers", extra={"count": self._settings.threads})
+        log.info("Started workers", extra={"count": self._worker_count})
 
     def _on_lost(self, cause: str) -> None:
         self._lost = cause

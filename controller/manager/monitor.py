@@ -9,9 +9,11 @@ from typing import Any
 
 from controller.api.job import Kind
 from controller.cluster.other_operators import find_other_operators
-from controller.cluster.survey import Survey, Surveyor, list_missing
+from controller.cluster.survey import Survey, Surveyor, list_missing, optional_resources
+from controller.kinds import TRAINJOB
 from controller.kube.client import Client
 from controller.kube.errors import KubeError, TransportError
+from controller.kube.resources import Resource
 from controller.reconcile.caches import Caches
 from controller.runtime.health import Results
 from informers import Informer, InformerFactory
@@ -66,9 +68,7 @@ class Monitor:
             log.error("Permissions are missing", extra={"detail": survey.lacking})
         for resource, installed in survey.optional.items():
             if before is None or installed != before.optional[resource]:
-                self._caches.watch_optional(resource, installed=installed)
-                if not installed:
-                    log.error("No CRD is installed for a feature", extra={"resource": resource})
+                self._follow_optional(resource, installed=installed)
         if before is None or survey.features != before.features:
             self._follow_features(survey)
         if before is None or survey.kinds != before.kinds:
@@ -81,7 +81,8 @@ class Monitor:
             return
         self._next_lookout = time.monotonic() + _LOOKOUT_PERIOD_SECONDS
         with suppress(KubeError):  # The next survey reports it.
-            for sign in find_other_operators(self._client, datetime.now(UTC)):
+            trainjob = any(kind.name.lower() == TRAINJOB for kind in self._enabled)
+            for sign in find_other_operators(self._client, datetime.now(UTC), trainjob=trainjob):
                 log.warning(
                     "Another operator is running and will fight over jobs: delete its Deployment",
                     extra={"found": sign},
@@ -92,7 +93,7 @@ class Monitor:
 
     def is_vital(self, informer: Informer[Any]) -> bool:
         """False for a feature's cache, whose trouble blocks only the jobs that need it."""
-        optional = (resource for kind in self._enabled for resource in kind.optional_resources)
+        optional = optional_resources(self._enabled)
         return informer.name not in map(str, optional) and not self._caches.features.has(informer)
 
     def readiness(self) -> Results:
@@ -107,6 +108,14 @@ class Monitor:
             **{f"informer-{each.name}": _trouble_of(each) for each in self.vital_informers()},
         }
 
+    def _follow_optional(self, resource: Resource, *, installed: bool) -> None:
+        if any(resource in kind.referent_resources for kind in self._enabled):
+            self._caches.watch_referents(resource, installed=installed)
+        else:
+            self._caches.watch_optional(resource, installed=installed)
+        if not installed and any(resource == kind.pod_group_resource for kind in self._enabled):
+            log.error("No CRD is installed for a feature", extra={"resource": resource})
+
     def _follow_features(self, survey: Survey) -> None:
         for feature, missing in survey.features.items():
             if missing:
@@ -116,7 +125,7 @@ class Monitor:
                     extra={**details, "missing": list_missing(missing)},
                 )
         usable = [feature for feature, missing in survey.features.items() if not missing]
-        self._caches.features.enable(usable, {kind.name for kind in self._enabled})
+        self._caches.features.enable(usable, self._enabled)
         self._caches.replay()
 
     def _serve(self, kinds: list[Kind]) -> None:

@@ -1,6 +1,6 @@
-"""Runs requests in parallel, in batches of 1, 2, 4 and so on."""
+"""Runs requests in parallel: in batches of 1, 2, 4 and so on, and then 32 at a time."""
 
-import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextvars import copy_context
@@ -15,7 +15,7 @@ MAX_BATCH = 32
 class Outcome(NamedTuple, Generic[Failure]):
     # In the order of their items.
     failures: list[Failure]
-    # True if time ran out before every item was tried.
+    # True if it yielded before every item was tried.
     unfinished: bool
 
 
@@ -24,23 +24,47 @@ def slow_start(
     items: Sequence[Item],
     attempt: Callable[[Item], Failure | None],
     *,
-    until: float,
+    must_yield: Callable[[], bool],
     stop_at_failure: bool = True,
-    clock: Callable[[], float] = time.monotonic,
 ) -> Outcome[Failure]:
     """What dooms one request, like a full quota, dooms them all. Starting small wastes few.
 
-    The first batch always runs; no other begins after `until`.
+    The first item is always tried. At full width, each reply is followed at once by the next
+    request, so that one slow reply does not leave the server idle.
     """
-    failures: list[Failure] = []
-    done, size = 0, 1
-    while done < len(items) and not (failures and stop_at_failure):
-        if done and clock() >= until:
-            return Outcome(failures, unfinished=True)
-        own, *rest = items[done : done + size]
-        # The context carries the job's log fields.
-        futures = [pool.submit(copy_context().run, attempt, item) for item in rest]
-        results = [attempt(own), *(future.result() for future in futures)]
-        failures += (result for result in results if result is not None)
-        done, size = done + size, min(2 * size, MAX_BATCH)
-    return Outcome(failures, unfinished=False)
+    waiting = deque(enumerate(items))
+    failures: dict[int, Failure] = {}
+
+    def has_failed() -> bool:
+        return stop_at_failure and bool(failures)
+
+    def send_one() -> None:
+        try:
+            position, item = waiting.popleft()
+        except IndexError:
+            return  # Another thread took the last.
+        if (failure := attempt(item)) is not None:
+            failures[position] = failure
+
+    def send_on() -> None:
+        while waiting and not has_failed() and not must_yield():
+            send_one()
+
+    width = 1
+    while waiting and not has_failed() and (width == 1 or not must_yield()):
+        _together(pool, send_one if width < MAX_BATCH else send_on, min(width, len(waiting)))
+        width = min(2 * width, MAX_BATCH)
+    ordered = [failures[position] for position in sorted(failures)]
+    return Outcome(ordered, unfinished=bool(waiting) and not has_failed())
+
+
+def _together(pool: Executor, work: Callable[[], None], times: int) -> None:
+    # The context carries the job's log fields.
+    futures = [pool.submit(copy_context().run, work) for _ in range(times - 1)]
+    work()
+    for future in futures:
+        # The pool is shared. If another job's requests fill it, this thread sends its own.
+        if future.cancel():
+            work()
+        else:
+            future.result()

@@ -6,9 +6,9 @@ Children are watched by label, so memory follows our own jobs and not the size o
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, cast
 
-from controller.api import labels, objects
-from controller.api.job import ClusterObjects, JobObject, Kind
-from controller.api.objects import Child, PriorityClass
+from controller.api import field_numbers, labels, objects
+from controller.api.job import ClusterObjects, JobObject, Kind, Lookup
+from controller.api.objects import Child, PriorityClass, cached_as
 from controller.api.pod import Pod
 from controller.kube import resources
 from controller.kube.client import Client
@@ -16,6 +16,7 @@ from controller.kube.resources import PODS, PRIORITY_CLASSES, Resource
 from controller.kube.source import ApiSource
 from controller.reconcile.feature_caches import FeatureCaches
 from controller.reconcile.keys import JobKey, key_of_job, key_of_owner
+from controller.reconcile.node_health import NodeHealth
 from controller.reconcile.pod_clock import PodClock
 from controller.reconcile.triggers import Triggers
 from informers import Handler, Informer, InformerFactory
@@ -28,13 +29,14 @@ _CACHED_AS: Mapping[Resource, type[Child]] = {
     resources.BATCH_JOBS: objects.BatchJob,
     resources.HPAS: objects.WithSpec,
     resources.SERVICE_ACCOUNTS: Child,
+    resources.CLAIMS: Child,
     resources.ROLES: objects.Rbac,
     resources.ROLE_BINDINGS: objects.Rbac,
     **dict.fromkeys(resources.POD_GROUPS, objects.PodGroup),
 }
 # These belong to no job, so they are watched in the whole cluster and without a selector.
 _CLUSTER_CACHED_AS: Mapping[Resource, type[Any]] = {PRIORITY_CLASSES: PriorityClass}
-_BY_OWNER, _BY_NAMESPACE = "owner", "namespace"
+_BY_OWNER, _BY_NAMESPACE, _BY_REFERENCE = "owner", "namespace", "reference"
 
 
 class Caches:
@@ -57,8 +59,10 @@ class Caches:
         self._jobs: Mapping[str, tuple[Kind, Informer[JobObject]]] = {}
         self._children: Mapping[Resource, Informer[Child]] = {}
         self._cluster: Mapping[Resource, Informer[Any]] = {}
+        self._referents: Mapping[Resource, Informer[Child]] = {}
         self._launching_kinds: Mapping[str, str] = {}
-        self.features = FeatureCaches(client, factory, namespace, triggers, self.replay)
+        nodes = NodeHealth(self._wake_jobs_on)
+        self.features = FeatureCaches(client, factory, namespace, triggers, self.replay, nodes)
 
     @property
     def kinds(self) -> list[Kind]:
@@ -74,7 +78,14 @@ class Caches:
             str(kind.resource),
             source,
             transform=JobObject.trimmed,
-            indexes={_BY_NAMESPACE: lambda job: (job.metadata.namespace,)},
+            indexes={
+                _BY_NAMESPACE: lambda job: (job.metadata.namespace,),
+                _BY_REFERENCE: lambda job: [
+                    _reference_index(resource, job.metadata.namespace, name)
+                    for resource, name in kind.references(job)
+                    if resource in kind.referent_resources
+                ],
+            },
         )
         self._jobs = {**self._jobs, kind.name: (kind, informer)}
 
@@ -94,6 +105,12 @@ class Caches:
             store = informer.store
             for job in store.by_index(_BY_NAMESPACE, namespace) if namespace else store.list():
                 self._triggers.job_found(key_of_job(kind, job), job, is_replay=True)
+
+    def _wake_jobs_on(self, node: str) -> None:
+        informer = self._children.get(PODS)
+        for pod in cast(list[Pod], informer.store.list()) if informer else ():
+            if pod.spec.node_name == node:
+                self._triggers.wake(key_of_owner(pod, self._launching_kinds))
 
     def remove_kind(self, kind: Kind) -> None:
         _, informer = self._jobs[kind.name]
@@ -121,10 +138,41 @@ class Caches:
             self._cluster = {r: each for r, each in self._cluster.items() if r != resource}
             self._factory.remove(str(resource))
 
+    def watch_referents(self, resource: Resource, *, installed: bool) -> None:
+        """Starts or stops the cache of one of a kind's `referent_resources`."""
+        if not installed:
+            if resource in self._referents:
+                self._referents = {r: each for r, each in self._referents.items() if r != resource}
+                self._factory.remove(str(resource))
+                self.replay()
+            return
+        source = ApiSource(self._client, resource, cached_as(resource), namespace=self._namespace)
+        informer = self._factory.informer(str(resource), source, transform=lambda o: o.trimmed())
+        self._referents = {**self._referents, resource: informer}
+
+        def changed(found: Child, *_: object) -> None:
+            index = _reference_index(resource, found.metadata.namespace, found.name)
+            for kind, jobs in self._jobs.values():
+                for job in jobs.store.by_index(_BY_REFERENCE, index):
+                    self._triggers.wake(key_of_job(kind, job), low_priority=True)
+
+        informer.add_handler(Handler(on_add=changed, on_update=changed, on_delete=changed))
+
+    def lookup(self, namespace: str, unavailable: dict[Resource, str]) -> Lookup:
+        """For `Kind.parse`. It adds each cache that it cannot trust to `unavailable`."""
+
+        def find(resource: Resource, name: str) -> Child | None:
+            informer = self._children.get(resource) or self._referents.get(resource)
+            if informer is None:
+                return None
+            unavailable.update(self.unavailable([resource]))
+            return informer.store.get(f"{namespace}/{name}" if resource.namespaced else name)
+
+        return find
+
     def _watch_children(self, resource: Resource) -> None:
         if resource in self._children and self._children[resource].alive():
             return
-        cached_as = _CACHED_AS[resource]
         clock = PodClock()
 
         def to_cache(child: Child) -> Child:
@@ -139,9 +187,10 @@ class Caches:
             ApiSource(
                 self._client,
                 resource,
-                cached_as,
+                _CACHED_AS[resource],
                 namespace=self._namespace,
                 label_selector=labels.OPERATOR_NAME,
+                field_numbers=field_numbers.OF_PODS if resource == PODS else None,
             ),
             transform=to_cache,
             indexes={
@@ -197,7 +246,8 @@ class Caches:
 
     def _informer_of(self, resource: Resource) -> Informer[Any] | None:
         of_jobs = (informer for kind, informer in self._jobs.values() if kind.resource == resource)
-        return self._children.get(resource) or self._cluster.get(resource) or next(of_jobs, None)
+        others = (each.get(resource) for each in (self._children, self._cluster, self._referents))
+        return next(filter(None, others), None) or next(of_jobs, None)
 
     def cluster_objects(self) -> ClusterObjects:
         return {resource: informer.store.list() for resource, informer in self._cluster.items()}
@@ -215,3 +265,7 @@ class Caches:
 def _owner_index(namespace: str, uid: str) -> str:
     # Anyone can write any UID into an owner reference. Across namespaces it means nothing.
     return f"{namespace}/{uid}"
+
+
+def _reference_index(resource: Resource, namespace: str, name: str) -> str:
+    return f"{resource}/{namespace if resource.namespaced else ''}/{name}"

@@ -137,7 +137,11 @@ class ChildWriter:
             self._memory.expectations.cancel(action.resource, action.name)
             return
         # Strict, or a misspelt field would be dropped and the pod run without, say, its GPU.
-        self._client.create(action.resource, self._job.namespace, action.body(), strict=True)
+        self._client.create(
+            action.resource, self._job.namespace, action.body(), strict=True, metadata_only=True
+        )
+        if not action.owned:
+            self._memory.expectations.cancel(action.resource, action.name)
         self._report("Create", action)
 
     def _patch(self, action: Patch) -> None:

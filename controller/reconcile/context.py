@@ -9,6 +9,7 @@ from controller.reconcile.caches import Caches
 from controller.reconcile.keys import JobKey
 from controller.reconcile.logs.job_logs import JobLogs
 from controller.reconcile.triggers import Triggers
+from controller.reconcile.usage import UsageCollector
 from controller.runtime.events import EventRecorder
 from controller.runtime.metrics import Metrics
 
@@ -23,9 +24,11 @@ class Context:
     triggers: Triggers
     admission: QuotaAdmission
     logs: JobLogs
+    usage: UsageCollector
 
     def forget(self, key: JobKey) -> None:
         """The job has gone, or is not ours to run."""
         self.triggers.polling.end(key)
         self.triggers.demands.declare(key, None)
         self.logs.follow(key, None)
+        self.usage.forget(key)

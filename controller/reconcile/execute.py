@@ -1,6 +1,7 @@
 """Carries out one pass's steps, and decides when a refused one is worth asking about again."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -12,8 +13,10 @@ from controller.lifecycle.plan import Action, Create, Steps
 from controller.reconcile.batches import slow_start
 from controller.reconcile.child_writer import ChildWriter, FailedRequest
 
-# A big job then goes to the back of the queue, with its status written.
+# A big job then goes to the back of the queue, with its status written. Each pass costs in
+# proportion to its size, so it goes on for longer while nothing else needs a pass.
 SLICE_SECONDS = 1.0
+LONG_SLICE_SECONDS = 5.0
 FIRST_PROBE_SECONDS = 0.5
 MAX_PROBE_SECONDS = 30.0
 # A job that has pods is wasting their GPUs while it waits, so it asks more often.
@@ -29,13 +32,23 @@ class Result:
 
 
 class StepExecutor:
-    """Lives for one pass. A refused request is not tried again within `min_pause` seconds."""
+    """Lives for one pass. A refused request is not tried again within `min_pause` seconds.
+
+    `is_awaited` tells whether a pass is needed, for this job or by another that has no worker.
+    """
 
     def __init__(
-        self, writer: ChildWriter, pool: Executor, seen: Observation, min_pause: float
+        self,
+        writer: ChildWriter,
+        pool: Executor,
+        seen: Observation,
+        min_pause: float,
+        is_awaited: Callable[[], bool],
     ) -> None:
         self._writer = writer
         self._pool = pool
+        self._is_awaited = is_awaited
+        self._slice_began = time.monotonic()
         self._job = seen.job
         self._previous = seen.refusal
         self._now = seen.now
@@ -47,12 +60,14 @@ class StepExecutor:
 
     def carry_out(self, steps: Steps) -> Result:
         # One child that may not be deleted must not shield the others.
-        self._run(list(steps.changes), time.monotonic() + SLICE_SECONDS, stop_at_failure=False)
+        self._run(list(steps.changes), stop_at_failure=False)
         previewed = filter(None, map(self._writer.dry_run, steps.previews))
-        self._failures += (each for each in previewed if each.severity is Severity.PERMANENT)
-        until = time.monotonic() + SLICE_SECONDS
-        if self._run_stage(steps.prerequisites, until) and self._check(steps.checks):
-            all(self._run_stage(stage, until) for stage in steps.stages)
+        hopeless = [each for each in previewed if each.severity is Severity.PERMANENT]
+        self._failures += hopeless
+        self._slice_began = time.monotonic()
+        first = [*steps.sources, *steps.prerequisites]
+        if not hopeless and self._run_stage(first) and self._check(steps):
+            all(self._run_stage(stage) for stage in steps.stages)
 
         self._unfinished |= self._writer.has_new_costs
         worst = min(self._failures, key=_urgency, default=None)
@@ -60,27 +75,34 @@ class StepExecutor:
             return Result(self._previous, None, self._unfinished)
         return Result(self._refusal(worst) if worst else None, worst, self._unfinished)
 
-    def _check(self, checks: list[Create]) -> bool:
+    def _must_yield(self) -> bool:
+        spent = time.monotonic() - self._slice_began
+        return spent >= SLICE_SECONDS and (spent >= LONG_SLICE_SECONDS or self._is_awaited())
+
+    def _check(self, steps: Steps) -> bool:
+        checks, previous = steps.checks, self._previous
         if checks and self._too_soon():
             return False
         # Once refused, one request is enough to learn that nothing has changed.
-        previous = self._previous
         first = [check for check in checks if previous and check.name == previous.name]
-        # Otherwise all of them, since one role that must wait may hide another that can never run.
-        for batch in (first, [check for check in checks if check not in first]):
+        # The request that opens the first stage goes alone, so it is its own check.
+        opener = steps.stages[0][0] if steps.stages and not previous else None
+        spared = [check for check in checks if check is opener]
+        for batch in (first, [check for check in checks if check not in (*first, *spared)]):
             if refused := list(filter(None, map(self._writer.dry_run, batch))):
-                self._failures += refused
+                # Every role is asked, since one that must wait may hide one that can never run.
+                self._failures += (*filter(None, map(self._writer.dry_run, spared)), *refused)
                 return False
         return not self._writer.has_new_costs
 
-    def _run_stage(self, stage: list[Action], until: float) -> bool:
+    def _run_stage(self, stage: list[Action]) -> bool:
         position = self._position_of_refused(stage)
         if position is None:
-            return self._run(stage, until)
+            return self._run(stage)
         return (
-            self._run(stage[:position], until)
+            self._run(stage[:position])
             and self._probe(stage[position])
-            and self._run(stage[position:], until)
+            and self._run(stage[position:])
         )
 
     def _position_of_refused(self, stage: list[Action]) -> int | None:
@@ -109,9 +131,13 @@ class StepExecutor:
             self._still_refused = self._now < previous.retry_at
         return self._still_refused
 
-    def _run(self, actions: list[Action], until: float, *, stop_at_failure: bool = True) -> bool:
+    def _run(self, actions: list[Action], *, stop_at_failure: bool = True) -> bool:
         failures, unfinished = slow_start(
-            self._pool, actions, self._writer.perform, until=until, stop_at_failure=stop_at_failure
+            self._pool,
+            actions,
+            self._writer.perform,
+            must_yield=self._must_yield,
+            stop_at_failure=stop_at_failure,
         )
         self._failures += failures
         self._unfinished |= unfinished and not failures

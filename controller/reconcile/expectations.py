@@ -3,13 +3,11 @@
 import time
 from collections.abc import Callable
 
-from controller.api.objects import Child
+from controller.api.job import Lookup
 from controller.kube.resources import Resource
 
 # Names are deterministic, so to give up early costs a 409 at worst.
 EXPIRY_SECONDS = 60.0
-
-Lookup = Callable[[Resource, str], Child | None]
 
 
 class Expectations:

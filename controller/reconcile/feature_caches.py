@@ -1,21 +1,24 @@
-"""The informers of objects that others own and we only read: quotas, and Kueue's Workloads.
+"""The informers of objects that others own and we only read: quotas, Workloads, nodes, Namespaces.
 
 Jobs run without them. While one is missing, its feature is off.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from controller.api.features import Feature
-from controller.api.job import Job
+from controller.api.job import Job, Kind
+from controller.api.namespace import Namespace
 from controller.api.objects import Metadata
 from controller.api.quota import LimitRange, Quota
 from controller.api.workload import Workload
 from controller.kube.client import Client
-from controller.kube.resources import LIMIT_RANGES, QUOTAS, WORKLOADS, Resource
+from controller.kube.resources import LIMIT_RANGES, NAMESPACES, NODES, QUOTAS, WORKLOADS, Resource
 from controller.kube.source import ApiSource
 from controller.reconcile.keys import JobKey
+from controller.reconcile.node_health import NodeHealth
 from controller.reconcile.triggers import Triggers
+from controller.settings import JobSettings
 from informers import Handler, Informer, InformerFactory
 
 _CACHED_AS: Mapping[Resource, type[Any]] = {
@@ -27,7 +30,7 @@ _BY_NAMESPACE, _BY_OWNER = "namespace", "owner"
 
 
 class FeatureCaches:
-    """`replay(namespace)` is called when a namespace's pods may count differently."""
+    """`replay(namespace)` is called when a namespace's quotas or defaults have changed."""
 
     def __init__(
         self,
@@ -36,29 +39,34 @@ class FeatureCaches:
         namespace: str | None,
         triggers: Triggers,
         replay: Callable[[str], None],
+        nodes: NodeHealth,
     ) -> None:
         self._client = client
         self._factory = factory
         self._namespace = namespace
         self._triggers = triggers
         self._replay = replay
+        self.nodes = nodes
         self._kind_names: Collection[str] = ()
         self.enabled: frozenset[Feature] = frozenset()
         # Changed by one thread and read by many, so this is replaced rather than modified.
         self._informers: Mapping[Resource, Informer[Any]] = {}
 
-    def enable(self, features: Collection[Feature], kind_names: Collection[str]) -> None:
+    def enable(self, features: Collection[Feature], kinds: Sequence[Kind]) -> None:
         """Starts and stops informers, so that exactly these features have theirs."""
-        old, self._kind_names, self.enabled = self._informers, kind_names, frozenset(features)
+        old, self.enabled = self._informers, frozenset(features)
+        self._kind_names = {kind.name for kind in kinds}
         resources = [resource for feature in features for resource in feature.watches]
-        self._informers = {r: old.get(r) or self._informer(r) for r in resources}
+        self._informers = {r: old.get(r) or self._informer(r, kinds[0].settings) for r in resources}
         for resource in old.keys() - resources:
             self._factory.remove(old[resource].name)
-            for each in old[resource].store.list():
+            if resource == NODES:
+                self.nodes.troubles = {}
+            for each in old[resource].store.list() if resource in _CACHED_AS else ():
                 self._changed(each, None)
 
     def has(self, informer: Informer[Any]) -> bool:
-        return informer.name in map(str, _CACHED_AS)
+        return informer.name in map(str, (*_CACHED_AS, NODES, NAMESPACES))
 
     def loading(self) -> set[Resource]:
         """Those whose first list is still under way."""
@@ -78,12 +86,24 @@ class FeatureCaches:
                 return informer.store.by_index(_BY_OWNER, f"{job.namespace}/{job.metadata.uid}")
         return None
 
+    def watches(self, resource: Resource) -> bool:
+        return resource in self._informers
+
+    def namespace(self, name: str) -> Namespace | None:
+        """None if we cannot tell."""
+        informer = self._informers.get(NAMESPACES)
+        return informer.store.get(name) if informer else None
+
     def _of_namespace(self, resource: Resource, namespace: str) -> list[Any]:
         informer = self._informers.get(resource)
         found = informer.store.by_index(_BY_NAMESPACE, namespace) if informer else []
         return sorted(found, key=lambda each: each.metadata.name)
 
-    def _informer(self, resource: Resource) -> Informer[Any]:
+    def _informer(self, resource: Resource, settings: JobSettings) -> Informer[Any]:
+        if resource == NODES:
+            return self.nodes.informer(self._client, self._factory, settings.unhealthy_node_signals)
+        if resource == NAMESPACES:
+            return self._namespace_informer()
         source = ApiSource(self._client, resource, _CACHED_AS[resource], namespace=self._namespace)
         if resource in WORKLOADS:
             informer = self._factory.informer(
@@ -97,6 +117,23 @@ class FeatureCaches:
                 on_add=lambda new, _: self._changed(new, None),
                 on_update=lambda old, new: self._changed(new, old),
                 on_delete=lambda old: self._changed(old, None),
+            )
+        )
+        return informer
+
+    def _namespace_informer(self) -> Informer[Any]:
+        only = self._namespace and f"metadata.name={self._namespace}"
+        source = ApiSource(self._client, NAMESPACES, Namespace, field_selector=only)
+        informer = self._factory.informer(str(NAMESPACES), source, transform=Namespace.trimmed)
+
+        def changed(before: Mapping[str, str], new: Namespace) -> None:
+            if new.metadata.annotations != before:
+                self._replay(new.metadata.name)
+
+        informer.add_handler(
+            Handler(
+                on_add=lambda new, _: changed({}, new),
+                on_update=lambda old, new: changed(old.metadata.annotations, new),
             )
         )
         return informer

@@ -40,30 +40,28 @@ class JobWriter:
         self._memory = memory
         self._version = job.metadata.resource_version
 
-    def store_state(self, state: JobState) -> None:
+    def knows(self, version: str) -> bool:
+        """True if this pass has read or written that version of the job."""
+        return version == self._version or version in self._memory.superseded
+
+    def store_state(self, state: JobState) -> bytes:
+        """Returns the job as it then is."""
         job = self._job
         annotations = state.annotations(over=job.metadata.annotations.get(labels.STATE, ""))
         metadata = {"resourceVersion": self._version, "annotations": annotations}
-        self._advance(
-            self._client.merge_patch(
-                job.kind.resource, job.namespace, job.name, {"metadata": metadata}
-            )
-        )
+        patch = {"metadata": metadata}
+        reply = self._client.merge_patch(job.kind.resource, job.namespace, job.name, patch)
+        self._advance(reply)
+        return reply
 
     def store_status(self, status: JobStatus) -> None:
-        job, resource = self._job, self._job.kind.resource
+        job = self._job
         if status == job.status:
             return
-        body = {
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            "metadata": {"name": job.name, "resourceVersion": self._version},
-            "status": job.kind.encode_status(status),
-        }
-        with self._refusal_as_event("FailedUpdateStatus"):
-            self._advance(
-                self._client.update(resource, job.namespace, job.name, body, subresource="status")
-            )
+        encoded = job.kind.encode_status(job, status)
+        # What changed may be a part that the API does not show.
+        if not job.status.conditions or encoded != job.kind.encode_status(job, job.status):
+            self._put_status(encoded)
         changed = changed_conditions(job.status, status)
         for notice in announce(job, changed):
             self.notify(notice)
@@ -96,6 +94,19 @@ class JobWriter:
         self._recorder.record(
             subject, notice.type, notice.reason, notice.message, component=job.kind.event_source
         )
+
+    def _put_status(self, encoded: object) -> None:
+        job, resource = self._job, self._job.kind.resource
+        body = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": job.name, "resourceVersion": self._version},
+            "status": encoded,
+        }
+        with self._refusal_as_event("FailedUpdateStatus"):
+            self._advance(
+                self._client.update(resource, job.namespace, job.name, body, subresource="status")
+            )
 
     @contextmanager
     def _refusal_as_event(self, reason: str) -> Iterator[None]:

@@ -24,6 +24,8 @@ class Memory:
     waiting_for_logs_since: datetime | None = None
     # True once we have looked for children that another operator created and did not label.
     adopted: bool = False
+    # True once we have said that the job is another controller's.
+    has_stood_back: bool = False
     warning: WarningEvent | None = None
     # By role, what dry runs showed its pods to cost, and the versions of all that this rests on.
     measured: dict[str, Usage] = field(default_factory=dict)

@@ -56,6 +56,7 @@ def observe(
         unavailable=unavailable,
         quota=quota,
         workloads=caches.features.workloads(job),
+        unhealthy_nodes=caches.features.nodes.troubles,
     )
 
 

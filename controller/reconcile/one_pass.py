@@ -7,15 +7,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import msgspec
+
 from controller.api import labels
+from controller.api.defaults import offered
 from controller.api.job import Job, JobObject, Kind
 from controller.api.reasons import Block, Cause
+from controller.api.schema import Fault
 from controller.api.state import VERSION, is_damaged
 from controller.api.status import Phase
 from controller.api.times import after
+from controller.diagnosis.causes import cause_of_failure
 from controller.diagnosis.refusals import Refusal, Severity, classify_change
 from controller.kube.errors import KubeError
-from controller.kube.resources import LIMIT_RANGES, QUOTAS, WORKLOADS, Resource
+from controller.kube.resources import LIMIT_RANGES, NAMESPACES, QUOTAS, WORKLOADS, Resource
+from controller.kube.source_decoder import decode_leniently
+from controller.lifecycle import defaults
 from controller.lifecycle.decide import decide, is_ours_to_run
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice, Plan
@@ -42,6 +49,7 @@ REST_SECONDS_PER_POD = 0.0002
 _CACHE_LAG_SECONDS = 0.25
 # One watch is often a moment behind another. It is worth reporting only after this long.
 _WATCH_LAG_SECONDS = 2
+_JOB = msgspec.json.Decoder(JobObject)
 
 
 class RetryError(Exception):
@@ -65,10 +73,17 @@ class Pass:
         self._context = context
         self._memory = memory
         self._now = datetime.now(UTC)
-        self.job: Job = kind.parse(cached)
-        # This is asked first, so that a cache that syncs during the pass is not taken as whole.
+        # These are asked first, so that a cache that syncs during the pass is not taken as whole.
         self._loading = context.caches.features.loading()
+        self._unsynced = context.caches.unavailable((kind.resource, *kind.child_resources))
+        self._references = kind.references(cached)
         self._key = key_of_job(kind, cached)
+        self._read(kind, cached)
+
+    def _read(self, kind: Kind, cached: JobObject) -> None:
+        context, memory = self._context, self._memory
+        lookup = context.caches.lookup(cached.metadata.namespace, self._unsynced)
+        self.job: Job = kind.parse(cached, lookup)
         self._writer = JobWriter(
             context.client, context.recorder, context.metrics, self.job, memory
         )
@@ -77,6 +92,7 @@ class Pass:
     def run(self) -> float | None:
         """Returns the seconds until the job needs a pass even if nothing changes."""
         try:
+            self._store_defaults()
             seen = self._observe()
             if seen is None:
                 self._context.forget(self._key)
@@ -95,15 +111,45 @@ class Pass:
     def block(self, cause: Cause) -> None:
         self._writer.store_status(transitions.block(self.job, self.job.status, cause, self._now))
 
+    def _store_defaults(self) -> None:
+        """They are stored before anything rests on them, and the job is then read again."""
+        job, features = self.job, self._context.caches.features
+        is_elsewhere = job.policy.runs_elsewhere or job.policy.taken_by
+        if is_elsewhere or job.metadata.deletion_timestamp or job.state.version > VERSION:
+            return
+        namespace, is_new = features.namespace(job.namespace), defaults.is_new(job)
+        notices = []
+        if namespace is None and is_new and features.watches(NAMESPACES):
+            if NAMESPACES in self._loading or not self._has_stalled_for(_WATCH_LAG_SECONDS):
+                raise _StalledError(None)
+            notices.append("The controller's watch has not shown the Namespace, nor its defaults")
+        settings, faults = job.kind.settings, list[Fault]()
+        flags = {**settings.recovery_defaults, **settings.run_policy_defaults}
+        on_offer = offered(flags, namespace.metadata.annotations if namespace else {}, faults)
+        # Until the Namespace is known, a flag might pass for a default that it overrides.
+        is_sure = is_new or NAMESPACES not in self._loading
+        wanted = defaults.to_store(job, on_offer, knows_namespace=namespace is not None)
+        if wanted is not None and is_sure:
+            with self._stalling("Cannot record the job's defaults in an annotation"):
+                reply = self._writer.store_state(
+                    msgspec.structs.replace(job.state, defaults=wanted)
+                )
+            self._read(job.kind, decode_leniently(_JOB, reply).trimmed())
+        notices += (f"The Namespace's annotation is ignored: {fault}" for fault in faults)
+        for message in notices if is_new else ():
+            self._writer.notify(Notice("Warning", "DefaultIgnored", message))
+
     def _observe(self) -> Observation | None:
         """None if the job is not ours to run."""
         caches, job, memory = self._context.caches, self.job, self._memory
-        unsynced = caches.unavailable((job.kind.resource, *job.kind.child_resources))
         if self._context.triggers.polling.take_prompt(self._key) and memory.refusal:
             memory.refusal = replace(memory.refusal, retry_at=self._now)
         quota = self._context.admission.view(self._key, job, memory)
         seen = observe(caches, job, memory, quota, self._now)
         if not is_ours_to_run(seen):
+            if job.policy.taken_by and not (job.status.finished or memory.has_stood_back):
+                self._writer.notify(Notice("Warning", "ManagedElsewhere", job.policy.taken_by))
+                memory.has_stood_back = True
             return None
         if job.state.version > VERSION and not job.status.finished:
             message = (
@@ -111,7 +157,7 @@ class Pass:
                 f"{labels.STATE}, and this one reads only version {VERSION}"
             )
             raise _StalledError(Cause(Block.STATE_TOO_NEW, message))
-        if unsynced:
+        if unsynced := self._unsynced:
             causes = (
                 f"The controller cannot watch {r}: {why}" for r, why in unsynced.items() if why
             )
@@ -119,7 +165,7 @@ class Pass:
             raise _StalledError(Cause(Block.CACHE_UNAVAILABLE, message) if message else None)
         if not memory.adopted:
             with self._stalling("Cannot take over the job's children"):
-                if adopt_children(seen, self._children):
+                if adopt_children(seen, self._references, self._children):
                     raise _StalledError(None)
             memory.adopted = not seen.unavailable
         if (whole := with_departed(seen, caches, memory)) is None:
@@ -202,7 +248,9 @@ class Pass:
 
     def _carry_out(self, seen: Observation, plan: Plan) -> float | None:
         min_pause = self._context.triggers.polling.min_pause(self._key)
-        executor = StepExecutor(self._children, self._context.pool, seen, min_pause)
+        executor = StepExecutor(
+            self._children, self._context.pool, seen, min_pause, self._is_awaited
+        )
         result = executor.carry_out(plan.steps)
         self._children.announce()
         self._memory.refusal = result.refusal or seen.refusal
@@ -211,6 +259,7 @@ class Pass:
         self._writer.store_status(plan.status)
         # The refusal is dropped only now, because the status may be an ending that rests on it.
         self._memory.refusal = result.refusal
+        self._count_usage(plan)
         if plan.state == self.job.state and plan.status != self.job.status:
             self._publish(plan)
         if plan.delete_job and not result.unfinished:
@@ -225,10 +274,25 @@ class Pass:
         self._memory.next_pass = time.monotonic() + REST_SECONDS_PER_POD * len(seen.pods)
         return _seconds_until(plan.wake_at)
 
+    def _is_awaited(self) -> bool:
+        """True if the job has no status yet or has been changed, or others wait for a worker."""
+        found = self._context.caches.job(self._key)
+        is_same = found and self._writer.knows(found[1].metadata.resource_version)
+        return not (is_same and self.job.status.conditions) or self._context.triggers.has_backlog()
+
     def _publish(self, plan: Plan) -> None:
         for notice in plan.notices:
             self._writer.notify(notice)
         self._context.metrics.job_restarted(self.job, plan.replacements)
+        for node, cause in plan.node_failures:
+            self._context.metrics.node_failed(node, cause)
+
+    def _count_usage(self, plan: Plan) -> None:
+        if plan.history is None:
+            return
+        self._context.usage.follow(self._key, self.job.state.history.gpu_time, plan.history)
+        if not self.job.status.finished and (cause := cause_of_failure(plan.state, plan.status)):
+            self._context.usage.job_failed(self._key, cause, plan.history)
 
     def _report(self, result: Result, previous: Refusal | None) -> None:
         failure = result.failure

@@ -44,6 +44,8 @@ class Reconciler:
         kind, cached = found
         memory = self._memories.get(key)
         if memory is None or memory.uid != cached.metadata.uid:
+            if memory:
+                self._context.usage.forget(key)
             memory = self._memories[key] = Memory(cached.metadata.uid)
 
         if cached.metadata.resource_version in memory.superseded:

@@ -25,6 +25,10 @@ class Triggers:
         else:
             self._queue.add(key, low_priority=low_priority)
 
+    def has_backlog(self) -> bool:
+        """True if keys wait for a worker."""
+        return len(self._queue) > 0
+
     def job_found(self, key: JobKey, job: JobObject, is_replay: bool) -> None:
         # A job that has no status yet has someone waiting for it.
         is_new = len(job.status) <= len(b"{}")

@@ -10,6 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -38,7 +39,10 @@ def _uptime() -> float:
 
 
 class Elector:
-    """Calls `on_elected` and `on_lost` on its own thread, at most once each. Neither may block."""
+    """Calls `on_elected` and `on_lost` on its own thread, at most once each. Neither may block.
+
+    `on_elected` is told whether another replica may have led since `look`.
+    """
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Elector:
         namespace: str,
         name: str,
         *,
-        on_elected: Callable[[], None],
+        on_elected: Callable[[bool], None],
         on_lost: Callable[[str], None],
     ) -> None:
         self._client = client
@@ -60,6 +64,9 @@ class Elector:
         # The Lease as last read or written; None if it does not exist.
         self._object: Json | None = None
         self._sighting: Sighting | None = None
+        # The version of the Lease that `look` found to have no holder; empty if it found none.
+        self._vacant_version: str | None = None
+        self._another_may_have_led = True
         self._leads_until = 0.0
         self.last_error: str | None = None
 
@@ -70,6 +77,13 @@ class Elector:
         """To be called just before each write. It holds even if our own thread has been frozen."""
         if not self.leads():
             raise NotLeaderError("this replica does not hold the Lease")
+
+    def look(self) -> None:
+        """Reads the Lease before `start`. The wait for a dead holder counts from here."""
+        with suppress(KubeError):  # The campaign reports it.
+            spec = self._read()
+            if spec is None or not spec.holder_identity:
+                self._vacant_version = self._version()
 
     def start(self) -> None:
         self._thread.start()
@@ -97,7 +111,7 @@ class Elector:
             if self._stopping.wait(lease.STANDBY_PERIOD_SECONDS):
                 return
         log.info("Became the leader", extra={"identity": self._identity})
-        self._on_elected()
+        self._on_elected(self._another_may_have_led)
         pause = lease.RENEW_PERIOD_SECONDS
         while not self._stopping.wait(pause):
             renewed = self.leads() and self._attempt()
@@ -119,6 +133,8 @@ class Elector:
             if sighting and not sighting.is_free_for(self._identity, _uptime()):
                 self._leads_until, self.last_error = 0.0, None
                 return False
+            # The write holds only for this version, so nobody can slip in after the comparison.
+            self._another_may_have_led = self._version() != self._vacant_version
             old = sighting.spec if sighting else None
             self._write(lease.claimed(old, self._identity, datetime.now(UTC)))
         except KubeError as error:
@@ -130,6 +146,9 @@ class Elector:
             return False
         self._leads_until, self.last_error = began + lease.RENEW_DEADLINE_SECONDS, None
         return True
+
+    def _version(self) -> str:
+        return str(self._object["metadata"]["resourceVersion"]) if self._object else ""
 
     def _read(self) -> LeaseSpec | None:
         try:

@@ -24,7 +24,7 @@ _context: ContextVar[Mapping[str, object]] = ContextVar("log_fields", default=Ma
 _STANDARD_ATTRIBUTES = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 _NEEDS_NO_QUOTES = re.compile(r"[\w./:@+,-]+", re.ASCII)
 # urllib3 warns of what we report ourselves, and the OAuth libraries log tokens at DEBUG.
-_QUIET_LIBRARIES = ("urllib3", "oauthlib", "requests_oauthlib", "asyncio")
+_QUIET_LIBRARIES = ("urllib3", "oauthlib", "requests_oauthlib", "asyncio", "tornado")
 
 
 def configure(format: Format = "text", level: int | str = logging.INFO) -> None:

@@ -63,6 +63,12 @@ class Metrics:
             buckets=_START_BUCKETS,
             registry=self.registry,
         )
+        self._node_failures = counter(
+            "trainwarden_node_failures_total",
+            "Failures of jobs, by the node on which they began.",
+            "node",
+            "cause",
+        )
         self._training_jobs = {
             name: counter(
                 f"training_operator_jobs_{name}_total", help_, "job_namespace", "framework"
@@ -105,6 +111,9 @@ class Metrics:
     def job_restarted(self, job: Job, pods: int) -> None:
         if pods:
             self._count(job, "restarted", pods)
+
+    def node_failed(self, node: str, cause: str) -> None:
+        self._node_failures.labels(node, cause).inc()
 
     def job_expired(self, job: Job) -> None:
         self._count(job, "deleted")

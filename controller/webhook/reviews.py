@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from http import HTTPStatus
 
 import msgspec
@@ -11,11 +11,12 @@ import msgspec
 from controller.api.job import JobObject, Kind
 from controller.api.objects import Slim
 from controller.api.schema import Json
+from controller.cluster.lookup import live_lookup
 from controller.diagnosis.refusals import Severity, classify
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
-from controller.runtime.http_server import Request, Response
+from controller.runtime.routes import Request, Response
 from controller.webhook.verdict import Verdict, judge
 
 log = logging.getLogger(__name__)
@@ -71,11 +72,16 @@ class Reviewer:
         kind = self._kinds.get(asked.kind)
         if kind is None or asked.object is None:
             return Verdict(allowed=True)
-        job = kind.parse(asked.object)
-        if self._namespace not in (None, job.namespace):
+        namespace = asked.object.metadata.namespace
+        if self._namespace not in (None, namespace):
             return Verdict(allowed=True)
-        old = kind.parse(asked.old_object) if asked.old_object else None
         deadline = time.monotonic() + _DRY_RUN_SECONDS
+        lookup = cache(live_lookup(self._client, namespace))
+        try:
+            job = kind.parse(asked.object, lookup)
+            old = kind.parse(asked.old_object, lookup) if asked.old_object else None
+        except KubeError:
+            return Verdict(allowed=True)
         return judge(job, old, partial(self._dry_run, job.namespace, deadline))
 
     def _dry_run(self, namespace: str, deadline: float, pod: Json) -> str | None:

@@ -8,7 +8,8 @@ from prometheus_client import Gauge
 
 from controller.api.job import Kind
 from controller.kube.client import Client
-from controller.runtime.http_server import BindAddress, HttpServer
+from controller.runtime.bind_address import BindAddress
+from controller.runtime.http_server import HttpServer
 from controller.runtime.metrics import Metrics
 from controller.settings import WEBHOOK_SUFFIX, Settings, install_name
 from controller.webhook import reviews

@@ -32,6 +32,10 @@ def judge(job: Job, old: Job | None, dry_run: DryRun) -> Verdict:
         suspends = job.policy.suspend and not old.policy.suspend
         if suspends or job.metadata.deletion_timestamp or old.status.finished:
             return Verdict(allowed=True)
+    if job.policy.taken_by:
+        return Verdict(allowed=True)
+    if job.lacks_referent:
+        return Verdict(allowed=True, message="" if old else enumerate_within_limit(job.faults))
     faults = list(job.faults) or _refused_pods(job, _edited_roles(job, old), dry_run)
     if not faults:
         return Verdict(allowed=True, warnings=_new_warnings(job, old))

@@ -65,9 +65,49 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: A job in {{ $labels.job_namespace }} has gone silent, and may hang on its GPUs.
+    - alert: TrainwardenNodeFailsJobs
+      # Only the causes that point at the node.
+      expr: |
+        sum by (service, node) (
+          increase(trainwarden_node_failures_total{job="trainwarden", cause=~"GpuFault|GpuUnavailable|NodeLost"}[1h])
+        ) >= 2
+      labels: {severity: warning}
+      annotations:
+        summary: Jobs keep failing on node {{ $labels.node }}. `trainwarden usage -A` has the causes.
     - alert: TrainwardenWebhookCertificate
       expr: trainwarden_webhook_certificate_expiry_timestamp_seconds{job="trainwarden"} - time() < 604800
       for: 15m
       labels: {severity: warning}
       annotations:
         summary: The webhook's certificate is missing or ends within a week. The log says why.
+  # These are for the team that owns job_namespace.
+  - name: trainwarden-teams
+    rules:
+    - alert: TrainwardenJobFailed
+      expr: |
+        max by (service, job_namespace, kind, job_name, cause)
+          (trainwarden_job_failed{job="trainwarden", cause!="Cancelled"})
+      labels: {severity: info}
+      annotations:
+        summary: >-
+          {{ $labels.kind }} {{ $labels.job_name }} failed ({{ $labels.cause }}).
+          Run `trainwarden explain {{ $labels.job_name }} -n {{ $labels.job_namespace }}`.
+    - alert: TrainwardenGpusIdle
+      expr: sum by (service, job_namespace) (trainwarden_gpus_idle{job="trainwarden"}) > 0
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: >-
+          Jobs hold {{ $value }} GPUs and do nothing with them.
+          Run `trainwarden usage -n {{ $labels.job_namespace }}`.
+    - alert: TrainwardenGpuTimeLost
+      # Over a quarter of a day's GPU time, and at least ten GPU-hours.
+      expr: |
+        (sum by (service, job_namespace) (increase(trainwarden_gpu_lost_seconds_total{job="trainwarden"}[1d])) > 36000)
+        / sum by (service, job_namespace) (increase(trainwarden_gpu_seconds_total{job="trainwarden"}[1d])) > 0.25
+      for: 1h
+      labels: {severity: info}
+      annotations:
+        summary: >-
+          {{ $value | humanizePercentage }} of the last day's GPU time did no work.
+          Run `trainwarden usage -n {{ $labels.job_namespace }}`.

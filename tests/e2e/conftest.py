@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pytest
 
 from localcluster import Cluster, Nodes
-from tests.support.controller import install
+from tests.support.controller import as_list, install, install_trainjob
 from tests.support.tiers import needed_by
+from trainwarden.sandbox import local_runtimes
 
 
 @pytest.fixture(scope="session")
@@ -17,4 +18,6 @@ def cluster() -> Iterator[Cluster]:
         Cluster(Nodes.REAL, images=["pytorch", "openmpi"], audit=True) as cluster,
     ):
         install(cluster)
+        install_trainjob(cluster)
+        cluster.kubectl("apply", "-f=-", stdin=as_list(local_runtimes()))
         yield cluster

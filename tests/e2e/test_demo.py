@@ -21,5 +21,8 @@ def test_the_demo_shows_what_the_jobs_print():
         "worker-1 | rank 2 step 200 loss",
         "master-0 | all 3 ranks hold the same weights",
         "| pi is about 3.14159265",
+        "master-0 | attempt 2 has done step 3",
     ):
         assert result.stdout.count(line) == 1, result.stdout
+    assert "Restarting in place after a hang" in result.stdout
+    assert "worker-0 (rank 1) is in load_batch (train.py:11)" in result.stdout

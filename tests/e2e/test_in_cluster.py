@@ -17,6 +17,7 @@ from localcluster.conda import WHEEL, Environment
 from localcluster.images import Image
 from tests.support.admission import wait_until_refused
 from tests.support.api import Api
+from tests.support.cli import trainwarden
 from tests.support.controller import as_list
 from tests.support.jobs import ROOT, pytorch, role
 from tests.support.lifecycle import existing, states, uids
@@ -122,3 +123,11 @@ def test_a_missing_permission_shows_in_kubectl_describe(cluster):
 
     cause = "system:serviceaccount:trainwarden:trainwarden lacks these permissions: delete on pods"
     eventually(lambda: cause in cluster.kubectl("describe", "pods", HOME).stdout, 120, 1)
+
+    cluster.kubectl("delete", "pods", "--all", HOME)
+
+    def finding():
+        checks = json.loads(trainwarden("doctor", "-ojson", KUBECONFIG=cluster.kubeconfig).stdout)
+        return next(each["finding"] for each in checks["checks"] if each["check"] == "controller")
+
+    eventually(lambda: cause in finding(), 120, 1)

@@ -1,7 +1,16 @@
 """MPI launchers on a real node."""
 
+from tests.support.api import condition
 from tests.support.jobs import mpi, role
-from tests.support.lifecycle import becomes, launcher_pods, name_of, phases
+from tests.support.lifecycle import (
+    becomes,
+    end_soon,
+    launcher_job,
+    launcher_pods,
+    name_of,
+    phases,
+    running_launcher,
+)
 from tests.support.real_pods import FOREVER, runs
 
 OPEN_MPI = "example.test/openmpi:5"
@@ -41,3 +50,17 @@ def test_a_failing_launcher_ends_the_job_with_its_last_words_and_stops_the_worke
             assert fact in message
     for job in jobs:
         becomes(lambda job=job: set(phases(api, job).values()) - {"Failed"}, set())
+
+
+def test_a_deadline_keeps_the_launchers_log(api, controller):
+    launcher = runs("trap 'exit 0' TERM; echo epoch 1; sleep 3600 & wait", "OnFailure")
+    job = api.create(mpi(roles={"Launcher": launcher, "Worker": runs(FOREVER)}))
+    name = name_of(running_launcher(api, job))
+    becomes(lambda: api.logs(name), "epoch 1\n")
+
+    end_soon(api, job)
+
+    api.wait_for(job, "Failed", "DeadlineExceeded")
+    becomes(lambda: condition(launcher_job(api, job), "Failed") is not None, True)
+    becomes(lambda: phases(api, job), {"launcher": "Failed", "worker-0": "Failed"})
+    assert api.logs(name) == "epoch 1\n"

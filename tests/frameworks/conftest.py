@@ -6,8 +6,9 @@ import pytest
 
 from localcluster import Cluster, Nodes
 from localcluster.images import WORKLOADS
-from tests.support.controller import install
+from tests.support.controller import as_list, install, install_trainjob
 from tests.support.tiers import needed_by
+from trainwarden.sandbox import local_runtimes
 
 
 @pytest.fixture(scope="session")
@@ -16,4 +17,6 @@ def cluster() -> Iterator[Cluster]:
     images = sorted(WORKLOADS.keys() - {"pytorch"})
     with needed_by("frameworks"), Cluster(Nodes.REAL, images=images) as cluster:
         install(cluster)
+        install_trainjob(cluster)
+        cluster.kubectl("apply", "-f=-", stdin=as_list(local_runtimes()))
         yield cluster

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from localcluster import Cluster, Nodes
-from tests.support.controller import install
+from tests.support.controller import install, install_trainjob
 from tests.support.tiers import needed_by
 
 
@@ -16,6 +16,7 @@ def cluster() -> Iterator[Cluster]:
     """One cluster for the whole tier. A test that would disturb others starts its own."""
     with needed_by("integration"), Cluster(Nodes.SIMULATED, audit=True) as cluster:
         install(cluster)
+        install_trainjob(cluster)
         yield cluster
 
 

@@ -6,12 +6,16 @@ import pytest
 
 from controller.kinds import KINDS
 from controller.kinds.mpi_v1 import MPIJobV1
+from controller.kinds.trainjob.names import TRAIN_JOBS
 from localcluster import Cluster, Nodes
 from localcluster.images import BASIC, WORKLOADS
 from tests.support.api import Api, resource_of
 from tests.support.examples import install_with_mpijob
 from tests.support.jobs import ROOT, example
+from tests.support.lifecycle import name_of
 from tests.support.observations import parsed
+from tests.support.trainjobs import merged
+from trainwarden.sandbox import local_runtimes
 
 FILE_NAMES = sorted(
     path.name for path in ROOT.glob("examples/*.yaml") if not path.name.startswith("broken-")
@@ -28,7 +32,12 @@ def test_it_is_accepted_and_has_no_faults(api, file_name):
             api = cleanup.enter_context(Api(other.kubeconfig, "default"))
         stored = [api.create(each, dry_run=True, strict=True) for each in documents]
 
-    job = parsed(stored[-1])
+    if resource_of(stored[-1]) == TRAIN_JOBS:
+        candidates = (*stored[:-1], *local_runtimes())
+        wanted = stored[-1]["spec"]["runtimeRef"]["name"]
+        job = merged(next(each for each in candidates if name_of(each) == wanted), stored[-1])
+    else:
+        job = parsed(stored[-1])
     assert not job.faults
     images = {
         container["image"]
@@ -41,4 +50,4 @@ def test_it_is_accepted_and_has_no_faults(api, file_name):
 def test_every_kind_has_one():
     shown = {resource_of(example(file_name)[-1]) for file_name in FILE_NAMES}
 
-    assert shown == {kind.resource for kind in KINDS}
+    assert shown == {TRAIN_JOBS, *(kind.resource for kind in KINDS)}

@@ -123,18 +123,26 @@ def test_watch_follows_changes_and_the_selector(admin, namespace):
     assert (len(observed.informer.store), observed.errors) == (0, [])
 
 
-def test_big_list_comes_in_pages(cluster, admin, audited, namespace):
-    names = [f"item-{number}" for number in range(501)]
+@pytest.mark.parametrize(
+    ("number", "kibibytes", "limits"),
+    [(551, 0, ["50", "500", "500"]), (80, 100, ["50", "20", "20"])],
+)
+def test_pages_are_bounded_by_count_and_by_size(
+    cluster, admin, audited, namespace, number, kibibytes, limits
+):
+    def create_one(name):
+        metadata, data = {"name": name, "labels": OURS}, {"text": "x" * 1024 * kibibytes}
+        admin.create(CONFIG_MAPS, namespace, {"metadata": metadata, "data": data})
+
+    names = [f"item-{each}" for each in range(number)]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda name: create(admin, namespace, name), names))
+        list(pool.map(create_one, names))
     with Observed(audited, namespace) as observed:
         assert observed.informer.wait_for_sync(60)
     assert sorted(observed.heard) == sorted(f"initial {name}" for name in names)
 
-    eventually(lambda: len(queries(cluster, namespace, "list")) == 2)
-    first, second = queries(cluster, namespace, "list")
-    assert first == {"labelSelector": ["ours=yes"], "limit": ["500"]}
-    assert "continue" in second
+    eventually(lambda: len(queries(cluster, namespace, "list")) == len(limits))
+    assert [query["limit"][0] for query in queries(cluster, namespace, "list")] == limits
 
 
 def test_bookmark_moves_the_version_past_changes_to_others(cluster, admin, audited, namespace):

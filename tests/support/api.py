@@ -3,6 +3,7 @@
 import json
 
 from controller.kinds import KINDS
+from controller.kinds.trainjob import names
 from controller.kube import resources
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
@@ -13,6 +14,8 @@ from tests.support.waiting import eventually
 _KNOWN = [
     *(each for each in vars(resources).values() if isinstance(each, Resource)),
     *(kind.resource for kind in KINDS),
+    names.CLUSTER_RUNTIMES,
+    Resource("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False),
 ]
 
 
@@ -102,7 +105,7 @@ class Api:
             if state(current) == type_ and reason in (None, found["reason"]):
                 assert found["status"] == "True"
                 return found
-            if state(current) in ("Succeeded", "Failed"):
+            if state(current) in ("Succeeded", "Complete", "Failed"):
                 raise RuntimeError(f"it will never be {type_}/{reason}: {current['status']}")
             raise AssertionError(f"not {type_}/{reason}: {current.get('status')}")
 

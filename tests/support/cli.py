@@ -1,11 +1,12 @@
 """The `trainwarden` command as a process."""
 
 import os
+import pty
 import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 COMMAND = (sys.executable, "-m", "trainwarden")
@@ -29,6 +30,20 @@ def trainwarden(*arguments, command=COMMAND, cwd=None, **variables):
         capture_output=True,
         text=True,
     )
+
+
+def on_terminal(cluster, namespace, *arguments, columns=80, **variables):
+    """What a terminal of that width gets."""
+    ours, theirs = pty.openpty()
+    env = environment(KUBECONFIG=cluster.kubeconfig, COLUMNS=columns, **variables)
+    with subprocess.Popen([*COMMAND, *arguments, f"-n{namespace}"], env=env, stdout=theirs):
+        os.close(theirs)
+        screen = b""
+        # Linux ends a terminal's output with an error.
+        with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):
+            while chunk := terminal.read(65536):
+                screen += chunk
+    return screen.decode()
 
 
 def as_user(cluster, namespace):

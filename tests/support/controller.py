@@ -11,11 +11,14 @@ from functools import cache
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from controller.install import manifests
 from controller.install.manifests import render
 from tests.support.cli import COMMAND
 from tests.support.waiting import eventually
 
 GROUP = "controllers-under-test"
+# For those that run with --trainjob, which has a role of its own.
+TRAINJOB_GROUP = "trainjob-controllers-under-test"
 # Begins the name of each job that `wait_for_pass` makes, and so of its children and events.
 MARKER = "pass-marker"
 
@@ -51,12 +54,32 @@ def install(cluster, crds=None):
     )
 
 
+def install_trainjob(cluster, crds=None):
+    """Installs the roles that --trainjob ships, and our CRDs for it or else the given ones."""
+    documents = manifests.documents(trainjob=True)
+    if crds is None:
+        crds = manifests.documents(crds_only=True, schemes=("trainjob",))
+    if crds:
+        cluster.install_crds(as_list(crds))
+    own = ("trainwarden", "trainwarden-cluster")
+    roles = [e for e in documents if e["kind"] == "ClusterRole" and e["metadata"]["name"] in own]
+    head = {"apiVersion": roles[0]["apiVersion"], "metadata": {"name": TRAINJOB_GROUP}}
+    role = head | {"kind": "ClusterRole", "rules": [r for each in roles for r in each["rules"]]}
+    binding = head | {
+        "kind": "ClusterRoleBinding",
+        "roleRef": {"apiGroup": "", "kind": "ClusterRole", "name": TRAINJOB_GROUP},
+        "subjects": [{"kind": "Group", "name": TRAINJOB_GROUP}],
+    }
+    cluster.kubectl("apply", "-f=-", stdin=as_list([role, binding]))
+
+
 class Controller:
     """Entering waits until it is ready. Leaving checks that it hit no bug and drains cleanly."""
 
     def __init__(self, cluster, *flags, kubeconfig=None, command=COMMAND):
         self.user = f"controller-{uuid.uuid4().hex[:8]}"
-        self.kubeconfig = kubeconfig or cluster.kubeconfig_for(self.user, [GROUP])
+        group = TRAINJOB_GROUP if "--trainjob" in flags else GROUP
+        self.kubeconfig = kubeconfig or cluster.kubeconfig_for(self.user, [group])
         self._cluster = cluster
         self._command = command
         self._flags = flags

@@ -6,8 +6,9 @@ import yaml
 
 from controller.install.manifests import render
 from controller.kube.errors import ApiError
+from tests.support.cli import trainwarden
 from tests.support.controller import as_list, install
-from tests.support.jobs import example
+from tests.support.jobs import ROOT, example
 
 # For jobs whose pods each import a large framework, on a machine that may be very busy.
 TIMEOUT = 240
@@ -27,6 +28,13 @@ def submit(api, documents):
     return [api.create(document) for document in documents][-1]
 
 
+def converted(file_name):
+    """The documents that `trainwarden convert` makes of that example."""
+    result = trainwarden("convert", ROOT / "examples" / file_name)
+    assert result.returncode == 0, result.stderr
+    return list(yaml.safe_load_all(result.stdout))
+
+
 def log_so_far(api, pod_name):
     """Empty until the pod has started."""
     try:
@@ -40,7 +48,7 @@ def log_so_far(api, pod_name):
 def succeeds(api, job):
     """Waits for success. If it does not come, pytest shows what the pods said."""
     try:
-        api.wait_for(job, "Succeeded", timeout=TIMEOUT)
+        api.wait_for(job, "Complete" if job["kind"] == "TrainJob" else "Succeeded", timeout=TIMEOUT)
     except (AssertionError, RuntimeError):
         for name in api.children(job):
             print(f"--- {name}\n{log_so_far(api, name)}")

@@ -26,6 +26,16 @@ def role(replicas=1, restart=None, *, script=None, command=None, container=None,
     return spec
 
 
+def with_gpus(number=1):
+    """For `role(container=...)`."""
+    return {"resources": {"limits": {"nvidia.com/gpu": number}}}
+
+
+def labelled(document, **labels):
+    document["metadata"]["labels"] = labels
+    return document
+
+
 def job(kind, specs_field, main, name, roles, *, version="v1", policy=None, **spec):
     for each in roles.values():
         each["template"]["spec"]["containers"][0].setdefault("name", main)

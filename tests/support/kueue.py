@@ -37,4 +37,5 @@ def workload_of(job, *conditions, active=True):
     owner = {key: job[key] for key in ("apiVersion", "kind")}
     owner |= {"name": name_of(job), "uid": uid_of(job), "controller": True}
     workload["metadata"]["ownerReferences"] = [owner]
+    workload["metadata"]["labels"] = {"kueue.x-k8s.io/job-uid": uid_of(job)}
     return workload

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import Counter
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 
 from controller.kube.resources import BATCH_JOBS, PODS
@@ -45,6 +45,14 @@ def seconds_between(earlier, later):
 
 def set_policy(api, job, **fields):
     return api.patch(job, {"spec": {"runPolicy": fields}})
+
+
+def end_soon(api, job):
+    """Sets a deadline that is still ahead, so that a launcher's Job could meet it too."""
+    spent = datetime.now(UTC) - datetime.fromisoformat(status(api, job)["startTime"])
+    seconds = int(spent.total_seconds()) + 8
+    set_policy(api, job, activeDeadlineSeconds=seconds)
+    return seconds
 
 
 def edit_role(api, job, role_name, patch):

@@ -23,3 +23,8 @@ def last_exit(pod, name):
     status = container_status(pod, name)
     states = (status.get(key, {}).get("terminated") for key in ("state", "lastState"))
     return next(filter(None, states), None)
+
+
+def agent_timeout(seconds):
+    """A hang timeout that only the agent can trip, since silence counts from a first match."""
+    return {"hang-timeout": f"{seconds}s", "progress-pattern": "^no such line$"}

@@ -31,8 +31,11 @@ class Definitions:
         self._client = client
         self._installed = {}
 
-    def use(self, source, mpijob="v2beta1", gangs=True):
-        """`source` is "ours" or "kubeflow". The controller's role is the one shipped for it."""
+    def use(self, source, mpijob="v2beta1", gangs=True, trainer=None):
+        """`source` is "ours" or "kubeflow", as is `trainer` for TrainJob, if that is wanted.
+
+        The controller's role is the one shipped for `source`.
+        """
         if source == "ours":
             flags = [f"--mpijob-version={mpijob}"]
             wanted = {name_of(crd): crd for crd in printed(CRD, *flags)}
@@ -40,6 +43,10 @@ class Definitions:
             flags = ["--no-crds"]
             wanted = _crds("training-operator") | (_crds("mpi-operator") if mpijob != "v1" else {})
         wanted |= _crds("gang") if gangs else {}
+        if trainer == "ours":
+            wanted |= {name_of(crd): crd for crd in printed(CRD, "--enable-scheme=trainjob")}
+        elif trainer:
+            wanted |= _crds("trainer") | _crds("jobset")
         if stale := [name for name, crd in self._installed.items() if wanted.get(name) != crd]:
             for name in stale:
                 self._client.delete(CRDS, None, name)

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from controller.api.schema import Quantity
 from controller.kinds import KINDS
+from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES, TRAIN_JOBS
 from controller.settings import JobSettings
 from tests.support.tiers import cannot_run
 from tests.support.upstream import FOLDER, load
@@ -55,19 +56,27 @@ def places(schema, path=()):
             yield from places(schema[key], (*path, "*"))
 
 
-def unknown(kind, schema):
-    head = {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind}
+def unknown(resource, schema):
+    head = {"apiVersion": resource.api_version, "kind": resource.kind}
     document = sample(schema) | head | {"metadata": {"name": "j"}}
     result = CliRunner().invoke(main, ["validate", "-", "-ojson"], input=json.dumps(document))
     report = json.loads(result.stdout)
     # With more findings than this, some would be left out of the report.
-    assert (report["jobs"], len(report["findings"]) < 100) == (1, True)
+    assert (report["skipped"], len(report["findings"]) < 100) == (0, True)
     return [each["path"] for each in report["findings"] if each["message"].startswith(UNKNOWN)]
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_validate_knows_every_field_and_its_type(schemas, kind):
-    assert unknown(kind, schemas[kind]) == []
+    assert unknown(kind.resource, schemas[kind]) == []
+
+
+@pytest.mark.parametrize("resource", [TRAIN_JOBS, RUNTIMES, CLUSTER_RUNTIMES], ids=str)
+def test_validate_knows_every_field_of_trainers(schemas, resource):
+    crd = load(FOLDER / "crds" / "trainer" / f"{resource.group}_{resource.plural}.yaml")
+    schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+
+    assert unknown(resource, schema) == []
 
 
 def test_a_field_that_upstream_adds_would_be_noticed(schemas):
@@ -76,7 +85,7 @@ def test_a_field_that_upstream_adds_would_be_noticed(schemas):
     found["elasticPolicy", "metrics", "*"]["properties"]["novel"] = {"type": "string"}
     found["pytorchReplicaSpecs", "*", "template", "spec"]["properties"]["novel"] = {}
 
-    assert [path.rpartition(".")[2] for path in unknown(KINDS[0], schema)] == ["novel"] * 2
+    assert [path.rpartition(".")[2] for path in unknown(KINDS[0].resource, schema)] == ["novel"] * 2
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)

@@ -7,7 +7,9 @@ from importlib.resources import files
 from controller.api import labels
 from controller.api.reasons import Block, Failure
 
-IMAGES = ("pytorch", "openmpi")
+IMAGES = ("openmpi",)
+# PyTorch is the largest download, so it arrives while the acts that do without it play.
+LATER_IMAGES = ("pytorch",)
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Act:
     state: str
     # None accepts any.
     reason: str | None = None
+    needs_later_images: bool = False
 
     @property
     def file_name(self) -> str:
@@ -33,10 +36,21 @@ class Act:
 
 
 ACTS = (
-    Act("pytorch-ddp", "A PyTorchJob trains one model on three ranks", "Succeeded"),
     Act("mpi-pi", "An MPIJob computes pi on two workers, over SSH", "Succeeded"),
     Act("broken-volume", "A job with a typo fails at once", "Failed", Failure.POD_REJECTED),
     Act("broken-selector", "A job that fits no node says why", "Blocked", Block.UNSCHEDULABLE),
+    Act(
+        "pytorch-ddp",
+        "A PyTorchJob trains one model on three ranks",
+        "Succeeded",
+        needs_later_images=True,
+    ),
+    Act(
+        "pytorch-hang",
+        "A rank hangs, is found, and starts again in its pod",
+        "Succeeded",
+        needs_later_images=True,
+    ),
 )
 
 

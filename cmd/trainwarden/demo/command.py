@@ -5,17 +5,18 @@ import sys
 
 import click
 
-from trainwarden.sandbox import local_cluster
+from trainwarden.sandbox import local_cluster, require_installer
 
 
 @click.command()
 @click.option("--simulated", is_flag=True, help="Only report pod states; execute nothing.")
 def demo(simulated: bool) -> None:
-    """Train two jobs on a local cluster, and diagnose two broken ones."""
+    """Train three jobs on a local cluster, one through a hang, and diagnose two broken ones."""
+    require_installer()
     from rich.console import Console
 
     from localcluster import Nodes
-    from trainwarden.demo.acts import ACTS, IMAGES, simulated_script
+    from trainwarden.demo.acts import ACTS, IMAGES, LATER_IMAGES, simulated_script
     from trainwarden.demo.controller import running_controller
     from trainwarden.demo.screen import Screen
     from trainwarden.demo.stage import Stage
@@ -25,7 +26,11 @@ def demo(simulated: bool) -> None:
     console = Console(highlight=False)
     screen = Screen(console)
     with local_cluster(
-        console, simulated=simulated, images=IMAGES, script=simulated_script
+        console,
+        simulated=simulated,
+        images=IMAGES,
+        later_images=LATER_IMAGES,
+        script=simulated_script,
     ) as cluster:
         try:
             screen.say("Starting the controller")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from controller.api import labels
+from controller.api.ranks import MARK
 from controller.kinds import KINDS
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
@@ -30,6 +31,7 @@ class Pod:
     labels: dict[str, str]
     # A word for how far it has come.
     progress: str
+    restarts: int = 0
 
 
 class JobReader:
@@ -42,7 +44,7 @@ class JobReader:
             for kind in KINDS
             if (kind.resource.api_version, kind.resource.kind) == (job["apiVersion"], job["kind"])
         )
-        self._lines_read: dict[str, int] = {}
+        self._lines_read: dict[tuple[str, int], int] = {}
 
     def state(self) -> State:
         job = json.loads(self._client.get(self._resource, self._namespace, self._name))
@@ -55,20 +57,30 @@ class JobReader:
         selector = f"{labels.JOB_NAME}={self._name}"
         reply = self._client.list(PODS, self._namespace, label_selector=selector)
         return [
-            Pod(pod["metadata"]["name"], pod["metadata"]["labels"], _progress_of(pod))
+            Pod(
+                pod["metadata"]["name"],
+                pod["metadata"]["labels"],
+                _progress_of(pod),
+                _restarts(pod),
+            )
             for pod in json.loads(reply)["items"]
         ]
 
-    def new_output(self, pod: str) -> list[str]:
+    def new_output(self, pod: Pod) -> list[str]:
         """The whole lines that a pod has printed since the last call."""
         try:
-            log = self._client.request("GET", PODS.path(self._namespace, pod, "log"))
+            log = self._client.request("GET", PODS.path(self._namespace, pod.name, "log"))
         except ApiError:
             return []  # It has not started, or has just gone.
         *lines, _ = log.decode(errors="replace").split("\n")
-        fresh = lines[self._lines_read.get(pod, 0) :]
-        self._lines_read[pod] = self._lines_read.get(pod, 0) + len(fresh)
-        return fresh
+        run = pod.name, pod.restarts
+        fresh = lines[self._lines_read.get(run, 0) :]
+        self._lines_read[run] = self._lines_read.get(run, 0) + len(fresh)
+        return [line for line in fresh if MARK not in line]
+
+
+def _restarts(pod: dict[str, Any]) -> int:
+    return sum(each["restartCount"] for each in pod["status"].get("containerStatuses", ()))
 
 
 def _progress_of(pod: dict[str, Any]) -> str:

@@ -39,6 +39,10 @@ class Stage:
 
     def play(self, act: Act) -> bool:
         """Whether the job did as expected."""
+        if act.needs_later_images and not self._cluster.wait_for_images(0):
+            self._screen.say("")
+            self._screen.say("Installing PyTorch, once only")
+            self._cluster.wait_for_images()
         title = act.title if self._executes else f"{act.title} (simulated nodes)"
         self._screen.heading(title, f"kubectl apply -f examples/{act.file_name}")
         self._cluster.kubectl("apply", f"--namespace={_NAMESPACE}", "-f=-", stdin=act.manifest)
@@ -65,7 +69,7 @@ class Stage:
                 for pod in pods:
                     if self._executes and not is_ssh_server(pod.labels):
                         replica = pod.name.removeprefix(f"{act.name}-")
-                        self._screen.output(replica, job.new_output(pod.name))
+                        self._screen.output(replica, job.new_output(pod))
                 if state != shown:
                     self._screen.state(state, elapsed)
                     shown = state

@@ -1,31 +1,39 @@
 """`trainwarden doctor`: each check, and the fix for each that fails."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import click
 import msgspec
 
+from controller.api.defaults import offered
 from controller.api.job import Kind
+from controller.api.namespace import Namespace
+from controller.api.schema import Fault
 from controller.cluster import permissions
 from controller.cluster.features import applicable_features
-from controller.cluster.other_operators import Sighting, find_other_operators
+from controller.cluster.other_operators import find_other_operators
 from controller.cluster.survey import installed_kinds, list_missing
 from controller.kinds import enabled_kinds
+from controller.kinds.trainjob.names import TRAIN_JOBS
 from controller.kube import access
 from controller.kube.discovery import served_resources
 from controller.kube.errors import ApiError
-from controller.kube.resources import LEASES
+from controller.kube.resources import NAMESPACES
 from controller.settings import JobSettings, Settings
-from trainwarden.doctor.installs import Installed, find_installs
+from trainwarden.doctor import user
+from trainwarden.doctor.answers import FAILED, OK, WARNING, Answers
+from trainwarden.doctor.trainjob import check_trainjob
+from trainwarden.doctor.unready import why_unready
 from trainwarden.doctor.webhooks import find_unserved
 from trainwarden.exits import Exit
+from trainwarden.installs import Installed, find_installs, leader_of
 from trainwarden.session import Session
-from trainwarden.terminal import echo_json, safe, styled
+from trainwarden.terminal import echo_json, paragraph, safe, styled
 
-OK, WARNING, FAILED = "ok", "warning", "failed"
 _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
+_INDENT = 22
 _APPLY_RBAC = "apply the roles and bindings that `trainwarden manifests --no-crds` prints"
 
 
@@ -36,36 +44,47 @@ class Result(msgspec.Struct, frozen=True):
     fix: str = ""
 
 
-# A status, a finding, and perhaps a fix.
-Answers = Iterator[tuple[str, str] | tuple[str, str, str]]
-
-
-def examine(session: Session, gang_scheduler: str, *, as_json: bool) -> None:
+def examine(session: Session, local: Settings | None, *, as_json: bool) -> None:
+    """`local` is for a controller that is to run with the user's own credentials."""
     installs: list[Installed] = []
-    results = _run("crds", _crds(session)) + _run("controller", _controllers(session, installs))
-    local = Settings(
-        jobs=JobSettings(gang_scheduler=gang_scheduler), namespace=session.given_namespace
-    )
-    examined: Sequence[Installed | None] = installs or (None,)
-    for install in examined:
-        settings = install.settings if install else local
-        kinds = enabled_kinds(settings.schemes, settings.jobs)
-        results += _run("permissions", _permissions(session, install, settings, kinds))
-        results += _run("features", _features(session, install, settings))
-        results += _run("gang", _gang(session, kinds[0]))
-        if install:
-            results += _run("leader", _leader(session, install))
-    results += _run("rivals", _other_operators(session)) + _run("webhooks", _webhooks(session))
+    results = _run("crds", _crds(session))
+    of_installs = _run("controller", _controllers(session, installs))
+    if not installs and local is None and user.is_ordinary(session):
+        results += _run("permissions", user.check_rights(session))
+        results += _run("controller", user.check_controller(session))
+    else:
+        local = local or Settings(namespace=session.given_namespace)
+        results += of_installs + _of_controllers(session, installs, local)
 
     if as_json:
         echo_json({"checks": results})
     for result in () if as_json else results:
         status = styled(f"{result.status:<8}", _COLOURS[result.status])
-        click.echo(f"{status} {result.check:<12} {safe(result.finding)}")
-        if result.fix:
-            click.echo(f"{'':<22}Fix: {safe(result.fix)}")
+        lines = paragraph(result.finding, _INDENT)
+        # A fix is often a command, which a line break would spoil.
+        lines += [f"{'':<{_INDENT}}Fix: {safe(result.fix)}"] if result.fix else []
+        click.echo(f"{status} {result.check:<12} " + "\n".join(lines).lstrip())
     if any(result.status == FAILED for result in results):
         sys.exit(Exit.BAD_NEWS)
+
+
+def _of_controllers(session: Session, installs: list[Installed], local: Settings) -> list[Result]:
+    results: list[Result] = []
+    examined: Sequence[Installed | None] = installs or (None,)
+    with_trainjob = False
+    for install in examined:
+        settings = install.settings if install else local
+        kinds = enabled_kinds(settings.schemes, settings.jobs, trainjob=settings.trainjob)
+        with_trainjob |= any(kind.resource == TRAIN_JOBS for kind in kinds)
+        results += _run("permissions", _permissions(session, install, settings, kinds))
+        results += _run("features", _features(session, install, settings))
+        results += _run("gang", _gang(session, kinds[0]))
+        if install:
+            results += _run("leader", _leader(session, install))
+    results += _run("trainjob", check_trainjob(session, is_served=with_trainjob))
+    results += _run("rivals", _other_operators(session, trainjob=with_trainjob))
+    results += _run("defaults", _defaults(session))
+    return results + _run("webhooks", _webhooks(session))
 
 
 def _run(check: str, answers: Answers) -> list[Result]:
@@ -82,7 +101,7 @@ def _crds(session: Session) -> Answers:
     absent = sorted({kind.name for kind in enabled_kinds((), JobSettings())} - set(served))
     if not served:
         yield FAILED, "none is installed", "trainwarden manifests --crds | kubectl apply -f -"
-    elif absent:
+    elif absent and served != [TRAIN_JOBS.kind]:
         schemes = " ".join(f"--enable-scheme={name.lower()}" for name in absent)
         fix = f"if you need them: trainwarden manifests --crds {schemes} | kubectl apply -f -"
         yield WARNING, f"missing for {', '.join(absent)}", fix
@@ -92,7 +111,7 @@ def _crds(session: Session) -> Answers:
 
 def _controllers(session: Session, installs: list[Installed]) -> Answers:
     """Also fills `installs`."""
-    installs += find_installs(session)
+    installs += find_installs(session, session.given_namespace)
     if not installs:
         fix = "keep `trainwarden run` going, or apply what `trainwarden manifests` prints"
         yield WARNING, "no Deployment of trainwarden, so no leader to check", fix
@@ -101,8 +120,28 @@ def _controllers(session: Session, installs: list[Installed]) -> Answers:
         if each.ready_replicas:
             yield OK, f"{name} has {each.ready_replicas} ready"
         else:
-            fix = f"read the cause in: kubectl describe pods -n {each.namespace}"
-            yield FAILED, f"{name} has no ready replica", fix
+            yield FAILED, *_unready(session, each, f"{name} has no ready replica")
+
+
+def _unready(session: Session, install: Installed, finding: str) -> tuple[str, str]:
+    try:
+        cause, fix = why_unready(session, install)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return finding, f"ask someone who may list pods in {install.namespace} to run doctor"
+    return f"{finding}: {cause}", fix
+
+
+def _defaults(session: Session) -> Answers:
+    only = f"metadata.name={session.given_namespace}" if session.given_namespace else ""
+    for each in session.each(NAMESPACES, Namespace, None, fieldSelector=only):
+        faults: list[Fault] = []
+        offered({}, each.metadata.annotations, faults)
+        for fault in faults:
+            name = each.metadata.name
+            fix = f"correct it, or: kubectl annotate namespace {name} {fault.path}-"
+            yield WARNING, f"Namespace {name} has a default that is ignored: {fault}", fix
 
 
 def _permissions(
@@ -150,16 +189,17 @@ def _leader(session: Session, install: Installed) -> Answers:
         yield WARNING, "there is no election, so a rollout runs two at once", "add --leader-elect"
         return
     name = f"Lease {'/'.join(lease)}"
-    found = session.each(LEASES, Sighting, lease[0], fieldSelector=f"metadata.name={lease[1]}")
-    if holder := next(filter(None, (each.holder(datetime.now(UTC)) for each in found)), None):
+    if holder := leader_of(session, install):
         yield OK, f"{name} is held by {holder}"
     else:
         fix = f"read: kubectl logs -n {install.namespace} deployment/{install.name}"
         yield FAILED, f"nobody holds {name}, so no job is worked on", fix
 
 
-def _other_operators(session: Session) -> Answers:
-    signs = list(find_other_operators(session.client, datetime.now(UTC), strict=True))
+def _other_operators(session: Session, *, trainjob: bool) -> Answers:
+    signs = list(
+        find_other_operators(session.client, datetime.now(UTC), trainjob=trainjob, strict=True)
+    )
     for sign in signs:
         fix = "delete that operator's Deployment, and never its CRDs"
         yield FAILED, f"{sign} shows another operator, which will fight over jobs", fix

@@ -7,7 +7,7 @@ from msgspec import field
 
 from controller.api.objects import Metadata, Slim
 from controller.kinds import KINDS
-from controller.kinds.kubeflow import GROUP
+from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES, TRAIN_JOBS
 from controller.kube.resources import VALIDATING_WEBHOOKS, Resource
 from trainwarden.session import Session
 
@@ -15,7 +15,9 @@ _MUTATING_WEBHOOKS = replace(
     VALIDATING_WEBHOOKS, plural="mutatingwebhookconfigurations", kind="MutatingWebhookConfiguration"
 )
 _ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice")
-_JOBS = {"*", "*/*", *(kind.resource.plural for kind in KINDS)}
+_GUARDED = (*(kind.resource for kind in KINDS), TRAIN_JOBS, RUNTIMES, CLUSTER_RUNTIMES)
+_GROUPS = {"*", *(resource.group for resource in _GUARDED)}
+_JOBS = {"*", "*/*", *(resource.plural for resource in _GUARDED)}
 
 
 class _Rule(Slim, frozen=True):
@@ -34,7 +36,7 @@ class _Webhook(Slim, frozen=True):
 
     @property
     def sees_jobs(self) -> bool:
-        return any({GROUP, "*"} & {*r.api_groups} and _JOBS & {*r.resources} for r in self.rules)
+        return any(_GROUPS & {*r.api_groups} and _JOBS & {*r.resources} for r in self.rules)
 
 
 class _Configuration(Slim, frozen=True):

@@ -1,19 +1,33 @@
 """The next thing to try: for the cause if the message shows one we know, or else for the reason."""
 
+from collections.abc import Sequence
+
 from controller.api import notes
 from controller.api.error_classes import ERROR_CLASSES
-from controller.api.job import CleanPodPolicy, Job
-from controller.api.pod import ISTIO_PROXY
+from controller.api.job import Job
+from controller.api.pod import ISTIO_PROXY, Pod
 from controller.api.reasons import Block, Failure
 from controller.api.recovery import Scope
 from controller.api.status import Phase
 from controller.diagnosis.added_containers import WE_ADD
+from controller.diagnosis.kueue import NOT_RESUMED
 from controller.diagnosis.scheduling import NO_SCHEDULER
 from controller.diagnosis.wording import HAS_OLD_TEMPLATE
+from controller.lifecycle.restarts.losses import has_peers
 from controller.quota.wording import NEVER_FITS
 from trainwarden.jobs.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error
 
+NO_CONTROLLER = (
+    "Run `trainwarden doctor`, or tell whoever runs the controller. Pods run on meanwhile."
+)
+FREE_IDLE_GPUS = (
+    "Other jobs hold GPUs and do nothing with them. `trainwarden cancel NAME` frees those, and "
+    "keeps the logs. Otherwise:"
+)
+
 _AGAIN = "then delete the job and submit it again"
+_RESUBMIT = "`trainwarden resubmit {job}` runs it again"
+_THEN_SUBMIT = "Then submit the job again."
 _READ_LOGS = "`trainwarden logs {job}` has every replica's log"
 
 _WORKLOAD = "`kubectl describe workloads -n {namespace} -l kueue.x-k8s.io/job-uid={uid}`"
@@ -24,7 +38,8 @@ _OF_FAILURE = {
     "lines.",
     Failure.POD_REJECTED: f"Fix the pod template, {_AGAIN}. `trainwarden validate --server FILE` "
     "checks it.",
-    Failure.REPLICA_FAILED: f"Fix what the first failure shows, {_AGAIN}. {_READ_LOGS}.",
+    Failure.REPLICA_FAILED: f"Fix that failure. {_READ_LOGS}.",
+    Failure.CANCELLED: "The pods that had started keep their logs until the job is deleted.",
     Failure.BACKOFF_LIMIT_EXCEEDED: "Start with the first failure: later ones are often its "
     "effects. If it was bad luck, raise backoffLimit.",
     Failure.MASTER_UNREACHABLE: "Check the master's readiness probe, the workers' dnsPolicy, "
@@ -72,8 +87,9 @@ _OF_BLOCK = {
     Block.CONTAINER_CREATING: "Without a warning this is usually a large image: wait.",
     Block.REPLICA_ENDED: "Delete that pod to get a new one, or set its role's restartPolicy to "
     "OnFailure.",
-    Block.WORLD_SIZE_MISMATCH: "Scale it back, or suspend and resume it to start all pods anew. "
-    "Under trainwarden.io/restart-scope=job, scaling does that by itself.",
+    Block.WORLD_SIZE_MISMATCH: "Scale it back, or start all pods anew with "
+    "`trainwarden restart {job}`. Under trainwarden.io/restart-scope=job, scaling does that by "
+    "itself.",
     Block.CRASH_LOOP_BACK_OFF: "Fix what the first failure shows. With backoffLimit set, such a "
     "job ends.",
     Block.SIDECAR_RUNNING: "Let the main container decide: `kubectl annotate {kind} {job} "
@@ -93,29 +109,59 @@ _OF_STATE = {
     "say why.",
     Phase.RUNNING: "{running} of {replicas} replicas are running. `trainwarden logs {job} -f` "
     "shows whether they make progress.",
-    Phase.RESTARTING: "Wait: new pods are on their way. If this recurs, start with the first "
+    Phase.RESTARTING: "Wait: the next attempt is on its way. If this recurs, start with the first "
     "failure.",
-    Phase.SUSPENDED: "Set spec.runPolicy.suspend to false to run it.",
+    Phase.SUSPENDED: "`trainwarden resume {job}` runs it.",
     Phase.SUCCEEDED: "It succeeded, and none of its pods is running.",
     Phase.FAILED: f"{_READ_LOGS}.",
 }
 _OUT_OF_MEMORY = "It ran out of memory: raise the container's memory limit, or use less."
-_IN_QUEUE = f"Leave spec.runPolicy.suspend to Kueue, which decides when it runs: {_WORKLOAD}."
-_FREE_THE_PODS = (
-    "To stop the pods that still run, delete the job or set spec.runPolicy.cleanPodPolicy to "
-    "Running."
-)
+_IN_QUEUE = f"Leave {{suspend}} to Kueue, which decides when it runs: {_WORKLOAD}."
+_FREE_THE_PODS = "`trainwarden cancel {job}` stops the pods that still run, and keeps their logs."
 # Words that the controller puts in a message, and the advice for that cause. The first counts.
 _OF_CAUSE = (
     (
         WE_ADD,
         "That container is not in your template. Ask the controller's owner to change that flag.",
     ),
+    (
+        " busy in ",
+        "Wait if that is a checkpoint or the like. A busy rank is never killed, so use "
+        "`trainwarden restart {job}` if it only goes round in circles. "
+        "`trainwarden stacks {job}` shows where it is now.",
+    ),
+    (
+        "holds the GIL",
+        "`py-spy dump` in that pod shows where it is. With trainwarden.io/hang-timeout, a hang "
+        "counts as a failure.",
+    ),
+    (
+        "and has not entered",
+        "The others wait for that rank, so start at its line. `trainwarden stacks {job}` shows "
+        "where each rank is now, and with trainwarden.io/hang-timeout a hang counts as a failure.",
+    ),
     (HAS_OLD_TEMPLATE, "Delete that pod, and it is created again from the present template."),
     (NEVER_FITS, "Waiting will not help. Make the job smaller, or have the quota raised."),
     (
         "is deactivated",
-        f"Remove the cause, then set the Workload's spec.active to true: {_WORKLOAD}.",
+        f"Once any cause is removed, `trainwarden resume {{job}}` queues it again: {_WORKLOAD}.",
+    ),
+    (
+        NOT_RESUMED,
+        "Read Kueue's log: its update of the job is probably refused. Trainer's CRD does that if "
+        "spec.trainer has an empty value, such as a variable without one.",
+    ),
+    (
+        "has lost Kueue's entry",
+        "Put that entry back, or submit the job again. `kubectl apply` removes it.",
+    ),
+    (
+        '"vtrainjob.kb.io" denied the request: runtime',
+        "Create that runtime again. Kueue refuses every update of the job without it.",
+    ),
+    (
+        "unbound immediate PersistentVolumeClaims",
+        "No volume is bound to the pod's claim. `kubectl describe pvc -n {namespace}` says why.",
     ),
     ("has no Workload", "Start Kueue, or turn this kind on in its configuration."),
     (notes.RESUMING, "Wait: it starts again as soon as the old pods have gone."),
@@ -136,10 +182,42 @@ _OF_LEFTOVER = (
     ),
     ("deleted under cleanPodPolicy", "To let such replicas finish, set cleanPodPolicy to None."),
 )
+# For a job whose pods come from a runtime that was copied, and from fields that are immutable.
+_WITHOUT_EDITS = (
+    (
+        _EDIT_APPLIES,
+        "spec.runtimePatches reach pods that have not started. For any other change, delete the "
+        "job and submit it again",
+    ),
+    (
+        "correct its name in the job. The job then continues by itself",
+        "submit the job again with the right name",
+    ),
+    (
+        "Create what is missing, or submit",
+        "Create what is missing, and the job continues by itself. Or submit",
+    ),
+    ("Fix the pod template", "Fix the job or its runtime"),
+    ("raise backoffLimit", "raise backoffLimit or maxRestarts in the runtime"),
+    ("With backoffLimit set, such a job ends", "It ends when its backoffLimit is used up"),
+    (
+        "Check that worker's readiness probe",
+        "Read that pod's log, and check its readiness probe. To change the probe, fix the runtime "
+        "and submit the job again",
+    ),
+    ("; to restart after a hang, set restartPolicy to OnFailure", ""),
+    (
+        "Fix or remove that pod's readiness probe, then delete the pod",
+        "Fix that readiness probe in the runtime, and submit the job again",
+    ),
+)
 
 
-def advise(job: Job, summary: JobSummary, first_failure: str) -> str:
+def advise(job: Job, summary: JobSummary, first_failure: str, pods: Sequence[Pod] = ()) -> str:
+    conventions = job.kind.conventions
     running = sum(each.active for each in job.status.replica_statuses.values())
+    if conventions.counts_whole_roles:
+        running = sum(pod.status.phase == "Running" for pod in pods)
     steps = [_next_step(job, summary, first_failure)]
     if of_error := _of_error(job, summary):
         keeps_own = summary.state != Phase.FAILED and summary.reason != Block.CRASH_LOOP_BACK_OFF
@@ -147,10 +225,17 @@ def advise(job: Job, summary: JobSummary, first_failure: str) -> str:
     if running and summary.state == Phase.SUCCEEDED:
         steps = [words for cause, words in _OF_LEFTOVER if cause in summary.message][:1]
     if running and (summary.state == Phase.SUCCEEDED or notes.LEFT_RUNNING in summary.message):
-        keeps_pods = job.policy.clean_pod_policy is CleanPodPolicy.NONE
-        steps.append(_FREE_THE_PODS if keeps_pods else "Its last pods are being deleted.")
+        steps.append(
+            _FREE_THE_PODS if job.leaves_pods_running else "Its last pods are being stopped."
+        )
     scope = "" if summary.namespace == "default" else f" -n {summary.namespace}"
-    return " ".join(steps).format(
+    text = " ".join(steps)
+    for editing, instead in () if conventions.pods_are_editable else _WITHOUT_EDITS:
+        text = text.replace(editing, instead)
+    if summary.state == Phase.FAILED and _AGAIN not in text and _THEN_SUBMIT not in text:
+        text += f" {_RESUBMIT}, with --image if that has changed."
+    return text.format(
+        suspend=conventions.suspend_field,
         job=summary.name + scope,
         kind=summary.kind.lower(),
         namespace=summary.namespace,
@@ -178,6 +263,8 @@ def _of_error(job: Job, summary: JobSummary) -> list[str]:
             f"To end at the first such error, set trainwarden.io/failure-policy to {rule}."
         )
     restarts_alone = job.state.handling.scope is Scope.POD and not job.kind.is_elastic(job)
+    failed = (each.outcome for each in job.state.recent_restarts[-1:] if each.outcome)
+    restarts_alone &= all(has_peers(job, outcome) for outcome in failed)
     if summary.restarts and restarts_alone and (job.kind.world_size(job) or 0) > 1:
         steps.append(
             "Ranks that restart alone may wait for each other for ever: set "
@@ -192,7 +279,7 @@ def _next_step(job: Job, summary: JobSummary, first_failure: str) -> str:
         if summary.state != Phase.FAILED:
             return words
         if WE_ADD in summary.message:
-            return f"{words} Then submit the job again."
+            return f"{words} {_THEN_SUBMIT}"
     crashed = summary.reason in (
         Failure.REPLICA_FAILED,
         Failure.BACKOFF_LIMIT_EXCEEDED,
@@ -200,6 +287,12 @@ def _next_step(job: Job, summary: JobSummary, first_failure: str) -> str:
     )
     if crashed and "(OOMKilled)" in first_failure:
         return _OUT_OF_MEMORY
+    if crashed and "(StartError)" in first_failure:
+        return "The container cannot start. Check its command, and that the image has that program."
+    if summary.state == ELSEWHERE and job.policy.taken_by:
+        return "Let it finish there, or delete it and submit it again once Trainer is stopped."
+    if summary.state == Phase.CREATED and summary.message:
+        return "Wait. `trainwarden logs {job} -f` shows what runs now."
     if summary.state == Phase.SUSPENDED and (job.queue or summary.message):
         return _IN_QUEUE
     table = _OF_FAILURE if summary.state == Phase.FAILED else _OF_BLOCK

@@ -1,50 +1,88 @@
 """Fetches what `explain` needs. What the user may not read is left out, with a warning."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from controller.api.job import Job
-from controller.api.limits import DNS_SUBDOMAIN
 from controller.api.objects import ConfigMap
 from controller.api.pod import Pod
-from controller.api.root_cause import errors_name
+from controller.api.reasons import Block
+from controller.api.root_cause import STACKS_KEY, errors_name
+from controller.api.status import Phase
 from controller.diagnosis.logs.last_lines import LAST_LINE, Line, lines_of
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
-from controller.kube.resources import CONFIG_MAPS, EVENTS, PODS
+from controller.kube.resources import CONFIG_MAPS, PODS
+from controller.lifecycle.history.record import as_of
+from controller.quota.wording import NEVER_FITS
 from controller.reconcile.logs.fetch import fetch_log
-from trainwarden.jobs.explanation import Event, Explanation, Log, explain, explain_deleted
+from trainwarden.jobs.advice import FREE_IDLE_GPUS, NO_CONTROLLER
+from trainwarden.jobs.events import events_of, events_of_deleted
+from trainwarden.jobs.explanation import Explanation, Log, explain, explain_deleted
+from trainwarden.jobs.idle import Idle, idle_among
+from trainwarden.jobs.inventory import all_jobs, all_pods, with_pods
+from trainwarden.jobs.neglect import why_neglected
 from trainwarden.jobs.pods import main_container, pods_of, selector_of
-from trainwarden.session import NoSuchJobError, Session
+from trainwarden.session import NoSuchJobError, Session, permitted
 from trainwarden.terminal import warn
-
-T = TypeVar("T")
 
 LOG_LINES = 10
 _LOG_BYTES = 1024 * 1024
 _LOG_TIMEOUT_SECONDS = 10
 _MAX_ASKED, _PARALLEL = 64, 32
+_WAITS_FOR_GPUS = (Block.UNSCHEDULABLE, Block.QUOTA_EXCEEDED, Block.GANG_NOT_ADMITTED)
 
 
 def investigate(session: Session, reference: str) -> Explanation:
-    namespace = session.namespace
     try:
         job = session.find(reference)
     except NoSuchJobError:
-        if events := _events_of_deleted(session, reference):
-            return explain_deleted(namespace, events)
+        if events := events_of_deleted(session, reference):
+            return explain_deleted(session.namespace, events)
         raise
-    labelled = _permitted(session.each(PODS, Pod, namespace, labelSelector=selector_of(job)))
-    about_job = f"involvedObject.uid={job.metadata.uid}"
-    events = _permitted(session.each(EVENTS, Event, namespace, fieldSelector=about_job))
-    pods = pods_of(job, labelled)
-    story = explain(job, pods, events, _last_outputs(session, job, pods))
-    if story.root_cause and (kept := _kept_log(session, job)):
+    pods = _pods(session, job)
+    events = events_of(session, job.namespace, job.metadata.uid)
+    story = explain(job, pods, events, _last_outputs(session, job, pods or []))
+    story = replace(story, stacks=_kept_stacks(session, job, story))
+    if why := why_neglected(session, job, pods):
+        story = replace(story, no_controller=why, next_step=NO_CONTROLLER)
+    elif idle := _idle_neighbours(session, job, story):
+        story = replace(story, idle_jobs=idle, next_step=f"{FREE_IDLE_GPUS} {story.next_step}")
+    if story.root_cause and (kept := kept_log(session, job)):
         return replace(story, log=kept)
     return replace(story, log=_filled(session, story.log)) if story.log else story
+
+
+def _pods(session: Session, job: Job) -> list[Pod] | None:
+    try:
+        return pods_of(job, session.each(PODS, Pod, job.namespace, labelSelector=selector_of(job)))
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        warn(error.message)
+        return None
+
+
+def _idle_neighbours(session: Session, job: Job, story: Explanation) -> tuple[Idle, ...]:
+    """Nodes are shared by the whole cluster, and a quota only by the namespace."""
+    is_short = story.reason == Block.GANG_NOT_ADMITTED or "gpu" in story.message.lower()
+    waits = story.state == Phase.BLOCKED and story.reason in _WAITS_FOR_GPUS and is_short
+    if not (waits and any(role.gpus for role in job.roles.values())) or NEVER_FITS in story.message:
+        return ()
+    now = datetime.now(UTC)
+    for namespace in (None, job.namespace)[story.reason == Block.QUOTA_EXCEEDED :]:
+        try:
+            others = [o for o in all_jobs(session, namespace) if o.metadata.uid != job.metadata.uid]
+            found = with_pods(others, all_pods(session, namespace))
+        except ApiError as error:
+            if error.code != 403:
+                raise
+        else:
+            return tuple(idle_among(((o, as_of(o, pods, now)) for o, pods in found), now))
+    return ()
 
 
 def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, Line]:
@@ -62,40 +100,29 @@ def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, Line
         return {pod.name: lines[-1] for pod, lines in found if lines}
 
 
-def _kept_log(session: Session, job: Job) -> Log | None:
+def kept_log(session: Session, job: Job) -> Log | None:
     cause = job.state.root_cause
-    if cause is None or not cause.log_key:
+    if cause is None or not cause.log_key or not (lines := _kept(session, job, cause.log_key)):
         return None
+    return Log(cause.pod, job.kind.main_container or "", previous=False, lines=lines, kept=True)
+
+
+def _kept_stacks(session: Session, job: Job, story: Explanation) -> tuple[str, ...]:
+    """Those of the stall that the job is in, or that ended it or its last attempt."""
+    causes = (story.message, *(each.cause for each in job.state.recent_restarts[-1:]))
+    return _kept(session, job, STACKS_KEY, causes) if job.state.handling.agent else ()
+
+
+def _kept(session: Session, job: Job, key: str, causes: Sequence[str] = ()) -> tuple[str, ...]:
+    """With `causes`, an entry counts only if one of them has what its heading says."""
     selector = f"metadata.name={errors_name(job.name)}"
     found = session.each(CONFIG_MAPS, ConfigMap, session.namespace, fieldSelector=selector)
-    for each in _permitted(found):
-        if each.owner.uid == job.metadata.uid and (text := each.data.get(cause.log_key)):
-            lines = tuple(text.partition("\n\n")[2].splitlines())
-            container = job.kind.main_container or ""
-            return Log(cause.pod, container, previous=False, lines=lines, kept=True)
-    return None
-
-
-def _events_of_deleted(session: Session, reference: str) -> list[Event]:
-    prefix, _, name = reference.lower().rpartition("/")
-    if not DNS_SUBDOMAIN.fullmatch(name):
-        return []
-    kinds = {
-        kind.name for kind in session.kinds if prefix.startswith(kind.name.lower()) or not prefix
-    }
-    selector = f"involvedObject.name={name}"
-    events = _permitted(session.each(EVENTS, Event, session.namespace, fieldSelector=selector))
-    return [event for event in events if event.involved_object.kind in kinds]
-
-
-def _permitted(items: Iterator[T]) -> list[T]:
-    try:
-        return list(items)
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        warn(error.message)
-        return []
+    for each in permitted(found):
+        if each.owner.uid == job.metadata.uid and (text := each.data.get(key)):
+            heading, _, body = text.partition("\n\n")
+            if not causes or any(heading.partition(": ")[2] in cause for cause in causes):
+                return tuple(body.splitlines())
+    return ()
 
 
 def _filled(session: Session, log: Log) -> Log:

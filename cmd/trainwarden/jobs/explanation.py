@@ -2,49 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
 
 from controller.api.job import Job
-from controller.api.objects import Metadata, OwnerReference, Slim
 from controller.api.pod import ContainerStatus, Exit, Pod
-from controller.api.state import format_indexes
+from controller.api.reasons import Block, Failure
+from controller.api.state import format_indexes, parse_indexes
 from controller.api.status import Phase
-from controller.api.times import LONG_AGO, NEVER, parse_time
+from controller.api.times import NEVER, parse_time
 from controller.diagnosis.logs.last_lines import Line
 from controller.diagnosis.wording import describe_exit, describe_pod, describe_root_cause
+from controller.lifecycle.history.record import as_of
+from controller.lifecycle.order import later_roles
+from controller.lifecycle.replicas import replica_name
 from trainwarden.jobs.advice import advise
+from trainwarden.jobs.events import Event, summarize_deleted
+from trainwarden.jobs.gpu_hours import GpuHours, in_hours
+from trainwarden.jobs.idle import Idle
 from trainwarden.jobs.pods import main_container, short_name, slot_of
-from trainwarden.jobs.summary import JobSummary, summarize
+from trainwarden.jobs.settings import Setting, settings_of
+from trainwarden.jobs.summary import DELETED, JobSummary, summarize
+from trainwarden.jobs.timeline import Moment, Span, abridged, moments_of, spans_of
 
-MAX_MOMENTS = 12
+_MAX_WARNINGS = 5
+_OF_PAST_STATES = ("PodsLeftRunning", "SlowRank")
 # With more pods than this, those that are alike share a line.
 MAX_SINGLE_REPLICAS = 8
 
 
-class Event(Slim, frozen=True):
-    metadata: Metadata
-    involved_object: OwnerReference = OwnerReference()
-    type: str = ""
-    reason: str = ""
-    message: str = ""
-    first_timestamp: datetime | None = None
-
-    @property
-    def at(self) -> datetime:
-        return self.first_timestamp or self.metadata.creation_timestamp or LONG_AGO
-
-
 class _Part(msgspec.Struct, frozen=True, rename="camel"):
     pass
-
-
-class Moment(_Part, frozen=True):
-    time: datetime
-    what: str
-    detail: str = ""
 
 
 class Replicas(_Part, frozen=True):
@@ -78,13 +68,27 @@ class Explanation(JobSummary, frozen=True):
     # Of the earliest failure whose pod still exists.
     log: Log | None = None
     next_step: str = ""
+    # From the agents: every rank's stack at the latest stall, and the rank that is always last.
+    stacks: tuple[str, ...] = ()
+    slow_rank: str = ""
+    # The timeline by its lengths, for the bar.
+    spans: tuple[Span, ...] = ()
+    gpu_time: GpuHours | None = None
+    settings: tuple[Setting, ...] = ()
+    warnings: tuple[str, ...] = ()
+    # What shows that no controller is at work, so that all else may be out of date.
+    no_controller: str = ""
+    # If it waits for GPUs: the other jobs that hold some and do nothing.
+    idle_jobs: tuple[Idle, ...] = ()
 
 
 def explain(
-    job: Job, pods: Sequence[Pod], events: Sequence[Event], outputs: Mapping[str, Line] = {}
+    job: Job, pods: Sequence[Pod] | None, events: Sequence[Event], outputs: Mapping[str, Line] = {}
 ) -> Explanation:
-    """`outputs` has the last line of running pods, by their names."""
-    summary = summarize(job)
+    """`pods` is None if they are unknown. `outputs` has the last line of those that run."""
+    absent, pods = () if pods is None else _absent(job, pods), pods or ()
+    summary, now = summarize(job), datetime.now(UTC)
+    history = as_of(job, pods, now)
     crash = min(_crashes(job, pods), key=partial(_order_of, job), default=None)
     first_failure, log = job.state.first_incident, None
     if crash:
@@ -95,30 +99,34 @@ def explain(
         first_failure = job.state.first_incident or describe_root_cause(job.state.root_cause)
     return Explanation(
         **msgspec.structs.asdict(summary),
-        timeline=_abridged(_moments(job, events)),
-        replicas=tuple(_replicas(job, pods, outputs)),
+        timeline=abridged(moments_of(job, history)),
+        spans=tuple(spans_of(job, history, now)) if job.status.conditions else (),
+        gpu_time=in_hours([history.gpu_time]) if history.gpu_time.total else None,
+        settings=tuple(settings_of(job)),
+        warnings=_warnings(job, events),
+        replicas=(*_replicas(job, pods, outputs), *absent),
         first_failure=first_failure,
         log=log,
-        next_step=advise(job, summary, first_failure or summary.message),
+        slow_rank=job.state.slow_rank,
+        next_step=advise(job, summary, first_failure or summary.message, pods),
     )
 
 
 def explain_deleted(namespace: str, events: Sequence[Event]) -> Explanation:
-    """Its events outlive a job by an hour, and have its ending."""
-    latest = max(events, key=lambda event: event.at)
-    subject = latest.involved_object
-    own = sorted((e for e in events if e.involved_object.uid == subject.uid), key=lambda e: e.at)
-    state, reason, message, since = "Deleted", "", "", None
-    for event in own:
-        if event.reason == f"{subject.kind}{Phase.SUCCEEDED}":
-            state, since = Phase.SUCCEEDED.value, event.at
-        elif event.reason == f"{subject.kind}{Phase.FAILED}":
-            state, since = Phase.FAILED.value, event.at
-            reason, _, message = event.message.partition(": ")
+    summary, kind = summarize_deleted(namespace, events), events[-1].involved_object.kind
+    moments = []
+    for event in events:
+        what = event.reason.removeprefix(kind)
+        if event.reason == "SuccessfulDeleteJob":
+            moments.append(Moment(event.at, DELETED, "its TTL was up"))
+        elif what in (*Phase, "Resumed"):
+            moments.append(Moment(event.at, what, event.message * (what == Phase.RESTARTING)))
+        elif what in tuple(Block):
+            moments.append(Moment(event.at, Phase.BLOCKED.value, f"{what}: {event.message}"))
     return Explanation(
-        *(namespace, subject.name, subject.kind, state, reason, message, since),
+        **msgspec.structs.asdict(summary),
         deleted=True,
-        timeline=_abridged([Moment(e.at, e.reason, e.message) for e in own if not _is_routine(e)]),
+        timeline=abridged(moments),
         next_step="The job and its logs are gone. A longer ttlSecondsAfterFinished keeps them.",
     )
 
@@ -149,45 +157,33 @@ def _order_of(job: Job, crash: tuple[Pod, ContainerStatus, Exit]) -> tuple[objec
     return not is_first, pod.time_of(exit_) or NEVER, exit_.exit_code == 1
 
 
-def _moments(job: Job, events: Sequence[Event]) -> list[Moment]:
-    created = job.metadata.creation_timestamp or LONG_AGO
-    moments = [Moment(created, "Submitted")]
-    for restart in job.state.recent_restarts:
-        moments.append(
-            Moment(restart.time, "Restart" if restart.charged else "Free restart", restart.cause)
-        )
-    shown = {entry.message for entry in job.status.conditions}
-    for event in events:
-        told = event.reason.endswith((Phase.RESTARTING, Phase.FAILED))
-        # A condition's message may have gained a remark since its event.
-        told = told or any(message.startswith(event.message) for message in shown)
-        if not (told or _is_routine(event)):
-            moments.append(Moment(event.at, event.reason, event.message))
-    for entry in job.status.conditions:
-        what = entry.type if entry.status == "True" else entry.reason.removeprefix(job.kind.name)
-        is_blocked = entry.type == Phase.BLOCKED
-        at = parse_time(
-            job.status.since(Phase.BLOCKED) if is_blocked else entry.last_transition_time
-        )
-        if at and entry.type != Phase.CREATED and (entry.status == "True" or what == "Resumed"):
-            has_cause = entry.type in (Phase.BLOCKED, Phase.FAILED)
-            moments.append(Moment(at, what, entry.reason if has_cause else ""))
-    return sorted(moments, key=lambda moment: moment.time)
-
-
-def _is_routine(event: Event) -> bool:
-    return event.type == "Normal" and not event.reason.endswith(
-        (Phase.SUSPENDED, "Resumed", Phase.SUCCEEDED, "DeleteJob")
+def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
+    """The latest that neither the status nor the timeline tells."""
+    told = " ".join((job.state.slow_rank, *(entry.message for entry in job.status.conditions)))
+    messages = (
+        event.message
+        for event in events
+        if event.type == "Warning" and event.message not in told
+        if event.reason.removeprefix(job.kind.name) not in (*Phase, *Block, *Failure)
+        if event.reason not in _OF_PAST_STATES and not event.reason.startswith("FailedCreate")
     )
+    return tuple(dict.fromkeys(messages))[-_MAX_WARNINGS:]
 
 
-def _abridged(moments: list[Moment]) -> tuple[Moment, ...]:
-    """How it began, and what happened last."""
-    if len(moments) <= MAX_MOMENTS:
-        return tuple(moments)
-    head, tail = moments[:3], moments[4 - MAX_MOMENTS :]
-    gap = Moment(moments[3].time, "...", f"{len(moments) - len(head) - len(tail)} more")
-    return *head, gap, *tail
+def _absent(job: Job, pods: Sequence[Pod]) -> Iterator[Replicas]:
+    """The replicas without a pod, of a job that is under way."""
+    if job.status.finished or job.policy.suspend or not job.status.conditions:
+        return
+    present, later = {replica_name(pod) for pod in pods}, later_roles(job)
+    for name, role in job.roles.items():
+        done = parse_indexes(job.state.succeeded.get(name, ""))
+        groups: dict[str, list[int]] = defaultdict(list)
+        for index in (i for i in range(role.replicas) if job.pod_name(name, i) not in present):
+            waiting = "Waits for its turn" if name in later else "Missing"
+            groups["Succeeded, pod deleted" if index in done else waiting].append(index)
+        for status, indexes in groups.items():
+            names = name.lower() + f"-{format_indexes(indexes)}" * role.rule.numbered
+            yield Replicas(names, len(indexes), status, restarts=0, node="")
 
 
 def _replicas(job: Job, pods: Sequence[Pod], outputs: Mapping[str, Line]) -> Iterator[Replicas]:

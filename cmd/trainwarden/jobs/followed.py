@@ -1,4 +1,6 @@
-"""Follows one job until it ends or goes."""
+"""Follows jobs of one namespace until they end or go."""
+
+from collections.abc import Iterable
 
 from controller.api.job import Job, JobObject
 from informers import Handler
@@ -8,27 +10,32 @@ from trainwarden.jobs.live import Live
 class Followed:
     """`job` is its latest version, also once it is gone: a TTL of zero leaves only that."""
 
-    def __init__(self, live: Live, job: Job) -> None:
+    def __init__(self, job: Job) -> None:
         self.job = job
-        self._listed = False
-        self._deleted = False
-        handler = Handler[JobObject](
-            on_add=lambda cached, _: self._update(cached),
-            on_update=lambda _, cached: self._update(cached),
-            on_delete=self._remove,
-        )
-        selector = f"metadata.name={job.name}"
-        live.watch(job.kind.resource, JobObject, handler, field_selector=selector)
+        self.listed = False
+        self.deleted = False
 
     @property
     def gone(self) -> bool:
-        """Meaningful once the informers have synced."""
-        return self._deleted or not self._listed
+        """Meaningful once the informers have synced. Read it before `job`."""
+        return self.deleted or not self.listed
 
-    def _update(self, cached: JobObject) -> None:
-        if cached.metadata.uid == self.job.metadata.uid:
-            self.job, self._listed = self.job.kind.parse(cached), True
 
-    def _remove(self, cached: JobObject) -> None:
-        self._update(cached)
-        self._deleted = True
+def follow(live: Live, jobs: Iterable[Job]) -> list[Followed]:
+    by_uid = {job.metadata.uid: Followed(job) for job in jobs}
+
+    def update(cached: JobObject, *, deleted: bool = False) -> None:
+        if each := by_uid.get(cached.metadata.uid):
+            each.job = each.job.kind.parse(cached, live.lookup)
+            each.listed, each.deleted = True, deleted
+
+    handler = Handler[JobObject](
+        on_add=lambda cached, _: update(cached),
+        on_update=lambda _, cached: update(cached),
+        on_delete=lambda cached: update(cached, deleted=True),
+    )
+    for resource in {each.job.kind.resource for each in by_uid.values()}:
+        names = [each.job.name for each in by_uid.values() if each.job.kind.resource == resource]
+        only = {"field_selector": f"metadata.name={names[0]}"} if len(names) == 1 else {}
+        live.watch(resource, JobObject, handler, **only)
+    return list(by_uid.values())

@@ -1,44 +1,58 @@
 """`trainwarden jobs`."""
 
-import shutil
-import sys
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 import click
 from msgspec.structs import asdict, replace
 
 from controller.api.job import Job, JobObject, Kind
 from controller.api.pod import Pod
-from controller.api.text import shorten
+from controller.api.text import name_some
+from controller.lifecycle.history.gpus import held_at, holders_of
 from informers import Informer
 from trainwarden.exits import NoAnswerError
+from trainwarden.jobs.grouping import by_cause
+from trainwarden.jobs.inventory import with_pods
 from trainwarden.jobs.live import Live
-from trainwarden.jobs.summary import JobSummary, summarize
+from trainwarden.jobs.referents import parse_many
+from trainwarden.jobs.rows import Row, Table, sort_key
+from trainwarden.jobs.summary import DELETED, summarize
 from trainwarden.session import NO_CRDS, Session
-from trainwarden.terminal import age, echo_json, line_of, warn, widths_of
+from trainwarden.terminal import echo_json, paragraph, safe, styled, warn
 
-_HEADER = ("NAMESPACE", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "CAUSE")
-_LONGEST_STATE = len("Restarting")
-_MIN_CAUSE_WIDTH = 40
 # A big job's pods change many times a second.
 _WATCH_PAUSE_SECONDS = 0.2
+_MAX_NAMED = 20
 
 
-class Row(JobSummary, frozen=True):
-    # None if the user may not list pods.
-    ready: int | None = None
-    replicas: int = 0
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    names: Sequence[str]
+    selector: str | None
+    states: Sequence[str]
+    everywhere: bool
+    sort_by: str
+    by_cause: bool
+    watch: bool
+    output: str
 
 
-def list_jobs(session: Session, *, everywhere: bool, watch: bool, as_json: bool) -> None:
+def list_jobs(session: Session, options: Options) -> None:
+    if options.names and (options.everywhere or options.selector):
+        raise click.UsageError("names cannot be combined with -A or -l")
+    if options.by_cause and (options.watch or options.output == "name"):
+        raise click.UsageError("--by-cause cannot be combined with --watch or -o name")
     if not session.kinds:
         raise NoAnswerError(NO_CRDS)
-    with Live(session, None if everywhere else session.namespace) as live:
-        jobs = {kind: live.watch(kind.resource, JobObject) for kind in session.kinds}
+    named = {(job.kind.name, job.name) for job in map(session.find, options.names)}
+    with Live(session, None if options.everywhere else session.namespace) as live:
+        only = {"label_selector": options.selector} if options.selector else {}
+        jobs = {kind: live.watch(kind.resource, JobObject, None, **only) for kind in session.kinds}
         pods = live.watch_pods()
         refusals = live.sync(skip_forbidden=True)
         if not any(informer.has_synced() for informer in jobs.values()):
@@ -46,90 +60,115 @@ def list_jobs(session: Session, *, everywhere: bool, watch: bool, as_json: bool)
         for refusal in refusals:
             warn(refusal.message)
 
-        source = _Rows(jobs, pods)
+        def is_wanted(row: Row) -> bool:
+            is_named = not named or (row.kind, row.name) in named
+            return is_named and row.state in (options.states or [row.state])
+
+        source = _Rows(session, jobs, pods, options)
         rows = source.now()
-        table = _Table(rows.values(), everywhere=everywhere)
-        if as_json and not watch:
-            echo_json({"items": list(rows.values())})
-        elif not rows and not watch:
-            click.echo("No jobs" + ("" if everywhere else f" in {session.namespace}"), err=True)
-        elif not as_json:
-            table.print_header()
-        show = (lambda row: echo_json(row, one_line=True)) if as_json else table.print
-        for row in rows.values() if watch or not as_json else ():
-            show(row)
+        show = _print(session, list(filter(is_wanted, rows.values())), options)
         with suppress(KeyboardInterrupt):
-            while watch:
+            while options.watch:
                 time.sleep(_WATCH_PAUSE_SECONDS)
                 live.wait_for_change()
                 before, rows = rows, source.now()
-                for row in _changes(before, rows):
+                for row in _changes(before, rows, is_wanted):
                     show(row)
+
+
+def _print(session: Session, rows: list[Row], options: Options) -> Callable[[Row], None]:
+    """Returns how to print one more."""
+    wide = options.output == "wide"
+    table = Table(rows, everywhere=options.everywhere, wide=wide, watch=options.watch)
+    printers: dict[str, Callable[[Row], None]] = {
+        "json": partial(echo_json, one_line=True),
+        "name": lambda row: click.echo(safe(f"{row.kind.lower()}/{row.name}")),
+    }
+    show = printers.get(options.output, table.print)
+    if options.by_cause:
+        _print_causes(rows, options)
+    elif options.output == "json" and not options.watch:
+        echo_json({"items": rows})
+    elif not rows and not options.watch:
+        which = " match" if options.names or options.selector or options.states else ""
+        where = "" if options.everywhere else f" in {session.namespace}"
+        click.echo(f"No jobs{where}{which}", err=True)
+    else:
+        if options.output in ("text", "wide"):
+            table.print_header()
+        for row in rows:
+            show(row)
+    return show
+
+
+def _print_causes(rows: list[Row], options: Options) -> None:
+    groups = by_cause(rows, qualified=options.everywhere)
+    if options.output == "json":
+        echo_json({"causes": groups})
+        return
+    for group in groups:
+        at = f" at {group.location}" if group.location else ""
+        title = f"{len(group.jobs)} {group.cause}" + f": {group.error}{at}" * bool(group.error)
+        click.echo("\n".join(styled(line, bold=True) for line in paragraph(title, 0)))
+        most = len(group.jobs) if options.output == "wide" else _MAX_NAMED
+        click.echo("\n".join(paragraph(name_some(group.jobs, most))))
+    click.echo(f"{sum(len(each.jobs) for each in groups)} of {len(rows)} jobs failed", err=True)
 
 
 class _Rows:
     """Parses only the jobs that have changed since it was last asked."""
 
-    def __init__(self, jobs: Mapping[Kind, Informer[JobObject]], pods: Informer[Pod]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        jobs: Mapping[Kind, Informer[JobObject]],
+        pods: Informer[Pod],
+        options: Options,
+    ) -> None:
+        self._session = session
+        self._namespace = None if options.everywhere else session.namespace
+        self._order = sort_key(options.sort_by)
         self._jobs = jobs
         self._pods = pods
-        self._parsed: dict[tuple[str, str], Row] = {}
+        self._parsed: dict[tuple[str, str], Job] = {}
 
     def now(self) -> dict[str, Row]:
         """By the job's UID, in the order of the table."""
-        ready = Counter(
-            (each.namespace, each.labels.operator_name, each.labels.job_name)
-            for each in (pod.metadata for pod in self._pods.store.list() if _is_ready(pod))
-        )
-        known, self._parsed, rows = self._parsed, {}, {}
+        known, self._parsed = self._parsed, {}
         for kind, informer in self._jobs.items():
+            parse: Callable[[JobObject], Job] = partial(self._session.parse, kind)
+            if not known:
+                parse = parse_many(self._session, kind, self._namespace)
             for cached in informer.store.list():
                 version = cached.metadata.uid, cached.metadata.resource_version
-                row = self._parsed[version] = known.get(version) or _row_of(kind.parse(cached))
-                if self._pods.has_synced():
-                    row = replace(row, ready=ready[row.namespace, kind.operator_name, row.name])
-                rows[cached.metadata.uid] = row
-        return dict(sorted(rows.items(), key=lambda i: (i[1].namespace, i[1].name, i[1].kind)))
+                self._parsed[version] = known.get(version) or parse(cached)
+        rows = {
+            job.metadata.uid: _row_of(job, pods if self._pods.has_synced() else None)
+            for job, pods in with_pods(self._parsed.values(), self._pods.store.list())
+        }
+        return dict(sorted(rows.items(), key=lambda item: self._order(item[1])))
 
 
-def _is_ready(pod: Pod) -> bool:
-    return pod.ready and not pod.terminating and not pod.ended
+def _row_of(job: Job, pods: list[Pod] | None) -> Row:
+    row = Row(**asdict(summarize(job)), replicas=job.total_replicas, queue=job.queue)
+    if pods is None:
+        return row
+    now, live = datetime.now(UTC), [pod for pod in pods if not pod.ended]
+    return replace(
+        row,
+        ready=sum(pod.ready and not pod.terminating for pod in live),
+        gpus=held_at(holders_of(job, live, now), now),
+        nodes=tuple(sorted({pod.spec.node_name for pod in live} - {""})),
+    )
 
 
-def _row_of(job: Job) -> Row:
-    return Row(**asdict(summarize(job)), replicas=job.total_replicas)
-
-
-def _changes(before: Mapping[str, Row], after: Mapping[str, Row]) -> list[Row]:
-    gone = (row for uid, row in before.items() if uid not in after)
+def _changes(
+    before: Mapping[str, Row], after: Mapping[str, Row], is_wanted: Callable[[Row], bool]
+) -> list[Row]:
+    """A job that leaves the wanted states is shown once more."""
+    gone = (row for uid, row in before.items() if uid not in after and is_wanted(row))
+    changed = ((before.get(uid, row), row) for uid, row in after.items() if row != before.get(uid))
     return [
-        *(replace(row, state="Deleted", reason="", message="") for row in gone),
-        *(row for uid, row in after.items() if row != before.get(uid)),
+        *(replace(row, state=DELETED, reason="", message="", failure="") for row in gone),
+        *(row for old, row in changed if is_wanted(old) or is_wanted(row)),
     ]
-
-
-class _Table:
-    def __init__(self, rows: Iterable[Row], *, everywhere: bool) -> None:
-        self._first_column = 0 if everywhere else 1
-        self._widths = widths_of([_HEADER, *map(_cells, rows)])
-        self._widths[_HEADER.index("STATE")] = max(self._widths[3], _LONGEST_STATE)
-
-    def print_header(self) -> None:
-        self._print(_HEADER)
-
-    def print(self, row: Row) -> None:
-        self._print(_cells(row))
-
-    def _print(self, cells: tuple[str, ...]) -> None:
-        *fixed, cause = cells[self._first_column :]
-        widths = self._widths[self._first_column : -1]
-        if sys.stdout.isatty():
-            room = shutil.get_terminal_size().columns - sum(width + 3 for width in widths)
-            cause = shorten(cause, max(room, _MIN_CAUSE_WIDTH))
-        click.echo(line_of([*fixed, cause], [*widths, 0]))
-
-
-def _cells(row: Row) -> tuple[str, ...]:
-    ready = f"{'?' if row.ready is None else row.ready}/{row.replicas}"
-    old = age(row.created, datetime.now(UTC))
-    return row.namespace, row.name, row.kind, row.state, ready, str(row.restarts), old, row.cause

@@ -2,10 +2,13 @@
 
 import logging
 import threading
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from controller.api import labels
+from controller.api.objects import Child
 from controller.api.pod import Pod
+from controller.cluster.lookup import live_lookup
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS, Resource
 from controller.kube.source import ApiSource
@@ -27,6 +30,7 @@ class Live:
         self._factory = InformerFactory(on_error=self._on_error, backoff=(0.8, 5.0))
         self._changed = threading.Event()
         self._last_warning = ""
+        self._found: dict[tuple[Resource, str], Child] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +39,7 @@ class Live:
         self._factory.stop(timeout=1)
 
     def watch(
-        self, resource: Resource, item: type[T], handler: Handler[T] | None = None, **selectors: str
+        self, resource: Resource, item: type[T], handler: Handler[T] | None = None, **selectors: Any
     ) -> Informer[T]:
         """`handler` hears of a change before `wait_for_change` does."""
         source = ApiSource(self._client, resource, item, namespace=self._namespace, **selectors)
@@ -48,6 +52,15 @@ class Live:
 
         informer.add_handler(Handler(on_add=changed, on_update=changed, on_delete=changed))
         return informer
+
+    def lookup(self, resource: Resource, name: str) -> Child | None:
+        """For `Kind.parse`, in one namespace. It keeps what it finds, and rides out trouble."""
+        with suppress(KubeError):
+            if (resource, name) not in self._found and (
+                found := live_lookup(self._client, self._namespace or "")(resource, name)
+            ):
+                self._found[resource, name] = found
+        return self._found.get((resource, name))
 
     def watch_pods(self, label_selector: str = labels.OPERATOR_NAME) -> Informer[Pod]:
         return self.watch(PODS, Pod, label_selector=label_selector)

@@ -1,12 +1,15 @@
 """A job's pods, as a user names them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from controller.api import labels
 from controller.api.job import Job
 from controller.api.limits import MAX_NAME_LENGTH
 from controller.api.pod import Pod
+from trainwarden.jobs.ranks import replica_of_rank
+
+_RANK = re.compile(r"[0-9]{1,9}")
 
 
 def selector_of(job: Job) -> str:
@@ -43,5 +46,26 @@ def slot_of(job: Job, pod: Pod) -> tuple[str, int | None]:
     return (numbered[1], int(numbered[2])) if numbered else (name, None)
 
 
+def names_of(job: Job, pod: Pod) -> set[str]:
+    """All that a user may call it by: its own names, and those of its role."""
+    stem, index = slot_of(job, pod)
+    names = {pod.name, short_name(job, pod), stem}
+    group = job.roles[stem].group if stem in job.roles else stem
+    if stem == f"{group}-0":
+        # As Trainer's SDK does, `node-0` means the first pod, and not the first Job.
+        return names - {stem} | {group, f"{group}-{index}"}
+    return names | {group}
+
+
+def replica_names(job: Job, words: Iterable[str]) -> set[str]:
+    """For `chosen`. A number is a rank."""
+    return {replica_of_rank(job, int(w)) if _RANK.fullmatch(w) else w.lower() for w in words if w}
+
+
+def chosen(job: Job, labelled: Iterable[Pod], names: Set[str]) -> list[Pod]:
+    """Without names, all."""
+    return [pod for pod in pods_of(job, labelled) if not names or names & names_of(job, pod)]
+
+
 def main_container(job: Job, pod: Pod) -> str:
-    return job.kind.main_container or next((each.name for each in pod.spec.containers), "")
+    return job.kind.main_container or pod.default_container

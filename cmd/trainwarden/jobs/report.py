@@ -1,22 +1,35 @@
 """Prints an explanation."""
 
-import shutil
-import sys
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import click
 
 from controller.api.status import Phase
-from controller.api.text import count
+from controller.api.text import count, shorten
+from trainwarden.jobs import timeline
 from trainwarden.jobs.explanation import Explanation, Log, Replicas
-from trainwarden.terminal import COLOURS, age, echo_json, line_of, safe, styled, widths_of
+from trainwarden.jobs.gpu_hours import GpuHours, figure, share
+from trainwarden.jobs.idle import Idle
+from trainwarden.jobs.summary import DELETED
+from trainwarden.terminal import (
+    COLOURS,
+    age,
+    clock,
+    echo_json,
+    heading,
+    paragraph,
+    safe,
+    screen_width,
+    styled,
+    table,
+)
 
 _INDENT = "  "
-_MAX_WIDTH = 100
-_MAX_CELL = 160
-_MAX_LOG_LINES = 30
+_BAR_WIDTH = 72
+_MAX_CELL, _MAX_LOG_WIDTH = 160, 500
+_MAX_LOG_LINES, _MAX_IDLE_JOBS = 30, 5
+_SOURCES = {"job": "the job", "namespace": "the Namespace", "flag": "the controller's flag"}
 
 
 def print_explanation(story: Explanation, *, as_json: bool) -> None:
@@ -27,80 +40,101 @@ def print_explanation(story: Explanation, *, as_json: bool) -> None:
 
 
 def _lines(story: Explanation, now: datetime) -> Iterator[str]:
+    yield _title(story, now)
+    if story.no_controller:
+        stale = f"No controller is at work, so this may be out of date: {story.no_controller}."
+        yield from (styled(line, "red") for line in paragraph(stale))
+    yield from paragraph(story.message)
+    yield from _section("Next", paragraph(story.next_step))
+    if story.idle_jobs:
+        yield from _section("GPUs that do nothing", _idle(story.idle_jobs, now))
+    if story.first_failure not in story.message:
+        yield from _section("First failure", paragraph(story.first_failure))
+    if story.log:
+        whose = f"Last lines of {story.log.pod}, container {story.log.container}"
+        yield from _section("Log of the latest error" if story.log.kept else whose, _log(story.log))
+    yield from _section("Stacks at the stall", _stacks(story.stacks))
+    yield from _section("Slow rank", paragraph(story.slow_rank))
+    yield from _section("Warnings", (line for each in story.warnings for line in paragraph(each)))
+    yield from _section("Replicas", _table([_cells(each, now) for each in story.replicas]))
+    yield from _section("Timeline", _timeline(story, now))
+    rows = [(s.name, f"from {_SOURCES[s.source]}", s.value) for s in story.settings]
+    yield from _section("Settings", _table(rows))
+
+
+def _title(story: Explanation, now: datetime) -> str:
     state = styled(story.state, COLOURS.get(story.state), bold=True)
     when = "{} ago" if story.state in (Phase.SUCCEEDED, Phase.FAILED) else "for {}"
     notes = (
         story.since and when.format(age(story.since, now)),
         story.restarts and count(story.restarts, "restart"),
-        story.deleted and story.state != "Deleted" and "now deleted",
+        story.deleted and story.state != DELETED and "now deleted",
     )
     reason = f" ({story.reason})" if story.reason else ""
     rest = "".join(f", {note}" for note in notes if note)
-    yield f"{safe(f'{story.kind} {story.namespace}/{story.name}')}: {state}{safe(reason + rest)}"
-    if story.message:
-        yield from _paragraph(story.message)
+    subject = safe(f"{story.kind} {story.namespace}/{story.name}:")
+    fits = len(f"{subject} {story.state}{reason}{rest}") <= (screen_width() or 10**6)
+    return subject + (" " if fits else "\n") + state + safe(reason + rest)
 
-    yield from _heading("Timeline")
-    yield from _table([(_clock(m.time, now), m.what, m.detail) for m in story.timeline])
-    if story.replicas:
-        yield from _heading("Replicas")
-        yield from _table([_cells(each, now) for each in story.replicas])
-    if story.first_failure:
-        yield from _heading("First failure")
-        yield from _paragraph(story.first_failure)
-    if story.log:
-        whose = f"Last lines of {story.log.pod}, container {story.log.container}"
-        yield from _heading("Log of the latest error" if story.log.kept else whose)
-        yield from _log(story.log)
-    yield from _heading("Next")
-    yield from _paragraph(story.next_step)
+
+def _section(title: str, lines: Iterable[str]) -> list[str]:
+    body = list(lines)
+    return [*heading(title), *body] if body else []
+
+
+def _timeline(story: Explanation, now: datetime) -> Iterator[str]:
+    rows = [[clock(m.time, now), m.what, m.detail] for m in story.timeline]
+    if rows and story.reason and rows[-1][2].startswith(story.reason):
+        rows[-1][2] = story.reason  # The message above has the rest.
+    yield from _table(rows)
+    if len(story.spans) > 1:
+        width = min((screen_width() or 10**6) - len(_INDENT), _BAR_WIDTH)
+        yield from ("", _INDENT + timeline.bar(story.spans, width))
+        yield from paragraph(timeline.legend(story.spans))
+    if story.gpu_time:
+        yield from paragraph(_gpu_time(story.gpu_time))
+
+
+def _gpu_time(time: GpuHours) -> str:
+    lost = (f"{share(hours, time.total)} {cause}" for cause, hours in list(time.lost.items())[:3])
+    losses = f"; lost: {', '.join(lost)}" if time.lost else ""
+    return f"{figure(time.total)} GPU-hours, at most {time.useful_share} useful{losses}"
+
+
+def _idle(jobs: Sequence[Idle], now: datetime) -> Iterator[str]:
+    rows = [
+        (f"{e.namespace}/{e.name}", f"{count(e.gpus, 'GPU')} for {age(e.since, now)}", e.why)
+        for e in jobs[:_MAX_IDLE_JOBS]
+    ]
+    yield from _table(rows)
+    if len(jobs) > len(rows):
+        yield f"{_INDENT}({len(jobs) - len(rows)} more jobs, which `trainwarden usage -A` lists)"
 
 
 def _cells(replicas: Replicas, now: datetime) -> tuple[str, ...]:
     restarts = count(replicas.restarts, "restart") if replicas.restarts else ""
     at = replicas.last_output_at
     output = f"{age(at, now)} ago: {replicas.last_output}" if at else ""
-    return (
-        replicas.names,
-        replicas.status,
-        replicas.node,
-        ", ".join(filter(None, (restarts, output))),
-    )
-
-
-def _heading(text: str) -> tuple[str, str]:
-    return "", styled(text, bold=True)
-
-
-def _paragraph(text: str) -> list[str]:
-    """In a pipe it stays one line, for grep."""
-    width = min(shutil.get_terminal_size().columns, _MAX_WIDTH) if sys.stdout.isatty() else 10**6
-    lines = textwrap.wrap(safe(text), max(width - len(_INDENT), 20), break_on_hyphens=False)
-    return [_INDENT + line for line in lines]
+    notes = ", ".join(filter(None, (restarts, output)))
+    return replicas.names, replicas.status, replicas.node, notes
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    cut = [[_cut(cell) for cell in row] for row in rows]
-    widths = widths_of(cut)
-    return (_INDENT + line_of(row, widths) for row in cut)
+    return table([[shorten(safe(cell), _MAX_CELL) for cell in row] for row in rows], len(_INDENT))
+
+
+def _stacks(lines: Sequence[str]) -> Iterator[str]:
+    yield from (f"{_INDENT}{safe(line)}".rstrip() for line in lines[:_MAX_LOG_LINES])
+    if (more := len(lines) - _MAX_LOG_LINES) > 0:
+        yield f"{_INDENT}({more} more lines, which -o json has)"
 
 
 def _log(log: Log) -> list[str]:
     if not log.lines:
-        return _paragraph(f"It cannot be read: {log.error}" if log.error else "It is empty.")
+        return paragraph(f"It cannot be read: {log.error}" if log.error else "It is empty.")
     lines = log.lines
     if len(lines) > _MAX_LOG_LINES:
         left_out = f"({len(lines) - _MAX_LOG_LINES} more lines above, which -o json has)"
         lines = (left_out, *lines[-_MAX_LOG_LINES:])
-    return [f"{_INDENT}| {safe(_cut(line, 500))}".rstrip() for line in lines]
-
-
-def _cut(text: str, limit: int = _MAX_CELL) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
-
-
-def _clock(moment: datetime, now: datetime) -> str:
-    if not 1970 < moment.year < 9999:
-        return "?"  # Anyone who may edit the job can write a time that has no local form.
-    local = moment.astimezone()
-    return local.strftime("%H:%M:%S" if local.date() == now.astimezone().date() else "%b %d %H:%M")
+    cut = (line[:_MAX_LOG_WIDTH] + "..." * (len(line) > _MAX_LOG_WIDTH) for line in lines)
+    return [f"{_INDENT}| {safe(line)}".rstrip() for line in cut]

@@ -2,56 +2,149 @@
 
 import sys
 import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain
 
 import click
+from msgspec.structs import replace
 
+from controller.api.history import RunState
 from controller.api.job import Job
 from controller.api.status import Phase
-from trainwarden.exits import Exit, NoAnswerError
-from trainwarden.jobs.followed import Followed
+from controller.api.text import name_some
+from controller.lifecycle.history.record import as_of
+from trainwarden.exits import Exit
+from trainwarden.jobs.events import events_of, events_of_deleted, summarize_deleted
+from trainwarden.jobs.followed import follow
+from trainwarden.jobs.inventory import check_choice, chosen_jobs
 from trainwarden.jobs.live import Live
-from trainwarden.jobs.summary import JobSummary, summarize
-from trainwarden.session import Session
-from trainwarden.terminal import COLOURS, echo_json, safe, styled
+from trainwarden.jobs.summary import DELETED, JobSummary, summarize
+from trainwarden.session import NoSuchJobError, Session
+from trainwarden.terminal import COLOURS, echo_json, natural, safe, styled
+
+_CLOCK_POLL_SECONDS = 1.0
+_ERRORS = {
+    Exit.NO_ANSWER: "deleted before any end was seen: {}",
+    Exit.TIMED_OUT: "timed out waiting for {}",
+    Exit.BLOCKED: "gave up waiting for {}",
+}
 
 
-def wait_for_end(session: Session, job: Job, timeout: float | None, *, as_json: bool) -> None:
-    """The states on the way go to stderr, so that no wait is a silent one."""
-    job = job if job.status.finished else _follow(session, job, timeout)
-    summary = summarize(job)
-    if as_json:
-        echo_json(summary)
-    elif job.status.finished:
-        click.echo(_line(summary))
-    if not job.status.finished:
-        click.echo(f"Error: {safe(job.name)} has not ended in {timeout:g} s", err=True)
-        sys.exit(Exit.TIMED_OUT)
-    if not job.status.holds(Phase.SUCCEEDED):
-        sys.exit(Exit.BAD_NEWS)
+@dataclass(frozen=True, kw_only=True)
+class Goal:
+    # True to wait only until the job trains.
+    running: bool = False
+    timeout: float | None = None
+    blocked_timeout: float | None = None
 
 
-def _follow(session: Session, job: Job, timeout: float | None) -> Job:
-    deadline = None if timeout is None else time.monotonic() + timeout
-    with Live(session, job.namespace) as live:
-        followed, shown = Followed(live, job), None
+@dataclass(frozen=True)
+class Result:
+    summary: JobSummary
+    # Zero if the job has reached the goal.
+    code: int
+
+
+def wait_for_named(
+    session: Session, names: Sequence[str], selector: str | None, goal: Goal, *, as_json: bool
+) -> None:
+    check_choice(names, selector)
+    jobs, results = [] if names else chosen_jobs(session, (), selector), []
+    for name in dict.fromkeys(names):
+        try:
+            jobs.append(session.find(name))
+        except NoSuchJobError:
+            events = events_of_deleted(session, name)
+            summary = summarize_deleted(session.namespace, events) if events else None
+            if summary is None or summary.state == DELETED:
+                raise
+            results.append(_of_deleted(summary))
+    report(results, wait_for(session, jobs, goal), as_json=as_json, as_list=len(names) != 1)
+
+
+def wait_for(session: Session, jobs: Sequence[Job], goal: Goal) -> Iterator[Result]:
+    """One for each job, as it comes. States on the way go to stderr, so that no wait is silent."""
+    deadline = None if goal.timeout is None else time.monotonic() + goal.timeout
+    settled = [(job, _result(job, goal)) for job in jobs]
+    yield from (result for _, result in settled if result)
+    if not (open_jobs := [job for job, result in settled if not result]):
+        return
+    with Live(session, open_jobs[0].namespace) as live:
+        waiting, shown = follow(live, open_jobs), dict[str, tuple[str, str]]()
         live.sync()
-        while True:
-            gone, job = followed.gone, followed.job
-            if job.status.finished:
-                return job
-            if gone:
-                raise NoAnswerError(f"{job.name} was deleted before it was seen to end")
-            summary = summarize(job)
-            # A suspended job has no reason, so its message is what tells one wait from another.
-            detail = summary.message if summary.state == Phase.SUSPENDED else summary.reason
-            if shown != (shown := (summary.state, detail)):
-                click.echo(_line(summary), err=True)
-            left = None if deadline is None else deadline - time.monotonic()
-            if left is not None and left <= 0:
-                return job
-            live.wait_for_change(left and min(left, 3600))
+        while waiting:
+            left = _CLOCK_POLL_SECONDS if deadline is None else deadline - time.monotonic()
+            for each in list(waiting):
+                gone, job = each.gone, each.job
+                result = _result(job, goal) or (_from_events(session, job) if gone else None)
+                if result is None:
+                    summary = summarize(job)
+                    if shown.get(job.metadata.uid) != (gist := gist_of(summary)):
+                        shown[job.metadata.uid] = gist
+                        click.echo(state_line(summary), err=True)
+                    result = Result(summary, Exit.TIMED_OUT) if left <= 0 else None
+                if result:
+                    waiting.remove(each)
+                    yield result
+            live.wait_for_change(min(left, _CLOCK_POLL_SECONDS) if waiting else 0)
 
 
-def _line(summary: JobSummary) -> str:
+def report(*sources: Iterable[Result], as_json: bool = False, as_list: bool = False) -> None:
+    """Prints each result, and exits with the code of the worst."""
+    results = []
+    for result in chain(*sources):
+        results.append(result)
+        if not as_json and result.code in (0, Exit.BAD_NEWS, Exit.BLOCKED):
+            click.echo(state_line(result.summary))
+    summaries = sorted((each.summary for each in results), key=lambda each: natural(each.name))
+    if as_json:
+        echo_json({"items": summaries} if as_list else summaries[0])
+    for kind, words in _ERRORS.items():
+        if names := [each.summary.name for each in results if each.code == kind]:
+            click.echo(f"Error: {words.format(safe(name_some(names, 10)))}", err=True)
+    if len(results) > 1 and not as_json:
+        states = Counter(each.state for each in summaries).most_common()
+        click.echo(", ".join(f"{number} {safe(state)}" for state, number in states), err=True)
+    if code := min((each.code for each in results if each.code), default=0):
+        sys.exit(code)
+
+
+def gist_of(summary: JobSummary) -> tuple[str, str]:
+    """A suspended job has no reason, so its message is what tells one wait from another."""
+    return summary.state, summary.message if summary.state == Phase.SUSPENDED else summary.reason
+
+
+def state_line(summary: JobSummary) -> str:
     state = styled(summary.state, COLOURS.get(summary.state))
-    return f"{safe(summary.name)}: {state}" + (safe(f", {summary.cause}") * bool(summary.cause))
+    rest = f", {summary.cause}".removeprefix(f", {summary.state}") if summary.cause else ""
+    return f"{safe(summary.name)}: {state}{safe(rest)}"
+
+
+def _result(job: Job, goal: Goal) -> Result | None:
+    now, status = datetime.now(UTC), job.status
+    if status.finished:
+        return Result(summarize(job), 0 if status.holds(Phase.SUCCEEDED) else Exit.BAD_NEWS)
+    # The condition alone may mean that only the leading replica runs.
+    is_up = goal.running and status.holds(Phase.RUNNING)
+    if is_up and as_of(job, (), now).periods[-1].state is RunState.RUNNING:
+        return Result(summarize(job), 0)
+    if goal.blocked_timeout is not None and status.holds(Phase.BLOCKED):
+        summary = summarize(job)
+        if (now - (summary.since or now)).total_seconds() >= goal.blocked_timeout:
+            return Result(summary, Exit.BLOCKED)
+    return None
+
+
+def _from_events(session: Session, job: Job) -> Result:
+    """For a job that went before the watch began, or without ending."""
+    events = events_of(session, job.namespace, job.metadata.uid)
+    unknown = replace(summarize(job), state=DELETED, reason="", message="")
+    return _of_deleted(summarize_deleted(job.namespace, events) if events else unknown)
+
+
+def _of_deleted(summary: JobSummary) -> Result:
+    codes: dict[str, int] = {Phase.SUCCEEDED: 0, Phase.FAILED: Exit.BAD_NEWS}
+    return Result(summary, codes.get(summary.state, Exit.NO_ANSWER))

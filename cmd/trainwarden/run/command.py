@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from controller.api import labels
+from controller.api.node import USUAL_SIGNALS
 from controller.settings import JobSettings, Settings
 from trainwarden.parameters import (
     BIND_ADDRESS,
@@ -20,6 +21,7 @@ from trainwarden.parameters import (
     RESOURCES,
     SCHEDULER,
     SCHEME,
+    SIGNALS,
     default_of,
 )
 from trainwarden.run.compat import IGNORED_KEY, GoFlagsCommand
@@ -46,13 +48,23 @@ _RECOVERY = {
     labels.TRUST_EXIT_ZERO: ("true|false", "Take exit 0 as a result even just after a lost peer."),
     labels.HANG_TIMEOUT: ("duration", "Treat a job that is silent for this long as failed."),
     labels.PROGRESS_PATTERN: ("regexp", "Only lines that match count as output."),
+    labels.AGENT: ("true|false", "Add the agent, which names the rank and line of a hang."),
+    labels.RESTART_IN_PLACE: ("true|false", "Keep healthy pods when the whole job restarts."),
+    labels.AVOID_BAD_NODES: ("true|false", "Move a job off the nodes that fail it."),
+}
+_RUN_POLICY = {
+    labels.TTL_AFTER_FINISHED: ("duration", "Delete a job this long after its end."),
+    labels.ACTIVE_DEADLINE: ("duration", "Fail a job that has run this long."),
+    labels.BACKOFF_LIMIT: ("number", "Fail a job after this many retries."),
+    labels.CLEAN_POD_POLICY: ("None|Running|All", "Which pods are deleted when a job ends."),
 }
 
 
-def _recovery_options(command: Callable[..., None]) -> Callable[..., None]:
-    for annotation, (value, help_) in reversed(_RECOVERY.items()):
+def _default_options(command: Callable[..., None]) -> Callable[..., None]:
+    for annotation, (value, help_) in reversed((_RECOVERY | _RUN_POLICY).items()):
         flag = annotation.replace(labels.OUR_PREFIX, "--")
-        help_ += f" The default for jobs without the annotation {annotation}."
+        own = labels.RUN_POLICY_FIELDS.get(annotation, f"the annotation {annotation}")
+        help_ += f" The default for jobs without {own}."
         # A boolean may be given without a value, as any other can.
         bare: dict[str, Any] = (
             {"is_flag": False, "flag_value": "true"} if value == "true|false" else {}
@@ -61,8 +73,8 @@ def _recovery_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _recovery_defaults(flags: dict[str, Any]) -> dict[str, str]:
-    names = {key: key.removeprefix(labels.OUR_PREFIX).replace("-", "_") for key in _RECOVERY}
+def _defaults(flags: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
+    names = {key: key.removeprefix(labels.OUR_PREFIX).replace("-", "_") for key in keys}
     return {key: flags[name] for key, name in names.items() if flags[name] is not None}
 
 
@@ -81,6 +93,7 @@ def _recovery_defaults(flags: dict[str, Any]) -> dict[str, str]:
 @option(
     "--enable-scheme", type=SCHEME, multiple=True, help="Serve only this kind. May be repeated."
 )
+@option("--trainjob", is_flag=True, help="Also serve TrainJob. Stop Kubeflow Trainer first.")
 @option(
     "--gang-scheduler-name",
     type=SCHEDULER,
@@ -118,7 +131,7 @@ def _recovery_defaults(flags: dict[str, Any]) -> dict[str, str]:
     "--controller-threads",
     type=click.IntRange(1, 256),
     default=_DEFAULTS.threads,
-    help="Jobs worked on at once.",
+    help="Jobs of one namespace worked on at once.",
 )
 @option("--leader-elect", is_flag=True, help="Run jobs only while holding a Lease.")
 @option(
@@ -153,7 +166,14 @@ def _recovery_defaults(flags: dict[str, Any]) -> dict[str, str]:
 )
 @option("--no-read-logs", is_flag=True, help="Read no pod's log: find no errors and no hangs.")
 @option("--no-keep-logs", is_flag=True, help="Keep no failure's log in a ConfigMap.")
-@_recovery_options
+@option("--read-node-health", is_flag=True, help="Read what health checkers say of nodes.")
+@option(
+    "--unhealthy-node-signals",
+    type=SIGNALS,
+    default=",".join(map("=".join, USUAL_SIGNALS)),
+    help="For that: the labels and conditions that mark a node as unhealthy.",
+)
+@_default_options
 @option(
     "--cluster-domain",
     type=DOMAIN,
@@ -241,11 +261,13 @@ def _settings(flags: dict[str, Any]) -> Settings:
         kubectl_delivery_image=flags["mpi_kubectl_delivery_image"],
         kubectl_delivery_resources=flags["mpi_kubectl_delivery_resources"],
         init_container_template=_read_template(flags),
-        recovery_defaults=_recovery_defaults(flags),
+        recovery_defaults=_defaults(flags, _RECOVERY),
+        run_policy_defaults=_defaults(flags, _RUN_POLICY),
         blocked_after=flags["blocked_after"],
         no_progress_after=flags["no_progress_after"] or None,
         read_logs=not flags["no_read_logs"],
         keep_logs=not flags["no_keep_logs"],
+        unhealthy_node_signals=flags["unhealthy_node_signals"] if flags["read_node_health"] else (),
         cluster_domain=flags["cluster_domain"],
         init_container_image=flags["pytorch_init_container_image"],
         init_container_max_tries=flags["pytorch_init_container_max_tries"],
@@ -257,6 +279,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     return Settings(
         jobs=jobs,
         schemes=flags["enable_scheme"],
+        trainjob=flags["trainjob"],
         namespace=flags["namespace"] or None,
         leader_elect=flags["leader_elect"],
         lease_name=flags["leader_election_id"],

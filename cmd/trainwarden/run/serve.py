@@ -21,16 +21,11 @@ from controller.kube.credentials import load_credentials
 from controller.kube.errors import CredentialsError
 from controller.kube.openshift import is_openshift
 from controller.manager.manager import FatalError, Manager
+from controller.runtime.bind_address import BindAddress, ListenError
 from controller.runtime.health import Checks
-from controller.runtime.http_server import (
-    BindAddress,
-    HttpServer,
-    ListenError,
-    Routes,
-    health_routes,
-    metrics_routes,
-)
+from controller.runtime.http_server import HttpServer
 from controller.runtime.metrics import Metrics
+from controller.runtime.routes import Routes, health_routes, metrics_routes
 from controller.runtime.threads import watching_threads
 from controller.settings import Settings
 
@@ -80,7 +75,7 @@ def _serve(process: Process, settings: Settings, threads: Checks) -> None:
     if is_openshift(client):
         log.info("Leaving the choice of users to OpenShift")
         settings = replace(settings, jobs=replace(settings.jobs, on_openshift=True))
-    kinds = enabled_kinds(settings.schemes, settings.jobs)
+    kinds = enabled_kinds(settings.schemes, settings.jobs, trainjob=settings.trainjob)
     manager = Manager(client, metrics, kinds, settings)
     # On a thread of its own, since the handler may have interrupted a holder of the same lock.
     _on_signal(lambda: threading.Thread(target=manager.stop).start())

@@ -1,6 +1,5 @@
 """Reads YAML or JSON to the same values as kubectl does, and keeps each field's line."""
 
-import codecs
 import json
 import re
 from base64 import b64decode
@@ -13,6 +12,7 @@ import yaml
 
 from controller.api import whitespace
 from controller.api.schema import Fault
+from trainwarden.validate.composer import PARSER, PLAIN, BoundedComposer, LimitError
 from trainwarden.validate.scalars import Scalar, as_key, as_sent, resolve
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -21,8 +21,6 @@ MAX_DEPTH = 100
 MAX_EXPANDED = 2 * MAX_BYTES
 _COST_OF_A_VALUE = 16
 
-# libyaml is the parser that kubectl's was made from.
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SEPARATOR = re.compile(r"^---(.*)$", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 _TYPES_OF_TAG: dict[str, tuple[type, ...]] = {
@@ -73,8 +71,8 @@ class Reader:
         # What kubectl reads without a word, but hardly as it was meant. Each with its line.
         self.remarks: list[tuple[int, Fault]] = []
         self._room = MAX_EXPANDED
-        self._anchors: dict[str, Node] = {}
-        self._events: Iterator[Any] = iter(())
+        # So that what has an anchor is read once, however many aliases it has.
+        self._read: dict[yaml.Node, Node] = {}
         self._first_line = 1
         # The document's lines, but only if it has a false space.
         self._suspect_lines: list[str] = []
@@ -108,18 +106,21 @@ class Reader:
         return Node(value, line)
 
     def _yaml(self, text: str, first_line: int) -> Node:
-        self._anchors, self._first_line, root = {}, first_line, None
+        self._read, self._first_line = {}, first_line
         self._suspect_lines = text.split("\n") if whitespace.FALSE_SPACE.search(text) else []
         try:
-            self._events = yaml.parse(text, _LOADER)
-            for event in self._events:
-                if root and isinstance(event, yaml.DocumentStartEvent):
-                    problem = "kubectl would drop this document: put --- and a line feed before it"
-                    raise UnreadableError(self._line_of(event), problem)
-                if isinstance(event, yaml.NodeEvent):
-                    root = self._node(event, 0)
+            composer = BoundedComposer(text, self._room // _COST_OF_A_VALUE, MAX_DEPTH)
+            root = composer.get_node() if composer.check_node() else None
+            if composer.check_node():
+                problem = "kubectl would drop this document: put --- and a line feed before it"
+                raise UnreadableError(self._line_of(composer.peek_event()), problem)
+            return self._node(root, 0, first_line) if root else Node(None, first_line)
+        except LimitError as error:
+            self._room = self._room if error.too_deep else -1
+            problem = _TOO_DEEP if error.too_deep else _TOO_LARGE
+            raise UnreadableError(first_line + error.line, problem) from None
         except yaml.MarkedYAMLError as error:
-            if cause := whitespace.cause_of(error, text, _LOADER):
+            if cause := whitespace.cause_of(error, text, PARSER):
                 raise UnreadableError(
                     first_line + cause[0], f"is not YAML: it {cause[1]}"
                 ) from None
@@ -129,62 +130,57 @@ class Reader:
         except yaml.YAMLError as error:
             line = first_line + text.encode()[: getattr(error, "position", 0)].count(b"\n")
             raise UnreadableError(line, f"is not YAML: {str(error).splitlines()[0]}") from None
-        return root or Node(None, first_line)
 
-    def _node(self, event: Any, depth: int) -> Node:
-        line = self._line_of(event)
-        if isinstance(event, yaml.AliasEvent):
-            node = self._anchors.get(str(event.anchor))
-            if node is None:
-                raise UnreadableError(line, f"*{event.anchor} has no anchor before it")
-            self._spend(node.size, depth + node.depth, line)
+    def _node(self, composed: yaml.Node, depth: int, used_on: int) -> Node:
+        """An alias has no line of its own, so `used_on` is that of the field or list it is in."""
+        if node := self._read.get(composed):
+            self._spend(node.size, depth + node.depth, used_on)
             return node
-        cost = _COST_OF_A_VALUE + len(getattr(event, "value", ""))
-        self._spend(cost, depth, line)
+        line, room = self._line_of(composed), self._room
+        is_scalar = isinstance(composed, yaml.ScalarNode)
+        self._spend(_COST_OF_A_VALUE + len(composed.value) * is_scalar, depth, line)
         try:
-            if isinstance(event, yaml.ScalarEvent):
-                node = Node(_scalar(event), line, size=cost)
-                if found := self._false_space(event):
+            if is_scalar:
+                value: Any = _scalar(composed.value, composed.tag)
+                parts = {}
+                if found := self._false_space(composed):
                     self.remarks.append((found[0], Fault("", found[1])))
+            elif isinstance(composed, yaml.SequenceNode):
+                items = [self._node(item, depth + 1, line) for item in composed.value]
+                parts = {str(index): item for index, item in enumerate(items)}
+                value = [item.value for item in items]
             else:
-                node = self._collection(event, line, depth)
+                parts = self._fields(composed, depth + 1)
+                value = {key: part.value for key, part in parts.items()}
         except ValueError as error:
             raise UnreadableError(line, str(error)) from None
-        if event.anchor:
-            self._anchors[event.anchor] = node
+        height = max((part.depth + 1 for part in parts.values()), default=int(not is_scalar))
+        node = self._read[composed] = Node(value, line, parts, room - self._room, height)
         return node
 
-    def _collection(self, start: Any, line: int, depth: int) -> Node:
-        room, written = self._room, set()
-        parts: dict[str, Node] = {}
-        is_list = isinstance(start, yaml.SequenceStartEvent)
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            item = self._node(event, depth + 1)
-            if is_list:
-                parts[str(len(parts))] = item
-                continue
+    def _fields(self, mapping: yaml.Node, depth: int) -> dict[str, Node]:
+        fields: dict[str, Node] = {}
+        written = set()
+        for composed_key, composed_value in mapping.value:
+            line, is_plain = self._line_of(composed_key), composed_key.tag == PLAIN
+            name = self._node(composed_key, depth, line).value
             # In an unquoted key it stands for indentation, so the structure is not what it seems.
-            if getattr(event, "implicit", None) == (True, False) and (
-                odd := self._false_space(event)
-            ):
+            if is_plain and (odd := self._false_space(composed_key)):
                 raise UnreadableError(*odd)
-            value = self._node(next(self._events), depth + 1)
-            if item.value == "<<" and getattr(event, "implicit", (False,))[0]:
+            value = self._node(composed_value, depth, line)
+            if is_plain and name == "<<":
                 # Unlike in YAML's specification, a merge overrides the keys before it.
-                parts |= _merged(value)
+                fields |= _merged(value)
                 continue
-            if isinstance(item.value, dict | list):
-                raise UnreadableError(item.line, "a key is not a plain value. Is it a template?")
-            if (key := as_key(item.value)) in written:
-                self.remarks.append((item.line, Fault(key, "is given twice; this one counts")))
+            if isinstance(name, dict | list):
+                raise UnreadableError(line, "a key is not a plain value. Is it a template?")
+            if (key := as_key(name)) in written:
+                self.remarks.append((line, Fault(key, "is given twice; this one counts")))
             written.add(key)
-            parts[key] = Node(value.value, item.line, value.parts, value.size, value.depth)
-        values = {key: part.value for key, part in parts.items()}
-        height = 1 + max((part.depth for part in parts.values()), default=0)
-        size = _COST_OF_A_VALUE + room - self._room
-        return Node(list(values.values()) if is_list else values, line, parts, size, height)
+            fields[key] = Node(value.value, line, value.parts, value.size, value.depth)
+        return fields
 
-    def _false_space(self, scalar: Any) -> tuple[int, str] | None:
+    def _false_space(self, scalar: yaml.Node) -> tuple[int, str] | None:
         """Its line, and words for it. One that is written as an escape is there on purpose."""
         if not self._suspect_lines or not whitespace.FALSE_SPACE.search(scalar.value):
             return None
@@ -196,26 +192,26 @@ class Reader:
                 return self._first_line + number, whitespace.replace_it(found[0], found.end())
         return None
 
-    def _line_of(self, event: Any) -> int:
-        return self._first_line + int(event.start_mark.line)
+    def _line_of(self, marked: Any) -> int:
+        return self._first_line + int(marked.start_mark.line)
 
     def _spend(self, size: int, depth: int, line: int) -> None:
         self._room -= size
         if self._room < 0:
-            raise UnreadableError(line, f"expands to more than {MAX_EXPANDED >> 20} MiB")
+            raise UnreadableError(line, _TOO_LARGE)
         if depth > MAX_DEPTH:
             raise UnreadableError(line, _TOO_DEEP)
 
 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+_TOO_LARGE = f"expands to more than {MAX_EXPANDED >> 20} MiB"
 
 
 def _decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise UnreadableError(1, f"is larger than {MAX_BYTES >> 20} MiB")
-    is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # kubectl too puts U+FFFD for what is not valid.
-    return data.decode("utf-16" if is_utf_16 else "utf-8-sig", "replace").replace("\r\n", "\n")
+    return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
 
 
 def _chunks(text: str) -> Iterator[tuple[str, int]]:
@@ -252,11 +248,10 @@ def _is_too_deep(value: Any, depth: int = 0) -> bool:
     return depth > MAX_DEPTH or any(_is_too_deep(item, depth + 1) for item in items)
 
 
-def _scalar(event: Any) -> Scalar:
-    text: str = event.value
-    if event.tag is None:
-        return resolve(text) if event.implicit[0] else text
-    tag = event.tag.removeprefix(_TAG)
+def _scalar(text: str, tag: str) -> Scalar:
+    if tag == PLAIN:
+        return resolve(text)
+    tag = tag.removeprefix(_TAG)
     if tag == "binary":
         return b64decode(text).decode(errors="replace")
     if tag not in _TYPES_OF_TAG:

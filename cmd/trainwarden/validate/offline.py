@@ -4,22 +4,28 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import msgspec
+from cachetools import cached
 
+from controller.agent.injection import config_map_name
 from controller.api.children import Progress
-from controller.api.job import Job, JobLabels, JobMetadata, JobObject
+from controller.api.job import Job, JobMetadata, JobObject, Kind, Lookup, find_nothing
 from controller.api.limits import DNS_LABEL
 from controller.api.quantities import QUANTITY
+from controller.api.roles import Role, stages
 from controller.api.schema import NOT_A_QUANTITY, Fault, Json, MapOf, Object, Quantity, Text, show
 from controller.api.spelling import did_you_mean, unknown_fields
+from controller.api.state import format_indexes
 from controller.api.times import LONG_AGO
 from controller.kinds import enabled_kinds
 from controller.kinds.kubeflow import GROUP, KubeflowKind
-from controller.kube.resources import BATCH_JOBS
+from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, Resource
 from controller.lifecycle.children import launcher
+from controller.lifecycle.children.pods import marked_pod, marks_of
 from controller.lifecycle.decide import decide
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Create
@@ -67,11 +73,11 @@ class Checked:
 
 
 @cache
-def _kinds(gang_scheduler: str) -> list[KubeflowKind]:
-    return enabled_kinds((), JobSettings(gang_scheduler=gang_scheduler))
+def _kinds(gang_scheduler: str) -> list[Kind]:
+    return enabled_kinds((), JobSettings(gang_scheduler=gang_scheduler), trainjob=True)
 
 
-def kind_of(document: Json, gang_scheduler: str) -> KubeflowKind | Fault | None:
+def kind_of(document: Json, gang_scheduler: str) -> Kind | Fault | None:
     """None for an object that is not meant to be a job."""
     kinds = _kinds(gang_scheduler)
     name, version = document.get("kind"), document.get("apiVersion")
@@ -82,11 +88,12 @@ def kind_of(document: Json, gang_scheduler: str) -> KubeflowKind | Fault | None:
         return Fault("apiVersion", f"must be {' or '.join(versions)}, not {show(version)}")
     spec = document.get("spec")
     for kind in kinds:
-        if isinstance(spec, dict) and kind.replica_specs_field in spec:
+        telling = kind.replica_specs_field if isinstance(kind, KubeflowKind) else None
+        if isinstance(spec, dict) and telling in spec:
             problem = "is required" if name is None else f"{show(name)} is not a kind of job"
             return Fault("kind", f"{problem}; did you mean {kind.name}?")
     # Kubeflow has other kinds, some with similar names.
-    if str(version).startswith(f"{GROUP}/") and str(name).lower() in (
+    if str(version).partition("/")[0].endswith(GROUP) and str(name).lower() in (
         k.name.lower() for k in kinds
     ):
         hint = did_you_mean(str(name), (kind.name for kind in kinds))
@@ -94,57 +101,85 @@ def kind_of(document: Json, gang_scheduler: str) -> KubeflowKind | Fault | None:
     return None
 
 
-def check(kind: KubeflowKind, document: Json, namespace: str) -> Checked:
+def check(kind: Kind, document: Json, namespace: str, lookup: Lookup = find_nothing) -> Checked:
     """`namespace` is for a job that names none."""
     faults: list[Fault] = []
+    metadata = read_metadata(document, namespace, faults)
+    job = kind.parse(JobObject(metadata, msgspec.Raw(to_json(document.get("spec")))), lookup)
+    own = [] if job.lacks_referent else list(job.faults)
+    of_schema, doubts = check_fields(document, kind.spec_schema, own, ".template.spec.")
+    return Checked(job, faults + of_schema, doubts)
+
+
+def read_metadata(document: Json, namespace: str, faults: list[Fault]) -> JobMetadata:
     given = _METADATA.read(document.get("metadata"), "metadata", faults)
     prefix = given.get("generateName", "")[:_MAX_GENERATED_PREFIX]
     name = given.get("name") or (prefix and prefix + _GENERATED_SUFFIX)
     if not name and not any(fault.path in ("metadata", "metadata.name") for fault in faults):
         faults.append(Fault("metadata.name", "is required"))
-    metadata = JobMetadata(
+    return JobMetadata(
         name or "unnamed",
         given.get("namespace") or namespace,
         _STAND_IN_UID,
-        labels=msgspec.convert(given.get("labels", {}), JobLabels),
+        labels=given.get("labels", {}),
         annotations=given.get("annotations", {}),
     )
-    job = kind.parse(JobObject(metadata, msgspec.Raw(to_json(document.get("spec")))))
 
-    doubts: list[Fault] = []
-    for fault in unknown_fields(document, _schema(kind), ""):
-        may_be_new = ".template.spec." in fault.path and "did you mean" not in fault.problem
+
+def check_fields(
+    document: Json, spec: Object, known: list[Fault], pod_path: str
+) -> tuple[list[Fault], list[Fault]]:
+    """All faults, the `known` ones among them, and the doubts. `pod_path` marks a pod's fields."""
+    schema, faults, doubts = _schema(spec), list[Fault](), list[Fault]()
+    for fault in unknown_fields(document, schema, ""):
+        may_be_new = pod_path in fault.path and "did you mean" not in fault.problem
         (doubts if may_be_new else faults).append(fault)
-    faults += job.faults
+    faults += known
     reported = {fault.path for fault in faults}
-    mistyped = _mistyped(document.get("spec"), _schema(kind)["properties"]["spec"], "spec")
-    return Checked(job, faults + [each for each in mistyped if each.path not in reported], doubts)
+    mistyped = _mistyped(document.get("spec"), schema["properties"]["spec"], "spec")
+    return faults + [each for each in mistyped if each.path not in reported], doubts
 
 
 def attachments_of(job: Job) -> Iterator[Reference]:
     """What the controller creates for the pods of a job without faults."""
     for each in job.kind.attachments(job, Progress()):
         yield Reference(each.resource.kind, job.namespace, each.name)
+    if job.recovery.handling.agent:
+        yield Reference(CONFIG_MAPS.kind, job.namespace, config_map_name(job))
 
 
 def children_of(job: Job) -> Iterator[Json]:
     """All that a job without faults has once it runs. A Secret's values are left blank."""
     # Under a gang scheduler the pods would wait for a PodGroup that nobody admits.
-    job = replace(job, kind=type(job.kind)(JobSettings()))
+    if job.kind.pod_group_resource:
+        job = replace(job, kind=type(job.kind)(JobSettings()), pod_group_resource=None)
     policy = replace(job.policy, suspend=False, active_deadline_seconds=None)
     recovery = replace(job.recovery, start_timeout=None)
-    plan = decide(Observation(replace(job, policy=policy, recovery=recovery), LONG_AGO, {}))
-    steps, job = plan.steps, replace(job, state=plan.state)
-    steps.stages = [[a for a in stage if a.resource != BATCH_JOBS] for stage in steps.stages]
-    if job.launcher_role:
-        steps.then([launcher.create(job, job.launcher_role, job.state)])
-    for action in (*steps.prerequisites, *(each for stage in steps.stages for each in stage)):
-        if isinstance(action, Create):
-            child: Json = msgspec.json.decode(msgspec.json.encode(action.body()))
-            child["metadata"]["namespace"] = job.namespace
-            if child["kind"] == "Secret":
-                child["data"] = dict.fromkeys(child["data"], "")
-            yield child
+    job = replace(job, policy=policy, recovery=recovery)
+    creations: dict[tuple[Resource, str], Create] = {}
+    for stage in stages(job.roles):
+        plan = decide(Observation(job, LONG_AGO, {}, may_add_agent=True))
+        steps, job = plan.steps, replace(job, state=plan.state)
+        for action in chain(steps.sources, steps.prerequisites, *steps.stages, _pods(job, stage)):
+            if isinstance(action, Create) and action.resource != BATCH_JOBS:
+                creations.setdefault((action.resource, action.name), action)
+        done = job.state.succeeded | {r.name: format_indexes(range(r.replicas)) for r in stage}
+        job = replace(job, state=msgspec.structs.replace(job.state, succeeded=done))
+    last = [launcher.create(job, job.launcher_role, job.state)] if job.launcher_role else []
+    for action in (*creations.values(), *last):
+        child: Json = msgspec.json.decode(msgspec.json.encode(action.body()))
+        child["metadata"]["namespace"] = job.namespace
+        if child["kind"] == "Secret":
+            child["data"] = dict.fromkeys(child["data"], "")
+        yield child
+
+
+def _pods(job: Job, roles: list[Role]) -> Iterator[Create]:
+    """Of the roles that wait for others to be Ready, and so are in no first plan."""
+    for role in (role for role in roles if role.after and role is not job.launcher_role):
+        marks = marks_of(job, role) if role.replicas else {}
+        for index, name in enumerate(job.pod_names(role.name)):
+            yield Create(PODS, name, partial(marked_pod, job, role, index, marks))
 
 
 def to_json(value: object) -> bytes:
@@ -153,14 +188,15 @@ def to_json(value: object) -> bytes:
     return re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
 
 
-@cache
-def _schema(kind: KubeflowKind) -> Json:
+@cached({}, key=id)
+def _schema(spec: Object) -> Json:
+    """Each `spec` lives as long as the process does."""
     anything = {"x-kubernetes-preserve-unknown-fields": True}
     metadata = {
         "properties": dict.fromkeys((*_METADATA.fields, *_SET_BY_SERVERS.split()), anything)
     }
     rest = dict.fromkeys(("apiVersion", "kind", "status"), anything)
-    return {"properties": {**rest, "metadata": metadata, "spec": kind.spec_schema.openapi()}}
+    return {"properties": {**rest, "metadata": metadata, "spec": spec.openapi()}}
 
 
 def _mistyped(value: Any, schema: Json, path: str) -> Iterator[Fault]:

@@ -32,7 +32,7 @@ class Answers:
 
 
 def ask_server(session: Session, job: Job, document: Json, dependencies: Dependencies) -> Answers:
-    """For a job without faults. Raises KubeError if the server does not answer."""
+    """For a job that lacks at most its runtime. Raises KubeError if the server does not answer."""
     answers = Answers()
     if job.kind.resource not in (kind.resource for kind in session.kinds):
         what = f"{job.kind.name} {job.kind.resource.api_version}"
@@ -45,7 +45,10 @@ def ask_server(session: Session, job: Job, document: Json, dependencies: Depende
         if is_to_come and reply.details.kind == "namespaces":
             problem = f"could not be checked until namespace {job.namespace} is created"
             return Answers(doubts=[Fault("metadata.namespace", problem)])
-        return Answers(_located(reply, ""))
+        if not _awaits_runtime(job, reply, dependencies.provided):
+            return Answers(_located(reply, ""))
+    if job.lacks_referent:
+        return answers
     if dependencies.on_openshift:
         job = replace(job, kind=type(job.kind)(replace(job.kind.settings, on_openshift=True)))
     admitted = {}
@@ -59,6 +62,13 @@ def ask_server(session: Session, job: Job, document: Json, dependencies: Depende
     answers.doubts += dependencies.missing(job)
     answers.doubts += too_small(session, job, admitted)
     return answers
+
+
+def _awaits_runtime(job: Job, error: ApiError, provided: Collection[Reference]) -> bool:
+    """Kueue's webhook refuses a job whose runtime is in the input, but not yet in the cluster."""
+    wanted = job.spec.get("runtimeRef", {})
+    is_to_come = any((r.kind, r.name) == (wanted.get("kind"), wanted.get("name")) for r in provided)
+    return is_to_come and f"runtime '{wanted['name']}' not found" in error.message
 
 
 def _add_refusal(answers: Answers, error: ApiError, path: str) -> None:

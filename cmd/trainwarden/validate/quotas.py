@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from controller.api.job import Job
 from controller.api.quota import LimitRange, Quota
+from controller.api.roles import stages
 from controller.api.schema import Fault, Json
 from controller.kube.errors import ApiError
 from controller.kube.resources import LIMIT_RANGES, QUOTAS, SERVICES
@@ -27,12 +28,15 @@ def too_small(session: Session, job: Job, admitted: Mapping[str, Json]) -> Itera
         yield Fault("metadata.namespace", f"its quotas could not be checked: {error.message}")
         return
     needed: usage.Amounts = Counter()
-    for name, role in job.roles.items():
-        if number := job.kind.min_replicas(job, role):
-            costs = [usage.of_pod(admitted.get(name) or build_pod(job, role, 0), ranges)]
-            costs += [usage.of_object(SERVICES)] if job.kind.has_replica_services else []
-            for cost in costs:
-                needed += usage.times(usage.charge(cost, quotas), number)
+    for stage in stages(job.roles):
+        at_once: usage.Amounts = Counter()
+        for role in stage:
+            if number := job.kind.min_replicas(job, role):
+                costs = [usage.of_pod(admitted.get(role.name) or build_pod(job, role, 0), ranges)]
+                costs += [usage.of_object(SERVICES)] if job.kind.has_replica_services else []
+                for cost in costs:
+                    at_once += usage.times(usage.charge(cost, quotas), number)
+        needed |= at_once
     demand = Demand(job.name, age_of(job.metadata), needed=needed, minimum=needed)
     for share in allocate(quotas, [demand]).values():
         if hopeless := [each for each in share.shortages if each.hopeless]:

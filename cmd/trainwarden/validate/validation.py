@@ -2,14 +2,17 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import click
 import msgspec
 import yaml
 
+from controller.api.job import Kind, find_nothing
+from controller.api.reasons import Block
 from controller.api.schema import Fault, Json
 from controller.api.text import count, shorten
+from controller.cluster.lookup import live_lookup
 from controller.kinds.gang_warnings import FLAG
 from trainwarden.exits import Exit
 from trainwarden.session import Session
@@ -21,6 +24,7 @@ from trainwarden.validate.inputs import files_of, items_of
 from trainwarden.validate.online import ask_server
 from trainwarden.validate.references import Reference, created_by
 from trainwarden.validate.resources import resource_faults
+from trainwarden.validate.runtimes import Runtimes, in_the_jobs_words, is_runtime, place_of
 
 _MAX_FINDINGS_PER_JOB = 100
 _ERROR, _WARNING = "error", "warning"
@@ -37,25 +41,30 @@ class Finding(msgspec.Struct, frozen=True):
 @dataclass(frozen=True, kw_only=True)
 class Options:
     server: bool
-    render: bool
-    strict: bool
-    as_json: bool
-    gang_scheduler: str
+    render: bool = False
+    strict: bool = False
+    as_json: bool = False
+    gang_scheduler: str = ""
 
 
 @dataclass(frozen=True)
 class _FoundJob:
     file: str
     node: Node
-    checked: offline.Checked
+    kind: Kind
 
 
-def validate_files(session: Session, names: Sequence[str], options: Options) -> None:
-    run = _Validation(session, options)
+def validated(session: Session, names: Sequence[str], options: Options) -> "Validation":
+    run = Validation(session, options)
     # All is read first, since a job may need an object that comes after it.
     for name in names:
         run.read(name)
     run.finish()
+    return run
+
+
+def validate_files(session: Session, names: Sequence[str], options: Options) -> None:
+    run = validated(session, names, options)
     if options.as_json:
         rendered = {"children": run.children} if options.render else {}
         echo_json({"jobs": run.jobs, "skipped": run.skipped, "findings": run.findings} | rendered)
@@ -63,55 +72,88 @@ def validate_files(session: Session, names: Sequence[str], options: Options) -> 
         for child in run.children:
             click.echo("---\n" + yaml.safe_dump(child, sort_keys=False), nl=False)
         for finding in run.findings:
-            click.echo(_line(finding), err=options.render)
+            click.echo(line_of(finding), err=options.render)
         click.echo(run.summary(), err=True)
-    if any(options.strict or finding.severity == _ERROR for finding in run.findings):
+    if run.has_errors or (options.strict and run.findings):
         sys.exit(Exit.BAD_NEWS)
 
 
-class _Validation:
+class Validation:
     def __init__(self, session: Session, options: Options) -> None:
         self._session = session
         self._options = options
         given = session.given_namespace
         self._namespace = session.namespace if options.server else given or "default"
         self._found: list[_FoundJob] = []
+        self._runtimes = Runtimes()
         self._provided: set[Reference] = set()
         # The position of each file in the report.
         self._order: dict[str, int] = {}
-        self.jobs = self.skipped = 0
+        self.jobs = self.runtimes = self.skipped = 0
         self.findings: list[Finding] = []
         self.children: list[Json] = []
+        self.other_documents: list[Json] = []
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == _ERROR for finding in self.findings)
+
+    @property
+    def job_documents(self) -> list[tuple[Kind, Json]]:
+        return [(found.kind, found.node.value) for found in self._found]
+
+    @property
+    def _checked(self) -> int:
+        return self.jobs + self.runtimes
 
     def read(self, name: str) -> None:
         """A folder counts as a whole: it may keep its ConfigMaps in files of their own."""
-        jobs_before, findings_before = self.jobs, len(self.findings)
+        checked_before, findings_before = self._checked, len(self.findings)
         for file in files_of(name):
             self._read_file(file)
         is_unreadable = any(each.severity == _ERROR for each in self.findings[findings_before:])
-        if self.jobs == jobs_before and not is_unreadable:
+        if self._checked == checked_before and not is_unreadable:
             problem = "has no job of a kind that trainwarden runs"
             self.findings.append(Finding(self._label(name), 0, _WARNING, "", problem))
 
     def finish(self) -> None:
         """Judges the jobs that were read. Raises KubeError if the server does not answer."""
+        checked = [(found, self._check(found)) for found in self._found]
         if self._options.server:
-            for job in (each.checked.job for each in self._found if not each.checked.job.faults):
+            for job in (each.job for _, each in checked if not each.job.faults):
                 self._provided.update(offline.attachments_of(job))
         dependencies = Dependencies(self._session, self._provided)
-        for found in self._found:
-            job, faults, doubts = found.checked.job, found.checked.faults, found.checked.doubts
+        for found, each in checked:
+            job, faults, doubts = each.job, each.faults, each.doubts
             if self._options.server and not faults:
                 answers = ask_server(self._session, job, found.node.value, dependencies)
                 faults, doubts = answers.faults, answers.doubts
             elif not job.faults:
                 faults = [*faults, *resource_faults(job)]
-            if self._options.render and not faults:
+            if job.lacks_referent:
+                doubts = [*doubts, *map(self._as_missing, job.faults)]
+            elif self._options.render and not faults:
                 self.children += offline.children_of(job)
             warnings = [*map(_with_flag_hint, job.kind.warnings(job)), *doubts]
-            self._report(found.file, found.node, _ERROR, faults)
-            self._report(found.file, found.node, _WARNING, warnings)
+            for severity, findings in ((_ERROR, faults), (_WARNING, warnings)):
+                new = (f for f in dict.fromkeys(findings) if f not in self._runtimes.reported)
+                own = [in_the_jobs_words(job, fault) for fault in new]
+                self._report(found.file, found.node, severity, list(dict.fromkeys(own)))
         self.findings.sort(key=lambda finding: (self._order[finding.file], finding.line))
+
+    def _check(self, found: _FoundJob) -> offline.Checked:
+        document = found.node.value
+        namespace = offline.read_metadata(document, self._namespace, []).namespace
+        is_online = self._options.server
+        in_cluster = live_lookup(self._session.client, namespace) if is_online else find_nothing
+        lookup = self._runtimes.lookup(namespace, in_cluster)
+        return offline.check(found.kind, document, namespace, lookup)
+
+    def _as_missing(self, fault: Fault) -> Fault:
+        if self._options.server:
+            return Fault(fault.path, f"would wait as {Block.MISSING_DEPENDENCY}: {fault.problem}")
+        where = fault.problem.replace("does not exist", "is not in the input")
+        return Fault(fault.path, f"{where}, so no pod was checked; add its file, or use --server")
 
     def summary(self) -> str:
         errors = sum(finding.severity == _ERROR for finding in self.findings)
@@ -120,7 +162,9 @@ class _Validation:
             len(self.findings) > errors and count(len(self.findings) - errors, "warning"),
             self.skipped and f"{count(self.skipped, 'other object')} skipped",
         )
-        return f"{count(self.jobs, 'job')} checked: {', '.join(part for part in parts if part)}"
+        runtimes = f" and {count(self.runtimes, 'runtime')}" * bool(self.runtimes)
+        found = ", ".join(part for part in parts if part)
+        return f"{count(self.jobs, 'job')}{runtimes} checked: {found}"
 
     def _label(self, name: str) -> str:
         label = "<stdin>" if name == "-" else name
@@ -136,13 +180,13 @@ class _Validation:
             self.findings.append(Finding(file, 0, _ERROR, "", f"cannot be read: {error.strerror}"))
             return
         for document in reader.documents(data):
-            jobs_before = self.jobs
+            before = self._checked
             if isinstance(document, UnreadableError):
                 self.findings.append(Finding(file, document.line, _ERROR, "", str(document)))
             else:
                 for item in items_of(document):
                     self._read_object(file, item)
-            for line, remark in reader.remarks[:_MAX_FINDINGS_PER_JOB] * (self.jobs > jobs_before):
+            for line, remark in reader.remarks[:_MAX_FINDINGS_PER_JOB] * (self._checked > before):
                 self.findings.append(Finding(file, line, _WARNING, remark.path, remark.problem))
             reader.remarks.clear()
 
@@ -152,9 +196,18 @@ class _Validation:
             problem = "is not an object with an apiVersion and a kind"
             self._report(file, node, _ERROR, [Fault("", problem)])
             return
+        if is_runtime(document):
+            self.runtimes += 1
+            self.other_documents.append(document)
+            self._provided.update(created_by(document, self._namespace))
+            faults, doubts = self._runtimes.add(document, self._namespace)
+            self._report(file, node, _ERROR, faults)
+            self._report(file, node, _WARNING, doubts)
+            return
         kind = offline.kind_of(document, self._options.gang_scheduler)
         if kind is None:
             self.skipped += 1
+            self.other_documents.append(document)
             self._provided.update(created_by(document, self._namespace))
             if not isinstance(document.get("kind"), str):
                 self._report(file, node, _WARNING, [Fault("", "has no kind, and is skipped")])
@@ -163,22 +216,20 @@ class _Validation:
         if isinstance(kind, Fault):
             self._report(file, node, _ERROR, [kind])
         else:
-            self._found.append(
-                _FoundJob(file, node, offline.check(kind, document, self._namespace))
-            )
+            self._found.append(_FoundJob(file, node, kind))
 
     def _report(self, file: str, node: Node, severity: str, faults: Sequence[Fault]) -> None:
         for fault in faults[:_MAX_FINDINGS_PER_JOB]:
-            line = node.line_of(fault.path)
+            line = node.line_of(place_of(fault))
             self.findings.append(Finding(file, line, severity, fault.path, fault.problem))
 
 
 def _with_flag_hint(warning: Fault) -> Fault:
     hint = "; if it does, give validate that flag too" * (FLAG in warning.problem)
-    return Fault(warning.path, warning.problem + hint)
+    return replace(warning, problem=warning.problem + hint)
 
 
-def _line(finding: Finding) -> str:
+def line_of(finding: Finding) -> str:
     place = f"{finding.file}:{finding.line}" if finding.line else finding.file
     severity = styled(finding.severity, "red" if finding.severity == _ERROR else "yellow")
     words = ": ".join(filter(None, (shorten(finding.path, 300), shorten(finding.message))))

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from controller.api.patterns import compile_pattern
 from controller.api.pod import Pod
+from controller.api.ranks import MARK
 from controller.api.text import shorten
 from controller.api.times import format_time, parse_time
 from controller.diagnosis.logs.masking import mask
@@ -38,6 +39,8 @@ class Line:
 
     @property
     def shown(self) -> str:
+        if MARK in self.text:
+            return "(a line of the agent)"
         # A progress bar redraws its line after each carriage return.
         return shorten(mask(self.text).rstrip().rpartition("\r")[2], 80)
 

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from controller.api.ranks import MARK
 from controller.api.times import parse_time
 from controller.diagnosis.logs.lazy_regex import lazy_regex
 
@@ -57,6 +58,8 @@ def split_lines(data: bytes) -> list[Line]:
         del rows[0]
     lines: list[Line] = []
     for row in rows:
+        if MARK in row:
+            continue  # The agent's lines would otherwise break up a traceback.
         stamp = _TIMESTAMP().match(row)
         at = parse_time(stamp[1]) if stamp else None
         for part in _visible_parts(row[stamp.end() :] if stamp else row):

@@ -23,12 +23,12 @@ _MIN_PERIOD_SECONDS, _MAX_PERIOD_SECONDS = 0.5, 100.0
 
 
 class ProgressTracker:
-    """Does no I/O of its own, and reads no clock. One thread polls, and any may read `activity`."""
+    """Does no I/O of its own, and reads no clock. One thread polls, and any may read `findings`."""
 
     def __init__(self, watch: ProgressWatch) -> None:
         self.watch = watch
         presumed = Silence(watch.run) if watch.is_reported else None
-        self.activity = Activity(presumed, watch.longest_silence)
+        self.findings = Activity(presumed, watch.longest_silence)
         self._shortest = min(filter(None, (watch.report_after, watch.hang_timeout)))
         period = self._shortest / _POLLS_PER_LIMIT
         self.period = min(max(period, _MIN_PERIOD_SECONDS), _MAX_PERIOD_SECONDS)
@@ -67,7 +67,7 @@ class ProgressTracker:
             self._asked += 1
             if line := self._reader.last(read, name, self.watch.pods[name]):
                 self._speaker, self._lines = name, {name: line}
-                if self.activity.silence:
+                if self.findings.silence:
                     self._check_presumed_silence(read, now)
                 return
 
@@ -76,14 +76,14 @@ class ProgressTracker:
         self._lines = {n: self._reader.last(read, n, pod) for n, pod in self.watch.pods.items()}
         self._speaker = self._latest()
         if self._outputs(now)[0].age < (self.watch.report_after or 0):
-            self.activity = Activity(None, self.activity.longest_silence)
+            self.findings = Activity(None, self.findings.longest_silence)
 
     def _has_spoken(self, read: Read, name: str) -> bool:
         line = self._reader.last(read, name, self.watch.pods[name])
         if name not in self._lines or line == self._lines[name]:
             self._lines[name] = line
             return False
-        self.activity = Activity(None, max(self.activity.longest_silence, self._quiet))
+        self.findings = Activity(None, max(self.findings.longest_silence, self._quiet))
         self._speaker, self._lines = name, {name: line}
         self._quiet, self._next_sweep = 0.0, self._shortest / 2
         self._times_heard += 1
@@ -103,24 +103,24 @@ class ProgressTracker:
         report_after, timeout = self._report_limit(), self.watch.hang_timeout
         limits = list(filter(None, (report_after, timeout)))
         is_past_timeout = timeout is not None and self._quiet >= timeout
-        known = self.activity.silence
+        known = self.findings.silence
         is_news = known is None or not known.outputs or is_past_timeout != known.is_past_timeout
         if is_second_look and is_news and self._quiet >= min(limits):
             silence = Silence(self.watch.run, self._outputs(now), now, is_past_timeout)
-            self.activity = Activity(silence, self.activity.longest_silence)
+            self.findings = Activity(silence, self.findings.longest_silence)
         due = (moment for limit in limits for moment in (limit / 2, limit) if moment > self._quiet)
         self._next_sweep = min(due, default=self._quiet + is_second_look * self._shortest / 2)
 
     def _learn(self, history: Iterable[Line]) -> None:
         self._is_regular, gap = LastLines.rhythm_of(list(history))
-        self.activity = Activity(self.activity.silence, max(self.activity.longest_silence, gap))
+        self.findings = Activity(self.findings.silence, max(self.findings.longest_silence, gap))
 
     def _report_limit(self) -> float | None:
         least = self.watch.report_after
         if least is None:
             return None
         least *= 1 if self._is_regular else _TIMES_WHILE_STARTING
-        return max(least, TIMES_LONGEST * self.activity.longest_silence)
+        return max(least, TIMES_LONGEST * self.findings.longest_silence)
 
     def _latest(self) -> str:
         return max((name for name, line in self._lines.items() if line), key=self._time_of)

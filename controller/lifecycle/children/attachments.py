@@ -38,7 +38,7 @@ def keep(seen: Observation, progress: Progress, steps: Steps, *, new_pods: bool)
 
 def keep_while_suspended(seen: Observation, steps: Steps) -> None:
     for attachment in _wanted(seen, Progress()):
-        if attachment.resource not in _WHILE_UNDER_WAY:
+        if attachment.resource not in _WHILE_UNDER_WAY and not attachment.shared:
             _ensure(seen, attachment, steps)
 
 
@@ -54,7 +54,7 @@ def missing(seen: Observation) -> Iterator[tuple[Resource, str]]:
         if rule.duty is Duty.LAUNCHER and seen.launcher is None:
             yield BATCH_JOBS, f"{job.name}-{rule.name.lower()}"
     for attachment in () if job.faults else _wanted(seen, Progress()):
-        if attachment.name not in seen.owned(attachment.resource):
+        if attachment.owned and attachment.name not in seen.owned(attachment.resource):
             yield attachment.resource, attachment.name
 
 
@@ -68,8 +68,11 @@ def _ensure(seen: Observation, attachment: Attachment, steps: Steps) -> None:
     resource, name = attachment.resource, attachment.name
     found = seen.owned(resource).get(name)
     if found is None:
-        create = Create(resource, name, partial(_new, seen.job, attachment), attachment.shared)
-        if resource in _NEEDED_FOR_ADMISSION:
+        body = partial(_new, seen.job, attachment)
+        create = Create(resource, name, body, attachment.shared, attachment.owned)
+        if attachment.is_source:
+            steps.sources.append(create)
+        elif resource in _NEEDED_FOR_ADMISSION:
             steps.prerequisites.append(create)
         else:
             steps.then([create])
@@ -79,6 +82,8 @@ def _ensure(seen: Observation, attachment: Attachment, steps: Steps) -> None:
 
 def _new(job: Job, attachment: Attachment) -> Json:
     metadata = job.child_metadata(attachment.name, attachment.labels)
+    if not attachment.owned:
+        metadata = {"name": attachment.name, "labels": attachment.labels}
     if attachment.annotations:
         metadata["annotations"] = attachment.annotations
     resource = attachment.resource

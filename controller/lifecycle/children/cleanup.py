@@ -24,7 +24,17 @@ def clean_up(seen: Observation, ended_at: datetime, timer: Timer) -> Steps:
     policy = job.policy.clean_pod_policy
     failed = job.status.condition(Phase.FAILED)
     stop_all = bool(failed and failed.status == "True" and failed.reason in _FAILURES_THAT_STOP_ALL)
+    conventions = job.kind.conventions
+    if job.is_cancelled:
+        stop_all, policy = True, CleanPodPolicy.NONE
+    elif conventions.stops_pods_at_end:
+        stop_all = job.status.holds(Phase.FAILED)
+        policy = CleanPodPolicy.NONE if stop_all else CleanPodPolicy.RUNNING
     steps.changes += attachments.release(seen)
+    if conventions.ttl_deletes and has_expired(job, ended_at, timer):
+        for resource in conventions.ttl_deletes:
+            steps.changes += deletions(resource, seen.owned(resource).values())
+        return steps
     if seen.launcher and not seen.launcher.terminating:
         _retire_launcher(seen, seen.launcher, ended_at, timer, steps)
 
@@ -38,6 +48,8 @@ def clean_up(seen: Observation, ended_at: datetime, timer: Timer) -> Steps:
         elif not pod.ended and (stop_all or pod.status.phase == "Pending"):
             # A pod that starts after the end would take its GPUs and wait for peers for ever.
             action = stop(pod, ended_at, timer)
+        elif pod.ended and seen.holds_room(pod):
+            action = stop(pod, ended_at, timer)  # It waits for an attempt that will not come.
         if action:
             steps.changes.append(action)
         if not isinstance(action, Delete):
@@ -65,8 +77,7 @@ def _retire_launcher(
             steps.changes.append(Delete(BATCH_JOBS, found))
             return
         live = [pod for pod in seen.launcher_pods if not pod.ended and not pod.terminating]
-        keeps_logs = job.policy.clean_pod_policy is CleanPodPolicy.NONE
-        if not (keeps_logs and live and all(pod.has_started for pod in live)):
+        if not (job.keeps_pods_at_end and live and all(pod.has_started for pod in live)):
             spec |= {"suspend": True} if found.released else {}
         elif found.spec.backoff_limit != 0:
             # This comes first, or the Job would replace the pod that we stop.

@@ -8,13 +8,13 @@ from controller.api.roles import Duty
 from controller.api.state import JobState
 from controller.api.timer import Timer
 from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
-from controller.lifecycle.children import attachments, gang, launcher
-from controller.lifecycle.children.pods import marked_pod, marks_of
+from controller.lifecycle.children import attachments, barrier, gang, launcher
+from controller.lifecycle.children.pods import dry_run, marked_pod, marks_of
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Action, Create, Steps, deletions
 from controller.lifecycle.replicas import RETRYING, Replicas
-from controller.lifecycle.restarts.history import may_replace
+from controller.lifecycle.restarts.recent import may_replace
 
 
 def run(
@@ -27,8 +27,10 @@ def run(
     own = [each for each in replicas.all if each.role.rule.duty is not Duty.LAUNCHER]
     wanted = {replica.name for replica in own}
     doomed = [pod for pod in replicas.unwanted if pod.name in seen.pods]
+    steps.changes += barrier.signals(seen, state)
     if may_retry and state.restarting:
-        doomed = list(seen.pods.values())
+        kept = barrier.kept(seen, state)
+        doomed = [pod for name, pod in seen.pods.items() if name not in kept]
         steps.changes += deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values())
     elif may_retry:
         doomed += (pod for pod in replicas.pods_in(*RETRYING) if pod.name in wanted)
@@ -38,10 +40,12 @@ def run(
     )
 
     held_back = state.restarting or bool(seen.unavailable) or gang.is_unadmitted(seen)
+    waiting = {name for name, role in job.roles.items() if replicas.awaited_by(role)}
     missing = {
         each.name
         for each in (own if may_retry and not held_back else ())
         if each.state is ReplicaState.MISSING
+        and each.role.name not in waiting
         and each.index not in progress.succeeded.get(each.role.name, ())
     }
     attachments.keep(seen, progress, steps, new_pods=bool(missing))
@@ -71,7 +75,9 @@ def run(
     if not seen.pods and (missing or (lead and not launcher.is_released(seen))):
         steps.checks += first_of_role.values()
         if lead and all(pod.ended for pod in seen.launcher_pods):
-            steps.checks.append(launcher.dry_run(job, lead))
+            steps.checks.append(dry_run(job, lead))
+        later = (job.roles[name] for name in (*waiting, *replicas.later) if not state.ran)
+        steps.previews += (dry_run(job, r) for r in later if r.replicas and r is not lead)
     launcher.keep(seen, replicas, state, may_retry, timer, steps)
     return steps
 

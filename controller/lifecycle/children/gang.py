@@ -7,7 +7,7 @@ from controller.lifecycle.observation import Observation
 
 
 def waits_for_admission(job: Job) -> bool:
-    uses_volcano = job.kind.pod_group_resource == VOLCANO_POD_GROUPS
+    uses_volcano = job.pod_group_resource == VOLCANO_POD_GROUPS
     return uses_volcano and job.kind.conventions.waits_for_volcano
 
 
@@ -17,6 +17,6 @@ def is_unadmitted(seen: Observation) -> bool:
 
 
 def pod_group_of(seen: Observation) -> PodGroup | None:
-    resource = seen.job.kind.pod_group_resource
+    resource = seen.job.pod_group_resource
     found = seen.owned(resource).get(seen.job.name) if resource else None
     return found if isinstance(found, PodGroup) else None

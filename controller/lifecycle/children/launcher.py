@@ -4,23 +4,20 @@ We judge those pods as we do any replica's. The Job replaces a failed one unless
 restarts, and a Job that has ended while the job has not is replaced in turn.
 """
 
-from functools import partial
-
 from controller.api import labels
 from controller.api.job import Job
 from controller.api.objects import BatchJob
-from controller.api.roles import Duty, Role
+from controller.api.roles import Role
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.status import Phase
 from controller.api.timer import Timer
 from controller.api.times import format_time, parse_time
 from controller.diagnosis.children import lacks_pod
-from controller.kube.resources import BATCH_JOBS, PODS
+from controller.kube.resources import BATCH_JOBS
 from controller.lifecycle.attempts import is_stale
 from controller.lifecycle.children.drift import drift
-from controller.lifecycle.children.pods import build_pod, digest, sample_pod
-from controller.lifecycle.failure_policy import ReplicaState
+from controller.lifecycle.children.pods import build_pod, digest, dry_run
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Create, Delete, Patch, Steps, deletions
 from controller.lifecycle.replicas import LIVE, RETRYING, Replica, Replicas
@@ -29,6 +26,8 @@ from controller.lifecycle.replicas import LIVE, RETRYING, Replica, Replicas
 _POD_EXPECTED_SECONDS = 2
 _PROMPT_PERIOD_SECONDS = 10
 _COMPLETION_SECONDS = 5
+# Longer than a change of leader takes.
+_DEADLINE_TAKEOVER_SECONDS = 30
 
 
 def is_released(seen: Observation) -> bool:
@@ -55,14 +54,6 @@ def is_about_to_complete(seen: Observation, timer: Timer) -> bool:
     return is_released(seen) and ended is not None and not timer.passed(ended, _COMPLETION_SECONDS)
 
 
-def unready_workers(seen: Observation, replicas: Replicas) -> list[Replica]:
-    """The workers for which the launcher is being held back."""
-    if is_released(seen) or not seen.job.kind.launcher_waits_for_workers(seen.job):
-        return []
-    workers = (each for each in replicas.all if each.role.rule.duty is not Duty.LAUNCHER)
-    return [w for w in workers if not (w.state is ReplicaState.RUNNING and w.pod and w.pod.ready)]
-
-
 def keep(
     seen: Observation,
     replicas: Replicas,
@@ -79,7 +70,7 @@ def keep(
     )
     if replica is None or (found and found.terminating):
         return
-    may_start = may_retry and not unready_workers(seen, replicas)
+    may_start = may_retry and (is_released(seen) or not replicas.awaited_by(replica.role))
     if found is None:
         if may_start:
             steps.then([create(job, replica.role, state, _seconds_spent(job, state, timer))])
@@ -96,8 +87,9 @@ def keep(
         if found.metadata.annotations.template_digest != digest(_template(job, replica.role)):
             steps.then([Delete(BATCH_JOBS, found)])
         elif may_start:
-            steps.then([_patch(found, {"spec": {**_limits_of(job, found), "suspend": False}})])
-    elif difference := drift({"spec": _limits_of(job, found)}, found.content()):
+            limits = _limits_of(job, found, timer)
+            steps.then([_patch(found, {"spec": {**limits, "suspend": False}})])
+    elif difference := drift({"spec": _limits_of(job, found, timer)}, found.content()):
         steps.changes.append(_patch(found, difference))
     elif lacks_pod(found, seen.launcher_pods) and _prompt_is_due(found, timer):
         # After refusals the Job controller waits up to a minute, unless its Job changes.
@@ -113,11 +105,6 @@ def hold(seen: Observation) -> list[Patch | Delete]:
         afresh = {"annotations": {labels.SPENT_SECONDS: None}}
         return [_patch(found, {"metadata": afresh, "spec": {"suspend": True}})]
     return [*deletions(BATCH_JOBS, [found] if found and found.ended else [])]
-
-
-def dry_run(job: Job, role: Role) -> Create:
-    """The pod that the Job will create. Without this we would hear of a refusal only late."""
-    return Create(PODS, job.pod_name(role.name, 0), partial(sample_pod, job, role), role=role.name)
 
 
 def create(
@@ -155,9 +142,14 @@ def _seconds_spent(job: Job, state: JobState, timer: Timer) -> int:
     return max(0, int((timer.now - started).total_seconds())) if started and is_replacement else 0
 
 
-def _limits_of(job: Job, found: BatchJob) -> Json:
+def _limits_of(job: Job, found: BatchJob, timer: Timer) -> Json:
     spent = found.metadata.annotations.spent_retries, found.metadata.annotations.spent_seconds
-    return _limits(job, *(int(n) if n.isdecimal() and len(n) < 19 else 0 for n in spent))
+    limits = _limits(job, *(int(n) if n.isdecimal() and len(n) < 19 else 0 for n in spent))
+    deadline = job.deadline if limits["activeDeadlineSeconds"] and job.keeps_pods_at_end else None
+    if deadline and timer.passed(deadline, -_DEADLINE_TAKEOVER_SECONDS):
+        # A Job that meets its own deadline deletes its pod, and the log with it. We stop the pod.
+        limits["activeDeadlineSeconds"] = None
+    return limits
 
 
 def _limits(job: Job, retries_spent: int, seconds_spent: int) -> Json:
@@ -173,6 +165,8 @@ def _limits(job: Job, retries_spent: int, seconds_spent: int) -> Json:
 
 
 def _prompt_is_due(found: BatchJob, timer: Timer) -> bool:
+    if found.resuming:
+        return False
     if prompted := parse_time(found.metadata.annotations.prompted_at):
         return timer.passed(prompted, _PROMPT_PERIOD_SECONDS)
     started = found.status.start_time or found.metadata.creation_timestamp or timer.now

@@ -1,6 +1,6 @@
 """Finds the pods that were built from an earlier version of the job's spec."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from controller.api.job import Job
@@ -38,7 +38,12 @@ def with_edits_applied(seen: Observation, replicas: Replicas) -> Replicas:
     if not (seen.job.status.holds(Phase.BLOCKED) or is_under_way):
         return replicas
     main = seen.job.kind.main_container
-    doomed = {pod.uid: pod for pod in outdated_pods(seen, replicas) if _never_ran(pod, main)}
+    return without(replicas, (p for p in outdated_pods(seen, replicas) if _never_ran(p, main)))
+
+
+def without(replicas: Replicas, pods: Iterable[Pod]) -> Replicas:
+    """Has pods that no peer has met replaced, as neither a failure nor a loss."""
+    doomed = {pod.uid: pod for pod in pods}
     if not doomed:
         return replicas
     return replace(

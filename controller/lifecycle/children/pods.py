@@ -1,20 +1,29 @@
 """Builds the pod of one replica."""
 
+from dataclasses import replace as evolve
+from functools import partial
 from hashlib import sha256
 
 import msgspec
+from msgspec.structs import replace
 
+from controller.agent.injection import add_agent
 from controller.api import labels
 from controller.api.job import Job
 from controller.api.roles import Role
 from controller.api.schema import Json
+from controller.kube.resources import PODS
 from controller.lifecycle import attempts
+from controller.lifecycle.children.placement import avoid_nodes
+from controller.lifecycle.plan import Create
 
 
 def build_pod(job: Job, role: Role, index: int) -> Json:
     pod = job.kind.pod(job, role, index)
     job.kind.join_pod_group(job, role, pod)
     attempts.mark(job.state, pod)
+    add_agent(job, role, pod)
+    avoid_nodes(job.state, pod)
     return pod
 
 
@@ -32,7 +41,9 @@ def marked_pod(job: Job, role: Role, index: int, marks: dict[str, str]) -> Json:
 
 
 def template_digest(job: Job, role: Role) -> str:
-    return digest(job.kind.pod(job, role, 0))
+    """It is the same in every attempt, although a kind may label its pods with the attempt."""
+    first = evolve(job, state=replace(job.state, attempt=1))
+    return digest(job.kind.pod(first, role, 0))
 
 
 def digest(template: Json) -> str:
@@ -44,3 +55,8 @@ def sample_pod(job: Job, role: Role) -> Json:
     pod = build_pod(job, role, 0)
     pod["metadata"]["generateName"] = f"{pod['metadata'].pop('name')}-"
     return pod
+
+
+def dry_run(job: Job, role: Role) -> Create:
+    """For a pod that is created later, or by a Job. Otherwise we would hear of a refusal late."""
+    return Create(PODS, job.pod_name(role.name, 0), partial(sample_pod, job, role), role=role.name)

@@ -19,8 +19,9 @@ from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
 from controller.lifecycle.children.pods import build_pod
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
+from controller.lifecycle.order import kept_results, later_roles
 from controller.lifecycle.plan import Action, Create, Delete, Steps
-from controller.lifecycle.replicas import LIVE, Replica, Replicas, replica_name, slots
+from controller.lifecycle.replicas import LIVE, Replica, Replicas, by_role
 from controller.quota import usage
 from controller.quota.allocation import Share, allocate
 from controller.quota.demand import Demand, QuotaView, Rank, age_of
@@ -79,7 +80,7 @@ def admit(
 
 def holding(seen: Observation) -> Demand | None:
     """The demand of a job that asks for nothing. Others are told what its pods still hold."""
-    if seen.quota is None or seen.job.faults or all(pod.ended for pod in seen.all_pods):
+    if seen.quota is None or seen.job.faults or not any(map(seen.holds_room, seen.all_pods)):
         return None
     return _held_by(seen, seen.quota, _costs(seen.job, seen.quota))
 
@@ -115,7 +116,9 @@ def _costs(job: Job, view: QuotaView) -> dict[str, Usage]:
 
 def _lacking(job: Job, replicas: Replicas, state: JobState) -> tuple[list[Replica], list[Replica]]:
     """The replicas that will need a new pod: those that the job needs, and those it can use."""
-    lacking = [r for r in replicas.all if state.restarting or r.state not in _NEEDS_NO_POD]
+    kept = kept_results(job)
+    unfinished = (replica for replica in replicas.all if replica.role.name not in kept)
+    lacking = [r for r in unfinished if state.restarting or r.state not in _NEEDS_NO_POD]
     numbers = Counter(replica.role.name for replica in lacking)
     to_minimum = {
         name: job.kind.min_replicas(job, role) - role.replicas + numbers[name]
@@ -150,6 +153,7 @@ def _demand(
         )
         return sum(charges, Counter())
 
+    resting = {*later_roles(job), *kept_results(job)}
     actions = chain(steps.prerequisites, *steps.stages)
     objects = [each for each in actions if isinstance(each, Create) and each.resource != PODS]
     objects = [each for each in objects if not each.unless_present and each.resource != BATCH_JOBS]
@@ -158,11 +162,12 @@ def _demand(
         launchers = (each for each in needed if each.role.rule.duty is Duty.LAUNCHER)
         objects += (Create(BATCH_JOBS, each.name, dict) for each in launchers)
     of_needed = {each.name for each in objects} - {each.name for each in extras}
-    minimum = {name: job.kind.min_replicas(job, role) for name, role in job.roles.items()}
+    present = (role for role in job.roles.values() if role.name not in resting)
+    minimum = {role.name: job.kind.min_replicas(job, role) for role in present}
 
     previous = view.previous
     has_started = (
-        any(not pod.ended for pod in seen.all_pods)
+        any(map(seen.holds_room, seen.all_pods))
         or state.restarting
         or any(map(job.status.holds, (Phase.RUNNING, Phase.RESTARTING)))
         or (previous is not None and previous.rank is not Rank.WAITING and bool(seen.pods))
@@ -172,7 +177,7 @@ def _demand(
         _held_by(seen, view, costs),
         rank=Rank.STARTING if previous and previous.rank is Rank.STARTING else rank,
         needed=of_pods(r.role.name for r in needed) + of_objects(of_needed if needed else set()),
-        returning=of_pods(r.role.name for r in needed if r.pod and not r.pod.ended),
+        returning=of_pods(r.role.name for r in needed if r.pod and seen.holds_room(r.pod)),
         minimum=_charge(view, costs, minimum),
         extras=len(extras),
         extra=of_pods(r.role.name for r in extras[:1]) + of_objects({r.name for r in extras[:1]}),
@@ -183,8 +188,7 @@ def _demand(
 
 def _held_by(seen: Observation, view: QuotaView, costs: Mapping[str, Usage]) -> Demand:
     job = seen.job
-    names = (replica_name(pod) for pod in seen.all_pods if not pod.ended)
-    held = _charge(view, costs, Counter(role for role, _ in slots(job, names)))
+    held = _charge(view, costs, by_role(job, filter(seen.holds_room, seen.all_pods)))
     return Demand(f"{job.kind.name} {job.name}", age_of(job.metadata), held=held)
 
 
@@ -224,7 +228,8 @@ def _while_waiting(
 ) -> tuple[Steps, Demand]:
     """It creates nothing. One round of dry runs finds a pod that is not worth waiting for."""
     is_due = view.may_check and not demand.checked and not state.ran
-    steps = Steps(steps.changes, previews=steps.checks if is_due else [])
+    previews = [*steps.checks, *steps.previews] if is_due else []
+    steps = Steps(steps.changes, steps.sources, previews=previews)
     return steps, replace(demand, checked=demand.checked or view.may_check)
 
 

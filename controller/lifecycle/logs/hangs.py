@@ -1,22 +1,27 @@
 """Decides whose output is followed, and what a silence means."""
 
+from collections.abc import Iterable, Mapping
+
 from msgspec.structs import replace
 
 from controller.api import labels
 from controller.api.durations import format_duration
 from controller.api.job import Job
-from controller.api.logs import ProgressWatch, Silence
+from controller.api.logs import Activity, ProgressWatch, Silence
 from controller.api.outcome import HUNG, Outcome
-from controller.api.reasons import Block, Cause
+from controller.api.pod import Pod
+from controller.api.ranks import Stall
+from controller.api.reasons import Block
 from controller.api.roles import Duty
 from controller.api.state import JobState
 from controller.api.status import Phase
-from controller.api.times import format_time
+from controller.api.times import after, format_time
 from controller.diagnosis.logs.progress import TIMES_LONGEST
 from controller.lifecycle.failure_policy import ReplicaState, verdict_on
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.replicas import PodEnd, Replicas
+from controller.lifecycle.replicas import PodEnd, Replica, Replicas
 
+_NO_OUTPUT = "No replica wrote"
 _MAX_SHOWN = 5
 # A silence that the job came back from is stored if it is long enough to raise the limit, and
 # this many times the one that is stored. A healthy job thus costs next to no writes.
@@ -24,33 +29,49 @@ _WORTH_STORING = 1.5
 _AT_REST = (ReplicaState.RUNNING, ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
 
 
-def watch_of(seen: Observation, replicas: Replicas) -> ProgressWatch | None:
-    """None unless the job should be making progress."""
+def running_replicas(seen: Observation, replicas: Replicas) -> list[Replica]:
+    """The replicas that should be making progress. Empty unless the whole job should."""
     job = seen.job
-    report_after, main = job.kind.settings.no_progress_after, job.kind.main_container
-    is_wanted = seen.logs is not None and (report_after or job.recovery.hang_timeout)
-    if not is_wanted or job.state.restarting or job.state.cause or job.policy.suspend:
-        return None
-    is_elastic, pods, runs = job.kind.is_elastic(job), {}, []
-    for replica in replicas.all:
-        if replica.state not in _AT_REST and not is_elastic:
-            return None
-        pod = replica.pod if replica.state is ReplicaState.RUNNING else None
-        # A launcher has the output of the ranks that run in its servers.
-        if pod and replica.role.rule.duty is not Duty.SERVER and not pod.node_is_lost:
-            pods[replica.name[len(job.name) + 1 :]] = pod
-            runs.append((pod.uid, pod.main_status(main).restart_count))
+    if seen.logs is None or job.state.restarting or job.state.cause or job.policy.suspend:
+        return []
+    if not job.kind.is_elastic(job) and any(each.state not in _AT_REST for each in replicas.all):
+        return []
+    running = (each for each in replicas.all if each.state is ReplicaState.RUNNING)
+    return [each for each in running if not each.role.rule.auxiliary]
+
+
+def by_replica(job: Job, replicas: Iterable[Replica]) -> dict[str, Pod]:
+    return {each.name[len(job.name) + 1 :]: each.pod for each in replicas if each.pod}
+
+
+def run_of(job: Job, pods: Mapping[str, Pod]) -> int:
+    """A number that changes whenever what was read from these pods no longer holds."""
+    main, recovery = job.kind.main_container, job.recovery
+    runs = ((pod.uid, pod.main_status(main).restart_count) for pod in pods.values())
+    return hash((*runs, job.state.attempt, recovery.hang_timeout, recovery.progress_pattern))
+
+
+def watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
+    report_after = job.kind.settings.no_progress_after
+    # A launcher has the output of the ranks that run in its servers, but not their agents' lines.
+    speakers = (
+        each
+        for each in running
+        if each.pod and not each.pod.node_is_lost
+        if each.role.rule.duty is not Duty.SERVER or each.pod.metadata.annotations.agent
+    )
+    pods = by_replica(job, speakers) if report_after or job.recovery.hang_timeout else {}
     if not pods:
         return None
     return ProgressWatch(
         pods,
-        main,
-        hash((*runs, job.recovery.hang_timeout, job.recovery.progress_pattern)),
+        job.kind.main_container,
+        run_of(job, pods),
         report_after,
         job.recovery.hang_timeout,
         job.recovery.progress_pattern,
         job.state.longest_silence,
-        is_reported=_reported(job) is not None,
+        is_reported=is_of_silence(reported(job)),
     )
 
 
@@ -65,21 +86,30 @@ def silence_of(seen: Observation, watch: ProgressWatch | None) -> Silence | None
     return silence if silence and silence.run == watch.run else None
 
 
-def no_progress(job: Job, silence: Silence | None) -> Cause | None:
+def stall_of(job: Job, silence: Silence | None) -> Stall | None:
     if silence is None:
         return None
-    message = f"No {_describe(job, silence)}" if silence.outputs else _reported(job)
-    return Cause(Block.NO_PROGRESS, message) if message else None
+    message = _describe(job, silence) if silence.outputs else reported(job)
+    found_at = silence.found_at if silence.outputs else None
+    since = found_at and after(found_at, -silence.outputs[0].age)
+    return Stall(message, "", "", silence.is_past_timeout, since) if message else None
 
 
-def as_failure(job: Job, replicas: Replicas, silence: Silence | None) -> PodEnd | None:
+def as_failure(job: Job, running: list[Replica], stall: Stall | None) -> PodEnd | None:
     """A hang belongs to the whole job. It is judged as a failure of the launcher or first role."""
-    if silence is None or not silence.is_past_timeout:
+    if stall is None or not stall.is_past_timeout:
         return None
-    running = [each for each in replicas.all if each.state is ReplicaState.RUNNING]
-    lead = min(running, key=lambda each: each.role.rule.numbered)
-    message = f"a hang ({labels.HANG_TIMEOUT}): no {_describe(job, silence)}"
-    outcome = Outcome(lead.role.name, lead.index, lead.name, reason=HUNG, message=message)
+    lead = min(running, key=lambda each: not each.role.rule.launches)
+    what = stall.message.replace(_NO_OUTPUT, _NO_OUTPUT.lower(), 1)
+    suspect = by_replica(job, running).get(stall.replica)
+    outcome = Outcome(
+        lead.role.name,
+        lead.index,
+        lead.name,
+        suspect.spec.node_name if suspect else "",
+        reason=HUNG,
+        message=f"a hang ({labels.HANG_TIMEOUT}): {what}",
+    )
     verdict = verdict_on(job, lead.role, outcome)
     if verdict.state is ReplicaState.ABANDONED:
         verdict = verdict._replace(state=ReplicaState.FAILED)
@@ -88,20 +118,30 @@ def as_failure(job: Job, replicas: Replicas, silence: Silence | None) -> PodEnd 
 
 def with_longest_silence(seen: Observation, state: JobState) -> JobState:
     longest = seen.activity.longest_silence if seen.activity else 0
-    if is_worth_storing(longest, state.longest_silence, seen.job.kind.settings.no_progress_after):
+    if _is_worth_storing(longest, state.longest_silence, seen.job.kind.settings.no_progress_after):
         return replace(state, longest_silence=int(longest))
     return state
 
 
-def is_worth_storing(longest: float, stored: float, report_after: float | None) -> bool:
+def is_news(watch: ProgressWatch, before: Activity, now: Activity) -> bool:
+    is_longer = _is_worth_storing(now.longest_silence, watch.longest_silence, watch.report_after)
+    return now.silence != before.silence or is_longer
+
+
+def reported(job: Job) -> str:
+    """The stall that the job's status shows, if any."""
+    blocked = job.status.condition(Phase.BLOCKED)
+    return blocked.message if blocked and blocked.reason == Block.NO_PROGRESS else ""
+
+
+def is_of_silence(message: str) -> bool:
+    return message.startswith(_NO_OUTPUT)
+
+
+def _is_worth_storing(longest: float, stored: float, report_after: float | None) -> bool:
     if report_after is None:
         return False
     return longest > _WORTH_STORING * max(stored, report_after / TIMES_LONGEST, 1)
-
-
-def _reported(job: Job) -> str | None:
-    blocked = job.status.condition(Phase.BLOCKED)
-    return blocked.message if blocked and blocked.reason == Block.NO_PROGRESS else None
 
 
 def _describe(job: Job, silence: Silence) -> str:
@@ -114,4 +154,4 @@ def _describe(job: Job, silence: Silence) -> str:
         lines.append(f"and {len(outputs) - len(shown)} more")
     when = f" up to {format_time(silence.found_at)}" if silence.found_at else ""
     silent = format_duration(outputs[0].age)
-    return f"replica wrote {what} in the {silent}{when}. Last lines and ages: {'; '.join(lines)}"
+    return f"{_NO_OUTPUT} {what} in the {silent}{when}. Last lines and ages: {'; '.join(lines)}"

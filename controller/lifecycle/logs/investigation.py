@@ -17,7 +17,7 @@ from controller.lifecycle.attempts import is_stale
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import outcome_of
 from controller.lifecycle.replicas import replica_name, slots
-from controller.lifecycle.restarts.history import QUIET_SECONDS
+from controller.lifecycle.restarts.recent import QUIET_SECONDS
 
 # Exits this close to the latest belong to one failure.
 TOGETHER_SECONDS = 20
@@ -122,7 +122,7 @@ def _root_cause(
     # mpirun relays the errors of ranks that run in other pods.
     host = seen.pods.get(best.report.host.partition(".")[0]) if best.report else None
     role = _role_of(seen, pod)
-    is_relayed = host is None and role is not None and not role.rule.numbered
+    is_relayed = host is None and role is not None and role.rule.launches
     alike = {e.pod.uid for e in evidence if e.error and e.error.line == error.line} - {pod.uid}
     quiet = [p for p in seen.pods.values() if p is not host] if host else [r.pod for r in survivors]
     suspects = quiet if best.is_echo and len(quiet) <= _MAX_SUSPECTS else ()
@@ -182,7 +182,7 @@ def _live_runs(seen: Observation, failed: set[str]) -> Iterator[_Run]:
 
 def _request(pod: Pod, status: ContainerStatus, exit_: Exit) -> LogRequest:
     where = pod.name, pod.uid, pod.spec.node_name, status.name, exit_.started_at
-    is_previous = exit_ is not status.state.terminated
+    is_previous = exit_ is status.last_state.terminated
     return LogRequest(*where, exit_.finished_at, exit_.exit_code, previous=is_previous)
 
 

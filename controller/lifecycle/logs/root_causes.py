@@ -17,7 +17,7 @@ from controller.diagnosis.wording import describe_root_cause
 from controller.lifecycle.logs.investigation import TOGETHER_SECONDS, Investigation, investigate
 from controller.lifecycle.observation import Blame, Observation
 from controller.lifecycle.plan import KeptLog
-from controller.lifecycle.restarts.history import QUIET_SECONDS
+from controller.lifecycle.restarts.recent import QUIET_SECONDS
 
 # A culprit that exits within this long of its victims still replaces their echo as the cause.
 _CORRECTION_SECONDS = 120

@@ -8,7 +8,7 @@ from controller.api.timer import Timer
 from controller.lifecycle.failure_policy import ReplicaState, Verdict
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import RETRYING, PodEnd, Replicas
-from controller.lifecycle.restarts import in_place, losses
+from controller.lifecycle.restarts import by_kubelet, losses
 from controller.lifecycle.restarts.first_failure import FirstFailure, first_failure, in_order
 
 
@@ -16,7 +16,7 @@ from controller.lifecycle.restarts.first_failure import FirstFailure, first_fail
 class Judgement:
     # The exits with code 0 that count.
     results: list[Outcome]
-    in_place: in_place.Counts
+    by_kubelet: by_kubelet.Counts
     first: FirstFailure
     lost: list[Loss]
     # The restart of the whole job that a void exit calls for.
@@ -39,21 +39,22 @@ def judge(seen: Observation, replicas: Replicas, timer: Timer, hang: PodEnd | No
     news = Replicas() if job.state.restarting else replicas
     lost = losses.recent(job, news, timer)
     failures = in_order(news.new_ends(*RETRYING, ReplicaState.FAILED))
-    counts = in_place.count(seen, news)
+    counts = by_kubelet.count(seen, news)
 
     crashes = [end.outcome for end in failures if end.verdict == Verdict(ReplicaState.RETRY)]
     crashes += (restart.outcome for restart in counts.restarts if restart.outcome)
     if echoes := losses.launcher_echoes(job, crashes, lost):
         failures = [end for end in failures if end.outcome not in echoes]
-        counts = in_place.count(seen, news, excused={outcome.pod for outcome in echoes})
+        counts = by_kubelet.count(seen, news, excused={outcome.pod for outcome in echoes})
 
     first = first_failure(job, failures, timer)
     if hang and not (failures or first.due or first.pending):
         first = FirstFailure([], due=hang)
     exits = [end.outcome for end in news.new_ends(ReplicaState.SUCCEEDED)]
     suspects = [*(loss.outcome for loss in lost), *first.suspects]
-    voided = losses.voided(job.state, exits, suspects) | echoes
+    joint = [each for each in exits if losses.has_peers(job, each)]
+    voided = losses.voided(job.state, joint, suspects) | echoes
     rerun = None
     if voided and not (first.due or first.pending):
-        rerun = losses.rerun(*next(iter(voided.items())), seen.now)
+        rerun = losses.rerun(job, *next(iter(voided.items())), seen.now)
     return Judgement([each for each in exits if each not in voided], counts, first, lost, rerun)

@@ -47,8 +47,15 @@ def recent(job: Job, replicas: Replicas, timer: Timer) -> list[Loss]:
     }
     in_sight = (*_of_ended_pods(job, replicas, now), *_of_live_pods(job, replicas, now))
     for loss in (*_of_scale_down(job, replicas), *in_sight):
-        found[loss.outcome.replica] = loss
+        if has_peers(job, loss.outcome):
+            found[loss.outcome.replica] = loss
     return sorted(found.values(), key=lambda loss: loss.stopped_at or NEVER, reverse=True)
+
+
+def has_peers(job: Job, outcome: Outcome) -> bool:
+    """False for a lone replica that runs before or after the training."""
+    role = job.roles.get(outcome.role)
+    return not (role and role.rule.auxiliary and role.replicas == 1)
 
 
 def unexpired(job: Job, lost: list[Loss], pods: Sequence[Pod], timer: Timer) -> tuple[Loss, ...]:
@@ -85,20 +92,21 @@ def launcher_echoes(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict[
 
     Which worker it lost decides whether mpirun exits with 0, so the two must cost the same.
     """
-    role = job.launcher_role
-    if role is None or job.state.handling.scope is Scope.JOB:
+    if not (crashes and job.has_servers) or job.state.handling.scope is Scope.JOB:
         return {}
-    own = [each for each in crashes if each.role == role.name and not each.interrupted]
+    launchers = {name for name, role in job.roles.items() if role.rule.launches}
+    own = [each for each in crashes if each.role in launchers and not each.interrupted]
     return voided(job.state, own, [loss.outcome for loss in lost if loss.outcome.disruption])
 
 
-def rerun(exit_: Outcome, loss: Outcome, now: datetime) -> Restart:
+def rerun(job: Job, exit_: Outcome, loss: Outcome, now: datetime) -> Restart:
     effect = f"So exit 0 of {exit_.pod} is no result, without {labels.TRUST_EXIT_ZERO}=true"
     if not exit_.succeeded:
         effect = f"That ended {exit_.pod} too"
     cause = f"{abridge(describe(loss), 250)}. {effect}"
-    # A server's own crash is charged nowhere else, and would otherwise repeat without limit.
-    return Restart(now, cause, charged=not loss.interrupted, outcome=loss)
+    # A server's crash would repeat without limit if neither this nor its role were charged.
+    role = job.roles.get(loss.role)
+    return Restart(now, cause, not (loss.interrupted or (role and role.limits)), outcome=loss)
 
 
 def _of_ended_pods(job: Job, replicas: Replicas, now: datetime) -> Iterator[Loss]:

@@ -16,26 +16,31 @@ from controller.api import pod_counts
 from controller.api.job import Job
 from controller.api.outcome import Outcome
 from controller.api.pod import Pod
+from controller.api.reasons import Ending
 from controller.api.state import JobState, Restart, format_indexes, parse_indexes, short_uid
 from controller.api.timer import Timer
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
-from controller.lifecycle.restarts import history, losses, servers, startup
+from controller.lifecycle.restarts import losses, recent, role_limits, servers, startup
 from controller.lifecycle.restarts.judgement import judge
+
+ON_REQUEST = "a user's request"
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
     state: JobState
-    # The restarts that this pass found, in order: those in place, and those that are ours to do.
+    # The restarts that this pass found, in order: the kubelets', and those that are ours to do.
     restarts: list[Restart]
     replacements: int
-    # How much of backoffLimit is spent, and whether a restart in place has just added to that.
+    # How much of backoffLimit is spent, and whether a kubelet's restart has just added to that.
     spent: int
-    restarted_in_place: bool
+    kubelet_restarted: bool
     # The new failures that fail the job, in order.
     fatal: list[PodEnd]
+    # The first role that has passed a limit of its own.
+    over_limit: Ending | None
     # The pods whose end this pass has judged.
     judged: list[Outcome]
     # True if the job is taken to have survived a loss, because no peer has exited since.
@@ -48,8 +53,8 @@ class Update:
         return list(filter(None, outcomes))
 
     def exceeds(self, limit: int) -> bool:
-        """N allows N replacements. A restart in place trips it at N, as in a batch Job."""
-        return self.spent > limit or (self.restarted_in_place and self.spent >= limit)
+        """N allows N replacements. A kubelet's restart trips it at N, as in a batch Job."""
+        return self.spent > limit or (self.kubelet_restarted and self.spent >= limit)
 
 
 def update_state(
@@ -57,11 +62,12 @@ def update_state(
 ) -> Update:
     job, old = seen.job, seen.job.state
     found = judge(seen, replicas, timer, hang)
-    counts, lost = found.in_place, found.lost
+    counts, lost = found.by_kubelet, found.lost
     retried, fatal = found.failures(*RETRYING), found.failures(ReplicaState.FAILED)
-    replacements = [history.replacement(end, seen.now) for end in retried]
+    replacements = [recent.replacement(end, seen.now) for end in retried]
     replacements += filter(None, [found.rerun])
     restarting = old.restarting or found.restarts_job
+    begins_in_place = restarting and not old.restarting and bool(seen.gated)
 
     still_lost = losses.unexpired(job, lost, seen.all_pods, timer)
     retiring, more_retiring = pod_counts.pack(_retiring(replicas, retried))
@@ -76,6 +82,7 @@ def update_state(
         disrupted_launcher=_disrupted_launcher(seen, replicas),
         live={} if restarting else _live(old, replicas),
         restarting=restarting,
+        barrier_since=seen.now if begins_in_place else old.barrier_since,
         cause=found.first.pending,
         settle_at=found.first.settle_at,
         losses=() if restarting else still_lost,
@@ -85,36 +92,78 @@ def update_state(
     # In a job restart, `first_failure` decides which failure came first.
     is_judged_apart = found.first.due or found.first.pending
     if not is_judged_apart and (trouble := servers.recent_trouble(job, replicas, seen.now)):
-        state = history.note(state, trouble[1], trouble[0], seen.now)
-    state = history.record(state, restarts, counts.added + len(replacements), seen.now)
+        state = recent.note(state, trouble[1], trouble[0], seen.now)
+    state = recent.record(state, restarts, counts.added.total() + len(replacements), seen.now)
     if replacements:
-        state = history.back_off(state, seen.now)
+        state = recent.back_off(state, seen.now)
+    state = role_limits.follow(job, replicas, state, counts.added, replacements, seen.now)
     return Update(
         state=startup.follow(job, replicas, state, seen.now),
         restarts=restarts,
         replacements=len(replacements),
         spent=state.charges + counts.present,
-        restarted_in_place=counts.added > 0,
+        kubelet_restarted=bool(counts.added),
         fatal=fatal,
+        over_limit=next(role_limits.passed(job, state, counts.added, restarts, timer), None),
         judged=[*(end.outcome for end in (*retried, *fatal)), *found.results],
         outlived_loss=len(still_lost) < min(len(lost), losses.MAX_STORED) and not restarting,
     )
 
 
-def with_job_restart(update: Update, cause: str, now: datetime) -> Update:
-    """Replaces all pods, free, although none has failed."""
-    restart = Restart(now, cause, charged=False)
-    state = history.record(update.state, [restart], 1, now)
-    state = replace(
-        history.back_off(state, now),
+def restarted(state: JobState, restart: Restart, *, keeps_pods: bool = False) -> JobState:
+    """Begins a restart of the whole job, for a reason that no single pod's verdict gave."""
+    now = restart.time
+    return replace(
+        recent.back_off(recent.record(state, [restart], 1, now), now),
         restarting=True,
+        barrier_since=now if keeps_pods and state.handling.keeps_pods else None,
         starting_again=state.ran,
         live={},
         losses=(),
         reruns=state.reruns + 1,
     )
+
+
+def with_job_restart(update: Update, restart: Restart, *, keeps_pods: bool = False) -> Update:
+    state = restarted(update.state, restart, keeps_pods=keeps_pods)
     restarts = [*update.restarts, restart]
     return evolve(update, state=state, restarts=restarts, replacements=update.replacements + 1)
+
+
+def with_requested_restart(update: Update, job: Job, now: datetime) -> Update:
+    """A request is no incident. A restart or a suspension that is under way answers it too."""
+    old = update.state
+    if job.restart_request in ("", old.restart_request) or old.cause or job.faults:
+        return update
+    if not (old.restarting or job.policy.suspend):
+        update = with_job_restart(update, Restart(now, ON_REQUEST, charged=False))
+    state = replace(
+        update.state,
+        restart_request=job.restart_request,
+        first_incident=old.first_incident,
+        last_incident_at=old.last_incident_at,
+        backoff_round=old.backoff_round,
+        retry_at=old.retry_at,
+    )
+    return evolve(update, state=state)
+
+
+def with_role_restart(update: Update, old: JobState, restart: Restart) -> Update:
+    """A role has failed, and the job starts over. That replaces the restart of its last pod."""
+    state = replace(
+        update.state,
+        restart_count=old.restart_count,
+        recent_restarts=old.recent_restarts,
+        backoff_round=old.backoff_round,
+        retry_at=old.retry_at,
+        cause=None,
+        settle_at=None,
+        role_charges={},
+        role_starts={},
+        job_restarts=old.job_restarts + restart.charged,
+    )
+    undone = evolve(update, state=state, restarts=[], replacements=0, fatal=[], over_limit=None)
+    return with_job_restart(undone, restart, keeps_pods=True)
 
 
 def _retiring(replicas: Replicas, retried: list[PodEnd]) -> list[tuple[Pod, int]]:

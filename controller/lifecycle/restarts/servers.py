@@ -9,7 +9,7 @@ from controller.api.times import after
 from controller.diagnosis.wording import describe
 from controller.lifecycle.outcome import outcome_of_restart
 from controller.lifecycle.replicas import Replicas
-from controller.lifecycle.restarts.history import QUIET_SECONDS
+from controller.lifecycle.restarts.recent import QUIET_SECONDS
 
 
 def recent_trouble(job: Job, replicas: Replicas, now: datetime) -> tuple[datetime, str] | None:

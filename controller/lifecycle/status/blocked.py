@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from controller.api import labels
 from controller.api.job import Job
 from controller.api.objects import Child
 from controller.api.outcome import Outcome
 from controller.api.pod import Pod
 from controller.api.reasons import Block, Cause
-from controller.api.text import enumerate_within_limit
+from controller.api.text import count, enumerate_within_limit
 from controller.api.timer import Timer
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.children import launcher_refusal, why_not_gone
@@ -19,11 +20,13 @@ from controller.diagnosis.scheduling import awaits_claim
 from controller.diagnosis.wording import (
     HAS_OLD_TEMPLATE,
     describe,
+    describe_pod,
     describe_root_cause,
 )
 from controller.kube.resources import PODS
-from controller.lifecycle.children import gang
+from controller.lifecycle.children import gang, launcher
 from controller.lifecycle.children.outdated import outdated_pods, why_world_sizes_differ
+from controller.lifecycle.children.placement import ruled_out
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import LIVE, Replicas
@@ -65,6 +68,7 @@ def diagnose(
             () if job.faults else (*_of_caches_and_gang(seen, timer), *_of_size(seen, replicas))
         )
         causes += _of_ended_pods(seen, replicas)
+        causes += _of_waiting_roles(seen, replicas, timer)
         causes += of_launcher(seen, replicas, timer)
         suspect = next(_suspects(seen, replicas, stuck, timer), None)
     if not causes:
@@ -76,6 +80,8 @@ def diagnose(
         message = f"{describe_root_cause(job.state.root_cause)}. Then {message}"
     if replicas and (pod := stuck.get(first)) and pod in outdated_pods(seen, replicas):
         message += f". {HAS_OLD_TEMPLATE}"
+    if first.reason is Block.UNSCHEDULABLE and (nodes := ruled_out(job.state)):
+        message += f". Under {labels.AVOID_BAD_NODES}, the job avoids {nodes} for now"
     return Diagnosis(Cause(first.reason, message), suspect)
 
 
@@ -88,7 +94,7 @@ def _of_pods(seen: Observation, replicas: Replicas, timer: Timer) -> Iterator[tu
             job.kind.added_containers(role),
             wait,
             master,
-            has_peers=role.rule.numbered and job.total_replicas > 1,
+            has_peers=job.kind.must_be_ready(job, role),
             event=seen.warning,
         )
         for name, role in job.roles.items()
@@ -119,6 +125,22 @@ def _of_size(seen: Observation, replicas: Replicas) -> Iterator[Cause]:
         yield Cause(Block.WORLD_SIZE_MISMATCH, f"The job is not elastic, and has had {why}")
 
 
+def _of_waiting_roles(seen: Observation, replicas: Replicas, timer: Timer) -> Iterator[Cause]:
+    patience = seen.job.kind.settings.blocked_after
+    podless = {} if launcher.is_released(seen) else replicas.indexes_in(ReplicaState.MISSING)
+    for role in (seen.job.roles[name] for name in podless):
+        unready = replicas.awaited_by(role)
+        for pod in (each.pod for each in unready if each.state is ReplicaState.RUNNING):
+            since = pod.condition("Ready").last_transition_time if pod else None
+            if pod and since and timer.passed(pod.cluster_time(since), patience):
+                waiting = f"{role.group} waits for {count(len(unready), 'pod')}"
+                if role.rule.launches:
+                    waiting = f"the launcher waits for {count(len(unready), 'worker')}"
+                message = f"{describe_pod(pod)}: is not Ready; {waiting}"
+                yield Cause(Block.WORKERS_NOT_READY, message)
+                return
+
+
 def _of_ended_pods(seen: Observation, replicas: Replicas) -> Iterator[Cause]:
     for end in replicas.new_ends(ReplicaState.ABANDONED):
         if end.pod and not end.pod.terminating and not end.gone:
@@ -145,7 +167,8 @@ def _blame(job: Job, outcome: Outcome) -> str:
 
 def _of_spec_and_requests(seen: Observation, timer: Timer) -> Iterator[Cause]:
     if seen.job.faults:
-        yield Cause(Block.INVALID_SPEC, enumerate_within_limit(seen.job.faults))
+        reason = Block.MISSING_DEPENDENCY if seen.job.lacks_referent else Block.INVALID_SPEC
+        yield Cause(reason, enumerate_within_limit(seen.job.faults))
     refusal = seen.refusal
     if refusal is None:
         if relayed := launcher_refusal(seen.launcher, seen.launcher_pods, seen.warning):

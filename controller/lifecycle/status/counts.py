@@ -1,7 +1,7 @@
 """A job's `replicaStatuses`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from controller.api.timer import Timer
 from controller.diagnosis.children import is_overdue
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.replicas import Replicas, replica_name, slots
+from controller.lifecycle.replicas import Replicas, by_role
 
 _ENDED_BY_ITSELF = (ReplicaState.RETRY, ReplicaState.FAILED, ReplicaState.ABANDONED)
 
@@ -43,17 +43,19 @@ def under_way(
     }
 
 
-def suspended(seen: Observation, timer: Timer) -> dict[str, ReplicaStatus]:
+def holding_room(seen: Observation, timer: Timer) -> Iterator[Pod]:
     """Kueue takes an `active` of zero to mean that the job's quota is free.
 
     A pod that may never go is left out, or the next job in the queue would wait without end.
     """
+    patience = seen.job.kind.settings.blocked_after
+    going = (pod for pod in seen.all_pods if seen.holds_room(pod) and not pod.node_is_lost)
+    return (pod for pod in going if not is_overdue(pod, patience, timer))
+
+
+def suspended(seen: Observation, timer: Timer) -> dict[str, ReplicaStatus]:
     job = seen.job
-    patience = job.kind.settings.blocked_after
-    going = (pod for pod in seen.all_pods if not pod.ended and not pod.node_is_lost)
-    counts = _with_active(
-        seen, _by_role(job, (p for p in going if not is_overdue(p, patience, timer)))
-    )
+    counts = _with_active(seen, by_role(job, holding_room(seen, timer)))
     if job.kind.conventions.prepares_while_suspended:
         return dict.fromkeys(job.roles, ReplicaStatus()) | counts
     return counts
@@ -72,6 +74,12 @@ def with_running_as_succeeded(job: Job, status: JobStatus) -> dict[str, ReplicaS
     }
 
 
+def with_failure(status: JobStatus, role_name: str) -> dict[str, ReplicaStatus]:
+    """A role can fail while all its pods run: by its deadline, or by its kubelets' restarts."""
+    old = status.replica_statuses.get(role_name, ReplicaStatus())
+    return status.replica_statuses | {role_name: replace(old, failed=max(old.failed, 1))}
+
+
 def _with_active(seen: Observation, active: Counter[str]) -> dict[str, ReplicaStatus]:
     """The results stay as they were, except that a launcher Job counts its last failure late."""
     failed = _launcher_failures(seen)
@@ -88,8 +96,4 @@ def _launcher_failures(seen: Observation) -> Counter[str]:
 
 
 def _running(seen: Observation) -> Counter[str]:
-    return _by_role(seen.job, (pod for pod in seen.all_pods if pod.status.phase == "Running"))
-
-
-def _by_role(job: Job, pods: Iterable[Pod]) -> Counter[str]:
-    return Counter(role_name for role_name, _ in slots(job, map(replica_name, pods)))
+    return by_role(seen.job, (pod for pod in seen.all_pods if pod.status.phase == "Running"))

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from controller.api.job import CleanPodPolicy, Job
 from controller.api.notes import AFTER_THE_END, LEFT_RUNNING
 from controller.api.pod import Pod
-from controller.api.quantities import ONE, parse_quantity
 from controller.api.reasons import Failure
-from controller.api.roles import Duty, RestartPolicy, Role
+from controller.api.roles import Duty, RestartPolicy
 from controller.api.status import JobStatus, Phase
 from controller.api.text import MAX_MESSAGE, count, name_some, shorten
 from controller.api.timer import Timer
@@ -91,8 +90,8 @@ def _late_news(seen: Observation, message: str, ended_at: datetime) -> Iterator[
 
     lead, verdict = job.launcher_role, seen.launcher.failure if seen.launcher else None
     gave_up = verdict is not None and verdict.reason == Failure.BACKOFF_LIMIT_EXCEEDED
-    restarts_in_place = lead is not None and lead.restart_policy is RestartPolicy.ON_FAILURE
-    if gave_up and restarts_in_place and not job.state.handling.managed and not seen.launcher_pods:
+    kubelet_restarts = lead is not None and lead.restart_policy is RestartPolicy.ON_FAILURE
+    if gave_up and kubelet_restarts and not job.state.handling.managed and not seen.launcher_pods:
         lost = "the launcher's Job deleted its pod and log; restartPolicy Never keeps them"
         yield Notice("Warning", "LauncherPodDeleted", lost)
 
@@ -101,11 +100,11 @@ def _left_running(seen: Observation, ended_at: datetime, timer: Timer) -> str:
     job = seen.job
     pods = sorted(pod.name for pod in seen.pods.values() if _runs_on(pod))
     # Workers usually follow their master within moments.
-    if not pods or job.policy.clean_pod_policy is not CleanPodPolicy.NONE:
+    if not pods or not job.leaves_pods_running:
         return ""
     if not timer.passed(ended_at, job.kind.settings.blocked_after):
         return ""
-    gpus = sum(_gpus(job.roles[role]) for role, _ in slots(job, pods) if role in job.roles)
+    gpus = sum(job.roles[role].gpus for role, _ in slots(job, pods) if role in job.roles)
     holding = f" with {count(gpus, 'GPU')}" if gpus else ""
     handed_on = ". Kueue has already released their quota" if job.queue else ""
     what = f"{count(len(pods), 'pod')}{holding} ({name_some(pods)})"
@@ -114,10 +113,3 @@ def _left_running(seen: Observation, ended_at: datetime, timer: Timer) -> str:
 
 def _runs_on(pod: Pod) -> bool:
     return pod.status.phase == "Running" and not pod.terminating and not pod.was_stopped
-
-
-def _gpus(role: Role) -> int:
-    containers = role.template.get("spec", {}).get("containers", ())
-    limits = (each.get("resources", {}).get("limits", {}) for each in containers)
-    amounts = (text for each in limits for name, text in each.items() if name.endswith("/gpu"))
-    return sum(map(parse_quantity, amounts)) // ONE

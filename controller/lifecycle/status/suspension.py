@@ -26,7 +26,8 @@ def why_suspended(seen: Observation, timer: Timer) -> tuple[str, Cause | None]:
 def _in_kueue(seen: Observation, timer: Timer) -> Wait | None:
     job = seen.job
     if current := [each for each in seen.workloads or () if not each.terminating]:
-        return why_queued(max(current, key=lambda w: w.metadata.creation_timestamp or LONG_AGO))
+        latest = max(current, key=lambda each: each.metadata.creation_timestamp or LONG_AGO)
+        return why_queued(latest, job.kind.settings.blocked_after, timer)
     if not job.queue:
         return None
     if seen.workloads is None:

@@ -12,6 +12,7 @@ from controller.api.reasons import Cause, Ending
 from controller.api.status import JobStatus, Phase
 from controller.api.timer import Timer
 from controller.api.times import format_time
+from controller.diagnosis.wording import NO_CULPRIT
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice
 from controller.lifecycle.replicas import RETRYING, Replicas
@@ -35,10 +36,14 @@ def run(
     if retrying or (update.replacements and not running):
         if update.replacements or not status.holds(Phase.RESTARTING):
             replaced = update.restarts[len(update.restarts) - update.replacements :]
-            cause = state.first_incident
+            latest = (each.cause for each in state.recent_restarts[-1:])
+            cause = state.first_incident or next(latest, "")
             if replaced:
                 cause = replaced[-1 if state.restarting else 0].cause
-            what = "Restarting all pods after" if state.restarting else "Replacing"
+            whole = "Restarting in place" if state.barrier_since else "Restarting all pods"
+            what = f"{whole} after" if state.restarting else "Replacing"
+            if cause.startswith(NO_CULPRIT):
+                what = f"{whole}:" if state.restarting else "Replacing a pod:"
             reason = f"{job.kind.name}{Phase.RESTARTING}"
             conditions.put(Phase.RESTARTING, "True", reason, f"{what} {cause}")
         conditions.remove(Phase.RUNNING)
@@ -90,6 +95,8 @@ def succeed(seen: Observation, status: JobStatus, remarks: Iterable[Notice] = ()
 
 
 def fail(seen: Observation, status: JobStatus, ending: Ending) -> JobStatus:
+    if ending.of_role:
+        status = replace(status, replica_statuses=counts.with_failure(status, ending.of_role.role))
     return _end(seen, status, Phase.FAILED, ending.failure.value, ending.message)
 
 

@@ -79,14 +79,18 @@ class FailureLogs:
 
     def _read(self, task: _Task) -> LogReport | None:
         request = task.request
+        report = None
         # The kubelet may have restarted the container since our cache heard of its exit.
         for previous in (request.previous, not request.previous) if request.exit_code else (False,):
             data = self._fetch(task, previous, _TAIL_LINES)
             if data and len(data) >= _FETCHED_BYTES:
                 data = self._fetch(task, previous, _FEWER_LINES)
             if data is not None and _is_of_run(data, request):
-                return read_log(data[-_PARSED_BYTES:], exit_code=request.exit_code)
-        return None
+                report = read_log(data[-_PARSED_BYTES:], exit_code=request.exit_code)
+                # An empty log may be that of the next container.
+                if data:
+                    break
+        return report
 
     def _fetch(self, task: _Task, previous: bool, lines: int) -> bytes | None:
         request, seconds = task.request, task.deadline - time.monotonic()

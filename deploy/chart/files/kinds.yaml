@@ -1,6 +1,7 @@
 # Written by `make generate`. Do not edit.
 kinds:
 - scheme: pytorchjob
+  group: kubeflow.org
   version: v1
   plural: pytorchjobs
   scalable: true
@@ -39,6 +40,7 @@ kinds:
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
 - scheme: mpijob
+  group: kubeflow.org
   version: v2beta1
   plural: mpijobs
   scalable: false
@@ -77,6 +79,7 @@ kinds:
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
 - scheme: mpijob
+  group: kubeflow.org
   version: v1
   plural: mpijobs
   scalable: false
@@ -121,6 +124,7 @@ kinds:
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
 - scheme: tfjob
+  group: kubeflow.org
   version: v1
   plural: tfjobs
   scalable: false
@@ -156,6 +160,7 @@ kinds:
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
 - scheme: xgboostjob
+  group: kubeflow.org
   version: v1
   plural: xgboostjobs
   scalable: false
@@ -191,6 +196,7 @@ kinds:
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
 - scheme: jaxjob
+  group: kubeflow.org
   version: v1
   plural: jaxjobs
   scalable: true
@@ -226,6 +232,7 @@ kinds:
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
 - scheme: paddlejob
+  group: kubeflow.org
   version: v1
   plural: paddlejobs
   scalable: true
@@ -261,6 +268,7 @@ kinds:
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
 - scheme: mxjob
+  group: kubeflow.org
   version: v1
   plural: mxjobs
   scalable: false
@@ -295,3 +303,45 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+- scheme: trainjob
+  group: trainer.kubeflow.org
+  version: v1alpha1
+  plural: trainjobs
+  scalable: false
+  rules:
+  - apiGroups: ['']
+    resources: [configmaps, secrets]
+    verbs: [create, get, list, patch, watch]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create, list, patch]
+  - apiGroups: ['']
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [persistentvolumeclaims, pods, services]
+    verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: ['']
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes]
+    verbs: [get, list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [list, patch, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs/finalizers, trainjobs/status]
+    verbs: [update]

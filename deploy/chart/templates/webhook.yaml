@@ -1,10 +1,6 @@
 {{- if .Values.webhook }}
 {{- $name := include "trainwarden.name" . }}
 {{- $metadata := include "trainwarden.metadata" (list . "-webhook" .Release.Namespace) }}
-{{- $plurals := list }}
-{{- range include "trainwarden.kinds" . | fromJsonArray }}
-  {{- $plurals = append $plurals .plural }}
-{{- end }}
 apiVersion: v1
 kind: Secret
 {{ $metadata }}
@@ -32,10 +28,14 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 5
     rules:
-      - apiGroups: [kubeflow.org]
+      {{- range $group, $kinds := include "trainwarden.groups" . | fromJson }}
+      {{- $plurals := list }}
+      {{- range $kinds }}{{ $plurals = append $plurals .plural }}{{ end }}
+      - apiGroups: [{{ $group }}]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
         resources: {{ sortAlpha $plurals | toJson }}
+      {{- end }}
     matchConditions:
       - name: not-our-own
         expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'

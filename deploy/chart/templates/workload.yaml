@@ -21,10 +21,13 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
-      labels: {{ $labels }}
+      labels: {{ include "trainwarden.labelsWith" (list . .Values.podLabels) }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       serviceAccountName: {{ include "trainwarden.name" . }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}
       {{- end }}
@@ -40,13 +43,27 @@ spec:
             matchLabels: {{ $labels }}
       containers:
         - name: trainwarden
-          image: {{ .Values.image | default (print "trainwarden:" .Chart.AppVersion) | quote }}
+          {{- $image := ternary .Values.image dict (kindIs "map" .Values.image) }}
+          {{- $whole := ternary .Values.image "" (kindIs "string" .Values.image) }}
+          {{- $tag := $image.tag | default .Chart.AppVersion }}
+          {{- /* Helm reads a number in a values file as a float. */}}
+          {{- if not (kindIs "string" $tag) }}{{ $tag = int64 $tag }}{{ end }}
+          image: {{ $whole | default (print ($image.repository | default "trainwarden") ":" $tag) | quote }}
+          {{- with $image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
+          {{- with .Values.env }}
+          env: {{ toJson . }}
+          {{- end }}
           command: [trainwarden, run]
           args:
             - --leader-elect
             - --log-format=json
             {{- range .Values.schemes }}
             - --enable-scheme={{ . }}
+            {{- end }}
+            {{- if .Values.trainjob }}
+            - --trainjob
             {{- end }}
             {{- with .Values.watchNamespace }}
             - --namespace={{ . }}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from localcluster import Cluster
-from localcluster.isolation import KUBELET_SYSCTLS
+from localcluster.isolation import KUBELET_SYSCTLS, SHARED_FOLDER
 from tests.support.leftovers import cgroups_of, processes_of, sandbox
 from tests.support.waiting import eventually
 
@@ -73,7 +73,13 @@ def test_failures_are_the_kubelets_own(cluster: Cluster, namespace: str) -> None
 
 
 def host_state() -> dict[str, object]:
-    node_folders = ("/var/lib/kubelet", "/var/lib/cni", "/var/log/pods", "/run/containerd")
+    node_folders = (
+        "/var/lib/kubelet",
+        "/var/lib/cni",
+        "/var/log/pods",
+        "/run/containerd",
+        str(SHARED_FOLDER),
+    )
     return {
         "sysctls": {name: Path("/proc/sys", name).read_text() for name in KUBELET_SYSCTLS},
         "forwarding": Path("/proc/sys/net/ipv4/ip_forward").read_text(),

@@ -1,18 +1,16 @@
 """`jobs`, `explain` and `wait`. What needs real logs is in the end-to-end tier."""
 
 import json
-import os
-import pty
+import re
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.cli import COMMAND, environment, in_background, trainwarden
-from tests.support.jobs import mpi, pytorch, role
+from tests.support.cli import COMMAND, in_background, on_terminal, trainwarden
+from tests.support.jobs import labelled, mpi, pytorch, role, with_gpus
 from tests.support.kinds import tf
-from tests.support.lifecycle import becomes, restarts
+from tests.support.lifecycle import becomes, restarts, set_policy
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
@@ -32,7 +30,7 @@ def test_jobs_shows_every_kind_with_its_cause(api, controller, cli, nodes):
     becomes(lambda: restarts(api, fine)[0], 1)
 
     def table():
-        return [line.split(maxsplit=6) for line in cli("jobs").stdout.splitlines()]
+        return [line.split(maxsplit=8) for line in cli("jobs").stdout.splitlines()]
 
     becomes(
         lambda: [row[:5] for row in table()],
@@ -43,7 +41,7 @@ def test_jobs_shows_every_kind_with_its_cause(api, controller, cli, nodes):
             ["pi", "MPIJob", "Running", "3/3", "0"],
         ],
     )
-    assert table()[1][6].startswith("Unschedulable: pod big-master-0")
+    assert table()[1][8].startswith("Unschedulable: master-0")
     everywhere = json.loads(cli("jobs", "-A", "-ojson").stdout)["items"]
     assert (api.namespace, "pi", 3) in [(j["namespace"], j["name"], j["ready"]) for j in everywhere]
 
@@ -73,9 +71,10 @@ def test_wait_sees_an_ending_that_a_ttl_deletes_at_once(
         assert ("exited with code 7" if code else "j: Succeeded") in output()
 
     becomes(lambda: api.refresh(job), None)
-    eventually(
-        lambda: ("exited with code 7" if code else "Succeeded") in cli("explain", "j").stdout
-    )
+    for command in ("explain", "wait"):
+        words = "exited with code 7" if code else "Succeeded"
+        eventually(lambda command=command, words=words: words in cli(command, "j").stdout)
+    assert cli("wait", "j").returncode == expected
 
 
 def test_wait_says_what_it_waits_for_and_times_out(api, controller, cli):
@@ -117,16 +116,8 @@ def test_a_user_who_may_read_one_kind_sees_that_one(api, cluster):
 def test_colour_is_for_a_terminal_that_wants_it(api, cluster, controller, cli):
     api.wait_for(api.create(unschedulable("j")), "Blocked")
 
-    def on_terminal(**variables):
-        ours, theirs = pty.openpty()
-        env = environment(KUBECONFIG=cluster.kubeconfig, **variables)
-        subprocess.run([*COMMAND, "jobs", f"-n{api.namespace}"], env=env, stdout=theirs, check=True)
-        with os.fdopen(ours, "rb", buffering=0) as screen:
-            os.close(theirs)
-            return screen.read(65536)
-
-    assert b"\x1b[33mBlocked" in on_terminal(NO_COLOR="")
-    assert b"\x1b" not in on_terminal(NO_COLOR=1)
+    assert "\x1b[33mBlocked" in on_terminal(cluster, api.namespace, "jobs", NO_COLOR="")
+    assert "\x1b" not in on_terminal(cluster, api.namespace, "jobs", NO_COLOR=1)
     assert "\x1b" not in cli("jobs").stdout
 
 
@@ -168,6 +159,107 @@ def test_kubectl_completes_the_plugins_commands_job_names_and_files(api, cluster
 
     api.create(pytorch("resnet"))
 
-    assert completions("ex") == ["explain", ":4"]
+    assert completions("ex") == ["exec", "explain", ":4"]
     assert completions("explain", "-n", api.namespace, "") == ["resnet", ":4"]
     assert completions("validate", "") == [":0"]
+
+
+def single(name, script="run", **options):
+    return pytorch(name, {"Master": role(1, "Never", script=script, **options)})
+
+
+def test_jobs_are_chosen_sorted_and_grouped(api, controller, cli):
+    codes = {"s-10": 3, "s-2": 3, "s-1": 4}
+    jobs = [labelled(single(n, f"exit {code} after 1"), sweep="a") for n, code in codes.items()]
+    for job in list(map(api.create, jobs)):
+        api.wait_for(job, "Failed")
+    running = api.create(labelled(single("s-3", container=with_gpus(4)), sweep="a"))
+    wait_until_running(api, running, 1)
+    api.create(single("other"))
+
+    def names(*flags):
+        return cli("jobs", "-oname", *flags).stdout.replace("pytorchjob/", "").split()
+
+    assert names("-l", "sweep=a") == ["s-1", "s-2", "s-3", "s-10"]
+    assert names("--state=failed,Blocked") == ["s-1", "s-2", "s-10"]
+    assert names("s-10", "s-2-master-0") == ["s-2", "s-10"]
+    assert names("--sort-by=gpus")[-1] == "s-3"
+    [row] = json.loads(cli("jobs", "s-3", "-ojson").stdout)["items"]
+    assert (row["labels"], row["gpus"], row["ended"]) == ({"sweep": "a"}, 4, None)
+    assert "sweep=a" in cli("jobs", "-owide").stdout
+    groups = json.loads(cli("jobs", "--by-cause", "-ojson").stdout)["causes"]
+    assert [(each["error"], each["jobs"]) for each in groups] == [
+        ("exited with code 3", ["s-2", "s-10"]),
+        ("exited with code 4", ["s-1"]),
+    ]
+    assert [cli("jobs", flag).returncode for flag in ("--state=Gone", "-l=a b", "s-4")] == [2, 3, 3]
+
+
+def test_output_fits_a_narrow_terminal(api, cluster, controller):
+    api.wait_for(api.create(unschedulable("a-rather-long-name")), "Blocked")
+
+    for arguments in (["jobs"], ["explain", "a-rather-long-name"], ["usage"]):
+        screen = on_terminal(cluster, api.namespace, *arguments, columns=80, NO_COLOR=1)
+        assert max(map(len, screen.splitlines())) <= 80, screen
+    assert "Unschedulable" in on_terminal(cluster, api.namespace, "jobs", columns=80)
+
+
+def test_wait_takes_many_jobs_and_gives_up_only_on_the_blocked_one(api, controller, cli):
+    for job in (single("good", "exit 0 after 3"), unschedulable("stuck")):
+        api.create(labelled(job, sweep="a"))
+
+    result = cli("wait", "-l", "sweep=a", "--blocked-timeout=1s", "-ojson")
+
+    states = [(each["name"], each["state"]) for each in json.loads(result.stdout)["items"]]
+    assert (result.returncode, states) == (5, [("good", "Succeeded"), ("stuck", "Blocked")])
+    api.create(single("bad", "exit 1 after 1"))
+    assert cli("wait", "good", "bad", "stuck", "--blocked-timeout=0").returncode == 1
+    assert [cli("wait", *flags).returncode for flags in ([], ["-l="], ["-lsweep=b"])] == [2, 2, 3]
+
+
+def test_wait_for_running_waits_for_every_replica(api, controller, cli, nodes):
+    job = api.create(pytorch(roles={"Master": role(), "Worker": role(script="manual")}))
+    api.wait_for(job, "Running")
+    assert cli("wait", "j", "--for=condition=running", "--timeout=1s").returncode == 4
+
+    nodes.start("j-worker-0")
+
+    assert cli("wait", "j", "--for=Running").stdout == "j: Running\n"
+
+
+def test_explain_sees_that_the_controller_is_gone_and_what_is_missing(api, controller, cli):
+    job = api.create(pytorch())
+    wait_until_running(api, job)
+    assert not json.loads(cli("explain", "j", "-ojson").stdout)["noController"]
+    controller.stop()
+    api.delete(api.children(job)["j-worker-1"])
+    api.wait_for_pods(job, 2)
+
+    story = json.loads(cli("explain", "pod/j-worker-1", "-ojson").stdout)
+
+    assert "pod j-worker-1 is gone" in story["noController"]
+    assert "doctor" in story["nextStep"]
+    assert [(r["names"], r["status"]) for r in story["replicas"]][-1] == ("worker-1", "Missing")
+
+
+def test_the_timeline_keeps_every_run(api, controller, cli, nodes):
+    job = api.create(pytorch())
+    for _ in range(2):
+        assert cli("wait", "j", "--for=Running").returncode == 0
+        set_policy(api, job, suspend=True)
+        api.wait_for(job, "Suspended")
+        api.wait_for_pods(job, 0)
+        set_policy(api, job, suspend=False)
+        wait_until_running(api, job)
+    nodes.exit("j-worker-0", 1)
+    becomes(lambda: restarts(api, job)[0], 1)
+    wait_until_running(api, job)
+    nodes.exit("j-master-0", 0)
+    api.wait_for(job, "Succeeded")
+
+    timeline = json.loads(cli("explain", "j", "-ojson").stdout)["timeline"]
+
+    again = ["Suspended", "Starting", "Running"]
+    expected = ["Submitted", "Running", *again, *again, "Restarting", "Running", "Succeeded"]
+    assert [each["what"] for each in timeline] == expected
+    assert re.search(r"^  -+#+_+-+#+_+-+#+~+#+$", cli("explain", "j").stdout, re.MULTILINE)

@@ -9,7 +9,7 @@ from tests.support.api import condition
 from tests.support.controller import Controller, as_list, install
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.kueue import CRD, queued, workload_of
-from tests.support.lifecycle import becomes, counts, set_policy
+from tests.support.lifecycle import becomes, counts, edit_role, set_policy
 from tests.support.outcomes import wait_for_event, wait_until_running
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
@@ -134,3 +134,56 @@ def test_workers_that_outlive_the_job_are_named_with_their_gpus(api, nodes):
     nodes.exit("j-worker-0")
     nodes.exit("j-worker-1")
     becomes(lambda: api.wait_for(job, "Succeeded")["message"], "PyTorchJob j succeeded.")
+
+
+def test_a_job_that_is_admitted_and_stays_suspended_is_blocked(api, cli):
+    job = api.create(queued(pytorch()))
+    workload = workload_of(job, ("QuotaReserved", "True", "", ""), ("Admitted", "True", "", ""))
+    workload["status"]["conditions"][1]["lastTransitionTime"] = job["metadata"]["creationTimestamp"]
+
+    api.create(workload)
+
+    eventually(lambda: "has not resumed" in api.wait_for(job, "Blocked", "NotAdmitted")["message"])
+    assert "Read Kueue's log" in cli("explain", "j").stdout
+
+
+def test_suspend_and_resume_go_through_the_workload(api, cli):
+    job = api.create(queued(pytorch()))
+    assert "no Workload yet" in cli("resume", "j").stderr
+    workload = api.create(workload_of(job, unreserved("Pending", IN_USE)))
+
+    for action, active in (("suspend", False), ("resume", True)):
+        assert cli(action, "j").returncode == 0
+        assert api.refresh(workload)["spec"]["active"] is active
+        assert api.refresh(job)["spec"]["runPolicy"]["suspend"] is True
+
+
+def test_a_preemption_stays_in_the_timeline_and_a_copy_is_free_of_its_admission(api, cli):
+    job = api.create(queued(pytorch(roles={"Master": role()})))
+    workload = workload_of(job)
+    template = job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]
+    workload["spec"]["podSets"] = [{"name": "master", "template": template}]
+    workload = api.create(workload)
+    api.wait_for(job, "Suspended")
+    placed = {
+        "metadata": {"annotations": {"kueue.x-k8s.io/workload": "old"}},
+        "spec": {"nodeSelector": {"kubernetes.io/os": "linux"}},
+    }
+    edit_role(api, job, "Master", {"template": placed})
+
+    def admit():
+        api.patch(workload, {"status": {"conditions": []}})
+        set_policy(api, job, suspend=False)
+        wait_until_running(api, job, 1)
+
+    admit()
+    api.patch(workload, {"status": workload_of(job, evicted("Preempted", "for another"))["status"]})
+    set_policy(api, job, suspend=True)
+    eventually(lambda: "for another" in api.wait_for(job, "Suspended")["message"])
+    admit()
+
+    timeline = json.loads(cli("explain", "j", "-ojson").stdout)["timeline"]
+    assert ("Queued", "Preempted: for another") in [(m["what"], m["detail"]) for m in timeline]
+    copy = cli("resubmit", "j", "--dry-run", "-oyaml").stdout
+    assert "suspend: true" in copy and "queue-name: team" in copy
+    assert "nodeSelector" not in copy and "x-k8s.io/workload" not in copy

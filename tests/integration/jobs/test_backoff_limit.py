@@ -83,7 +83,7 @@ def test_zero_allows_no_retry_of_either_sort(api, controller, nodes):
         assert creations(controller)[f"{name}-master-0"] == 1
 
 
-def test_restarts_in_place_add_up_over_pods_and_outlive_them(api, controller, nodes):
+def test_the_kubelets_restarts_add_up_over_pods_and_outlive_them(api, controller, nodes):
     job = api.create(pytorch(policy={"backoffLimit": 3}))
     pods = api.wait_for_pods(job, 3, "Running")
     api.wait_for(job, "Running")

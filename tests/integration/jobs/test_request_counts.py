@@ -17,7 +17,7 @@ def cost_of(controller, action):
     tally = Counter()
     for request in controller.requests():
         target, uri = request.get("objectRef", {}), request["requestURI"]
-        informs = request["verb"] == "watch" or "limit=500" in uri
+        informs = request["verb"] == "watch" or "limit=50" in uri
         if target.get("namespace") and not informs:
             verb = "dry-run" if "dryRun" in uri else request["verb"]
             tally[f"{verb} {target.get('subresource') or target['resource']}"] += 1
@@ -39,7 +39,7 @@ def test_starting_a_pytorch_job(api, controller):
 
     # One for pods and one for Services, or two of each if a slow server made the pass yield.
     assert 2 <= tally.pop("create events") <= 4
-    assert tally == {"dry-run pods": 2, "create pods": 3, "create services": 3, "update status": 1}
+    assert tally == {"dry-run pods": 1, "create pods": 3, "create services": 3, "update status": 1}
 
 
 def test_an_mpijob_costs_one_request_per_worker_and_a_few_more(api, controller):

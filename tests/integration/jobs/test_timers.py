@@ -7,6 +7,7 @@ from tests.support.lifecycle import (
     becomes,
     counts,
     creations,
+    end_soon,
     event_counts,
     history,
     launcher_job,
@@ -62,15 +63,17 @@ def test_a_blocked_job_uses_up_its_deadline_and_keeps_the_cause(api, controller)
         api.wait_for_pods(job, 0)
 
 
-def test_an_mpi_deadline_stops_the_launcher_and_the_workers(api, controller):
-    job = api.create(mpi())
+def test_an_mpi_deadline_stops_the_launcher_and_the_workers_and_keeps_them(api, controller):
+    job = api.create(mpi(policy={"activeDeadlineSeconds": 1000}))
     api.wait_for(job, "Running")
 
-    set_policy(api, job, activeDeadlineSeconds=2)
+    seconds = end_soon(api, job)
 
     api.wait_for(job, "Failed", "DeadlineExceeded")
-    assert run_time(api, job) >= 2
-    becomes(lambda: phases(api, job), {"worker-0": "Failed", "worker-1": "Failed"})
+    assert run_time(api, job) >= seconds
+    stopped = dict.fromkeys(("launcher", "worker-0", "worker-1"), "Failed")
+    becomes(lambda: condition(launcher_job(api, job), "Failed") is not None, True)
+    becomes(lambda: phases(api, job), stopped)
 
 
 def test_the_deadline_rests_while_suspended_and_begins_again_on_resume(api, controller):

@@ -188,5 +188,7 @@ def test_without_the_right_to_read_logs_none_is_asked_for(api, cluster, logs, no
         crash(logs, nodes, "j-worker-1", KEY_ERROR)
 
         assert api.wait_for(job, "Failed")["message"].startswith("pod j-worker-1")
-        assert [each["feature"] for each in ours.records() if "feature" in each] == ["logs"]
+        off = [each["feature"] for each in ours.records() if "feature" in each]
+        # The account has a Role, which cannot let it read its Namespace's defaults.
+        assert off == ["defaults", "logs", "agent"]
         assert logs.requests == []

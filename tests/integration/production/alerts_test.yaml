@@ -53,6 +53,28 @@ tests:
     - {labels: '{alertname="TrainwardenWebhookCertificate", service="sick"}', value: 1}
 
 - interval: 1m
+  input_series:
+  - {series: 'up{job="trainwarden", service="well"}', values: '1x200'}
+  - {series: 'trainwarden_job_failed{job="trainwarden", service="sick", job_namespace="a", job_name="j", cause="Exception"}', values: '1x200'}
+  - {series: 'trainwarden_job_failed{job="trainwarden", service="well", job_namespace="a", job_name="j", cause="Cancelled"}', values: '1x200'}
+  - {series: 'trainwarden_gpus_idle{job="trainwarden", service="sick", job_namespace="a", cause="AfterTheEnd"}', values: '3x200'}
+  - {series: 'trainwarden_gpus_idle{job="trainwarden", service="well", job_namespace="a", cause="Starting"}', values: '_x170 8x30'}
+  - {series: 'trainwarden_gpu_seconds_total{job="trainwarden", service="sick", job_namespace="a"}', values: '0+2000x200'}
+  - {series: 'trainwarden_gpu_lost_seconds_total{job="trainwarden", service="sick", job_namespace="a"}', values: '0+1000x200'}
+  - {series: 'trainwarden_gpu_seconds_total{job="trainwarden", service="well", job_namespace="a"}', values: '0+9000x200'}
+  - {series: 'trainwarden_gpu_lost_seconds_total{job="trainwarden", service="well", job_namespace="a"}', values: '0+1000x200'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="n", cause="GpuFault"}', values: '1x150 4x50'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="well", node="n", cause="Exception"}', values: '1x150 4x50'}
+  promql_expr_test:
+  - expr: count by (alertname, service, job_namespace) (ALERTS{alertstate="firing"})
+    eval_time: 180m
+    exp_samples:
+    - {labels: '{alertname="TrainwardenJobFailed", service="sick", job_namespace="a"}', value: 1}
+    - {labels: '{alertname="TrainwardenGpusIdle", service="sick", job_namespace="a"}', value: 1}
+    - {labels: '{alertname="TrainwardenGpuTimeLost", service="sick", job_namespace="a"}', value: 1}
+    - {labels: '{alertname="TrainwardenNodeFailsJobs", service="sick"}', value: 1}
+
+- interval: 1m
   input_series: []
   promql_expr_test:
   - expr: count by (alertname) (ALERTS{alertstate="firing"})

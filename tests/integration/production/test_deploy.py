@@ -7,6 +7,7 @@ from itertools import product
 import pytest
 import yaml
 
+from controller.kinds.trainjob.names import CLUSTER_RUNTIMES
 from controller.kube.resources import CRDS, DEPLOYMENTS
 from localcluster import Cluster, Nodes
 from tests.support import tools
@@ -68,6 +69,11 @@ def test_kustomize(cluster, folder, flags):
         ("webhook=false", ()),
         ("replicas=2,webhook=true,image=ours:1", ("--replicas=2", "--webhook", "--image=ours:1")),
         ("watchNamespace=team,webhook=true", ("--watch-namespace=team", "--webhook")),
+        ("trainjob=true,runtimes=false,webhook=true", ("--trainjob", "--webhook")),
+        (
+            "trainjob=true,runtimes=false,watchNamespace=team,schemes={trainjob}",
+            ("--trainjob", "--watch-namespace=team", "--enable-scheme=trainjob"),
+        ),
         (
             "schemes={tfjob,mpijob},mpijobVersion=v1",
             ("--enable-scheme=tfjob", "--enable-scheme=mpijob", "--mpijob-version=v1"),
@@ -81,13 +87,65 @@ def test_helm(tmp_path, values, flags):
     assert comparable(load(rendered)) == comparable(e for e in wanted if e["kind"] != "Namespace")
 
 
+def test_helm_takes_the_usual_values(cluster, namespace, tmp_path):
+    affinity = {"podAntiAffinity": {}}
+    values = {
+        "image": {"repository": "ours", "tag": 20300101, "pullPolicy": "Always"},
+        "podLabels": {"team": "a", "app.kubernetes.io/name": "other"},
+        "podAnnotations": {"note": "a: b"},
+        "affinity": affinity,
+        "env": [{"name": "A", "value": "1"}],
+        "webhook": True,
+        "networkPolicy": {"enabled": True, "webhookFrom": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]},
+        "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+        "prometheusRule": {"enabled": True},
+    }
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+    flags = (f"-n={namespace}", f"--values={tmp_path / 'values.yaml'}")
+
+    found = {
+        e["kind"]: e for e in load(tools.run("helm", "template", CHART, *flags, home=tmp_path))
+    }
+
+    own = as_list([found["Deployment"], found["NetworkPolicy"]])
+    cluster.kubectl("apply", "--dry-run=server", "-f=-", stdin=own)
+    pod = found["Deployment"]["spec"]["template"]
+    [container], selector = pod["spec"]["containers"], found["Service"]["spec"]["selector"]
+    assert (container["image"], container["imagePullPolicy"]) == ("ours:20300101", "Always")
+    assert (container["env"], pod["spec"]["affinity"]) == (values["env"], affinity)
+    assert pod["metadata"] == {"labels": selector | {"team": "a"}, "annotations": {"note": "a: b"}}
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    admitted = {r["ports"][0]["port"]: r["from"] for r in found["NetworkPolicy"]["spec"]["ingress"]}
+    assert admitted == {
+        ports["metrics"]: [],
+        ports["webhook"]: values["networkPolicy"]["webhookFrom"],
+    }
+    assert found["ServiceMonitor"]["metadata"]["labels"]["release"] == "prometheus"
+    assert found["ServiceMonitor"]["spec"]["selector"]["matchLabels"] == selector
+    [shipped] = load((DEPLOY / "monitoring/alerts.yaml").read_text())
+    assert found["PrometheusRule"]["spec"] == shipped["spec"]
+
+
+def test_helm_has_the_crds_and_runtimes_of_trainjob_only_when_asked(tmp_path):
+    def of_trainer(values):
+        flags = ("--include-crds", f"--set={values}")
+        rendered = load(tools.run("helm", "template", CHART, *flags, home=tmp_path))
+        return comparable(e for e in rendered if "trainer.kubeflow" in e["apiVersion"] + name_of(e))
+
+    crds = printed(CRD, "--enable-scheme=trainjob")
+    runtimes = printed(None, "--runtimes", "--runtime-image=mpi=ours:1")
+    assert of_trainer("trainjob=true,runtimeImages.mpi=ours:1") == comparable(crds + runtimes)
+    assert of_trainer("trainjob=false") == {}
+
+
 def test_uninstalling_keeps_the_crds_and_the_jobs(tmp_path):
     with Cluster(Nodes.NONE, controllers=()) as cluster, Api(cluster.kubeconfig, "default") as api:
 
         def helm(*arguments):
             tools.run("helm", *arguments, home=tmp_path, KUBECONFIG=str(cluster.kubeconfig))
 
-        helm("install", "ours", CHART, "--set=webhook=true")
+        helm("install", "ours", CHART, "--set=webhook=true,trainjob=true")
+        assert len(api.list(CLUSTER_RUNTIMES)) == 4
         job = api.create(pytorch())
         assert api.list(DEPLOYMENTS)
         helm("uninstall", "ours")

@@ -69,6 +69,17 @@ def test_a_new_leader_does_not_trust_its_watches(api, cluster, start_controller)
     assert requests.index(relist) < requests.index(work_of(standby)[0])
 
 
+def test_after_a_released_lease_a_start_lists_once(api, start_controller):
+    first = start_controller(*electing(api))
+    eventually(lambda: leads(first))
+    assert first.stop() == 0
+
+    second = start_controller(*electing(api))
+
+    assert_serves(api)
+    assert len(second.requests("list", "pods")) == 1
+
+
 def test_a_leader_frozen_past_its_lease_writes_no_more_and_exits(api, start_controller):
     leader, standby = leader_and_standby(api, start_controller)
 

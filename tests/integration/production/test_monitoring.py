@@ -12,7 +12,7 @@ import yaml
 
 from tests.support import tools
 from tests.support.installs import printed
-from tests.support.jobs import ROOT, pytorch, role
+from tests.support.jobs import ROOT, pytorch, role, with_gpus
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
@@ -68,15 +68,23 @@ def listening_port(pid):
     return int(address.partition(":")[2], 16)
 
 
-def test_every_query_finds_real_metrics(api, start_controller, tmp_path):
+def test_every_query_finds_real_metrics(api, cli, nodes, start_controller, tmp_path):
     controller = start_controller("--webhook-bind-address=127.0.0.1:0")
     wait_until_running(api, api.create(pytorch()))
     api.wait_for(api.create(pytorch("waits", {"Master": role(nodeSelector={"a": "b"})})), "Blocked")
+    idle = {"Master": role(1, "Never"), "Worker": role(container=with_gpus())}
+    wait_until_running(api, failing := api.create(pytorch("fails", idle)), 2)
+    nodes.exit("fails-master-0", 1)
+    api.wait_for(failing, "Failed")
+    api.create(pytorch("holds", {"Master": role(container=with_gpus(), script="pending")}))
+    assert cli("cancel", "fails").returncode == 0
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     # No alert fires here, so what is checked of those is each series that they select.
     for rule in ALERTS:
-        queries += re.findall(r"\w+\{[^}]*\}", re.sub(r",\s*reason!~\S+\"", "", rule["expr"]))
+        queries += re.findall(
+            r"\w+\{[^}]*\}", re.sub(r",\s*(reason!~|cause=~)\S+\"", "", rule["expr"])
+        )
 
     with prometheus(tmp_path, controller.port) as evaluate:
         for query in queries:

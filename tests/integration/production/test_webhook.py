@@ -17,6 +17,7 @@ from tests.support.jobs import mpi, pytorch, role
 from tests.support.kinds import warnings_of
 from tests.support.lifecycle import edit_role, hold, let_go, set_policy
 from tests.support.outcomes import wait_until_running
+from tests.support.trainjobs import patch, runtime, trainer, trainjob, wait_until_healthy
 from tests.support.waiting import eventually
 
 UNKNOWN_VOLUME = {"volumeMounts": [{"name": "nowhere", "mountPath": "/data"}]}
@@ -27,13 +28,13 @@ def unmountable(name="j"):
 
 
 class Install:
-    def __init__(self, cluster, api):
-        self._cluster, self._api = cluster, api
+    def __init__(self, cluster, api, *more):
+        self._cluster, self._api, self._more = cluster, api, more
         self.name = f"{api.namespace}-trainwarden-webhook"
         flags = ("-n", api.namespace, f"--watch-namespace={api.namespace}", "--webhook")
         self.documents = [
             each
-            for each in printed(None, "--no-crds", *flags)
+            for each in printed(None, "--no-crds", *flags, *more)
             if each["kind"] not in ("Deployment", "Service")
             if "aggregate" not in str(each["metadata"])
         ]
@@ -49,7 +50,7 @@ class Install:
         config["contexts"][0]["context"]["namespace"] = namespace
         kubeconfig.write_text(json.dumps(config))
         flags = (f"--namespace={namespace}", "--leader-elect", "--webhook-bind-address=127.0.0.1:0")
-        return Controller(self._cluster, *flags, kubeconfig=kubeconfig)
+        return Controller(self._cluster, *flags, *self._more, kubeconfig=kubeconfig)
 
     def route_to(self, replica):
         [port] = (each["port"] for each in replica.records() if each.get("paths") == "/validate")
@@ -63,8 +64,8 @@ class Install:
 
 
 @pytest.fixture
-def install(cluster, api):
-    install = Install(cluster, api)
+def install(cluster, api, request):
+    install = Install(cluster, api, *getattr(request, "param", ()))
     unrouted = as_list(each for each in install.documents if "webhooks" not in each)
     cluster.kubectl("apply", "-f=-", stdin=unrouted)
     yield install
@@ -154,6 +155,27 @@ def test_it_warns_of_a_setting_that_cannot_work_once_and_admits_the_job(cluster,
         assert [line.removeprefix("Warning: ") for line in warnings] == expected
         assert len(expected) == 2
         assert kubectl("label", "pytorchjob/j", "team=vision") == ""
-        patch = json.dumps({"spec": {"runPolicy": {"schedulingPolicy": {"queue": "q"}}}})
-        [new] = kubectl("patch", "pytorchjob/j", "--type=merge", f"-p={patch}").splitlines()
+        edit = json.dumps({"spec": {"runPolicy": {"schedulingPolicy": {"queue": "q"}}}})
+        [new] = kubectl("patch", "pytorchjob/j", "--type=merge", f"-p={edit}").splitlines()
         assert "schedulingPolicy: has no effect" in new
+
+
+@pytest.mark.parametrize("install", [["--trainjob"]], indirect=True)
+def test_a_trainjob_is_judged_with_its_runtime_and_later_by_its_snapshot(cluster, api, install):
+    with install.replica() as replica:
+        install.route_to(replica)
+        waits = cluster.kubectl(
+            f"-n={api.namespace}", "create", "-f=-", stdin=json.dumps(trainjob())
+        )
+        assert "TrainingRuntime r does not exist" in waits.stderr
+        template = api.create(runtime())
+        wait_until_healthy(api, trainjob())
+
+        api.create(runtime(trainer(container=UNKNOWN_VOLUME), name="broken"))
+        assert "volumeMounts[0].name" in refusal_of(api, trainjob("other", "broken")).message
+        api.delete(template)
+        with pytest.raises(ApiError, match="no replicated job nodes"):
+            api.patch(trainjob(), {"spec": {"runtimePatches": [patch(job="nodes")]}})
+        for suspend in (True, False):
+            api.patch(trainjob(), {"spec": {"suspend": suspend}})
+        wait_until_healthy(api, trainjob())

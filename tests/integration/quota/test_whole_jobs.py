@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+from controller.api import labels
+from controller.api.state import read_state
 from controller.kube.resources import PODS, SERVICES
 from tests.support.admission import limit_pods, pod, webhook
 from tests.support.api import condition, state
@@ -165,7 +167,7 @@ def test_a_job_that_loses_its_room_half_way_gives_its_pods_back(api, controller)
 
 def test_waiting_jobs_cost_one_status_each_and_then_next_to_nothing(api, controller):
     limit_pods(api, {"pods": "3"})
-    wait_until_running(api, api.create(of_size("holder", 3)))
+    wait_until_running(api, holder := api.create(of_size("holder", 3)))
     before = len(controller.requests())
 
     jobs = [api.create(of_size(f"j{number}", 3)) for number in range(100)]
@@ -176,6 +178,13 @@ def test_waiting_jobs_cost_one_status_each_and_then_next_to_nothing(api, control
     assert tally["pytorchjobs"] == len(jobs)
     assert tally["pods"] < len(jobs) / 2
     assert tally["resourcequotas"] == 0
+
+    # The wait was never written down, but the job that starts has it in its history.
+    api.delete(holder)
+    wait_until_running(api, jobs[0])
+    metadata = api.refresh(jobs[0])["metadata"]
+    first = read_state(metadata["annotations"][labels.STATE], metadata["uid"]).history.periods[0]
+    assert (first.state.value, first.reason) == ("Queued", "QuotaExceeded")
 
 
 def test_without_the_right_to_read_quotas_the_api_server_alone_judges(api, cluster):

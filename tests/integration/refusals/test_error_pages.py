@@ -9,7 +9,7 @@ from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
 from controller.kube.discovery import served_resources
 from controller.kube.errors import ApiError
-from controller.runtime.http_server import Request
+from controller.runtime.routes import Request
 from controller.settings import JobSettings
 from controller.webhook import reviews
 from tests.support.api import state

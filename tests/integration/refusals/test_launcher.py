@@ -12,7 +12,9 @@ from tests.support.admission import (
     wait_until_refused,
     webhook,
 )
+from tests.support.api import condition
 from tests.support.jobs import mpi, role
+from tests.support.lifecycle import launcher_job, set_policy
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
@@ -58,6 +60,22 @@ def test_a_quota_without_room_for_the_launcher_holds_back_the_workers_too(api):
 def test_a_denial_that_only_the_job_controller_gets_blocks_the_job(api):
     with policy(api, f"request.userInfo.username == '{JOB_CONTROLLER}'", "no batch pods"):
         job = api.create(mpi())
+        assert "no batch pods" in api.wait_for(job, "Blocked", "AdmissionDenied")["message"]
+
+    wait_until_running(api, job)
+
+
+def test_such_a_denial_is_told_again_after_a_resume(api):
+    with policy(api, f"request.userInfo.username == '{JOB_CONTROLLER}'", "no batch pods"):
+        job = api.create(mpi())
+        api.wait_for(job, "Blocked", "AdmissionDenied")
+        set_policy(api, job, suspend=True)
+        api.wait_for(job, "Suspended")
+        eventually(lambda: condition(launcher_job(api, job), "Suspended"))
+        eventually(lambda: condition(api.refresh(job), "Blocked") is None)
+
+        set_policy(api, job, suspend=False)
+
         assert "no batch pods" in api.wait_for(job, "Blocked", "AdmissionDenied")["message"]
 
     wait_until_running(api, job)

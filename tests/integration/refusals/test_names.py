@@ -44,8 +44,9 @@ def test_a_job_waits_for_a_name_that_a_stranger_holds_and_leaves_the_stranger_be
         assert refused(controller, "create", plural, name=name) in ([], [409])
         assert "ownerReferences" not in api.refresh(stranger)["metadata"]
     assert controller.requests("delete") == []
-    patched = {event["objectRef"]["name"] for event in controller.requests("patch")}
-    assert patched.isdisjoint(each["metadata"]["name"] for each in strangers)
+    targets = (event["objectRef"] for event in controller.requests("patch"))
+    patched = {(each["resource"], each["name"]) for each in targets}
+    assert patched.isdisjoint((resource_of(s).plural, s["metadata"]["name"]) for s in strangers)
 
     for stranger in strangers:
         api.delete(stranger)

@@ -94,7 +94,9 @@ def test_the_charts_values_and_the_folders_under_deploy_remain():
             "folders": {str(path.parent.relative_to(deploy)): True for path in deploy.rglob("*.*")},
         }
 
-    assert lost(public(release.folder()), public(ROOT)) == []
+    # Both mean the default image. Helm warns if a user's map replaces a string.
+    harmless = [".values.image was '', and is None"]
+    assert lost(public(release.folder()), public(ROOT)) == harmless
 
 
 @pytest.mark.parametrize("version", ["v2beta1", "v1"])

@@ -232,7 +232,7 @@ def test_a_deleted_launcher_that_exits_0_between_the_two_controllers_runs_again(
     api.wait_for(job, "Succeeded")
 
 
-def test_restarts_in_place_still_count_whether_or_not_their_pod_is_left(
+def test_the_kubelets_restarts_still_count_whether_or_not_their_pod_is_left(
     api, nodes, old, start_controller
 ):
     job = api.create(pytorch(policy={"backoffLimit": 6}))

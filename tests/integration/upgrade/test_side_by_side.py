@@ -5,8 +5,6 @@ Both have only the CRDs and the rights that the release installed.
 
 import json
 import re
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -15,10 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from controller.kube import resources
 from tests.support import kubeflow, release
 from tests.support.api import Api, condition
-from tests.support.cli import COMMAND, environment, trainwarden
+from tests.support.cli import COMMAND, trainwarden
 from tests.support.controller import Controller
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.kinds import mpi_v1, one_of_each, replica_specs
+from tests.support.libraries import assert_sees_a_config_map, example_in
 from tests.support.lifecycle import (
     STATE_ANNOTATION,
     becomes,
@@ -29,7 +28,6 @@ from tests.support.lifecycle import (
 )
 from tests.support.outcomes import wait_until_running
 from tests.support.superset import lost
-from tests.support.waiting import eventually
 
 MPIJOBS = "mpijobs.kubeflow.org"
 CHILDREN = (
@@ -243,19 +241,4 @@ def without_retries(document):
 
 
 def test_the_released_example_of_the_libraries_runs(cluster, api, tmp_path):
-    page = (release.folder() / "docs/libraries.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "seen"}})
-
-    with (
-        (tmp_path / "output").open("w") as output,
-        subprocess.Popen(
-            [sys.executable, "-u", "-c", example],
-            env=environment(KUBECONFIG=cluster.kubeconfig),
-            stdin=subprocess.PIPE,
-            stdout=output,
-        ) as process,
-    ):
-        eventually(lambda: f"{api.namespace}/seen" in (tmp_path / "output").read_text())
-        process.communicate(b"\n", timeout=60)
-    assert process.returncode == 0
+    assert_sees_a_config_map(example_in(release.folder()), cluster, api, tmp_path)

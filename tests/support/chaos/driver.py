@@ -68,6 +68,11 @@ class Job:
         pods = self.whole()
         return pods if pods and self.counted("active") == len(pods) else None
 
+    def in_attempt(self, number):
+        """Like `whole`, but only once every pod runs that attempt."""
+        pods = self.whole() or ()
+        return all(pod.attempt == number and pod.runs_its_attempt for pod in pods) and pods
+
     def now(self, pod):
         """The latest version of that pod, or None if it is gone."""
         return next((each for each in self.pods if each.metadata.uid == pod.metadata.uid), None)
@@ -104,6 +109,10 @@ class Job:
     def set_script(self, pod, script):
         metadata = {"uid": pod.metadata.uid, "annotations": {SCRIPT_ANNOTATION: script}}
         self._on_pod(pod, self._api.client.merge_patch, {"metadata": metadata})
+
+    def crash(self, pod):
+        """Unlike a call to its node, this is safe to repeat. It lasts until the next script."""
+        self.set_script(pod, "exit 1 after 0")
 
     def delete(self, pod):
         self._on_pod(pod, self._api.client.delete, uid=pod.metadata.uid)

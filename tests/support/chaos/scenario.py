@@ -41,6 +41,7 @@ def stage(seed, replicas):
                     verdict.wait_for_endings(storm, witness, driver, cases, TIMEOUT)
                 verdict.check_cleanup(storm, api, TIMEOUT)
                 verdict.check_endings(witness, cases)
+                verdict.check_restarts_in_place(witness, cases)
 
             yield storm, play
             storm.gateway.stormy = False

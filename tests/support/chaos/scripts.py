@@ -84,6 +84,25 @@ def shrinks_and_grows(job):
     yield from _finish_another_run(job, first)
 
 
+def restarts_in_place(how, job):
+    """The lead is slow to stop, which gives the next attempt the chance to begin too soon."""
+    first = yield from _started(job)
+    lead, peer = job.leads(first)[0], job.peer(first)
+    job.set_script(lead, "manual")
+    how(job, peer)
+
+    def is_told_to_stop():
+        return (pod := job.now(lead)) is None or pod.is_told_to_stop
+
+    yield from job.until("its lead was told to stop", is_told_to_stop)
+    job.set_script(peer, "run")
+    yield
+    yield
+    job.set_script(lead, "run")
+    second = yield from job.until("its second attempt ran", lambda: job.in_attempt(2))
+    job.finish(job.leads(second))
+
+
 def _started(job):
     return (yield from job.until("it started", job.started))
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from controller.api import labels
 from controller.kube import resources
 from controller.reconcile.batches import MAX_BATCH
 from controller.settings import Settings
@@ -39,6 +40,33 @@ def check_endings(witness, cases):
     seen = {name: [reasons for reasons, _ in each] for name, each in dict(witness.endings).items()}
     wanted = {name_of(case.document): [(case.ending,)] for case in cases}
     assert {name: seen[name] for name in wanted if seen[name] != wanted[name]} == {}
+
+
+def check_restarts_in_place(witness, cases):
+    charges = {name_of(case.document): case.charges for case in cases if case.charges}
+    assert charges, "no job restarted in place"
+    for name, wanted in charges.items():
+        causes = json.loads(witness.annotations[name].get(labels.RESTART_CAUSES, "[]"))
+        assert tuple(each["charged"] for each in causes) == wanted, (name, causes)
+        versions = witness.gated_pods[name]
+        assert not overlapping(versions), name
+        # A charged restart here is a crash, and a free one the loss of one pod.
+        names, uids = ({getattr(p.metadata, key) for p in versions} for key in ("name", "uid"))
+        assert len(uids) - len(names) == wanted.count(False), name
+        assert max(pod.attempt for pod in versions) == len(wanted) + 1, name
+
+
+def overlapping(versions):
+    """Of the versions of one job's pods, names those that ran after a later attempt was given.
+
+    It goes by etcd's revisions, so versions that a watch missed or reordered accuse nobody.
+    """
+    latest, found = 0, set()
+    for pod in sorted(versions, key=lambda pod: int(pod.metadata.resource_version)):
+        latest = max(latest, pod.attempt)
+        if pod.runs_its_attempt and pod.attempt < latest:
+            found.add(pod.metadata.name)
+    return found
 
 
 def check_cleanup(storm, api, timeout):

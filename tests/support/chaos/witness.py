@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
+from controller.api import labels
 from controller.kube.resources import PODS
 from controller.kube.source import ApiSource
 from informers import Handler, InformerFactory
@@ -20,6 +21,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     uid: str
     resource_version: str
     labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
     deletion_timestamp: str | None = None
 
 
@@ -28,8 +30,9 @@ class _Job(msgspec.Struct):
     status: dict = {}
 
 
-class _PodStatus(msgspec.Struct):
+class _PodStatus(msgspec.Struct, rename="camel"):
     phase: str = ""
+    container_statuses: list[dict] = []
 
 
 class Pod(msgspec.Struct):
@@ -46,12 +49,33 @@ class Pod(msgspec.Struct):
     def runs(self):
         return self.status.phase == "Running" and not self.metadata.deletion_timestamp
 
+    @property
+    def attempt(self):
+        """The last one that it was given."""
+        return int(self.metadata.annotations.get(labels.ATTEMPT, 0))
+
+    @property
+    def runs_its_attempt(self):
+        """False while its container waits at the gate, and true until a deleted pod has stopped."""
+        run = int(self.metadata.annotations.get(labels.ATTEMPT_RUN, 0))
+        return any(
+            "running" in each["state"] and each["restartCount"] == run
+            for each in self.status.container_statuses
+        )
+
+    @property
+    def is_told_to_stop(self):
+        return int(self.metadata.annotations.get(labels.STOP_ATTEMPT, 0)) >= self.attempt
+
 
 class Witness:
     """Notes every ending that a job shows, and every time that it shows none after one."""
 
     def __init__(self, api):
         self.endings = defaultdict(set)
+        # By job, its latest annotations, and every version of its pods that restart in place.
+        self.annotations = {}
+        self.gated_pods = defaultdict(list)
         self._statuses = {}
         # By job, and then by UID. The inner maps are replaced whole, for readers on other threads.
         self._pods = {}
@@ -88,12 +112,15 @@ class Witness:
             if each["type"] in ("Succeeded", "Failed") and each["status"] == "True"
         )
         self._statuses[name] = status
+        self.annotations[name] = job.metadata.annotations
         if reasons or name in self.endings:
             self.endings[name].add((reasons, status.get("completionTime")))
 
     def _see_pod(self, pod):
         job_name = pod.metadata.labels[f"{LABEL}job-name"]
         self._pods[job_name] = {**self._pods.get(job_name, {}), pod.metadata.uid: pod}
+        if labels.ATTEMPT_RUN in pod.metadata.annotations:
+            self.gated_pods[job_name].append(pod)
 
     def _forget_pod(self, pod):
         job_name = pod.metadata.labels[f"{LABEL}job-name"]

@@ -34,6 +34,14 @@ class _Plot(NamedTuple):
     scopes: tuple[str, ...] = ("pod", "job")
     restart_policies: tuple[str, ...] = ("Never", "OnFailure")
     annotations: tuple[tuple[str, str], ...] = ()
+    # For a job that restarts in place: whether each of its restarts is charged.
+    charges: tuple[bool, ...] = ()
+
+
+def _in_place(how, runs, *, charged):
+    script = partial(scripts.restarts_in_place, how)
+    annotations = (("agent", "true"), ("restart_in_place", "true"))
+    return _Plot(script, runs, _WITHOUT_LAUNCHER, ("job",), ("OnFailure",), annotations, (charged,))
 
 
 # A pod that is lost may be replaced alone before the whole job runs again, which makes three runs.
@@ -58,6 +66,8 @@ _PLOTS = {
     "shrinks": _Plot(scripts.shrinks, (2, 1, 2)),
     # Under the scope `job`, each change of size would begin an attempt of its own.
     "regrows": _Plot(scripts.shrinks_and_grows, (2, 3, 2), scopes=("pod",)),
+    "kept": _in_place(Job.crash, (1, 1, 1), charged=True),
+    "kept-but-one": _in_place(Job.drain, (1, 2, 1), charged=False),
 }
 
 
@@ -71,6 +81,8 @@ class Case(NamedTuple):
     lead: str
     # What the driver does to it. Without one, its pods end by themselves.
     script: Callable | None = None
+    # For a job that restarts in place: whether each of its restarts is charged.
+    charges: tuple[bool, ...] = ()
 
 
 def cases(random, number, prefix):
@@ -86,14 +98,17 @@ def _scripted_case(random, stem, plot_name):
     plot, name = _PLOTS[plot_name], f"{stem}-{plot_name}"
     build, lead, other = random.choice([each for each in _KINDS if each[0] in plot.builders])
     restart, peers = random.choice(plot.restart_policies), other or lead
-    roles = {lead: role(1, restart), peers: role(2, restart)}
-    # With no retries, a job that is charged for any of this fails.
-    document = build(name, roles, policy={"cleanPodPolicy": "All", "backoffLimit": 0})
+    # The agent needs a command. The grace period keeps a barrier from timing out in an outage.
+    pod = {"command": "train", "terminationGracePeriodSeconds": 600} if plot.charges else {}
+    roles = {lead: role(1, restart, **pod), peers: role(2, restart, **pod)}
+    # With no retries to spare, a job that is charged for anything else fails.
+    policy = {"cleanPodPolicy": "All", "backoffLimit": sum(plot.charges)}
+    document = build(name, roles, policy=policy)
     recovering(document, restart_scope=random.choice(plot.scopes), **dict(plot.annotations))
     first_lead = f"{name}-launcher" if build is mpi else f"{name}-{lead.lower()}-0"
     children = (first_lead, f"{name}-{peers.lower()}-1", "")
     runs = {**dict(zip(children, plot.runs, strict=True)), f"{name}-ssh": 1}
-    return Case(document, f"{document['kind']}Succeeded", runs, lead, plot.script)
+    return Case(document, f"{document['kind']}Succeeded", runs, lead, plot.script, plot.charges)
 
 
 def _case(random, stem):

@@ -7,7 +7,7 @@ from itertools import count
 import msgspec
 from msgspec.structs import replace
 
-from controller.api.objects import BatchJob, ObservedCondition, OwnerReference
+from controller.api.objects import Annotations, BatchJob, ObservedCondition, OwnerReference
 from controller.api.pod import ContainerState, ContainerStatus, Exit, Pod, PodStatus, Running
 from controller.lifecycle.children.drift import merge
 from controller.lifecycle.replicas import replica_name
@@ -30,7 +30,9 @@ class Life:
     # True if it exited 0 by itself, and if no peer had just been taken from it.
     exited_zero: bool = False
     whole: bool = False
-    failures: int = 0
+    # The attempt of each failure, and that of its processes while it has any.
+    failures: list = field(default_factory=list)
+    attempt: str | None = None
     removed: bool = False
     # True once a stored state lists it as live.
     known: bool = False
@@ -41,6 +43,13 @@ class Life:
     @property
     def replica(self):
         return replica_name(self.pod)
+
+    @property
+    def container(self):
+        return self.pod.main_status(None)
+
+    def fails(self):
+        self.failures.append(self.pod.metadata.annotations.attempt)
 
     def __hash__(self):
         return hash(self.pod.uid)
@@ -83,18 +92,49 @@ class Cluster:
         self._write(self.lives[-1], status=status)
 
     def start(self, life):
-        life.started = self.now
-        for other in self.present(lambda pod: pod.status.phase == "Running"):
-            other.peers.append(life)
-            life.peers.append(other)
-        self._report(life, "Running", ContainerState(running=Running(self.now + life.skew)))
+        self._run_processes(life)
+        running = ContainerState(running=Running(self.now + life.skew))
+        conditions = (*life.pod.status.conditions, ObservedCondition("Ready", "True"))
+        self._report(life, "Running", running, conditions=conditions)
+
+    def sync_gate(self, life):
+        """One turn of the kubelet and the agent, in a running pod that restarts in place."""
+        pod, container = life.pod, life.container
+        marks = pod.metadata.annotations
+        if pod.attempt_run is None or pod.terminating:
+            return
+        if container.state.terminated:
+            running = ContainerState(running=Running(self.now + life.skew))
+            again = replace(container, restart_count=container.restart_count + 1)
+            again = replace(again, state=running, last_state=container.state)
+            self._write(life, status=replace(pod.status, container_statuses=(again,)))
+        elif life.attempt is None and container.restart_count == pod.attempt_run:
+            self._run_processes(life)
+        elif life.attempt and int(marks.stop_attempt or 0) >= int(life.attempt):
+            self._end(life, 143, "Running")
+
+    def annotate(self, life, annotations):
+        marks = msgspec.to_builtins(life.pod.metadata.annotations) | annotations
+        marks = msgspec.convert(marks, Annotations)
+        self._write(life, metadata=replace(life.pod.metadata, annotations=marks))
 
     def exit(self, life, code):
+        is_gated = life.pod.attempt_run is not None and not life.pod.terminating
+        if is_gated and life.attempt is None:
+            # A container at the gate can be killed, but has no program that could end.
+            if code and life.container.state.running:
+                if life.container.restart_count == life.pod.attempt_run:
+                    life.fails()
+                self._end(life, code, "Running")
+            return
         if life.disrupted is None:
-            life.failures += code != 0
+            if code:
+                life.fails()
             life.exited_zero = code == 0
             life.whole = code == 0 and not any(map(self._was_just_lost, life.peers))
-        if code and life.pod.spec.restart_policy == "OnFailure" and not life.pod.terminating:
+        if code and is_gated:
+            self._end(life, code, "Running")
+        elif code and life.pod.spec.restart_policy == "OnFailure" and not life.pod.terminating:
             [old] = life.pod.status.container_statuses
             last = ContainerState(terminated=Exit(code))
             again = replace(old, restart_count=old.restart_count + 1, last_state=last)
@@ -105,7 +145,8 @@ class Cluster:
     def kill(self, life, code, reason, message, *, own_fault):
         """The kubelet stops the pod, and says why only when it reports the end."""
         life.disrupted = self.now
-        life.failures += own_fault
+        if own_fault:
+            life.fails()
         self._end(life, code, "Failed", reason=reason, message=message)
 
     def delete(self, life, reason=""):
@@ -126,7 +167,7 @@ class Cluster:
         """A delete without a grace period, as the kubelet's last one is."""
         if not life.pod.ended:
             life.disrupted = life.disrupted or self.now
-        life.stopped = life.stopped or self.now
+        life.stopped, life.attempt = life.stopped or self.now, None
         self._mark_deleted(life, 0)
         life.removed = True
         self.events.append((life.pod, True))
@@ -168,6 +209,13 @@ class Cluster:
         else:
             self.create_pod(self._template, job)
 
+    def _run_processes(self, life):
+        life.started, life.stopped, life.run = self.now, None, self.run
+        life.peers = [other for other in self.present() if other.attempt is not None]
+        life.attempt = life.pod.metadata.annotations.attempt
+        for other in life.peers:
+            other.peers.append(life)
+
     def _conclude(self, verdict):
         status = replace(self.launcher.status, conditions=(verdict,))
         self.launcher = replace(self.launcher, status=status)
@@ -179,7 +227,7 @@ class Cluster:
         return peer.disrupted is not None and is_recent and is_traceable
 
     def _end(self, life, code, phase, **words):
-        life.stopped = self.now
+        life.stopped, life.attempt = self.now, None
         exit_ = Exit(code, started_at=life.started + life.skew, finished_at=self.now + life.skew)
         self._report(life, phase, ContainerState(terminated=exit_), **words)
 
@@ -201,5 +249,6 @@ class Cluster:
 
     def _write(self, life, **changes):
         self.tick()
-        life.pod = replace(life.pod, **changes)
+        pod = replace(life.pod, **changes)
+        life.pod = replace(pod, metadata=replace(pod.metadata, resource_version=str(self.now)))
         self.events.append((life.pod, False))

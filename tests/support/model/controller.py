@@ -87,7 +87,7 @@ class Controller:
         children = {PODS: {pod.name: pod for pod in cached if pod.owner.uid == UID}}
         children[BATCH_JOBS] = {launcher.name: launcher} if launcher else {}
         of_launcher = [pod for pod in cached if pod.owner.uid in owners[1:]]
-        seen = Observation(self.job, self.cluster.now, children, of_launcher)
+        seen = Observation(self.job, self.cluster.now, children, of_launcher, may_add_agent=True)
         gone = self._departures.since_last_pass(
             seen.all_pods, owners, lambda p: p.uid in self._cache
         )
@@ -131,7 +131,11 @@ class Controller:
             (cluster.create_pod if step.resource == PODS else cluster.create_launcher)(body)
         elif step.resource == PODS:
             for life in cluster.present(lambda pod: pod.uid == step.child.uid):
-                cluster.delete(life)
+                version = life.pod.metadata.resource_version
+                if isinstance(step, Delete):
+                    cluster.delete(life)
+                elif not step.exact or version == step.child.metadata.resource_version:
+                    cluster.annotate(life, step.body()["metadata"]["annotations"])
         elif isinstance(step, Delete):
             cluster.delete_launcher()
         else:

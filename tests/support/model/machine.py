@@ -1,7 +1,8 @@
 """A state machine that disturbs one job at random, and checks its status against the truth."""
 
-from collections import defaultdict
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -9,11 +10,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from controller.api.recovery import Scope
 from controller.api.roles import Duty
 from controller.api.status import Phase
-from tests.support.jobs import mpi, pytorch, recovering, role
+from tests.support import jobs
+from tests.support.jobs import mpi, pytorch, recovering
 from tests.support.model.cluster import Cluster
 from tests.support.model.controller import Controller
 from tests.support.observations import parsed
 
+# Only a container with a command gets the agent.
+role = partial(jobs.role, command="train")
 SHAPES = {
     "master": lambda policy: pytorch(roles={"Master": role(1, policy), "Worker": role(2, policy)}),
     "workers": lambda policy: pytorch(roles={"Worker": role(2, policy)}),
@@ -24,6 +28,11 @@ SHAPES = {
         },
         policy={"backoffLimit": 1000},
     ),
+}
+RECOVERIES = {
+    "pod": {"restart_scope": "pod"},
+    "job": {"restart_scope": "job"},
+    "in place": {"restart_scope": "job", "agent": "true", "restart_in_place": "true"},
 }
 OVER_LIMIT = 'Container c exceeded its local ephemeral storage limit "1Gi".'
 MAX_PASSES = 60
@@ -44,13 +53,13 @@ class OneJob(RuleBasedStateMachine):
     @initialize(
         shape=st.sampled_from(list(SHAPES)),
         policy=st.sampled_from(["OnFailure", "ExitCode", "Never"]),
-        scope=st.sampled_from(["pod", "job"]),
+        scope=st.sampled_from(list(RECOVERIES)),
         skews=st.lists(st.sampled_from([0, -3, 3, -900, 900]), min_size=1, max_size=2),
         starts_well=st.sampled_from([True, True, False]),
     )
     def submit(self, shape, policy, scope, skews, starts_well):
         self.cluster = Cluster(skews)
-        job = parsed(recovering(SHAPES[shape](policy), restart_scope=scope))
+        job = parsed(recovering(SHAPES[shape](policy), **RECOVERIES[scope]))
         self.controller = Controller(self.cluster, job, self.no_finished_replica_runs_again)
         self.was_suspended = False
         if starts_well:
@@ -81,12 +90,28 @@ class OneJob(RuleBasedStateMachine):
             self.cluster.start(life)
         self.react(then)
 
+    @rule(number=which, then=reaction)
+    def sync_gate(self, number, then):
+        for life in self.pick(number, is_running):
+            self.cluster.sync_gate(life)
+        self.react(then)
+
     @rule(number=which, code=st.sampled_from([0, 0, 137]), then=reaction)
     def exit(self, number, code, then):
         for life in self.pick(number, is_running):
             if life.pod.terminating or self.role_of(life).rule.duty is not Duty.SERVER:
                 self.cluster.exit(life, code)
         self.react(then)
+
+    @rule(number=which)
+    def crash_while_the_other_kubelets_are_slow(self, number):
+        for life in self.pick(number, is_running):
+            if self.role_of(life).rule.duty is not Duty.SERVER:
+                self.cluster.exit(life, 137)
+            for _ in range(4):
+                self.wait(4, "pass")
+                if not life.removed and is_running(life.pod):
+                    self.cluster.sync_gate(life)
 
     @rule(number=which, reason=st.sampled_from(["", "EvictionByEvictionAPI"]), then=reaction)
     def delete(self, number, reason, then):
@@ -142,6 +167,8 @@ class OneJob(RuleBasedStateMachine):
                     self.cluster.remove(life)
                 elif life.pod.status.phase == "Pending":
                     self.cluster.start(life)
+                elif is_running(life.pod):
+                    self.cluster.sync_gate(life)
         self.react("pass" if watched else "nothing")
 
     # What goes wrong with the controller.
@@ -174,6 +201,13 @@ class OneJob(RuleBasedStateMachine):
             if self.job.state.marks_pods:
                 attempts = {int(each.pod.metadata.annotations.attempt or 1) for each in results}
                 assert self.job.state.attempt in attempts, f"{name} ran in an earlier attempt"
+
+    @invariant()
+    def one_attempt_runs_at_a_time(self):
+        if self.job.state.handling.scope is Scope.JOB:
+            # A Job can start a launcher's pod after we have last seen it, until it is deleted.
+            own = self.cluster.present(lambda pod: pod.owner.kind != "Job")
+            assert len({life.attempt for life in own} - {None}) <= 1
 
     def no_finished_replica_runs_again(self, name):
         if self.job.roles[self.role_name(name)].rule.duty is Duty.LAUNCHER:
@@ -210,7 +244,9 @@ class OneJob(RuleBasedStateMachine):
 
     def every_stall_has_a_cause(self):
         lives = self.cluster.lives
-        running = {life.replica for life in self.cluster.present(is_running)}
+        # A pod that has been given its attempt needs nothing more from the controller.
+        given = self.cluster.present(lambda pod: is_running(pod) and not pod.attempt_has_failed)
+        running = {life.replica for life in given}
         done = {life.replica for life in lives if life.exited_zero and life.run == self.cluster.run}
         wanted = {name for each in self.job.roles for name in self.job.pod_names(each)}
         is_working = running and wanted <= running | done
@@ -231,9 +267,9 @@ class OneJob(RuleBasedStateMachine):
         return self.job.state.charges + sum(self.job.state.restarts.values())
 
     def owed(self, counts):
-        by_attempt = defaultdict(int)
+        by_attempt = Counter()
         for life in filter(counts, self.cluster.lives):
-            by_attempt[life.pod.metadata.annotations.attempt] += life.failures
+            by_attempt.update(life.failures)
         per_pod = self.job.state.handling.scope is Scope.POD
         return sum(number if per_pod else min(number, 1) for number in by_attempt.values())
 

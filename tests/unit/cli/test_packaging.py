@@ -5,6 +5,7 @@ import configparser
 import sys
 from importlib.metadata import packages_distributions
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -60,3 +61,20 @@ def test_help_imports_nothing_heavy():
     assert "demo" in result.stdout and "click" in imported
     heavy = {"cryptography", "kubernetes", "localcluster", "prometheus_client", "rich", "yaml"}
     assert not imported & heavy
+
+
+_WITHOUT_RATTLER = """
+import sys
+sys.modules["rattler"] = None
+import controller.webhook.server, trainwarden.run.serve
+from trainwarden.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("command", ["sandbox", "demo"])
+def test_without_what_the_image_leaves_out_the_controller_loads_and_a_sandbox_says_why(command):
+    result = trainwarden(command, command=(sys.executable, "-c", _WITHOUT_RATTLER))
+
+    assert result.stderr.startswith("Error: a local cluster needs py-rattler")
+    assert result.returncode == 1

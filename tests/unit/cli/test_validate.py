@@ -46,9 +46,12 @@ def with_container(line):
 
 
 def test_our_examples_pass_as_a_folder():
-    result = CliRunner().invoke(main, ["validate", str(ROOT / "examples")])
+    runtimes = CliRunner().invoke(main, ["manifests", "--runtimes"]).stdout
+    result = CliRunner().invoke(main, ["validate", str(ROOT / "examples"), "-"], input=runtimes)
     assert (result.exit_code, result.stdout) == (0, "")
-    assert result.stderr.startswith(f"{len(list(ROOT.glob('examples/*.yaml')))} jobs checked")
+    assert result.stderr.startswith(
+        f"{len(list(ROOT.glob('examples/*.yaml')))} jobs and 5 runtimes"
+    )
 
 
 def test_a_finding_has_its_file_line_and_path():

@@ -2,16 +2,21 @@
 
 import contextlib
 import gzip
+import inspect
 import json
 import random
+import re
 import socket
 import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import urllib3
 
-from controller.api.objects import Child
+from controller.api.field_numbers import OF_PODS
+from controller.api.pod import Pod
+from controller.kube import transport
 from controller.kube.client import MAX_RECONNECTS, MAX_RETRIES_AFTER, Client
 from controller.kube.credentials import load_credentials
 from controller.kube.errors import ApiError, TransportError
@@ -300,8 +305,8 @@ def test_closing_the_client_fails_its_streams(peer, connect, background):
 NAMES = [random.Random(seed).randbytes(16).hex() for seed in range(500)]
 
 
-def page_of_pods(encoding):
-    """The reply with a page that is not the last, in two halves."""
+def page_of_pods(encoding="identity"):
+    """The reply with a page that is not the last."""
     page = {
         "metadata": {"resourceVersion": "7", "continue": "more"},
         "items": [{"metadata": {"name": name}} for name in NAMES],
@@ -309,48 +314,46 @@ def page_of_pods(encoding):
     body = json.dumps(page, separators=(",", ":")).encode()
     body = gzip.compress(body) if encoding == "gzip" else body
     head = f"HTTP/1.1 200 OK\r\nContent-Encoding: {encoding}\r\nContent-Length: {len(body)}\r\n"
-    return f"{head}\r\n".encode() + body[: len(body) // 2], body[len(body) // 2 :]
+    return f"{head}\r\n".encode() + body
 
 
-def list_pods(client, stop=None):
-    source = ApiSource(client, PODS, Child)
-    return source.list(
-        limit=500, continue_token=None, deadline_seconds=60, stop=stop or StopSignal()
-    )
+def list_pods(client, **options):
+    source = ApiSource(client, PODS, Pod, **options)
+    return source.list(limit=500, continue_token=None, deadline_seconds=60, stop=StopSignal())
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "identity"])
-def test_a_page_tells_of_the_next_before_its_items_have_come(peer, connect, encoding):
-    beginning, rest = page_of_pods(encoding)
-    told = threading.Event()
-    peer.script = [lambda wire: (wire.sendall(beginning), told.wait(), wire.sendall(rest))]
+@pytest.mark.parametrize("numbers", [None, OF_PODS], ids=["json", "protobuf-ignored"])
+def test_a_page_of_json_is_read_whatever_was_asked_for(peer, connect, encoding, numbers):
+    peer.script = [page_of_pods(encoding)]
 
-    page = list_pods(connect())
-    told.set()
+    page = list_pods(connect(), field_numbers=numbers)
 
     assert (page.resource_version, page.continue_token) == ("7", "more")
     assert [pod.name for pod in page.items] == NAMES
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "identity"])
-def test_a_page_that_is_cut_short_fails_when_its_items_are_read(peer, connect, encoding):
-    peer.script = [hang_up(page_of_pods(encoding)[0])]
-
-    page = list_pods(connect())
+def test_a_page_that_is_cut_short_fails(peer, connect, encoding):
+    peer.script = [hang_up(page_of_pods(encoding)[:-100])]
 
     with pytest.raises(UnavailableError, match="cut short"):
-        list(page.items)
+        list_pods(connect())
 
 
-def test_stopping_ends_a_page_that_is_still_arriving(peer, connect):
-    peer.script = [page_of_pods("gzip")[0]]
-    page = list_pods(connect(), stop := StopSignal())
-
-    stop.set()
-
-    with pytest.raises(UnavailableError, match="cancel"):
-        list(page.items)
-    eventually(lambda: peer.finished == 1)
+def test_the_private_methods_of_urllib3_that_the_transport_calls_are_as_it_expects():
+    """If this fails, adapt `Response._connect` and `Response.close`, or pin an older urllib3."""
+    expected = {
+        "_get_conn": "(self, timeout=None)",
+        "_put_conn": "(self, conn)",
+        "_prepare_proxy": "(self, conn)",
+    }
+    called = re.findall(r"_pool\.(_\w+)\(", inspect.getsource(transport))
+    assert set(called) == set(expected)
+    for name, parameters in expected.items():
+        signature = inspect.signature(getattr(urllib3.HTTPSConnectionPool, name))
+        bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+        assert str(inspect.Signature(bare)) == parameters
 
 
 def test_warnings_come_from_successes_refusals_and_streams(peer, connect):

@@ -7,15 +7,9 @@ from http import HTTPStatus
 import pytest
 from prometheus_client import CollectorRegistry, Counter
 
-from controller.runtime.http_server import (
-    MAX_CONNECTIONS,
-    HttpServer,
-    ListenError,
-    Response,
-    health_routes,
-    metrics_routes,
-    parse_bind_address,
-)
+from controller.runtime.bind_address import ListenError, parse_bind_address
+from controller.runtime.http_server import MAX_CONNECTIONS, HttpServer
+from controller.runtime.routes import Response, health_routes, metrics_routes
 
 HEALTHY = health_routes(dict, dict)
 
@@ -103,13 +97,18 @@ def test_a_check_that_raises_fails_its_probe(serve, caplog):
     ("data", "status"),
     [
         (b"\x16\x03\x01\r\n\r\n", b"400"),
-        (b"POST /livez HTTP/1.1\r\nContent-Length: 2000000\r\n\r\n" + b"x" * 2_000_000, b"405"),
-        (b"GET /livez HTTP/1.1\r\nX: " + b"x" * 2_000_000, b"431"),
+        (b"DELETE /livez HTTP/1.0\r\n\r\n", b"405"),
+        (b"GET * HTTP/1.0\r\n\r\n", b"404"),
+        (b"POST /livez HTTP/1.0\r\nContent-Length: 2000000\r\n\r\n", b"400"),
     ],
-    ids=["garbage", "big-body", "big-header"],
+    ids=["garbage", "method", "no-path", "big-body"],
 )
 def test_bad_requests_are_refused(serve, send, data, status):
     assert received(send(serve(HEALTHY), data)).startswith(b"HTTP/1.1 " + status)
+
+
+def test_a_head_that_does_not_end_is_dropped_at_its_limit(serve, send):
+    assert received(send(serve(HEALTHY), b"GET /livez HTTP/1.0\r\nX: " + b"x" * 20_000)) == b""
 
 
 def test_head_has_no_body(serve, send):
@@ -140,7 +139,7 @@ def test_stuck_scrapes_hold_up_neither_probes_nor_stopping(serve, send, cleanup,
 
     server = serve(HEALTHY | {"/metrics": stuck})
     cleanup.callback(released.set)
-    scrapes = [send(server, b"GET /metrics HTTP/1.1\r\n\r\n") for _ in range(MAX_CONNECTIONS + 9)]
+    scrapes = [send(server, b"GET /metrics HTTP/1.0\r\n\r\n") for _ in range(MAX_CONNECTIONS + 9)]
     assert entered.wait(60)
     assert get(server, "/livez") == (200, "ok")
     assert server.alive()

@@ -43,7 +43,7 @@ class Run:
         """The time of the first silence that is reported, or None."""
         while self.now < end:
             pause = self.tracker.poll(self.read, self.now, at(self.now))
-            if self.tracker.activity.silence:
+            if self.tracker.findings.silence:
                 return self.now
             self.now += pause
         return None
@@ -55,7 +55,7 @@ def test_a_job_that_stops_is_reported_with_every_last_line():
         run.logs(name, range(0, last + 1, 10))
 
     assert 60 + 10 * MINUTE <= run.until(HOUR) <= 60 + 13 * MINUTE
-    outputs = run.tracker.activity.silence.outputs
+    outputs = run.tracker.findings.silence.outputs
     assert (outputs[-1].replica, outputs[-1].line) == ("worker-1", "step 50 loss 0.1")
 
 

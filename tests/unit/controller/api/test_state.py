@@ -36,6 +36,31 @@ VERSION_1_WITH_ROOT_CAUSE = (
     '"attempt":2,"certain":false,"alike":1,"suspects":["worker-0"],"logKey":"first.log"},'
     '"rootCauses":1,"longestSilence":900}'
 )
+VERSION_1_WITH_ROLE_LIMITS = (
+    '{"version":1,"uid":"u","roleCharges":{"node":2},"roleStarts":{"node":"2030-01-01T12:00:00Z"},'
+    '"jobRestarts":1,"unshown":{"startTime":"2030-01-01T12:00:00Z"}}'
+)
+VERSION_1_WITH_AGENT = (
+    '{"version":1,"uid":"u","handling":{"scope":"job","agent":true,"inPlace":true,'
+    '"avoidsNodes":true},"restarting":true,"cause":{"role":"Worker","index":1,"pod":"j-worker-1",'
+    '"nodeTrouble":"has the label a=b"},"barrierSince":"2030-01-01T12:00:00Z","lacksShell":true,'
+    '"slowRank":"worker-1 is slow","suspectNodes":[{"name":"n","at":"2030-01-01T12:00:00Z",'
+    '"why":"why","isAvoided":false}],"avoidsLoosely":true}'
+)
+VERSION_1_WITH_HISTORY = (
+    '{"version":1,"uid":"u","history":{"periods":[{"at":"2030-01-01T12:00:00.500000Z","state":'
+    '"Restarting","reason":"Exit","note":"why","attempt":2}],"omitted":4,"gpuTime":{"until":'
+    '"2030-01-01T12:00:01Z","held":8,"useful":1.5,"lost":{"Starting":2.5},"undecided":3.5},'
+    '"nodeFailures":[{"node":"n","cause":"Exit","count":2}]},"defaults":{"trainwarden.io/agent":'
+    '{"value":"true","source":"namespace"}},"restartRequest":"abc"}'
+)
+
+
+@pytest.mark.parametrize(
+    "text", [VERSION_1_WITH_ROLE_LIMITS, VERSION_1_WITH_AGENT, VERSION_1_WITH_HISTORY]
+)
+def test_every_field_of_later_features_is_read_and_written_back(text):
+    assert read_state(text, "u").encode() == text
 
 
 def test_every_field_of_a_root_cause_is_read_and_written_back():

@@ -134,3 +134,22 @@ def test_a_launcher_job_without_a_pod_is_kept_from_making_one():
     plan = plan_for(finished(Failure.POD_REJECTED, build=mpi), launcher=launcher_job())
 
     assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"suspend": True}}}
+
+
+@pytest.mark.parametrize(
+    ("policy", "now", "patch"),
+    [
+        ("None", 69, None),
+        ("None", 70, {"spec": {"activeDeadlineSeconds": None}}),
+        ("Running", 99, None),
+    ],
+)
+def test_a_launcher_job_loses_its_deadline_before_it_can_delete_a_pod_to_keep(policy, now, patch):
+    document = mpi(policy={"activeDeadlineSeconds": 100, "cleanPodPolicy": policy})
+    job = parsed(document, status=status_of("Running", startTime=stamp(0)))
+    launcher, pods = launcher_job(started=0, activeDeadlineSeconds=100), [pod("j-launcher-x")]
+
+    plan = plan_for(job, pod(LIVE), pod(WAITS), launcher=launcher, launcher_pods=pods, now=now)
+
+    assert patched(plan, BATCH_JOBS).get("j-launcher") == patch
+    assert plan.wake_at == at(70 if now < 70 else 100)

@@ -172,6 +172,27 @@ def test_the_deadline_is_a_timer_from_the_start_time():
     assert shown(plan_for(job, pod(M), now=5)) == "Failed/DeadlineExceeded"
 
 
+def test_a_start_time_that_was_never_written_is_that_of_the_first_pod():
+    job = never(policy={"activeDeadlineSeconds": 60})
+
+    assert plan_for(job, pod(M, created=-50), pod(W0, created=-40)).wake_at == at(10)
+    assert shown(plan_for(job, pod(M, created=-60))) == "Failed/DeadlineExceeded"
+
+
+def test_a_launcher_that_met_the_deadline_before_any_status_was_written_does_not_run_again():
+    job = mpi(roles={"Launcher": role()}, policy={"activeDeadlineSeconds": 4})
+    launcher = launcher_job(condition("Failed", "True", -26, "DeadlineExceeded"), started=-30)
+
+    assert shown(plan_for(job, launcher=launcher)) == "Failed/DeadlineExceeded"
+
+
+def test_pods_from_before_a_job_do_not_spend_its_deadline():
+    job = never(policy={"activeDeadlineSeconds": 60})
+    job["metadata"]["creationTimestamp"] = stamp(-5)
+
+    assert plan_for(job, pod(M, created=-600)).status.start_time == stamp(-5)
+
+
 def test_the_longest_deadline_does_not_overflow():
     assert shown(plan_for(never(policy={"activeDeadlineSeconds": INT64_MAX}), pod(M))) == "Running"
 

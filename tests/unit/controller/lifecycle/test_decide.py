@@ -84,7 +84,8 @@ def test_a_bad_edit_neither_adds_nor_removes_a_pod():
 
 
 def test_a_normal_run_ends_with_the_conditions_that_kubeflows_clients_expect():
-    job = stored(pytorch(), plan_for(pytorch(), *UP))
+    job = stored(pytorch(), plan_for(pytorch()))
+    job = stored(job, plan_for(job, *UP))
 
     plan = plan_for(job, ended(M, 0), *UP[1:], now=9)
 

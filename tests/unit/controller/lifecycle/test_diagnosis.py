@@ -7,6 +7,7 @@ import pytest
 from controller.api.objects import WarningEvent
 from controller.api.reasons import Block
 from controller.diagnosis.refusals import Severity
+from controller.kube.resources import BATCH_JOBS
 from controller.lifecycle.decide import decide
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.observations import (
@@ -20,6 +21,7 @@ from tests.support.observations import (
     message,
     observe,
     parsed,
+    patched,
     plan_for,
     pod,
     refusal,
@@ -195,10 +197,32 @@ def test_events_are_asked_for_only_about_a_child_that_is_stuck():
     assert decide(worker_is(CREATING, now=30)).suspect == CREATING
 
 
-def test_an_event_from_before_the_launcher_was_resumed_is_no_cause():
-    seen = launcher_is(launcher_job(started=0), warning=failed_create("exceeded quota:", -1))
+@pytest.mark.parametrize(
+    ("policy", "resumed", "ready"), [("AtStartup", 0, 20), ("WaitForWorkersReady", -300, 0)]
+)
+def test_the_job_controller_gets_its_time_from_when_the_launcher_is_let_run(policy, resumed, ready):
+    job = mpi(roles={"Launcher": role(), "Worker": role()}, launcherCreationPolicy=policy)
+    job["status"] = {"startTime": stamp(resumed)}
+    worker = pod(W0, conditions=[condition("Ready", "True", ready)])
+    unanswered = launcher_job(condition("Suspended", "True", -500), started=-600)
 
-    assert shown(decide(seen)) == "Created"
+    before, after = (decide(observe(job, worker, launcher=unanswered, now=n)) for n in (29, 30))
+
+    assert not shown(before).startswith("Blocked")
+    assert shown(after) == "Blocked/LauncherNotStarted"
+
+
+@pytest.mark.parametrize(
+    "launcher", [launcher_job(started=0), launcher_job(condition("Suspended"), started=-600)]
+)
+def test_a_launcher_that_was_just_resumed_has_not_been_refused(launcher):
+    resumed = {**mpi(), "status": {"startTime": stamp(0)}}
+    event = failed_create("exceeded quota:", -1)
+
+    plan = plan_for(resumed, pod(W0), pod(W1), launcher=launcher, warning=event)
+
+    assert shown(plan) == "Created"
+    assert patched(plan, BATCH_JOBS) == {}
 
 
 def test_a_namespace_that_is_going_is_no_cause():

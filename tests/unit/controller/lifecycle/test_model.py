@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from controller.lifecycle import outcome
+from controller.lifecycle.children import barrier
 from controller.lifecycle.restarts import losses
 from controller.reconcile.departures import Departures
 from tests.support.model.machine import OneJob
@@ -36,6 +37,7 @@ FIXES = {
     "order comes from our watch": (outcome, "_ended_before_deletion", by_the_nodes_clock),
     "a deleted pod keeps its outcome": (Departures, "add", lambda *_: None),
     "a storage limit is the job's own": (outcome, "_OVER_STORAGE_LIMIT", re.compile("^$")),
+    "a kept pod waits for all the others": (barrier, "is_at_gate", lambda _: True),
 }
 
 
@@ -48,3 +50,37 @@ def test_the_model_fails_without_the_rule_that(removal, monkeypatch):
 
     with pytest.raises(AssertionError):
         run_state_machine_as_test(OneJob, settings=until_it_fails)
+
+
+def test_a_launchers_pod_from_before_a_suspension_does_not_take_the_attempt_back():
+    model = OneJob()
+    model.submit(shape="mpi", policy="OnFailure", scope="job", skews=[0], starts_well=True)
+    model.exit(number=2, code=137, then="nothing")
+    model.toggle_suspension(then="pass")
+    model.react("pass")
+    for life in model.cluster.present(lambda pod: pod.terminating):
+        model.cluster.remove(life)
+
+    model.toggle_suspension(then="pass")
+    model.react("pass")
+
+    assert (model.job.state.attempt, model.job.status.holds("Suspended")) == (2, False)
+
+
+def test_a_resumed_launcher_that_had_lost_its_pod_and_gets_no_other_is_blocked():
+    model = OneJob()
+    model.submit(shape="mpi", policy="OnFailure", scope="pod", skews=[0], starts_well=True)
+    model.delete(number=2, reason="", then="pass")
+    model.toggle_suspension(then="pass")
+    model.react("pass")
+    model.cluster.sync_launcher()
+    for life in model.cluster.present(lambda pod: pod.terminating):
+        model.cluster.remove(life)
+    model.toggle_suspension(then="pass")
+    model.settle()
+    for life in model.cluster.present():
+        model.cluster.start(life)
+
+    model.settle()
+
+    assert model.job.status.condition("Blocked").reason == "LauncherNotStarted"

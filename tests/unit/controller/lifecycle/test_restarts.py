@@ -59,7 +59,7 @@ def test_a_limit_of_n_allows_n_replacements(limit):
     ("limit", "restarts", "expected"),
     [(0, 0, "Running"), (0, 1, EXCEEDED), (3, 2, "Running"), (3, 3, EXCEEDED)],
 )
-def test_restarts_in_place_trip_the_limit_when_they_reach_it(limit, restarts, expected):
+def test_the_kubelets_restarts_trip_the_limit_when_they_reach_it(limit, restarts, expected):
     plan = plan_for(job("OnFailure", backoffLimit=limit), pod(M), restarted(restarts))
 
     assert shown(plan) == expected

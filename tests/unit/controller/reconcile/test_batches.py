@@ -1,5 +1,6 @@
 """Slow start: requests go out in growing batches, and stop at a failure or when time is up."""
 
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,25 +15,48 @@ def pool():
         yield pool
 
 
-def run(pool, number, failing=(), until=1, **options):
-    """The outcome, and how many items had been tried whenever the clock was read."""
+def run(pool, number, failing=(), yields_at=math.inf, **options):
+    """The outcome, and how many items had been tried whenever it asked whether to yield."""
     tried, readings = [], []
 
     def attempt(item):
         tried.append(item)
         return f"failed {item}" if item in failing else None
 
-    def clock():
+    def must_yield():
         readings.append(len(tried))
-        return 0
+        return len(tried) >= yields_at
 
-    outcome = slow_start(pool, range(number), attempt, until=until, clock=clock, **options)
+    outcome = slow_start(pool, range(number), attempt, must_yield=must_yield, **options)
     assert sorted(tried) == list(range(len(tried)))
     return outcome, [*readings, len(tried)]
 
 
-def test_batches_double_up_to_a_limit(pool):
-    assert run(pool, 100) == (([], False), [1, 3, 7, 15, 31, 63, 95, 100])
+def test_batches_double(pool):
+    outcome, progress = run(pool, 100)
+
+    assert (outcome, progress[:5], progress[-1]) == (([], False), [1, 3, 7, 15, 31], 100)
+
+
+def test_at_full_width_a_slow_reply_holds_up_no_other_request(pool):
+    last_was_sent = threading.Event()
+
+    def attempt(item):
+        if item == 199:
+            last_was_sent.set()
+        return "too late" if item == 31 and not last_was_sent.wait(60) else None
+
+    assert slow_start(pool, range(200), attempt, must_yield=lambda: False) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("options", "unfinished"), [({"failing": range(50, 999)}, False), ({"yields_at": 50}, True)]
+)
+def test_at_full_width_only_the_requests_in_flight_follow_a_stop(pool, options, unfinished):
+    outcome, progress = run(pool, 999, **options)
+
+    assert outcome.unfinished == unfinished
+    assert progress[-1] <= 50 + MAX_BATCH
 
 
 def test_what_dooms_every_request_costs_one(pool):
@@ -50,7 +74,7 @@ def test_independent_requests_go_on_past_a_failure(pool):
 
 
 def test_the_first_batch_runs_even_when_time_is_up(pool):
-    outcome, progress = run(pool, 10, until=0)
+    outcome, progress = run(pool, 10, yields_at=0)
 
     assert (outcome.unfinished, progress[-1]) == (True, 1)
 
@@ -61,6 +85,16 @@ def test_the_requests_of_a_batch_are_in_flight_together(pool):
     def attempt(item):
         return third_batch.wait() if item >= 3 else None
 
-    outcome = slow_start(pool, range(7), attempt, until=1, clock=lambda: 0)
+    outcome = slow_start(pool, range(7), attempt, must_yield=lambda: False)
 
     assert sorted(outcome.failures) == [0, 1, 2, 3]
+
+
+def test_a_pool_that_another_job_has_filled_stops_nothing():
+    released = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(released.wait)
+        try:
+            assert run(pool, 7) == (([], False), [1, 3, 7])
+        finally:
+            released.set()

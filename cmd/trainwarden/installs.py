@@ -1,12 +1,15 @@
 """The installs of trainwarden in a cluster, as their Deployments describe them."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import click
+import msgspec
 
-from controller.api.objects import Metadata, Slim
+from controller.api.objects import Metadata, ObservedCondition, Slim, find_condition
+from controller.cluster.other_operators import Sighting
 from controller.install.options import PRODUCT
-from controller.kube.resources import DEPLOYMENTS
+from controller.kube.resources import DEPLOYMENTS, LEASES
 from controller.settings import JobSettings, Settings
 from trainwarden.run.command import run
 from trainwarden.session import Session
@@ -32,12 +35,19 @@ class _Template(Slim, frozen=True):
     spec: _PodSpec
 
 
+class _Selector(Slim, frozen=True):
+    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
+
+
 class _Spec(Slim, frozen=True):
     template: _Template
+    selector: _Selector = _Selector()
+    replicas: int = 1
 
 
 class _Status(Slim, frozen=True):
     ready_replicas: int = 0
+    conditions: tuple[ObservedCondition, ...] = ()
 
 
 class _Deployment(Slim, frozen=True):
@@ -54,9 +64,13 @@ class Installed:
     ready_replicas: int
     # Only what `doctor` reads of them is filled in.
     settings: Settings
+    replicas: int
+    pod_selector: str
+    # Why its pods cannot be created, if they cannot.
+    refusal: str
 
 
-def find_installs(session: Session) -> list[Installed]:
+def find_installs(session: Session, namespace: str | None) -> list[Installed]:
     selector = f"app.kubernetes.io/name={PRODUCT}"
     return [
         Installed(
@@ -65,11 +79,19 @@ def find_installs(session: Session) -> list[Installed]:
             each.spec.template.spec.service_account_name,
             each.status.ready_replicas,
             _settings_of(each.spec.template.spec.containers[0]),
+            each.spec.replicas,
+            ",".join(map("=".join, each.spec.selector.match_labels.items())),
+            find_condition(each.status.conditions, "ReplicaFailure").message,
         )
-        for each in session.each(
-            DEPLOYMENTS, _Deployment, session.given_namespace, labelSelector=selector
-        )
+        for each in session.each(DEPLOYMENTS, _Deployment, namespace, labelSelector=selector)
     ]
+
+
+def leader_of(session: Session, install: Installed) -> str:
+    """Empty if nobody holds its Lease."""
+    namespace, name = install.settings.lease(install.namespace) or ("", "")
+    found = session.each(LEASES, Sighting, namespace, fieldSelector=f"metadata.name={name}")
+    return next(filter(None, (each.holder(datetime.now(UTC)) for each in found)), "")
 
 
 def _settings_of(container: _Container) -> Settings:
@@ -83,6 +105,7 @@ def _settings_of(container: _Container) -> Settings:
     of_pod = (each.value for each in container.env if each.name == "KUBEFLOW_NAMESPACE")
     return Settings(
         jobs=JobSettings(gang_scheduler=flags["gang_scheduler_name"] or ""),
+        trainjob=bool(flags["trainjob"]),
         schemes=flags["enable_scheme"] or (),
         namespace=(flags["namespace"] if is_given else next(of_pod, None)) or None,
         leader_elect=bool(flags["leader_elect"]),

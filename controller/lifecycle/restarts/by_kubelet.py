@@ -1,5 +1,6 @@
 """Counts the container restarts that kubelets do without us."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from controller.api import pod_counts
 from controller.api.roles import Duty
 from controller.api.state import CountsByIndex, Restart
 from controller.diagnosis.wording import describe
+from controller.lifecycle.attempts import is_stale
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import outcome_of_restart
 from controller.lifecycle.replicas import Replicas, replica_name
@@ -20,8 +22,8 @@ class Counts:
     # The sums for the pods that exist, and for those that have gone since the state was stored.
     present: int
     departed: int
-    # How many are new, and the latest of each pod that has new ones.
-    added: int
+    # How many are new, by role, and the latest of each pod that has new ones.
+    added: Counter[str]
     restarts: list[Restart]
 
 
@@ -36,20 +38,25 @@ def count(seen: Observation, replicas: Replicas, excused: Collection[str] = ()) 
     wait = job.kind.master_wait(job)
     exempt = wait.containers if wait else ()
 
-    added, restarts = 0, []
+    added, restarts = Counter[str](), []
     for pod in restarted:
         replica = by_name.get(replica_name(pod))
-        if replica is None or replica.role.rule.duty is Duty.SERVER or pod.name in excused:
+        if replica is None or pod.name in excused:
+            continue
+        # A pod of an earlier attempt may have restarted while it was being stopped.
+        if is_stale(state, pod.metadata.annotations.attempt):
+            continue
+        if replica.role.rule.duty is Duty.SERVER and not replica.role.limits:
             continue
         number = sum(status.restart_count for status in pod.statuses if status.name not in exempt)
         # Under Never too: a container's own restart rules can override the pod's policy.
         if number > counts.get(pod.uid, 0):
-            added += number - counts.get(pod.uid, 0)
+            added[replica.role.name] += number - counts.get(pod.uid, 0)
             counts[pod.uid] = number
             outcome = outcome_of_restart(
                 pod, replica.role.name, replica.index, job.kind.main_container
             )
-            outcome = seen.blame.applied_to(outcome, pod)
+            outcome = seen.with_node_health(seen.blame.applied_to(outcome, pod))
             restarts.append(Restart(seen.now, describe(outcome), charged=True, outcome=outcome))
     kept = [(pod, counts[pod.uid]) for pod in present if pod.uid in counts]
     departed += sum(counts.get(pod.uid, 0) for pod in seen.departed)

@@ -1,0 +1,1 @@
+"""The commands that change jobs. They act with the user's own rights."""

@@ -1,0 +1,143 @@
+"""`trainwarden submit`."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+import msgspec
+
+from controller.api.job import Job, JobObject, Kind
+from controller.api.schema import Json
+from controller.cluster.lookup import live_lookup
+from controller.kube.discovery import resource_of_kind
+from controller.kube.errors import ApiError
+from controller.kube.resources import Resource
+from trainwarden.exits import Exit
+from trainwarden.jobs.waiting import Goal, report, wait_for
+from trainwarden.logs.following import MAX_FOLLOWED, Follower
+from trainwarden.logs.printing import Logs, Options
+from trainwarden.session import Session
+from trainwarden.terminal import safe
+from trainwarden.validate import validation
+from trainwarden.validate.offline import to_json
+
+# As a shell reports Ctrl-C.
+_INTERRUPTED = 130
+
+
+def submit_files(session: Session, files: Sequence[str], *, follow: bool, dry_run: bool) -> None:
+    jobs, others = _checked(session, files)
+    for document in (*others, *(document for _, document in jobs)):
+        _check_metadata(session, document)
+    if follow and len({_namespace_of(session, document) for _, document in jobs}) > 1:
+        raise click.UsageError("-f follows the jobs of one namespace")
+    _check_names_are_free(session, jobs)
+    resources = [(_resource_of(session, document), document) for document in others]
+
+    for resource, document in resources:
+        _apply(session, resource, document, dry_run=True)
+    for resource, document in resources:
+        if not dry_run:
+            _apply(session, resource, document, dry_run=False)
+        _say(resource, document["metadata"]["name"], "applied", dry_run=dry_run)
+    if dry_run:
+        for kind, document in jobs:
+            name = document["metadata"].get("name") or f"{document['metadata']['generateName']}*"
+            _say(kind.resource, name, "created", dry_run=True)
+        return
+    created = []
+    for kind, document in jobs:
+        created.append(create(session, kind, document))
+        _say(kind.resource, created[-1].name, "created")
+    if follow:
+        follow_to_the_end(session, created)
+
+
+def create(session: Session, kind: Kind, document: Json, *, dry_run: bool = False) -> Job:
+    # As `kubectl apply` would take a job that was read back from a cluster.
+    metadata = {k: v for k, v in document["metadata"].items() if k != "resourceVersion"}
+    body, namespace = to_json({**document, "metadata": metadata}), _namespace_of(session, document)
+    reply = session.client.create(kind.resource, namespace, body, dry_run=dry_run)
+    return session.parse(kind, msgspec.json.decode(reply, type=JobObject))
+
+
+def follow_to_the_end(session: Session, jobs: list[Job]) -> None:
+    """Of several jobs, or a very large one, it shows only the states."""
+    try:
+        if len(jobs) == 1 and jobs[0].total_replicas <= MAX_FOLLOWED:
+            if (last := Follower(session, Logs(session, jobs[0], Options())).run()) is None:
+                raise KeyboardInterrupt
+            jobs = [last]
+        report(wait_for(session, jobs, Goal()))
+    except KeyboardInterrupt:
+        click.echo("Stopped following. Nothing was cancelled.", err=True)
+        sys.exit(_INTERRUPTED)
+
+
+def _checked(session: Session, files: Sequence[str]) -> tuple[list[tuple[Kind, Json]], list[Json]]:
+    """The jobs, and the other objects."""
+    run = validation.validated(session, files, validation.Options(server=True))
+    for finding in run.findings:
+        click.echo(validation.line_of(finding), err=True)
+    if run.has_errors or not run.jobs:
+        click.echo(f"{run.summary()}. Nothing was created.", err=True)
+        sys.exit(Exit.BAD_NEWS)
+    return run.job_documents, run.other_documents
+
+
+def _check_metadata(session: Session, document: Json) -> None:
+    metadata, kind = document.get("metadata"), document.get("kind")
+    names = ("name", "generateName") if kind in {k.name for k in session.kinds} else ("name",)
+    is_named = isinstance(metadata, dict) and any(isinstance(metadata.get(k), str) for k in names)
+    if not (is_named and isinstance(kind, str) and isinstance(document.get("apiVersion"), str)):
+        raise _refusal("an object in the input lacks its apiVersion, kind or metadata.name")
+    namespace, given = _namespace_of(session, document), session.given_namespace
+    if given and namespace != given:
+        raise _refusal(f"a {kind} in the input is for namespace {namespace}, and not {given}")
+
+
+def _check_names_are_free(session: Session, jobs: Sequence[tuple[Kind, Json]]) -> None:
+    seen = set()
+    for kind, document in jobs:
+        name, namespace = document["metadata"].get("name"), _namespace_of(session, document)
+        if not name:
+            continue
+        if (kind.name, namespace, name) in seen:
+            raise _refusal(f"the input has two of {kind.name} {name}")
+        seen.add((kind.name, namespace, name))
+        if live_lookup(session.client, namespace)(kind.resource, name):
+            raise _refusal(f"{kind.name} {name} already exists. Rename the new one, or delete that")
+
+
+def _resource_of(session: Session, document: Json) -> Resource:
+    api_version, kind = document["apiVersion"], document["kind"]
+    if resource := resource_of_kind(session.client, api_version, kind):
+        return resource
+    raise _refusal(f"the cluster has no kind {kind} in {api_version}")
+
+
+def _apply(session: Session, resource: Resource, document: Json, *, dry_run: bool) -> None:
+    name, namespace = document["metadata"]["name"], _namespace_of(session, document)
+    try:
+        session.client.apply(resource, namespace, name, to_json(document), dry_run=dry_run)
+    except ValueError as error:
+        raise _refusal(f"{resource.kind}: {error}") from None
+    except ApiError as error:
+        if not dry_run or error.code == 401 or not error.is_status:
+            raise
+        # Its namespace may be in the input too.
+        if error.details.kind != "namespaces":
+            hint = "; `kubectl apply` can change it" * (error.code == 409)
+            raise _refusal(f"{resource.kind} {name}: {error.message}{hint}") from None
+
+
+def _namespace_of(session: Session, document: Json) -> str:
+    return str(document["metadata"].get("namespace") or session.namespace)
+
+
+def _refusal(why: str) -> click.ClickException:
+    return click.ClickException(safe(f"{why}. Nothing was created."))
+
+
+def _say(resource: Resource, name: str, verb: str, *, dry_run: bool = False) -> None:
+    click.echo(safe(f"{resource.kind.lower()}/{name} {verb}{' (dry run)' * dry_run}"))

@@ -1,0 +1,1 @@
+"""`trainwarden convert`: turns a job of kubeflow.org into a TrainJob and its runtime."""

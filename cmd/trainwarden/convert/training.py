@@ -1,0 +1,146 @@
+"""PyTorchJob, JAXJob and XGBoostJob: all replicas become the nodes of one replicated job."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controller.api.roles import Role
+from controller.api.schema import Json
+from controller.kinds.training import TrainingKind
+from trainwarden.convert import differences, pods
+from trainwarden.convert.layout import NODE, Layout, ReplicatedJob
+from trainwarden.convert.references import INDEX_KEY, JOB_NAME_LABEL, host_name, stale_references
+from trainwarden.convert.source import Source
+
+_TORCH_PORT = 29500
+_MAX_INJECTED_CONTAINERS = 8
+_NAME_VARIABLE = "TRAINJOB_NAME"
+_NAME = f"$({_NAME_VARIABLE})"
+_ELASTIC = "spec.elasticPolicy"
+# These become PET_ variables, which torchrun reads whatever the size of the job.
+_RENDEZVOUS = ("rdzvBackend", "rdzvHost", "rdzvPort", "rdzvId", "rdzvConf", "standalone")
+
+
+class _Policy(NamedTuple):
+    name: str
+    # The variable in which it gives the number of nodes, if it has one.
+    size_variable: str
+    other_variables: tuple[str, ...]
+
+
+_POLICIES = {
+    "PyTorchJob": _Policy(
+        "torch",
+        "PET_NNODES",
+        ("PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
+    ),
+    "JAXJob": _Policy("jax", "JAX_NUM_PROCESSES", ("JAX_PROCESS_ID", "JAX_COORDINATOR_ADDRESS")),
+    "XGBoostJob": _Policy(
+        "xgboost", "", ("DMLC_TRACKER_URI", "DMLC_TRACKER_PORT", "DMLC_TASK_ID", "DMLC_NUM_WORKER")
+    ),
+}
+
+
+def layout(source: Source) -> Layout:
+    job, kind = source.job, source.job.kind
+    assert isinstance(kind, TrainingKind) and kind.main_container
+    policy, roles = _POLICIES[kind.name], list(pods.roles_with_pods(source).values())
+    env = list(_env(source, kind, roles[0], policy))
+    reserved = (policy.size_variable, *policy.other_variables)
+    templates = [pods.template_of(source, role, kind.main_container) for role in roles]
+    for role, template in zip(roles, templates, strict=True):
+        for container, path in pods.containers_of(role, template):
+            pods.set_env(source, container, path, env, reserved)
+    if len(roles) > 1:
+        differences.compare(source, templates[0], templates[1], roles[1])
+        waited = ", and the others no longer wait for its name" if kind.master_wait(job) else ""
+        problem = f"becomes node 0: the job now succeeds only when every node has{waited}"
+        source.warn(roles[0].path, problem)
+
+    node = ReplicatedJob(NODE, roles, templates[0], kind.main_container)
+    result = Layout(policy.name, {policy.name: {}}, [node], node, {"numNodes": node.pods})
+    main = pods.main_container(node.template)
+    if policy.name == "torch":
+        _processes(source, main, result.trainer)
+        _rendezvous(source, kind, roles[0])
+        _reach_sidecars(source, node, result.ml_policy["torch"])
+    # Upstream drops the claims of `resourcesPerNode`.
+    if main.get("resources") and "claims" not in main["resources"]:
+        result.trainer["resourcesPerNode"] = main.pop("resources")
+    return result
+
+
+def _env(source: Source, kind: TrainingKind, role: Role, policy: _Policy) -> Iterator[Json]:
+    """The variables of the old kind, in a form that is right in every pod, under any job name."""
+    job, nodes = source.job, source.job.total_replicas
+    old = {each["name"]: each["value"] for each in kind.env(job, role, 0)}
+    first, index = host_name(_NAME, 0), _field(f"metadata.annotations['{INDEX_KEY}']")
+    new: dict[str, Json] = {
+        **dict.fromkeys(("RANK", "PROCESS_ID"), index),
+        **dict.fromkeys(("MASTER_ADDR", "COORDINATOR_ADDRESS"), _value(first)),
+        "WORKER_ADDRS": _value(",".join(host_name(_NAME, each) for each in range(1, nodes))),
+    }
+    if policy.name == "torch":
+        # Scripts may count on it being the port that torchrun uses.
+        new["MASTER_PORT"] = _value(_TORCH_PORT)
+    if "PET_RDZV_ENDPOINT" in old and not source.peek(f"{_ELASTIC}.rdzvHost"):
+        new["PET_RDZV_ENDPOINT"] = _value(f"{first}:{old['PET_RDZV_ENDPOINT'].split(':')[-1]}")
+
+    yield {"name": _NAME_VARIABLE, **_field(f"metadata.labels['{JOB_NAME_LABEL}']")}
+    size = next((name for name in ("WORLD_SIZE", "NUM_PROCESSES") if name in old), "")
+    if size and policy.size_variable and old[size] == str(nodes):
+        # The policy replaces this entry where it stands, early enough for `$(...)` to see it.
+        yield {"name": policy.size_variable, **_value(nodes)}
+        new[size] = _value(f"$({policy.size_variable})")
+    elif size and "Worker" in job.roles:
+        fixed = " and ".join(name for name in (size, "WORKER_ADDRS") if name in old)
+        problem = (
+            f"is written into the runtime's {fixed}, which a new trainer.numNodes won't change"
+        )
+        source.warn(f"{job.roles['Worker'].path}.replicas", problem)
+    for name, value in old.items():
+        if name not in (policy.size_variable, *policy.other_variables):
+            yield {"name": name, **new.get(name, _value(value))}
+
+
+def _processes(source: Source, main: Json, trainer: Json) -> None:
+    path = f"{_ELASTIC}.nProcPerNode"
+    path = path if source.peek(path) else "spec.nprocPerNode"
+    processes, has_gpus = str(source.take(path) or "auto"), bool(pods.gpus_of(main))
+    if processes.isdigit():
+        trainer["numProcPerNode"] = int(processes)
+    elif not has_gpus or processes not in ("auto", "gpu"):
+        each = "GPU" if has_gpus else "CPU that the container requests, and at least one"
+        problem = f"is {processes}, but torchrun will start a process for each {each}"
+        source.warn(path, f"{problem}; set a number to choose")
+
+
+def _rendezvous(source: Source, kind: TrainingKind, first: Role) -> None:
+    job = source.job
+    port = kind.port(job, first.name)
+    if first.name == "Master" and port != _TORCH_PORT and kind.port_name in str(first.template):
+        problem = f"has {kind.port_name} {port}, but a TrainJob's MASTER_PORT is {_TORCH_PORT}"
+        source.warn(f"{first.path}.template.spec.containers", problem)
+    if not kind.is_elastic(job):
+        return
+    source.take(*(f"{_ELASTIC}.{name}" for name in (*_RENDEZVOUS, "maxRestarts")))
+    fixed = f"a TrainJob is not elastic, and trains only while all {job.total_replicas} nodes run"
+    source.warn(_ELASTIC, f"keeps only its rendezvous and maxRestarts: {fixed}")
+    source.warnings += stale_references(job, source.peek(_ELASTIC), _ELASTIC)
+
+
+def _reach_sidecars(source: Source, node: ReplicatedJob, torch: Json) -> None:
+    """The old kind gave its PET_ variables to every container."""
+    containers = pods.containers_of(node.roles[0], node.template)
+    others = [(each["name"], path) for each, path in containers if each["name"] != NODE]
+    if names := [name for name, _ in others[:_MAX_INJECTED_CONTAINERS]]:
+        torch["envInjection"] = {"targets": [{"jobName": NODE, "containerNames": names}]}
+    for _, path in others[_MAX_INJECTED_CONTAINERS:]:
+        source.warn(path, f"gets no PET_ variables: only {_MAX_INJECTED_CONTAINERS} sidecars can")
+
+
+def _value(value: object) -> Json:
+    return {"value": str(value)}
+
+
+def _field(path: str) -> Json:
+    return {"valueFrom": {"fieldRef": {"fieldPath": path}}}

@@ -1,0 +1,70 @@
+"""Puts the usage into words."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from controller.api.text import count
+from trainwarden.jobs.gpu_hours import GpuHours, figure, share
+from trainwarden.terminal import age, heading, paragraph, table
+from trainwarden.usage.accounts import Usage
+
+_MAX_ROWS = 10
+_HOURS = ("GPU-HOURS", "USEFUL", "MOST LOST TO")
+
+
+def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> Iterator[str]:
+    def section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+        shown = rows if wide else rows[:_MAX_ROWS]
+        if rows:
+            yield from (*heading(title), *table([header, *shown], 2))
+        if len(rows) > len(shown):
+            yield f"  ({len(rows) - len(shown)} more, which -o wide lists)"
+
+    def name(namespace: str, job: str) -> str:
+        return f"{namespace}/{job}" if everywhere else job
+
+    def by_cause(hours: dict[str, float]) -> list[Sequence[str]]:
+        return [(cause, figure(h), share(h, usage.gpu_hours.total)) for cause, h in hours.items()]
+
+    yield from paragraph(_summary(usage), 0)
+    rows: list[Sequence[str]] = [
+        (name(each.namespace, each.name), str(each.gpus), age(each.since, now), each.why)
+        for each in usage.idle
+    ]
+    yield from section("Holding GPUs and doing nothing", ("JOB", "GPUS", "FOR", "WHY"), rows)
+    if rows:
+        yield from paragraph("`trainwarden cancel NAME` frees a job's GPUs, and keeps its logs.")
+    header = ("CAUSE", "GPU-HOURS", "SHARE")
+    yield from section("Lost", header, by_cause(usage.gpu_hours.lost))
+    title = "Useful only if checkpointed, since the job then failed"
+    yield from section(title, header, by_cause(usage.in_failed_jobs))
+    rows = [(n.namespace, str(n.jobs), str(n.gpus), *_cells(n.gpu_hours)) for n in usage.namespaces]
+    yield from section("Namespaces", ("NAMESPACE", "JOBS", "GPUS", *_HOURS), rows * everywhere)
+    rows = [(name(j.namespace, j.name), j.state, *_cells(j.gpu_hours)) for j in usage.jobs]
+    yield from section("Jobs", ("JOB", "STATE", *_HOURS), rows)
+    rows = [
+        (n.node, str(n.failures), str(n.jobs), ", ".join(f"{k} {c}" for c, k in n.causes.items()))
+        for n in usage.nodes
+    ]
+    yield from section(
+        "Nodes on which failures began", ("NODE", "FAILURES", "JOBS", "CAUSES"), rows
+    )
+
+
+def _summary(usage: Usage) -> str:
+    hours, idle = usage.gpu_hours, sum(each.gpus for each in usage.idle)
+    text = "No job here has held a GPU."
+    if usage.jobs:
+        text = (
+            f"{figure(hours.total)} GPU-hours in {count(len(usage.jobs), 'job')}, at most "
+            f"{hours.useful_share} of them useful. Held now: {count(usage.gpus, 'GPU')}"
+            + (f", {idle} doing nothing." if idle else ".")
+        )
+    if older := usage.jobs_without_history:
+        text += f" The runs of {count(older, 'job')} from an earlier release are not counted."
+    return text
+
+
+def _cells(hours: GpuHours) -> tuple[str, str, str]:
+    worst = (f"{cause} ({share(h, hours.total)})" for cause, h in hours.lost.items())
+    return figure(hours.total), hours.useful_share, next(worst, "")

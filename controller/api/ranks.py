@@ -1,0 +1,53 @@
+"""What the lifecycle asks about a job's ranks, and what it is told from their probes' lines."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from controller.api.pod import Pod
+
+# Each line of the probe has this, and then JSON.
+MARK = "[trainwarden] "
+# A pod's annotation. Each new value makes its ranks print their stacks.
+STACKS_REQUEST = "trainwarden.io/stacks-request"
+
+
+@dataclass(frozen=True, slots=True)
+class RankWatch:
+    """Asks that the ranks of a running job be followed."""
+
+    # By replica, as in "worker-1".
+    pods: dict[str, Pod]
+    main_container: str | None
+    # Changes whenever one of those pods or its main container is replaced.
+    run: int
+    stall_seconds: float
+    # For a stall in which no rank waits for another. With None, those wait for `hang_timeout`.
+    report_after: float | None
+    hang_timeout: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Stall:
+    # Has no times in it, because each change is a status write.
+    message: str
+    # The suspect, or "" if none stands out.
+    replica: str
+    # Every rank's stack, with equal ones folded. Masked, and at most 16 KiB.
+    stacks: str
+    is_past_timeout: bool
+    # When the job last made progress. None if an earlier controller found the stall.
+    since: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SlowRank:
+    message: str
+    replica: str
+
+
+@dataclass(frozen=True, slots=True)
+class RankFindings:
+    stall: Stall | None = None
+    slow: SlowRank | None = None
+    # False until enough has been read to say that there is no stall.
+    is_settled: bool = False

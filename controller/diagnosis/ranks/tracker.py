@@ -1,0 +1,126 @@
+"""Follows one job's ranks with few requests.
+
+Each poll reads one pod's log, in rotation. All are read only when a rank says that it has stalled
+or waits much, and then less often the longer that lasts. Durations are measured either by a
+rank itself or on our own clock, so no two nodes' clocks are ever compared.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from controller.api.ranks import RankFindings, RankWatch, Stall
+from controller.api.text import shorten
+from controller.api.times import after
+from controller.diagnosis.logs.last_lines import Read
+from controller.diagnosis.ranks.folding import bounded, fold, text_of
+from controller.diagnosis.ranks.roster import Rank, Roster
+from controller.diagnosis.ranks.stragglers import find_straggler, waits_much
+from controller.diagnosis.ranks.verdict import Verdict, is_moving, is_stalled, judge
+
+_MIN_PERIOD_SECONDS = 0.25
+# These are in units of the stall limit.
+_SETTLES_AFTER = 2
+_NO_LONGER_BUSY = 4
+_LONGEST_STALL_PAUSE, _LONGEST_SLOW_PAUSE = 2, 10
+
+
+@dataclass(slots=True)
+class _Sweeps:
+    """Spaces the reads of all pods for one sign of trouble."""
+
+    shortest: float
+    longest: float
+    since: float | None = None
+    due: float = 0
+
+    def is_due(self, has_sign: bool, monotonic: float) -> bool:
+        if not has_sign:
+            self.since = None
+            return False
+        if self.since is None:
+            self.since = self.due = monotonic
+        if monotonic < self.due:
+            return False
+        self.due = monotonic + min(max((monotonic - self.since) / 4, self.shortest), self.longest)
+        return True
+
+
+class RankTracker:
+    """Does no I/O of its own, and reads no clock. One thread polls, and any may read `findings`."""
+
+    def __init__(self, watch: RankWatch) -> None:
+        self.watch = watch
+        self.findings = RankFindings()
+        limit = watch.stall_seconds
+        self.period = max(limit / 2, _MIN_PERIOD_SECONDS)
+        self._roster = Roster(watch)
+        self._stall_sweeps = _Sweeps(self.period / 2, _LONGEST_STALL_PAUSE * limit)
+        self._slow_sweeps = _Sweeps(limit, _LONGEST_SLOW_PAUSE * limit)
+        self._polls = 0
+        self._asked_at = dict.fromkeys(watch.pods, 0)
+        self._watched = 0.0
+        self._verdict: Verdict | None = None
+
+    def poll(self, read: Read, monotonic: float, now: datetime) -> float:
+        """Returns the seconds until the next poll."""
+        if not self.watch.pods:
+            return self.period
+        roster, limit, slow = self._roster, self.watch.stall_seconds, self.findings.slow
+        asked = self._next_pod()
+        was_read = roster.read(read, asked, monotonic)
+        ranks = roster.ranks
+        has_sign = any(is_stalled(each, limit) for each in ranks)
+        for_stall = self._stall_sweeps.is_due(has_sign, monotonic)
+        for_slow = self._slow_sweeps.is_due(bool(slow) or any(map(waits_much, ranks)), monotonic)
+        is_sweep = for_stall or for_slow
+        if is_sweep:
+            for name in self.watch.pods:
+                if name != asked:
+                    was_read |= roster.read(read, name, monotonic)
+            ranks = roster.ranks
+            slow = find_straggler(ranks, slow)
+
+        # A stall is only named from a look at all pods, but one moving rank ends it.
+        stall = self.findings.stall
+        if was_read and any(e.heard_at == monotonic and is_moving(e, limit) for e in ranks):
+            stall = self._verdict = None
+        elif was_read and (is_sweep or not (has_sign or roster.unreadable)):
+            stall = self._stall(ranks, now)
+        elif stall and not was_read:
+            stall = replace(stall, is_past_timeout=False)
+
+        self._watched += self.period * was_read
+        since = self._stall_sweeps.since
+        is_undecided = since is not None and not stall and monotonic - since < 2 * limit
+        has_seen_enough = self._watched > _SETTLES_AFTER * limit and not is_undecided
+        is_settled = self.findings.is_settled or bool(stall) or has_seen_enough
+        self.findings = RankFindings(stall, None if stall else slow, is_settled)
+        return self.period / 2 if is_undecided else self.period
+
+    def _next_pod(self) -> str:
+        """The one that was asked longest ago. Pods in which no probe speaks get few turns."""
+        self._polls += 1
+        speakers = self._roster.speakers
+        names = [name for name in self._asked_at if name in speakers and self._polls % 4]
+        name = min(names or self._asked_at, key=self._asked_at.__getitem__)
+        self._asked_at[name] = self._polls
+        return name
+
+    def _stall(self, ranks: list[Rank], now: datetime) -> Stall | None:
+        verdict, told = judge(ranks, self._roster.unreadable, self.watch), self._verdict
+        if verdict is None:
+            self._verdict = None
+            return None
+        timeout, stall = self.watch.hang_timeout, self.findings.stall
+        is_past_timeout = timeout is not None and verdict.still >= timeout
+        if stall and told and told.key == verdict.key:
+            # A message changes once at most: when a rank that was called busy has stopped.
+            is_still = verdict.still >= _NO_LONGER_BUSY * self.watch.stall_seconds
+            if not (told.is_busy and (is_still or is_past_timeout)):
+                if is_past_timeout == stall.is_past_timeout:
+                    return stall
+                verdict = told
+        self._verdict = verdict
+        stacks = bounded(text_of(fold(each for each in ranks if each.report.event != "exited")))
+        since = after(now, -verdict.still)
+        return Stall(shorten(verdict.message), verdict.replica, stacks, is_past_timeout, since)

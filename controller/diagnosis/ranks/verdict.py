@@ -1,0 +1,182 @@
+"""Decides from the ranks' last lines whether a job is stalled, and for whom it waits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from controller.api.ranks import RankWatch
+from controller.api.text import count, name_some
+from controller.diagnosis.ranks.lines import Report, name_of
+from controller.diagnosis.ranks.roster import Rank
+
+# A rank that moves speaks once per stall limit. This allows for it being a little late.
+_OVERDUE = 1.25
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    message: str
+    # Tells one stall from the next. The message may differ between two looks at the same stall.
+    key: tuple[object, ...]
+    replica: str = ""
+    # For how long the job has stalled with its suspects provably doing nothing.
+    still: float = 0
+    is_busy: bool = False
+
+
+def is_stalled(rank: Rank, limit: float) -> bool:
+    """True if it says so, and keeps saying so."""
+    is_overdue = rank.quiet > 2 * rank.report.again + limit
+    return rank.report.event == "stalled" and rank.log.is_readable and not is_overdue
+
+
+def is_moving(rank: Rank, limit: float) -> bool:
+    """True if its counter has moved lately, or may have. A rank without one does not say."""
+    is_recent = rank.log.is_readable and rank.quiet <= _OVERDUE * limit
+    return rank.report.counted and rank.report.event in ("moving", "heartbeat") and is_recent
+
+
+def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) -> Verdict | None:
+    limit = watch.stall_seconds
+    stalled = [each for each in ranks if is_stalled(each, limit)]
+    if not stalled or any(is_moving(each, limit) for each in ranks):
+        return None
+    waiters = [each for each in stalled if each.report.waits]
+    if waiters and (verdict := _behind(stalled, waiters, limit)):
+        return verdict
+
+    # Without counters, a rank that sits in one place for the others is the nearest to waiting.
+    usual = Counter(each.report.stack for each in stalled).most_common(1)[0][0]
+    crowd = [each for each in stalled if each.report.stack == usual]
+    world = max(each.report.world or 0 for each in stalled) or len(watch.pods)
+    is_majority = 2 * len(crowd) > world and crowd[0].report.rank is not None
+    if not waiters and is_majority and not any(_is_busy(each, limit) for each in crowd):
+        waiters = crowd
+    absent = [e for e in ranks if e.report.event != "exited" and not is_stalled(e, limit)]
+    if absent or len(ranks) < world:
+        return _absent(ranks, absent, waiters, unreadable, watch) if waiters else None
+
+    odd = [each for each in stalled if each.report.stack != usual]
+    if odd and waiters and 2 * len(crowd) > len(stalled):
+        report, place = odd[0].report, crowd[0].report.where
+        rest = f", unlike {count(len(crowd), 'rank')} in {place}"
+        if report.counted or not _is_busy(odd[0], limit) or _is_late(stalled, watch):
+            return _blame(odd, stalled, rest, limit)
+        return None
+    return _nobody(stalled, watch)
+
+
+def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> Verdict | None:
+    """Names a rank that has not entered a collective in which others wait."""
+    furthest: dict[str, Report] = {}
+    for report in sorted((each.report for each in waiters), key=lambda each: each.number):
+        furthest[report.group] = report
+
+    def missed(rank: Rank) -> Report | None:
+        groups = rank.report.groups.items()
+        return next(
+            (furthest[g] for g, n in groups if g in furthest and n < furthest[g].number), None
+        )
+
+    # A rank that itself waits is only passing on the delay, if any rank does not wait.
+    suspects = [each for each in stalled if not each.report.waits]
+    world = max(each.report.world or 0 for each in stalled)
+    if not suspects and len(stalled) >= world:
+        suspects = [each for each in stalled if missed(each)]
+    if not suspects:
+        return None
+    suspects.sort(key=lambda each: (not missed(each), sum(each.report.groups.values())))
+    awaited = missed(suspects[0]) or waiters[0].report
+    others = sum(each is not suspects[0] for each in waiters)
+    rest = f" and has not entered {_collective(awaited)}; {_wait(others)} for it"
+    return _blame(suspects, stalled, rest, limit)
+
+
+def _blame(suspects: list[Rank], stalled: list[Rank], rest: str, limit: float) -> Verdict:
+    """One busy suspect protects the job, as when several ranks each save a shard."""
+    first = suspects[0]
+    is_busy = _is_busy(first, limit)
+    name, verb = name_of(first.replica, first.report), "is busy in" if is_busy else "is in"
+    message = f"{name} {verb} {first.report.where}{rest}"
+    return Verdict(message, _key(name, stalled), first.replica, _still(suspects, stalled), is_busy)
+
+
+def _absent(
+    ranks: Sequence[Rank],
+    absent: list[Rank],
+    waiters: list[Rank],
+    unreadable: Sequence[str],
+    watch: RankWatch,
+) -> Verdict | None:
+    report = waiters[0].report
+    waiting = f"{_wait(len(waiters))} in {_collective(report) if report.waits else report.where}"
+    silent = [each for each in absent if each.log.is_readable]
+    # Only a rank with counters speaks while it moves, so only its silence proves anything.
+    if frozen := [each for each in silent if each.report.counted]:
+        name = name_of(frozen[0].replica, frozen[0].report)
+        message = f"{name} does not answer, so it holds the GIL or is frozen; {waiting}"
+        still = min(_duration(waiters), *(each.quiet for each in frozen))
+        return Verdict(message, _key(name, waiters), frozen[0].replica, still)
+    # The other ranks may have stopped a moment later, and be about to say so.
+    if _duration(waiters) < _OVERDUE * watch.stall_seconds:
+        return None
+    if unreadable:
+        message = f"{waiting}; the log of {name_some(unreadable)} cannot be read"
+        return Verdict(message, _key("unreadable", waiters))
+    if silent:
+        replica, name = silent[0].replica, name_of(silent[0].replica, silent[0].report)
+    else:
+        numbers = {each.report.rank for each in ranks}
+        number = next(n for n in range(len(ranks) + 1) if n not in numbers)
+        heard = {each.replica for each in ranks}
+        unheard = [name for name in watch.pods if name not in heard and name != "launcher"]
+        replica = unheard[0] if len(unheard) == 1 else ""
+        name = f"{replica} (rank {number})" if replica else f"rank {number}"
+    return Verdict(f"{name} is busy or does not answer; {waiting}", _key(name, waiters), replica)
+
+
+def _nobody(stalled: list[Rank], watch: RankWatch) -> Verdict | None:
+    report, still = stalled[0].report, _still(stalled, stalled)
+    is_busy = any(_is_busy(each, watch.stall_seconds) for each in stalled)
+    if all(each.report.waits for each in stalled):
+        collectives = sorted({_collective(each.report) for each in stalled})
+        message = f"{_wait(len(stalled))} in {name_some(collectives)}; no rank stands out"
+        return Verdict(message, _key("all", stalled), still=still)
+    # Without counters, this is also what a healthy loop around one long call looks like.
+    if not _is_late(stalled, watch) or (is_busy and not report.counted):
+        return None
+    places = name_some(sorted({each.report.where for each in stalled}))
+    verb = ("is" if len(stalled) == 1 else "are") + " busy" * is_busy
+    message = f"{count(len(stalled), 'rank')} {verb} in {places}; no rank waits for another"
+    return Verdict(message, _key("none", stalled), "", still, is_busy)
+
+
+def _is_late(stalled: list[Rank], watch: RankWatch) -> bool:
+    limits = filter(None, (watch.report_after, watch.hang_timeout))
+    return any(_duration(stalled) >= limit for limit in limits)
+
+
+def _is_busy(rank: Rank, limit: float) -> bool:
+    return rank.report.still < limit / 2
+
+
+def _duration(stalled: list[Rank]) -> float:
+    return min(each.report.stalled for each in stalled)
+
+
+def _still(suspects: list[Rank], stalled: list[Rank]) -> float:
+    return min(_duration(stalled), *(e.report.still if e.is_live else 0 for e in suspects))
+
+
+def _key(name: str, stalled: list[Rank]) -> tuple[object, ...]:
+    return name, max(each.report.number for each in stalled)
+
+
+def _collective(report: Report) -> str:
+    if not report.number:
+        return report.op or "a collective"
+    return f"{report.op or 'collective'} {report.number}"
+
+
+def _wait(ranks: int) -> str:
+    return "1 rank waits" if ranks == 1 else f"{ranks} ranks wait"

@@ -1,0 +1,73 @@
+"""The ClusterTrainingRuntimes that we ship, so that Trainer's SDK works on a fresh install."""
+
+from collections.abc import Mapping
+
+from controller.api.schema import Json
+from controller.kinds.trainjob.names import (
+    ANCESTOR,
+    CLUSTER_RUNTIMES,
+    GROUP,
+    LAUNCHER,
+    NODE,
+    TRAINER,
+)
+
+# By framework. JAX and XGBoost publish no image, so a job installs them or names its own.
+IMAGES = {
+    "torch": "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime",
+    "mpi": "mpioperator/mpi-pi:openmpi",
+    "jax": "python:3.12-slim",
+    "xgboost": "python:3.12-slim",
+}
+# As in mpi-operator's images, and as the SDK expects.
+_MPI_USER, _MPI_HOME, _SSH_PORT = 1000, "/home/mpiuser", 2222
+
+
+def runtimes(images: Mapping[str, str]) -> list[Json]:
+    """`images` replaces some of `IMAGES`."""
+    return [
+        {
+            "apiVersion": CLUSTER_RUNTIMES.api_version,
+            "kind": CLUSTER_RUNTIMES.kind,
+            "metadata": {"name": f"{name}-distributed", "labels": {f"{GROUP}/framework": name}},
+            "spec": _mpi(image) if name == "mpi" else _of_equal_nodes(name, image),
+        }
+        for name, image in {**IMAGES, **images}.items()
+    ]
+
+
+def _of_equal_nodes(policy: str, image: str) -> Json:
+    node = _replicated_job(NODE, {"image": image}, is_trainer=True)
+    jobset = {"failurePolicy": {"maxRestarts": 3}, "replicatedJobs": [node]}
+    return {"mlPolicy": {"numNodes": 1, policy: {}}, "template": {"spec": jobset}}
+
+
+def _mpi(image: str) -> Json:
+    container = {"image": image, "securityContext": {"runAsUser": _MPI_USER}}
+    sshd = {
+        "command": ["/usr/sbin/sshd", "-De", "-f", f"{_MPI_HOME}/.sshd_config"],
+        "readinessProbe": {"tcpSocket": {"port": _SSH_PORT}, "periodSeconds": 2},
+    }
+    launcher = _replicated_job(LAUNCHER, container, is_trainer=True)
+    jobs = [
+        _replicated_job(NODE, container | sshd),
+        launcher | {"dependsOn": [{"name": NODE, "status": "Ready"}]},
+    ]
+    for job in jobs:
+        # The SSH key belongs to root, and only its group can read it too.
+        job["template"]["spec"]["template"]["spec"]["securityContext"] = {"fsGroup": _MPI_USER}
+    policy = {"sshAuthMountPath": f"{_MPI_HOME}/.ssh", "runLauncherAsNode": True}
+    jobset = {
+        "successPolicy": {"operator": "All", "targetReplicatedJobs": [LAUNCHER]},
+        "failurePolicy": {"maxRestarts": 3},
+        "replicatedJobs": jobs,
+    }
+    return {"mlPolicy": {"numNodes": 1, "mpi": policy}, "template": {"spec": jobset}}
+
+
+def _replicated_job(name: str, container: Json, *, is_trainer: bool = False) -> Json:
+    pod = {"restartPolicy": "Never", "containers": [{"name": NODE, **container}]}
+    metadata = {"metadata": {"labels": {ANCESTOR: TRAINER}}} if is_trainer else {}
+    # A rank that restarts alone finds no peers. So the first failure restarts them all.
+    job = {"backoffLimit": 0, "template": {"spec": pod}}
+    return {"name": name, "template": {**metadata, "spec": job}}

@@ -1,0 +1,193 @@
+"""What is wrong with a runtime beyond its single fields, and what we do not serve."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from controller.api.limits import MAX_NAME_LENGTH, MAX_REPLICAS
+from controller.api.patterns import compile_pattern
+from controller.api.schema import Fault, Json, show
+from controller.api.spelling import did_you_mean
+from controller.kinds.pod_groups import VOLCANO_QUEUE
+from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
+from controller.kinds.trainjob.names import CONTAINER_BY_ANCESTOR
+from controller.kinds.trainjob.runtime import Runtime
+from controller.kinds.trainjob.schema import POLICIES
+
+# Each Job costs a dry run before the first pod.
+MAX_JOBS = 256
+
+_NOT_SERVED = "is not served by trainwarden"
+_EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_JOBSET_MANAGER = "jobset.sigs.k8s.io/jobset-controller"
+_JOB_MANAGER = "kubernetes.io/job-controller"
+
+
+@lru_cache(maxsize=64)
+def runtime_faults(runtime: Runtime) -> tuple[Fault, ...]:
+    """These hold for every job that uses the runtime."""
+    return runtime.faults or tuple(_of_runtime(JobSet.of(runtime, "")))
+
+
+def _of_runtime(jobset: JobSet) -> Iterator[Fault]:
+    yield from _of_policies(jobset)
+    if jobset.spec.get("managedBy") not in (None, "", _JOBSET_MANAGER):
+        yield Fault(f"{jobset.path}.managedBy", f"{_NOT_SERVED}; set the TrainJob's managedBy")
+    names = [each["name"] for each in jobset.spec["replicatedJobs"]]
+    yield from _repeats(f"{jobset.path}.replicatedJobs", names)
+    earlier: list[str] = []
+    for job in jobset.jobs.values():
+        yield from _of_replicated_job(jobset, job, earlier)
+        earlier.append(job.name)
+    targets = jobset.spec["successPolicy"]["targetReplicatedJobs"]
+    yield from _unknown_jobs(jobset, f"{jobset.path}.successPolicy.targetReplicatedJobs", targets)
+    yield from _of_failure_policy(jobset)
+    yield from _of_claims(jobset)
+    if not 0 < (jobs := sum(job.replicas for job in jobset.jobs.values())) <= MAX_JOBS:
+        yield Fault(
+            f"{jobset.path}.replicatedJobs", f"has {jobs} Jobs; it may have 1 to {MAX_JOBS}"
+        )
+
+
+def of_merged(jobset: JobSet) -> Iterator[Fault]:
+    """These depend on the TrainJob too."""
+    places = [(f"{jobset.runtime.path}.template", jobset.metadata)]
+    places += (
+        (f"{j.path}.template", j.fields["template"]["metadata"]) for j in jobset.jobs.values()
+    )
+    for path, metadata in places:
+        if _EXCLUSIVE_TOPOLOGY in metadata.get("annotations", ()):
+            problem = f"{_NOT_SERVED}; use pod affinity, or Kueue's topology-aware scheduling"
+            yield Fault(f"{path}.metadata.annotations[{_EXCLUSIVE_TOPOLOGY}]", problem)
+    queue = jobset.metadata.get("annotations", {}).get(VOLCANO_QUEUE)
+    if queue == "" and "volcano" in jobset.pod_group_policy:
+        path = f"{jobset.runtime.path}.template.metadata.annotations[{VOLCANO_QUEUE}]"
+        yield Fault(path, "must have a value")
+    for job in jobset.jobs.values():
+        for index, container in enumerate(job.pod_spec["containers"]):
+            if not container.get("image"):
+                path = f"{job.path}.template.spec.template.spec.containers[{index}].image"
+                yield Fault(path, "is required")
+    if (pods := sum(job.replicas * job.size for job in jobset.jobs.values())) > MAX_REPLICAS:
+        yield Fault("spec", f"makes {pods} pods; the limit is {MAX_REPLICAS}")
+    yield from _of_coordinator(jobset)
+
+
+def _of_policies(jobset: JobSet) -> Iterator[Fault]:
+    path, policy = f"{jobset.runtime.path}.mlPolicy", jobset.ml_policy
+    if len(chosen := [name for name in POLICIES if name in policy]) > 1:
+        yield Fault(path, f"has {' and '.join(chosen)}, but may have only one policy")
+    if "flux" in policy:
+        yield Fault(f"{path}.flux", f"{_NOT_SERVED}; use the mpi policy")
+    if len(jobset.pod_group_policy) > 1:
+        yield Fault(f"{jobset.runtime.path}.podGroupPolicy", "may have only one scheduler")
+    targets = policy["torch"]["envInjection"]["targets"] if "torch" in policy else ()
+    for index, target in enumerate(targets):
+        place = f"{path}.torch.envInjection.targets[{index}]"
+        yield from _unknown_jobs(jobset, f"{place}.jobName", [target["jobName"]])
+        job = jobset.jobs.get(target["jobName"])
+        for name in (name for name in target["containerNames"] if job and not job.container(name)):
+            yield Fault(f"{place}.containerNames", f"{target['jobName']} has no container {name}")
+
+
+def _of_replicated_job(jobset: JobSet, job: ReplicatedJob, earlier: list[str]) -> Iterator[Fault]:
+    for index, dependency in enumerate(job.fields["dependsOn"]):
+        if (name := dependency["name"]) not in earlier:
+            problem = f"must be a replicated job before this one, not {show(name)}"
+            yield Fault(
+                f"{job.path}.dependsOn[{index}].name", problem + did_you_mean(name, earlier)
+            )
+    if job.fields["dependsOn"] and jobset.starts_in_order:
+        yield Fault(f"{job.path}.dependsOn", "cannot be used with the startupPolicy InOrder")
+    if job.ancestor:
+        if job.fields["replicas"] != 1:
+            yield Fault(f"{job.path}.replicas", f"must be 1 for the ancestor {job.ancestor}")
+        if job.main["name"] != (wanted := CONTAINER_BY_ANCESTOR[job.ancestor]):
+            path = f"{job.path}.template.spec.template.spec.containers"
+            yield Fault(path, f'must have a container named "{wanted}"')
+
+    spec, path = job.job_spec, f"{job.path}.template.spec"
+    if spec.get("completionMode") == "NonIndexed":
+        yield Fault(f"{path}.completionMode", f"NonIndexed {_NOT_SERVED}")
+    for field in ("backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"):
+        if field in spec:
+            yield Fault(f"{path}.{field}", _NOT_SERVED)
+    if spec.get("managedBy") not in (None, "", _JOB_MANAGER):
+        yield Fault(f"{path}.managedBy", _NOT_SERVED)
+    restart_policy, rules = job.pod_spec.get("restartPolicy"), spec["podFailurePolicy"]["rules"]
+    if restart_policy not in (("Never",) if rules else (None, "", "OnFailure", "Never")):
+        allowed = "Never with a podFailurePolicy" if rules else "OnFailure or Never"
+        problem = f"must be {allowed}, not {show(restart_policy)}"
+        yield Fault(f"{path}.template.spec.restartPolicy", problem)
+    for index, rule in enumerate(rules):
+        yield from _of_pod_failure_rule(job, rule, f"{path}.podFailurePolicy.rules[{index}]")
+
+
+def _of_pod_failure_rule(job: ReplicatedJob, rule: Json, path: str) -> Iterator[Fault]:
+    codes, conditions = rule.get("onExitCodes"), rule.get("onPodConditions", ())
+    if rule["action"] == "FailIndex":
+        yield Fault(f"{path}.action", f"FailIndex {_NOT_SERVED}")
+    if bool(codes) == bool(conditions):
+        yield Fault(path, "must have either onExitCodes or onPodConditions")
+    if codes and (name := codes.get("containerName")) and not job.container(name):
+        yield Fault(f"{path}.onExitCodes.containerName", f"{job.name} has no container {name}")
+    for index, each in enumerate(conditions):
+        if (each["type"], each["status"]) != ("DisruptionTarget", "True"):
+            problem = f"{_NOT_SERVED}, which matches only DisruptionTarget with the status True"
+            yield Fault(f"{path}.onPodConditions[{index}]", problem)
+
+
+def _of_failure_policy(jobset: JobSet) -> Iterator[Fault]:
+    policy, path = jobset.spec.get("failurePolicy", {}), f"{jobset.path}.failurePolicy"
+    if policy.get("restartStrategy") == "InPlaceRestart":
+        yield Fault(f"{path}.restartStrategy", f"InPlaceRestart {_NOT_SERVED}")
+    yield from _repeats(f"{path}.rules", (rule["name"] for rule in policy.get("rules", ())))
+    for index, rule in enumerate(policy.get("rules", ())):
+        place = f"{path}.rules[{index}]"
+        if "JobSet" not in rule["action"]:
+            yield Fault(f"{place}.action", f"{rule['action']} {_NOT_SERVED}; use RestartJobSet")
+        targets = rule["targetReplicatedJobs"]
+        yield from _unknown_jobs(jobset, f"{place}.targetReplicatedJobs", targets)
+        for position, pattern in enumerate(rule["onJobFailureMessagePatterns"]):
+            try:
+                compile_pattern(pattern)
+            except ValueError as error:
+                yield Fault(f"{place}.onJobFailureMessagePatterns[{position}]", str(error))
+
+
+def _of_claims(jobset: JobSet) -> Iterator[Fault]:
+    path, names = f"{jobset.path}.volumeClaimPolicies", []
+    for outer, policy in enumerate(jobset.spec["volumeClaimPolicies"]):
+        for inner, claim in enumerate(policy["templates"]):
+            name, place = claim["metadata"]["name"], f"{path}[{outer}].templates[{inner}]"
+            names.append(name)
+            if not any(job.mounts(name) for job in jobset.jobs.values()):
+                yield Fault(f"{place}.metadata.name", f"no container mounts a volume {name}")
+            for job in jobset.jobs.values():
+                if any(each.get("name") == name for each in job.pod_spec.get("volumes", ())):
+                    yield Fault(f"{place}.metadata.name", f"{job.name} has a volume {name} already")
+    yield from _repeats(path, names)
+
+
+def _of_coordinator(jobset: JobSet) -> Iterator[Fault]:
+    given, path = jobset.spec.get("coordinator"), f"{jobset.path}.coordinator"
+    if given is None:
+        return
+    job = jobset.jobs.get(given["replicatedJob"])
+    yield from _unknown_jobs(jobset, f"{path}.replicatedJob", [given["replicatedJob"]])
+    if job and not (given["jobIndex"] < job.replicas and given["podIndex"] < job.size):
+        yield Fault(path, f"is not a pod of {job.name}, which has {job.replicas} x {job.size}")
+    elif len(jobset.coordinator) > MAX_NAME_LENGTH:
+        problem = f"is too long for the coordinator's label, which would be {jobset.coordinator}"
+        yield Fault("metadata.name", problem)
+
+
+def _unknown_jobs(jobset: JobSet, path: str, names: Iterable[str]) -> Iterator[Fault]:
+    for name in (name for name in names if name not in jobset.jobs):
+        yield Fault(path, f"there is no replicated job {name}{did_you_mean(name, jobset.jobs)}")
+
+
+def _repeats(path: str, names: Iterable[str]) -> Iterator[Fault]:
+    for name, times in Counter(names).items():
+        if times > 1:
+            yield Fault(path, f"has the name {name} more than once")

@@ -1,0 +1,283 @@
+"""What TrainJob supplies to the lifecycle."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from controller.api import defaults, labels
+from controller.api.children import Attachment, Progress
+from controller.api.conventions import Conventions
+from controller.api.failure_policy import Action
+from controller.api.job import (
+    ClusterObjects,
+    Job,
+    JobObject,
+    Kind,
+    Lookup,
+    RunPolicy,
+    find_nothing,
+)
+from controller.api.limits import MAX_REPLICAS
+from controller.api.objects import ConfigMap, Slim
+from controller.api.reasons import Failure, RoleFailure
+from controller.api.recovery import Scope, read_recovery
+from controller.api.roles import Duty, RestartPolicy, Role, RoleRule
+from controller.api.schema import Fault, Json, Object, SpecWarning
+from controller.api.state import JobState, read_state
+from controller.api.status import JobStatus
+from controller.kinds import parse
+from controller.kinds.fields import MULTIKUEUE
+from controller.kinds.pod_groups import name_group
+from controller.kinds.trainjob import checks, failure_policy, gang, mpi, pods, runtime, warnings
+from controller.kinds.trainjob import status as codec
+from controller.kinds.trainjob.jobset import JobSet
+from controller.kinds.trainjob.merge import merge
+from controller.kinds.trainjob.names import JOBSET_NAME, RUNTIMES_BY_KIND, TRAIN_JOBS
+from controller.kinds.trainjob.roles import roles_of
+from controller.kinds.trainjob.schema import JOB_SPEC
+from controller.kube.resources import (
+    CLAIMS,
+    CONFIG_MAPS,
+    JOB_SETS,
+    POD_GROUPS,
+    PODS,
+    SECRETS,
+    SERVICES,
+    VOLCANO_POD_GROUPS,
+    Resource,
+)
+
+_TTL, _DEADLINE = "ttlSecondsAfterFinished", "activeDeadlineSeconds"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Merged(Job):
+    # None if the runtime is missing or at fault.
+    jobset: JobSet | None
+    stored_status: msgspec.Raw
+
+
+class _Named(Slim, frozen=True):
+    name: str = ""
+
+
+class _Reference(Slim, frozen=True):
+    runtime_ref: _Named = _Named()
+
+
+class TrainJob(Kind):
+    resource = TRAIN_JOBS
+    description = "Distributed training from a runtime, as in Kubeflow Trainer."
+    framework = "trainjob"
+    conventions = Conventions(
+        ttl_deletes_job=False,
+        ttl_deletes=(PODS, SERVICES, CLAIMS),
+        prepares_while_suspended=True,
+        counts_running_as_succeeded=False,
+        waits_for_volcano=False,
+        counts_whole_roles=True,
+        stops_pods_at_end=True,
+        shows_progress=False,
+        run_policy_fields=(_TTL, _DEADLINE),
+        suspend_field="spec.suspend",
+        pods_are_editable=False,
+    )
+    child_resources = (PODS, SERVICES, CONFIG_MAPS, SECRETS, CLAIMS)
+    referent_resources = (*RUNTIMES_BY_KIND.values(), JOB_SETS)
+
+    @property
+    def spec_schema(self) -> Object:
+        return JOB_SPEC
+
+    @property
+    def optional_resources(self) -> tuple[Resource, ...]:
+        return POD_GROUPS
+
+    def needs(self, job: Job) -> Collection[Resource]:
+        return [job.pod_group_resource] if job.pod_group_resource else []
+
+    def references(self, cached: JobObject) -> Iterable[tuple[Resource, str]]:
+        name = cached.metadata.name
+        found = [(CONFIG_MAPS, runtime.snapshot_name(name)), (JOB_SETS, name)]
+        with suppress(msgspec.DecodeError, RecursionError):
+            wanted = msgspec.json.decode(cached.spec, type=_Reference).runtime_ref.name
+            found += ((resource, wanted) for resource in RUNTIMES_BY_KIND.values())
+        return found
+
+    def parse(self, cached: JobObject, lookup: Lookup = find_nothing) -> Job:
+        metadata = cached.metadata
+        faults: list[Fault] = []
+        spec = parse.read_spec(JOB_SPEC, cached.spec, faults)
+        snapshot = runtime.snapshot_of(metadata, lookup)
+        unreadable = {fault.path for fault in faults}
+        for name in runtime.added_or_removed(spec, snapshot):
+            if f"spec.{name}" not in unreadable:
+                edit = "removed" if spec.pop(name, None) is None else "added"
+                faults.append(Fault(f"spec.{name}", f"cannot be {edit} once the job exists"))
+        is_admitted = metadata.labels.get(labels.KUEUE_QUEUE) and not spec["suspend"]
+        if is_admitted and runtime.has_lost_kueues_patch(spec, snapshot):
+            problem = "has lost Kueue's entry, which says where the pods may run"
+            faults.append(Fault("spec.runtimePatches", problem))
+        jobset = _merged(metadata.name, spec, snapshot, lookup, faults)
+
+        state = _state_of(cached)
+        of_recovery = defaults.for_recovery(state.defaults, self.settings.recovery_defaults)
+        if jobset and failure_policy.restarts_as_a_gang(jobset):
+            of_recovery[labels.RESTART_SCOPE] = Scope.JOB.value
+        of_jobset = jobset.spec if jobset else {}
+        policy = defaults.for_run_policy(state.defaults) | _own_run_policy(spec, jobset)
+        job = _Merged(
+            kind=self,
+            metadata=metadata,
+            spec=spec,
+            roles=roles_of(jobset) if jobset else {},
+            policy=RunPolicy(
+                ttl_seconds_after_finished=policy.get(_TTL),
+                active_deadline_seconds=policy.get(_DEADLINE),
+                max_restarts=of_jobset.get("failurePolicy", {}).get("maxRestarts", 0),
+                suspend=spec["suspend"],
+                managed_by=spec["managedBy"],
+                runs_elsewhere=spec["managedBy"] == MULTIKUEUE,
+                taken_by=_taken_by(cached, snapshot, lookup),
+            ),
+            status=codec.decode(cached.status, metadata, state.unshown),
+            state=state,
+            recovery=read_recovery(metadata.annotations, of_recovery, faults),
+            pod_group_resource=gang.resource_of(jobset) if jobset else None,
+            jobset=jobset,
+            stored_status=cached.status,
+        )
+        faults += parse.name_faults(job, names_services=True)
+        faults += parse.rule_faults(job) if jobset else ()
+        return replace(job, faults=tuple(faults)) if faults else job
+
+    def warnings(self, job: Job) -> Iterable[SpecWarning]:
+        return () if job.faults else warnings.of_job(job, _jobset(job))
+
+    def read_status(self, cached: JobObject) -> JobStatus:
+        return codec.decode(cached.status, cached.metadata, _state_of(cached).unshown)
+
+    def own_run_policy(self, job: Job) -> Json:
+        return _own_run_policy(job.spec, _jobset_if_any(job))
+
+    def encode_status(self, job: Job, status: JobStatus) -> object:
+        assert isinstance(job, _Merged)
+        return codec.encode(status, job.stored_status)
+
+    def role_rule(self, key: str) -> RoleRule | None:
+        """For a job whose runtime is lost. No failure ends it until its limits are known again."""
+        return RoleRule(key, RestartPolicy.ON_FAILURE, group=key.rpartition("-")[0])
+
+    def labels(self, job: Job) -> dict[str, str]:
+        return {labels.OPERATOR_NAME: self.operator_name, labels.JOB_NAME: job.name}
+
+    def pod(self, job: Job, role: Role, index: int) -> Json:
+        return pods.build(job, _jobset(job), role, index)
+
+    def attachments(self, job: Job, progress: Progress) -> Iterator[Attachment]:
+        jobset, selector = _jobset(job), {JOBSET_NAME: job.name}
+        yield runtime.new_snapshot(job.name, job.spec, jobset.runtime)
+        if jobset.subdomain:
+            publishes = jobset.spec["network"]["publishNotReadyAddresses"]
+            service = {"spec": {"selector": selector, "publishNotReadyAddresses": publishes}}
+            yield Attachment(SERVICES, jobset.subdomain, service, {"spec": {"clusterIP": "None"}})
+        for name, (claim, is_retained) in jobset.claims.items():
+            yield Attachment(
+                CLAIMS,
+                f"{name}-{job.name}",
+                {},
+                {"spec": claim["spec"]},
+                labels=claim["metadata"].get("labels", {}) | selector,
+                annotations=claim["metadata"].get("annotations", {}),
+                shared=is_retained,
+                owned=not is_retained,
+            )
+        if "mpi" in jobset.ml_policy:
+            yield from mpi.attachments(jobset)
+
+    def pod_group(self, job: Job, progress: Progress, cluster: ClusterObjects) -> Attachment | None:
+        return gang.pod_group(job, _jobset(job), progress) if job.pod_group_resource else None
+
+    def join_pod_group(self, job: Job, role: Role, pod: Json) -> None:
+        if not job.pod_group_resource or role.rule.auxiliary:
+            return
+        name_group(job, pod, {})
+        scheduler = self.settings.gang_scheduler
+        if scheduler and (scheduler == "volcano") == (job.pod_group_resource == VOLCANO_POD_GROUPS):
+            pod["spec"]["schedulerName"] = pod["spec"].get("schedulerName") or scheduler
+
+    def is_running(self, job: Job, progress: Progress) -> bool:
+        tasks = (role for role in gang.members(job) if role.rule.duty is Duty.TASK)
+        return any(progress.up(role.name) for role in tasks)
+
+    def has_succeeded(self, job: Job, progress: Progress) -> bool:
+        if (jobset := _jobset_if_any(job)) is None:
+            return False
+        policy = jobset.spec["successPolicy"]
+        done = [
+            progress.done(role.name)
+            for role in job.roles.values()
+            if role.replicas and role.rule.duty is Duty.TASK
+            if role.group in (policy["targetReplicatedJobs"] or [role.group])
+        ]
+        return any(done) and (policy["operator"] == "Any" or all(done))
+
+    def world_size(self, job: Job) -> int | None:
+        jobset = _jobset_if_any(job)
+        has_ranks = jobset and jobset.ml_policy.keys() & {"torch", "jax", "xgboost"}
+        return jobset.trainer.size if jobset and has_ranks and jobset.trainer else None
+
+    def must_be_ready(self, job: Job, role: Role) -> bool:
+        jobset = _jobset_if_any(job)
+        publishes = jobset is None or jobset.spec["network"]["publishNotReadyAddresses"]
+        return not publishes and not role.rule.auxiliary and super().must_be_ready(job, role)
+
+    def on_role_failure(self, job: Job, failure: Failure, details: RoleFailure) -> Action:
+        return failure_policy.action_on(job, _jobset(job), failure, details)
+
+
+def _merged(
+    name: str, spec: Json, snapshot: ConfigMap | None, lookup: Lookup, faults: list[Fault]
+) -> JobSet | None:
+    """Adds to `faults`. A fault of the TrainJob's alone still leaves a JobSet to go by."""
+    found = runtime.find_runtime(spec, snapshot, lookup, faults)
+    if found is None:
+        return None
+    if of_runtime := checks.runtime_faults(found):
+        faults += of_runtime
+        return None
+    jobset = JobSet.of(found, name)
+    faults += merge(jobset, spec)
+    faults += checks.of_merged(jobset)
+    is_too_big = sum(job.replicas * job.size for job in jobset.jobs.values()) > MAX_REPLICAS
+    return None if is_too_big else jobset
+
+
+def _own_run_policy(spec: Json, jobset: JobSet | None) -> Json:
+    found = {_TTL: jobset.spec.get(_TTL) if jobset else None, _DEADLINE: spec.get(_DEADLINE)}
+    return {field: value for field, value in found.items() if value is not None}
+
+
+def _taken_by(cached: JobObject, snapshot: ConfigMap | None, lookup: Lookup) -> str:
+    if snapshot and snapshot.metadata.labels.operator_name:
+        return ""
+    jobset = lookup(JOB_SETS, cached.metadata.name)
+    if jobset is None or jobset.owner.uid != cached.metadata.uid:
+        return ""
+    return f"Kubeflow Trainer runs it through JobSet {jobset.name}, so trainwarden leaves it alone"
+
+
+def _state_of(cached: JobObject) -> JobState:
+    return read_state(cached.metadata.annotations.get(labels.STATE, ""), cached.metadata.uid)
+
+
+def _jobset_if_any(job: Job) -> JobSet | None:
+    return job.jobset if isinstance(job, _Merged) else None
+
+
+def _jobset(job: Job) -> JobSet:
+    jobset = _jobset_if_any(job)
+    assert jobset is not None
+    return jobset

@@ -1,0 +1,74 @@
+"""Decides which defaults a job has. A new one never ends or deletes a job that already exists."""
+
+from collections.abc import Mapping
+from math import inf
+
+from controller.api import labels
+from controller.api.defaults import Default, Defaults, Source, values_of
+from controller.api.job import Job
+from controller.api.state import VERSION, JobState
+from controller.api.status import Phase
+
+# These cannot end a job, so a change reaches every job that is under way.
+_HARMLESS = (
+    labels.RESTART_SCOPE,
+    labels.AGENT,
+    labels.RESTART_IN_PLACE,
+    labels.AVOID_BAD_NODES,
+    labels.FORCE_DELETE_AFTER,
+)
+# A job that exists can only be given more time. It keeps all other defaults as it first got them.
+_TIME_LIMITS = (
+    labels.START_TIMEOUT,
+    labels.HANG_TIMEOUT,
+    labels.SIDECAR_GRACE,
+    labels.ACTIVE_DEADLINE,
+    labels.TTL_AFTER_FINISHED,
+)
+
+
+def is_new(job: Job) -> bool:
+    """True if no controller has decided anything about it yet."""
+    status = job.status
+    is_seen = status.replica_statuses or status.finished or status.holds(Phase.SUSPENDED)
+    return job.state.defaults is None and not is_seen
+
+
+def to_store(job: Job, offered: Defaults, *, knows_namespace: bool) -> Defaults | None:
+    """None if the job is already read with the defaults that it is to have."""
+    stored, flags = job.state.defaults, job.kind.settings.recovery_defaults
+    if is_new(job):
+        wanted = offered
+    elif job.status.finished:
+        wanted = _updated(stored or {}, offered, (labels.TTL_AFTER_FINISHED,), knows_namespace)
+    else:
+        kept = _from_earlier_release(job, flags) if stored is None else stored
+        wanted = _updated(kept, offered, (*_HARMLESS, *_TIME_LIMITS), knows_namespace)
+    if stored is None:
+        return wanted if (wanted or flags) and not job.status.finished else None
+    return None if wanted == stored else wanted
+
+
+def _from_earlier_release(job: Job, flags: Mapping[str, str]) -> Defaults:
+    """That release applied its flags without storing them. The job has run under those."""
+    was_ours = job.state != JobState(VERSION, job.metadata.uid) or job.status.holds(Phase.SUSPENDED)
+    return {key: Default(text, Source.FLAG) for key, text in flags.items()} if was_ours else {}
+
+
+def _updated(
+    kept: Defaults, offered: Defaults, keys: tuple[str, ...], knows_namespace: bool
+) -> Defaults:
+    if kept == offered:
+        return kept
+    result, old, new = dict(kept), values_of(kept), values_of(offered)
+    for key in keys:
+        if key in kept and kept[key].source is Source.NAMESPACE and not knows_namespace:
+            continue
+        if key in _HARMLESS or _limit(new.get(key)) > _limit(old.get(key)):
+            result.pop(key, None)
+            result |= {key: offered[key]} if key in offered else {}
+    return result
+
+
+def _limit(seconds: float | None) -> float:
+    return inf if seconds is None else seconds

@@ -1,0 +1,1 @@
+"""Keeps the record of what a job has been doing, and of what its GPUs were spent on."""

@@ -1,0 +1,158 @@
+"""GPU time and failures as metrics by namespace, so that they outlive their jobs."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from functools import partial
+
+from cachetools import TTLCache
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from controller.api.error_classes import ERROR_CLASSES
+from controller.api.history import (
+    AFTER_THE_END,
+    REQUESTED,
+    RESTART,
+    GpuTime,
+    History,
+    Period,
+    RunState,
+)
+from controller.api.outcome import Disruption
+from controller.api.reasons import Block, Failure
+from controller.lifecycle.history import gpus
+from controller.reconcile.keys import JobKey
+
+_KNOWN_CAUSES = frozenset(
+    (*Block, *Failure, *ERROR_CLASSES, *Disruption, *RunState, AFTER_THE_END, REQUESTED, RESTART)
+)
+# Long enough for any scrape and rule to see a failure, even of a job that its TTL has deleted.
+_FAILURE_SHOWN_SECONDS = 900
+_MAX_FAILURES = 1000
+# Stands for a job's total among its causes.
+_ALL = ""
+_BY_NAMESPACE, _BY_CAUSE = ("job_namespace",), ("job_namespace", "cause")
+_BY_JOB = ("kind", "job_namespace", "job_name", "cause")
+
+_Labels = tuple[str, ...]
+
+
+class _Total:
+    """A counter. A series is 0 in its first scrape, or `increase` would miss its first amount."""
+
+    def __init__(self, name: str, help_: str, labels: _Labels) -> None:
+        self._family = partial(CounterMetricFamily, f"trainwarden_{name}", help_, labels=labels)
+        self._amounts: dict[_Labels, float] = defaultdict(float)
+        self._scraped: set[_Labels] = set()
+
+    def add(self, labels: _Labels, amount: float) -> None:
+        self._amounts[labels] += amount
+
+    def metric(self) -> Metric:
+        metric = self._family()
+        for labels, amount in self._amounts.items():
+            metric.add_metric(labels, amount if labels in self._scraped else 0)
+        self._scraped = set(self._amounts)
+        return metric
+
+
+def _gauge(name: str, help_: str, labels: _Labels, amounts: Mapping[_Labels, int]) -> Metric:
+    metric = GaugeMetricFamily(f"trainwarden_{name}", help_, labels=labels)
+    for values, amount in amounts.items():
+        metric.add_metric(values, amount)
+    return metric
+
+
+class _Meter:
+    """One job that holds GPUs."""
+
+    def __init__(self, history: History, counted: GpuTime) -> None:
+        self.period: Period = history.periods[-1]
+        self.time = history.gpu_time
+        self._counted = _amounts(counted)
+
+    def take_increase(self, now: datetime, *, is_last: bool = False) -> Counter[str]:
+        """A counter cannot fall, so what was counted too early is made up for by counting less."""
+        time = gpus.counted_up_to(self.time, self.period, now, ())
+        amounts = _amounts(gpus.decided(time, was_busy=False) if is_last else time)
+        increase = amounts - self._counted
+        self._counted |= amounts
+        return increase
+
+
+def _amounts(time: GpuTime) -> Counter[str]:
+    return Counter({**time.lost, _ALL: time.total})
+
+
+def _label(cause: str) -> str:
+    """Users can edit a job's history, so no label takes its text unchecked."""
+    return cause if cause in _KNOWN_CAUSES else "Other"
+
+
+class UsageCollector(Collector):
+    """Workers and scrapes call it from their own threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._began = datetime.now(UTC).replace(microsecond=0)
+        self._meters: dict[JobKey, _Meter] = {}
+        self._seconds = _Total("gpu_seconds", "GPU time that jobs held.", _BY_NAMESPACE)
+        self._lost = _Total("gpu_lost_seconds", "The part that did no work.", _BY_CAUSE)
+        self._in_failed_jobs = _Total(
+            "gpu_failed_seconds", "The part that ran in jobs which then failed.", _BY_CAUSE
+        )
+        self._failures: TTLCache[JobKey, str] = TTLCache(_MAX_FAILURES, _FAILURE_SHOWN_SECONDS)
+
+    def follow(self, key: JobKey, stored: GpuTime, history: History) -> None:
+        with self._lock:
+            if meter := self._meters.get(key):
+                meter.period, meter.time = history.periods[-1], history.gpu_time
+                if not meter.time.held:
+                    self._close(key)
+            elif history.gpu_time.held:
+                # What a job spent before this process began was an earlier one's to count.
+                is_ours = not stored.held and history.periods[-1].at >= self._began
+                self._meters[key] = _Meter(history, stored if is_ours else history.gpu_time)
+
+    def job_failed(self, key: JobKey, cause: str, history: History) -> None:
+        with self._lock:
+            self._failures[key] = _label(cause)
+            if useful := history.gpu_time.useful:
+                self._in_failed_jobs.add((key.namespace, _label(cause)), useful)
+
+    def forget(self, key: JobKey) -> None:
+        with self._lock:
+            self._close(key)
+
+    def collect(self) -> Iterator[Metric]:
+        held, idle = Counter[_Labels](), Counter[_Labels]()
+        with self._lock:
+            now = datetime.now(UTC)
+            for key, meter in self._meters.items():
+                self._add(key.namespace, meter.take_increase(now))
+                held[key.namespace,] += meter.time.held
+                if cause := meter.period.idle_cause:
+                    idle[key.namespace, _label(cause)] += meter.time.held
+            failures: dict[_Labels, int] = {
+                (*key, cause): 1 for key, cause in self._failures.items()
+            }
+            metrics = [
+                self._seconds.metric(),
+                self._lost.metric(),
+                self._in_failed_jobs.metric(),
+                _gauge("gpus_held", "GPUs that jobs hold now.", _BY_NAMESPACE, held),
+                _gauge("gpus_idle", "GPUs that are held and do no work now.", _BY_CAUSE, idle),
+                _gauge("job_failed", "Jobs that failed in the last 15 minutes.", _BY_JOB, failures),
+            ]
+        yield from metrics
+
+    def _close(self, key: JobKey) -> None:
+        if meter := self._meters.pop(key, None):
+            self._add(key.namespace, meter.take_increase(datetime.now(UTC), is_last=True))
+
+    def _add(self, namespace: str, increase: Counter[str]) -> None:
+        self._seconds.add((namespace,), increase.pop(_ALL, 0))
+        for cause, seconds in increase.items():
+            self._lost.add((namespace, _label(cause)), seconds)

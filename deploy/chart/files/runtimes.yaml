@@ -1,0 +1,150 @@
+# Written by `make generate`. Do not edit.
+runtimes:
+- apiVersion: trainer.kubeflow.org/v1alpha1
+  kind: ClusterTrainingRuntime
+  metadata:
+    name: torch-distributed
+    labels:
+      trainer.kubeflow.org/framework: torch
+  spec:
+    mlPolicy:
+      numNodes: 1
+      torch: {}
+    template:
+      spec:
+        failurePolicy:
+          maxRestarts: 3
+        replicatedJobs:
+        - name: node
+          template:
+            metadata:
+              labels:
+                trainer.kubeflow.org/trainjob-ancestor-step: trainer
+            spec:
+              backoffLimit: 0
+              template:
+                spec:
+                  restartPolicy: Never
+                  containers:
+                  - name: node
+                    image: pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime
+- apiVersion: trainer.kubeflow.org/v1alpha1
+  kind: ClusterTrainingRuntime
+  metadata:
+    name: mpi-distributed
+    labels:
+      trainer.kubeflow.org/framework: mpi
+  spec:
+    mlPolicy:
+      numNodes: 1
+      mpi:
+        sshAuthMountPath: /home/mpiuser/.ssh
+        runLauncherAsNode: true
+    template:
+      spec:
+        successPolicy:
+          operator: All
+          targetReplicatedJobs:
+          - launcher
+        failurePolicy:
+          maxRestarts: 3
+        replicatedJobs:
+        - name: node
+          template:
+            spec:
+              backoffLimit: 0
+              template:
+                spec:
+                  restartPolicy: Never
+                  containers:
+                  - name: node
+                    image: mpioperator/mpi-pi:openmpi
+                    securityContext:
+                      runAsUser: 1000
+                    command:
+                    - /usr/sbin/sshd
+                    - -De
+                    - -f
+                    - /home/mpiuser/.sshd_config
+                    readinessProbe:
+                      tcpSocket:
+                        port: 2222
+                      periodSeconds: 2
+                  securityContext:
+                    fsGroup: 1000
+        - name: launcher
+          template:
+            metadata:
+              labels:
+                trainer.kubeflow.org/trainjob-ancestor-step: trainer
+            spec:
+              backoffLimit: 0
+              template:
+                spec:
+                  restartPolicy: Never
+                  containers:
+                  - name: node
+                    image: mpioperator/mpi-pi:openmpi
+                    securityContext:
+                      runAsUser: 1000
+                  securityContext:
+                    fsGroup: 1000
+          dependsOn:
+          - name: node
+            status: Ready
+- apiVersion: trainer.kubeflow.org/v1alpha1
+  kind: ClusterTrainingRuntime
+  metadata:
+    name: jax-distributed
+    labels:
+      trainer.kubeflow.org/framework: jax
+  spec:
+    mlPolicy:
+      numNodes: 1
+      jax: {}
+    template:
+      spec:
+        failurePolicy:
+          maxRestarts: 3
+        replicatedJobs:
+        - name: node
+          template:
+            metadata:
+              labels:
+                trainer.kubeflow.org/trainjob-ancestor-step: trainer
+            spec:
+              backoffLimit: 0
+              template:
+                spec:
+                  restartPolicy: Never
+                  containers:
+                  - name: node
+                    image: python:3.12-slim
+- apiVersion: trainer.kubeflow.org/v1alpha1
+  kind: ClusterTrainingRuntime
+  metadata:
+    name: xgboost-distributed
+    labels:
+      trainer.kubeflow.org/framework: xgboost
+  spec:
+    mlPolicy:
+      numNodes: 1
+      xgboost: {}
+    template:
+      spec:
+        failurePolicy:
+          maxRestarts: 3
+        replicatedJobs:
+        - name: node
+          template:
+            metadata:
+              labels:
+                trainer.kubeflow.org/trainjob-ancestor-step: trainer
+            spec:
+              backoffLimit: 0
+              template:
+                spec:
+                  restartPolicy: Never
+                  containers:
+                  - name: node
+                    image: python:3.12-slim

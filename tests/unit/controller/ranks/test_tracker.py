@@ -1,0 +1,203 @@
+"""The tracker on made-up logs, with a stall limit of 30 s and a clock of our own."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from controller.api.ranks import MARK
+from controller.diagnosis.ranks.lines import Report, reports_of
+from tests.support.ranks import Logs
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+class Job(Logs):
+    """Each rank is a function from the time to what it says, which it does every 15 s."""
+
+    def __init__(self, *ranks, **limits):
+        super().__init__(*(f"worker-{i}" for i in range(len(ranks))))
+        self.ranks, self.limits, self.time, self.chatter = list(ranks), limits, 0, 0
+        self.restart_controller()
+
+    def restart_controller(self):
+        self.following, self._due = self.tracker(30, **self.limits), self.time
+
+    def run(self, seconds):
+        seen = []
+        for _ in range(seconds):
+            self.time += 1
+            for number, rank in enumerate(self.ranks):
+                if self.time % 15 == 1:
+                    self._say(number, rank(self.time))
+            if self.time >= self._due:
+                self._due = self.time + self.following.poll(self.read, self.time, START)
+                seen.append(self.following.findings)
+        return seen
+
+    def _say(self, number, fields):
+        # No two nodes agree on the time.
+        at, lines = (
+            START + timedelta(hours=number, seconds=self.time),
+            self.lines[f"worker-{number}"],
+        )
+        if fields:
+            common = {"rank": number, "world": len(self.ranks), "joined": True, "counted": True}
+            lines.append((at, MARK + json.dumps({**common, "serial": self.time, **fields})))
+        lines.extend([(at, "chatter")] * self.chatter)
+
+
+def healthy(waiting=0.1, **fields):
+    return lambda _: {"event": "heartbeat", "waiting": waiting, "where": "f (a.py:1)", **fields}
+
+
+def stalled(where="load (a.py:9)", entered=5, **fields):
+    def say(now):
+        place = {"where": where, "stack": [where], "groups": {"0": entered}}
+        times = {"stalled": now + 29, "still": now + 29, "again": 15}
+        return {"event": "stalled", **place, **times, **fields}
+
+    return say
+
+
+def waits(**fields):
+    collective = {"waits": True, "op": "all_reduce", "group": "0", "number": 6}
+    return stalled("step (a.py:3)", 6, **{**collective, **fields})
+
+
+def falls_silent(now):
+    return healthy()(now) if now == 1 else None
+
+
+def stalls(seen):
+    return [each.stall for each in seen if each.stall]
+
+
+def test_a_healthy_job_costs_one_read_per_poll_and_settles():
+    job = Job(*[healthy()] * 8)
+    seen = job.run(600)
+    assert job.reads == len(seen) == 40
+    assert (seen[0].is_settled, seen[5].is_settled, stalls(seen)) == (False, True, [])
+
+
+def test_a_stall_keeps_its_message_and_times_out():
+    seen = Job(waits(), waits(), stalled(), hang_timeout=300).run(400)
+    assert {each.stall.message for each in seen} == {
+        "worker-2 (rank 2) is in load (a.py:9) and has not entered all_reduce 6; "
+        "2 ranks wait for it"
+    }
+    assert [each.stall.is_past_timeout for each in (seen[15], seen[-1])] == [False, True]
+
+
+def test_a_busy_rank_keeps_its_first_line_and_is_never_past_the_timeout():
+    def saving(now):
+        return stalled(f"save (a.py:{now})", still=1)(now)
+
+    found = set(stalls(Job(waits(), saving, hang_timeout=60).run(900)))
+    assert [(each.message[:43], each.is_past_timeout) for each in found] == [
+        ("worker-1 (rank 1) is busy in save (a.py:1) ", False)
+    ]
+
+
+def test_a_rank_that_waits_in_another_group_is_not_blamed():
+    first = waits(group="a", groups={"a": 6})
+    middle = waits(group="b", groups={"a": 5, "b": 6})
+    assert stalls(Job(first, middle, stalled(groups={"b": 5})).run(5))[0].replica == "worker-2"
+
+
+def test_no_rank_stands_out_if_all_wait_in_one_collective():
+    stall = stalls(Job(waits(), waits()).run(5))[0]
+    assert (stall.message, stall.replica) == (
+        "2 ranks wait in all_reduce 6; no rank stands out",
+        "",
+    )
+
+
+def test_ranks_that_all_load_are_reported_only_late():
+    job = Job(stalled(), stalled(), report_after=600)
+    early = job.run(500)
+    assert not stalls(early)
+    assert early[-1].is_settled
+    assert stalls(job.run(200))[0].message.endswith("no rank waits for another")
+
+
+def test_one_moving_rank_means_that_there_is_no_stall():
+    assert not stalls(Job(waits(), stalled(), healthy(), hang_timeout=60).run(300))
+
+
+def test_a_silent_rank_is_the_suspect_and_times_out():
+    found = stalls(Job(waits(), falls_silent, hang_timeout=120).run(200))
+    assert {each.replica for each in found} == {"worker-1"}
+    assert (found[0].is_past_timeout, found[-1].is_past_timeout) == (False, True)
+
+
+def test_an_unreadable_log_is_not_a_silent_rank():
+    job = Job(waits(), falls_silent, hang_timeout=60)
+    job.run(2)
+    job.unreadable.add("worker-1")
+    assert {(s.message, s.replica, s.is_past_timeout) for s in stalls(job.run(600))} == {
+        ("1 rank waits in all_reduce 6; the log of worker-1 cannot be read", "", False)
+    }
+
+
+def test_a_rank_whose_lines_may_have_been_missed_is_not_silent():
+    job = Job(waits(), falls_silent, hang_timeout=60)
+    job.run(2)
+    job.chatter = 2500
+    assert not stalls(job.run(150))
+
+
+def test_an_old_line_alone_never_times_a_job_out():
+    job = Job(waits(), stalled(), hang_timeout=60)
+    job.run(100)
+    job.restart_controller()
+    first, *_, last = stalls(job.run(40))
+    assert (first.is_past_timeout, last.is_past_timeout) == (False, True)
+
+
+def test_a_slow_rank_is_named_after_three_windows_and_until_it_recovers():
+    job = Job(healthy(0.5), healthy(0.5), healthy(0.05))
+    assert not any(each.slow for each in job.run(30))
+    assert job.run(60)[-1].slow.replica == "worker-2"
+    job.ranks = [healthy()] * 3
+    assert job.run(120)[-1].slow is None
+
+
+def test_ranks_that_all_wait_much_have_no_straggler_and_cost_few_reads():
+    job = Job(*[healthy(0.8)] * 10)
+    seen = job.run(3600)
+    assert not any(each.slow for each in seen)
+    assert job.reads < 2 * len(seen)
+
+
+def test_a_relayed_line_belongs_to_the_pod_of_its_host():
+    job = Job(waits(host="job-worker-1.job"), stalled(host="job-worker-0"))
+    assert stalls(job.run(5))[0].message.startswith("worker-0 (rank 1) ")
+
+
+def test_text_is_masked_printable_and_bounded():
+    where = "\x1b[2J password=hunter22 " + "x" * 60
+    ranks = [stalled(where, stack=[f"{where}{i}"] * 30) for i in range(30)]
+    stall = stalls(Job(waits(), *ranks).run(5))[0]
+    assert "?[2J password=*** " in stall.message
+    assert "hunter22" not in stall.stacks
+    assert 15_000 < len(stall.stacks.encode()) <= 16 * 1024
+
+
+def test_prefixes_are_skipped_and_broken_lines_dropped():
+    good = MARK + '{"event":"moving","rank":3}'
+    lines = [f"[1,3]<stderr>:{good}\r", good[:-4], good.replace("3", "-3"), MARK + '{"a":' * 700]
+    assert reports_of("\n".join(lines).encode()) == [Report("moving", rank=3)]
+
+
+VALUES = st.one_of(st.none(), st.booleans(), st.integers(0, 3), st.floats(), st.just("\x1b"))
+CHANGES = st.dictionaries(st.sampled_from(Report.__struct_fields__), VALUES, max_size=3)
+
+
+@settings(deadline=None)
+@given(st.lists(st.tuples(st.sampled_from([healthy(), stalled(), waits()]), CHANGES), max_size=3))
+def test_no_line_makes_it_raise(ranks):
+    changed = (lambda now, r=rank, c=change: {**r(now), **c} for rank, change in ranks)
+    for stall in stalls(Job(*changed, hang_timeout=30).run(100)):
+        assert stall.message.isprintable()
