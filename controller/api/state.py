@@ -48,6 +48,13 @@ class UnshownStatus(Stored, frozen=True):
     start_time: str | None = None
 
 
+class HeldEnding(Stored, frozen=True):
+    """What the status is to say once the launcher has stopped."""
+
+    conditions: tuple[Condition, ...]
+    completion_time: str | None
+
+
 class SuspectNode(Stored, frozen=True):
     name: str
     # When it was last to blame, and what for.
@@ -129,6 +136,7 @@ class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     defaults: Defaults | None = None
     # The end of the latest value of the restart annotation that we have dealt with.
     restart_request: str = ""
+    held_ending: HeldEnding | None = None
 
     @property
     def avoided_nodes(self) -> list[str]:

@@ -2,7 +2,8 @@
 
 The status alone says which of the three a job is in. A pass that moves the job to another writes
 the status and touches no child; the next pass acts on it. So an ending is stored before anything
-is deleted, and after a crash the status says what the pods in sight are.
+is deleted, and after a crash the status says what the pods in sight are. An ending that cannot be
+shown yet is stored in the state, and counts as the status here.
 """
 
 from dataclasses import replace as evolve
@@ -44,7 +45,7 @@ from controller.lifecycle.restarts.record import (
     with_role_restart,
 )
 from controller.lifecycle.restarts.startup import is_training
-from controller.lifecycle.status import counts, events, fitting, leftovers, transitions
+from controller.lifecycle.status import counts, events, fitting, held_ending, leftovers, transitions
 from controller.lifecycle.status.blocked import diagnose
 from controller.lifecycle.status.suspension import why_suspended
 
@@ -58,8 +59,15 @@ def is_ours_to_run(seen: Observation) -> bool:
 
 
 def decide(seen: Observation) -> Plan:
-    old, timer = seen.job, Timer(seen.now)
-    findings, as_it_is = None, seen
+    timer = Timer(seen.now)
+    plan = _plan(held_ending.as_ended(seen), timer)
+    held_ending.hold_back(seen, plan, timer)
+    plan.wake_at = timer.wake_at
+    return plan
+
+
+def _plan(seen: Observation, timer: Timer) -> Plan:
+    old, findings, as_it_is = seen.job, None, seen
     seen = by_attempt(seen)
     if old.status.finished:
         ended_at = parse_time(old.status.completion_time) or seen.now
@@ -81,7 +89,6 @@ def decide(seen: Observation) -> Plan:
     history.follow(as_it_is, plan)
     if plan.state.defaults is None and plan.state != old.state and not old.status.finished:
         plan.state = replace(plan.state, defaults={})  # It has none, and is to get none later.
-    plan.wake_at = timer.wake_at
     return plan
 
 

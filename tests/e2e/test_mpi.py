@@ -2,6 +2,7 @@
 
 from tests.support.api import condition
 from tests.support.jobs import mpi, role
+from tests.support.kueue import queued
 from tests.support.lifecycle import (
     becomes,
     end_soon,
@@ -9,7 +10,9 @@ from tests.support.lifecycle import (
     launcher_pods,
     name_of,
     phases,
+    restarts,
     running_launcher,
+    set_policy,
 )
 from tests.support.real_pods import FOREVER, runs
 
@@ -64,3 +67,38 @@ def test_a_deadline_keeps_the_launchers_log(api, controller):
     becomes(lambda: condition(launcher_job(api, job), "Failed") is not None, True)
     becomes(lambda: phases(api, job), {"launcher": "Failed", "worker-0": "Failed"})
     assert api.logs(name) == "epoch 1\n"
+
+
+def test_in_kueue_a_job_shows_its_end_only_once_its_launcher_has_stopped(api, controller, cli):
+    line = "trap 'sleep 3; echo saved; exit 0' TERM; echo epoch 1; sleep 3600 & wait"
+    launcher = runs(line, terminationGracePeriodSeconds=30)
+    job = api.create(queued(mpi(roles={"Launcher": launcher, "Worker": runs(FOREVER)})))
+    set_policy(api, job, suspend=False)
+    name = name_of(running_launcher(api, job))
+    becomes(lambda: api.logs(name), "epoch 1\n")
+
+    assert cli("cancel", "j").returncode == 0
+    controller.restart()
+
+    api.wait_for(job, "Failed", "Cancelled")
+    assert phases(api, job)["launcher"] == "Failed"
+    # This is what Kueue does next.
+    api.patch(launcher_job(api, job), {"spec": {"suspend": True}})
+    becomes(lambda: launcher_job(api, job)["status"].get("failed"), 1)
+    assert api.logs(name) == "epoch 1\nsaved\n"
+
+
+def test_cancel_keeps_the_log_of_a_launcher_that_has_been_restarted(api, controller, cli):
+    once = "[ -e /dev/shm/ran ] || { touch /dev/shm/ran; exit 3; }"
+    launcher = runs(f"{once}; trap 'exit 0' TERM; echo epoch 1; sleep 3600 & wait", "OnFailure")
+    job = api.create(mpi(roles={"Launcher": launcher, "Worker": runs(FOREVER)}))
+    name = name_of(running_launcher(api, job))
+    becomes(lambda: api.logs(name), "epoch 1\n")
+    becomes(lambda: restarts(api, job)[0], 1)
+
+    assert cli("cancel", "j").returncode == 0
+
+    becomes(lambda: launcher_job(api, job)["status"].get("failed"), 1)
+    assert [pod["status"]["phase"] for pod in launcher_pods(api, job)] == ["Failed"]
+    assert api.logs(name) == "epoch 1\n"
+    becomes(lambda: launcher_job(api, job)["spec"]["suspend"], True)

@@ -79,8 +79,9 @@ def _retire_launcher(
         live = [pod for pod in seen.launcher_pods if not pod.ended and not pod.terminating]
         if not (job.keeps_pods_at_end and live and all(pod.has_started for pod in live)):
             spec |= {"suspend": True} if found.released else {}
-        elif found.spec.backoff_limit != 0:
-            # This comes first, or the Job would replace the pod that we stop.
+        elif found.spec.backoff_limit != 0 and not any(map(_has_restarted, live)):
+            # This comes first, or the Job would replace the pod that we stop. With no retries it
+            # would delete a pod that has restarted, so that one's Job is suspended afterwards.
             spec["backoffLimit"] = 0
         else:
             steps.changes += filter(None, (stop(pod, ended_at, timer) for pod in live))
@@ -92,3 +93,7 @@ def _is_about_to_end(launcher: BatchJob, pods: Sequence[Pod]) -> bool:
     """True if the Job controller has only to catch up with pods that have ended."""
     phases, limit = [pod.status.phase for pod in pods], launcher.spec.backoff_limit
     return "Succeeded" in phases or (limit is not None and phases.count("Failed") > limit)
+
+
+def _has_restarted(pod: Pod) -> bool:
+    return any(status.restart_count for status in pod.all_statuses)

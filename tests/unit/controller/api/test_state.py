@@ -54,10 +54,20 @@ VERSION_1_WITH_HISTORY = (
     '"nodeFailures":[{"node":"n","cause":"Exit","count":2}]},"defaults":{"trainwarden.io/agent":'
     '{"value":"true","source":"namespace"}},"restartRequest":"abc"}'
 )
+VERSION_1_WITH_HELD_ENDING = (
+    '{"version":1,"uid":"u","heldEnding":{"conditions":[{"type":"Failed","status":"True",'
+    '"reason":"Cancelled","message":"why"}],"completionTime":"2030-01-01T12:00:00Z"}}'
+)
 
 
 @pytest.mark.parametrize(
-    "text", [VERSION_1_WITH_ROLE_LIMITS, VERSION_1_WITH_AGENT, VERSION_1_WITH_HISTORY]
+    "text",
+    [
+        VERSION_1_WITH_ROLE_LIMITS,
+        VERSION_1_WITH_AGENT,
+        VERSION_1_WITH_HISTORY,
+        VERSION_1_WITH_HELD_ENDING,
+    ],
 )
 def test_every_field_of_later_features_is_read_and_written_back(text):
     assert read_state(text, "u").encode() == text

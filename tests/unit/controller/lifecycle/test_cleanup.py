@@ -130,6 +130,17 @@ def test_a_launcher_loses_its_retries_before_it_is_stopped():
     assert (patched(first), patched(second)) == ({}, {"j-launcher-x": STOP})
 
 
+def test_a_launcher_that_has_restarted_is_stopped_before_its_job_is():
+    job, launcher = finished(Failure.REPLICA_FAILED, build=mpi), launcher_job()
+    restarted = pod("j-launcher-x", "Running", container(running(), restarts=1))
+
+    first = plan_for(job, launcher=launcher, launcher_pods=[restarted])
+    second = plan_for(job, launcher=launcher, launcher_pods=[ended("j-launcher-x", 143)])
+
+    assert (patched(first), patched(first, BATCH_JOBS)) == ({"j-launcher-x": STOP}, {})
+    assert patched(second, BATCH_JOBS) == {"j-launcher": {"spec": {"suspend": True}}}
+
+
 def test_a_launcher_job_without_a_pod_is_kept_from_making_one():
     plan = plan_for(finished(Failure.POD_REJECTED, build=mpi), launcher=launcher_job())
 
