@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import trainjobs
 from tests.support.jobs import pytorch, recovering, role
-from tests.support.lifecycle import becomes, phases, restarts, wait_for_pass
+from tests.support.lifecycle import becomes, phases, restarts, set_policy, wait_for_pass
 from tests.support.outcomes import wait_for_event, wait_until_running
 
 
@@ -77,6 +77,19 @@ def test_a_new_default_ends_and_deletes_only_new_jobs(api, annotate, cli, start_
     api.wait_for(stuck, "Created")
     assert len(phases(api, done)) == 3
     assert settings(cli, "running") == {"force-delete-after": ("1h", "namespace")}
+
+
+def test_a_new_flag_does_not_reach_a_job_that_has_only_waited(api, cli, start_controller):
+    before = start_controller()
+    job = api.create(pytorch(policy={"suspend": True}))
+    api.wait_for(job, "Suspended")
+    before.stop()
+
+    start_controller("--start-timeout=1h")
+    set_policy(api, job, suspend=False)
+
+    wait_until_running(api, job)
+    assert settings(cli) == {}
 
 
 def test_a_time_limit_can_be_raised_or_lifted_but_not_lowered(api, annotate, cli, start_controller):
