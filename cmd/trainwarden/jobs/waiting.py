@@ -81,7 +81,7 @@ def wait_for(session: Session, jobs: Sequence[Job], goal: Goal) -> Iterator[Resu
                 gone, job = each.gone, each.job
                 result = _result(job, goal) or (_from_events(session, job) if gone else None)
                 if result is None:
-                    summary = summarize(job)
+                    summary = _on_the_way(job, goal)
                     if shown.get(job.metadata.uid) != (gist := gist_of(summary)):
                         shown[job.metadata.uid] = gist
                         click.echo(state_line(summary), err=True)
@@ -136,6 +136,13 @@ def _result(job: Job, goal: Goal) -> Result | None:
         if (now - (summary.since or now)).total_seconds() >= goal.blocked_timeout:
             return Result(summary, Exit.BLOCKED)
     return None
+
+
+def _on_the_way(job: Job, goal: Goal) -> JobSummary:
+    """A job can be Running while the wait for that goes on."""
+    summary = summarize(job)
+    is_partly_up = goal.running and summary.state == Phase.RUNNING and not summary.cause
+    return replace(summary, message="but not every replica yet") if is_partly_up else summary
 
 
 def _from_events(session: Session, job: Job) -> Result:

@@ -220,7 +220,8 @@ def test_wait_takes_many_jobs_and_gives_up_only_on_the_blocked_one(api, controll
 def test_wait_for_running_waits_for_every_replica(api, controller, cli, nodes):
     job = api.create(pytorch(roles={"Master": role(), "Worker": role(script="manual")}))
     api.wait_for(job, "Running")
-    assert cli("wait", "j", "--for=condition=running", "--timeout=1s").returncode == 4
+    early = cli("wait", "j", "--for=condition=running", "--timeout=1s")
+    assert (early.returncode, "j: Running, but not every replica yet" in early.stderr) == (4, True)
 
     nodes.start("j-worker-0")
 
