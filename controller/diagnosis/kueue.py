@@ -11,6 +11,8 @@ _HOPELESS_REASONS = ("Inadmissible", "Misconfigured", "ExceedsMaxQuota", "NoMatc
 # Older releases have one reason for every lack of quota, so only these words tell.
 _ABOVE_WHOLE_QUOTA = "> maximum capacity"
 _MORE_NEEDED = "more needed"
+# Kueue may go on with "due to" and its own reason.
+_DEACTIVATED = "The workload is deactivated"
 NOT_RESUMED = "has not resumed the job, which holds its quota meanwhile"
 
 
@@ -24,11 +26,13 @@ class Wait:
 def why_queued(workload: Workload, patience: float, timer: Timer) -> Wait:
     name = f"Workload {workload.name}"
     reserved, evicted = workload.condition("QuotaReserved"), workload.condition("Evicted")
-    eviction = f" ({evicted.reason}){quote(evicted.message)}" if evicted.status == "True" else ""
+    eviction = f" ({evicted.reason}){quote(evicted.message)}" if workload.eviction else ""
     if not workload.spec.active:
+        if evicted.status == "True" and evicted.message.startswith(_DEACTIVATED):
+            eviction = evicted.message.removeprefix(_DEACTIVATED)
         return Wait(f"{name} is deactivated{eviction}", hopeless=True)
 
-    if reserved.status == "True" and not eviction:
+    if reserved.status == "True" and evicted.status != "True":
         checks = (each for each in workload.status.admission_checks if each.state != "Ready")
         if check := next(checks, None):
             return Wait(f"{name} waits for admission check {check.name}{quote(check.message)}")

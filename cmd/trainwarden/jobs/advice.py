@@ -144,7 +144,8 @@ _OF_CAUSE = (
     (NEVER_FITS, "Waiting will not help. Make the job smaller, or have the quota raised."),
     (
         "is deactivated",
-        f"Once any cause is removed, `trainwarden resume {{job}}` queues it again: {_WORKLOAD}.",
+        "`trainwarden resume {job}` queues it again. If Kueue itself deactivated it, first remove "
+        f"the cause: {_WORKLOAD}.",
     ),
     (
         NOT_RESUMED,

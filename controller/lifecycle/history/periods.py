@@ -79,7 +79,9 @@ def begun_by(seen: Observation, plan: Plan, last: Period, now: datetime) -> Iter
         ended_at = parse_time(job.status.completion_time) if job.status.finished else None
         yield period(RunState.ENDED, at=ended_at or now)
     elif status.holds(Phase.SUSPENDED):
-        yield period(_when_suspended(job), *_eviction(seen))
+        has_left_queue = any(not workload.spec.active for workload in seen.workloads or ())
+        state = RunState.SUSPENDED if has_left_queue else _when_suspended(job)
+        yield period(state, *_eviction(seen))
     elif plan.is_training and reason not in _STOPS_WORK and not is_restarting:
         stalled = stall and period(RunState.STALLED, Block.NO_PROGRESS, stall.message)
         yield stalled or period(RunState.RUNNING)
@@ -114,5 +116,5 @@ def _block_of(status: JobStatus) -> tuple[str, str]:
 
 
 def _eviction(seen: Observation) -> tuple[str, str]:
-    conditions = (workload.condition("Evicted") for workload in seen.workloads or ())
-    return next(((c.reason, c.message) for c in conditions if c.status == "True"), ("", ""))
+    evictions = filter(None, (workload.eviction for workload in seen.workloads or ()))
+    return next(((each.reason, each.message) for each in evictions), ("", ""))

@@ -20,6 +20,7 @@ IN_USE = (
 TOO_LARGE = (
     "insufficient quota for cpu in flavor a, current podset request (9) > maximum capacity (4)"
 )
+DEACTIVATED = "The workload is deactivated"
 
 
 def unreserved(reason, message):
@@ -59,10 +60,10 @@ WAITS = {
     ),
     "deactivated": ([], False, "Blocked", "is deactivated"),
     "requeued too often": (
-        [evicted("Deactivated", "exceeding the maximum number of re-queuing retries")],
+        [evicted("Deactivated", f"{DEACTIVATED} due to exceeding the maximum number of retries")],
         False,
         "Blocked",
-        "re-queuing retries",
+        "pytorchjob-j is deactivated due to exceeding",
     ),
 }
 
@@ -156,6 +157,22 @@ def test_suspend_and_resume_go_through_the_workload(api, cli):
         assert cli(action, "j").returncode == 0
         assert api.refresh(workload)["spec"]["active"] is active
         assert api.refresh(job)["spec"]["runPolicy"]["suspend"] is True
+
+
+def test_a_job_that_is_back_in_the_queue_is_no_longer_called_deactivated(api, cli):
+    job = api.create(queued(pytorch()))
+    api.wait_for(job, "Suspended")
+    conditions = unreserved("Pending", IN_USE), evicted("Deactivated", DEACTIVATED)
+    api.create(workload_of(job, *conditions, active=False))
+    eventually(lambda: api.wait_for(job, "Blocked")["message"].endswith("-j is deactivated"))
+
+    assert cli("resume", "j").returncode == 0
+
+    eventually(lambda: "2 more needed" in api.wait_for(job, "Suspended")["message"])
+    story = json.loads(cli("explain", "j", "-ojson").stdout)
+    assert "eactivated" not in story["message"] and "resume" not in story["nextStep"]
+    moments = [each["what"] for each in story["timeline"]]
+    assert moments == ["Submitted", "Queued", "Suspended", "Queued"]
 
 
 def test_a_preemption_stays_in_the_timeline_and_a_copy_is_free_of_its_admission(api, cli):
