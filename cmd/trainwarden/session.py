@@ -106,7 +106,7 @@ class Session:
 
     def parse(self, kind: Kind, cached: JobObject) -> Job:
         """With what the job refers to, as far as the user may read that."""
-        return kind.parse(cached, live_lookup(self.client, cached.metadata.namespace))
+        return kind.parse(cached, live_lookup(self.client, cached.metadata.namespace)).as_decided()
 
     def job_names(self) -> list[str]:
         """In the namespace, of the kinds that the user may list."""

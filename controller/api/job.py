@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from dataclasses import replace as evolve
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, ClassVar, Self
@@ -166,6 +167,16 @@ class Job:
         """When activeDeadlineSeconds is up. None without that limit, or before the job starts."""
         seconds, started = self.policy.active_deadline_seconds, parse_time(self.status.start_time)
         return None if seconds is None or started is None else after(started, seconds)
+
+    def as_decided(self) -> Self:
+        """With its ending in the status, even if that is still held back for Kueue."""
+        held = self.state.held_ending
+        if held is None or self.status.finished:
+            return self
+        ended = replace(
+            self.status, conditions=held.conditions, completion_time=held.completion_time
+        )
+        return evolve(self, status=ended)
 
     def replicas(self, role_name: str) -> int:
         """Zero for a role that the job does not have."""

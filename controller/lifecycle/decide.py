@@ -60,7 +60,7 @@ def is_ours_to_run(seen: Observation) -> bool:
 
 def decide(seen: Observation) -> Plan:
     timer = Timer(seen.now)
-    plan = _plan(held_ending.as_ended(seen), timer)
+    plan = _plan(evolve(seen, job=seen.job.as_decided()), timer)
     held_ending.hold_back(seen, plan, timer)
     plan.wake_at = timer.wake_at
     return plan

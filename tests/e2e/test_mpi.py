@@ -69,16 +69,24 @@ def test_a_deadline_keeps_the_launchers_log(api, controller):
     assert api.logs(name) == "epoch 1\n"
 
 
-def test_in_kueue_a_job_shows_its_end_only_once_its_launcher_has_stopped(api, controller, cli):
-    line = "trap 'sleep 3; echo saved; exit 0' TERM; echo epoch 1; sleep 3600 & wait"
-    launcher = runs(line, terminationGracePeriodSeconds=30)
+def test_in_kueue_a_job_shows_its_end_only_once_its_launcher_has_stopped(
+    api, cluster, namespace, controller, cli
+):
+    save = "until [ -e /dev/shm/go ]; do sleep 0.1; done; echo saved; exit 0"
+    line = f"trap '{save}' TERM; echo epoch 1; sleep 3600 & wait"
+    launcher = runs(line, terminationGracePeriodSeconds=300)
     job = api.create(queued(mpi(roles={"Launcher": launcher, "Worker": runs(FOREVER)})))
     set_policy(api, job, suspend=False)
     name = name_of(running_launcher(api, job))
     becomes(lambda: api.logs(name), "epoch 1\n")
 
-    assert cli("cancel", "j").returncode == 0
+    assert cli("cancel", "j").stdout == "mpijob/j cancelled\n"
+    assert "Failed (Cancelled)" in cli("explain", "j").stdout
+    assert condition(api.refresh(job), "Failed") is None
     controller.restart()
+    cluster.kubectl(
+        "exec", f"--namespace={namespace}", name, "--", "touch", "/dev/shm/go", check=False
+    )
 
     api.wait_for(job, "Failed", "Cancelled")
     assert phases(api, job)["launcher"] == "Failed"

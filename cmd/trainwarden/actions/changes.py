@@ -80,7 +80,7 @@ def cancel(session: Session, job: Job) -> Change:
 
 def _once_cancelled(job: Job) -> str:
     if not job.status.finished:
-        return "ends once its launcher has stopped" if job.state.held_ending else ""
+        return ""
     return "cancelled" if _ending(job) == "been cancelled" else f"has {_ending(job)} meanwhile"
 
 

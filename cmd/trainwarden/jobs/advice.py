@@ -39,7 +39,7 @@ _OF_FAILURE = {
     Failure.POD_REJECTED: f"Fix the pod template, {_AGAIN}. `trainwarden validate --server FILE` "
     "checks it.",
     Failure.REPLICA_FAILED: f"Fix that failure. {_READ_LOGS}.",
-    Failure.CANCELLED: "The pods that had started keep their logs until the job is deleted.",
+    Failure.CANCELLED: "Any pods that remain keep their logs until the job is deleted.",
     Failure.BACKOFF_LIMIT_EXCEEDED: "Start with the first failure: later ones are often its "
     "effects. If it was bad luck, raise backoffLimit.",
     Failure.MASTER_UNREACHABLE: "Check the master's readiness probe, the workers' dnsPolicy, "

@@ -26,7 +26,7 @@ def follow(live: Live, jobs: Iterable[Job]) -> list[Followed]:
 
     def update(cached: JobObject, *, deleted: bool = False) -> None:
         if each := by_uid.get(cached.metadata.uid):
-            each.job = each.job.kind.parse(cached, live.lookup)
+            each.job = each.job.kind.parse(cached, live.lookup).as_decided()
             each.listed, each.deleted = True, deleted
 
     handler = Handler[JobObject](

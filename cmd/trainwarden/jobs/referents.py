@@ -31,6 +31,6 @@ def parse_many(session: Session, kind: Kind, namespace: str | None) -> Callable[
             home = cached.metadata.namespace if resource.namespaced else ""
             return listed(resource).get((home, name))
 
-        return kind.parse(cached, lookup)
+        return kind.parse(cached, lookup).as_decided()
 
     return parse

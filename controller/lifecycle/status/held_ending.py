@@ -2,10 +2,8 @@
 
 Once a job has ended, Kueue suspends its launcher's Job, which then deletes a pod that still runs.
 So the ending goes to the stored state first, and to the status once that pod has stopped. It is
-final all the same: meanwhile every rule sees a finished job.
+final all the same: meanwhile every rule and command sees a finished job (`Job.as_decided`).
 """
-
-from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
@@ -17,18 +15,12 @@ from controller.lifecycle.plan import Notice, Plan
 
 # The default grace period and a little more. The job keeps its quota meanwhile.
 PATIENCE_SECONDS = 40
-_HOLDING = "The job's end shows once its launcher has stopped, or Kueue would delete that pod's log"
+_HOLDING = (
+    "The job has ended. Its status waits for the launcher to stop, or Kueue would delete its log"
+)
 _GIVING_UP = (
     f"The launcher has not stopped in {PATIENCE_SECONDS} s, so Kueue deletes its pod and log"
 )
-
-
-def as_ended(seen: Observation) -> Observation:
-    job, held = seen.job, seen.job.state.held_ending
-    if held is None or job.status.finished:
-        return seen
-    status = replace(job.status, conditions=held.conditions, completion_time=held.completion_time)
-    return evolve(seen, job=evolve(job, status=status))
 
 
 def hold_back(seen: Observation, plan: Plan, timer: Timer) -> None:
