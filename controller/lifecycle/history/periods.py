@@ -79,7 +79,9 @@ def begun_by(seen: Observation, plan: Plan, last: Period, now: datetime) -> Iter
         ended_at = parse_time(job.status.completion_time) if job.status.finished else None
         yield period(RunState.ENDED, at=ended_at or now)
     elif status.holds(Phase.SUSPENDED):
-        has_left_queue = any(not workload.spec.active for workload in seen.workloads or ())
+        has_left_queue = any(
+            each.eviction and not each.spec.active for each in seen.workloads or ()
+        )
         state = RunState.SUSPENDED if has_left_queue else _when_suspended(job)
         yield period(state, *_eviction(seen))
     elif plan.is_training and reason not in _STOPS_WORK and not is_restarting:
