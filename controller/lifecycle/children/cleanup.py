@@ -79,9 +79,8 @@ def _retire_launcher(
         live = [pod for pod in seen.launcher_pods if not pod.ended and not pod.terminating]
         if not (job.keeps_pods_at_end and live and all(pod.has_started for pod in live)):
             spec |= {"suspend": True} if found.released else {}
-        elif found.spec.backoff_limit != 0 and not any(map(_has_restarted, live)):
-            # This comes first, or the Job would replace the pod that we stop. With no retries it
-            # would delete a pod that has restarted, so that one's Job is suspended afterwards.
+        elif found.spec.backoff_limit != 0 and not _needs_its_retries(found, live):
+            # This comes first, or the Job would replace the pod that we stop.
             spec["backoffLimit"] = 0
         else:
             steps.changes += filter(None, (stop(pod, ended_at, timer) for pod in live))
@@ -95,5 +94,10 @@ def _is_about_to_end(launcher: BatchJob, pods: Sequence[Pod]) -> bool:
     return "Succeeded" in phases or (limit is not None and phases.count("Failed") > limit)
 
 
-def _has_restarted(pod: Pod) -> bool:
-    return any(status.restart_count for status in pod.all_statuses)
+def _needs_its_retries(launcher: BatchJob, live: Sequence[Pod]) -> bool:
+    """True if the Job would delete a pod that has restarted, but only once it has no retries.
+
+    Such a pod is stopped first, and its Job is suspended afterwards.
+    """
+    restarts = sum(status.restart_count for pod in live for status in pod.all_statuses)
+    return 0 < restarts < (launcher.spec.backoff_limit or 0)

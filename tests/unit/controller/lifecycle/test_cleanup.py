@@ -141,6 +141,15 @@ def test_a_launcher_that_has_restarted_is_stopped_before_its_job_is():
     assert patched(second, BATCH_JOBS) == {"j-launcher": {"spec": {"suspend": True}}}
 
 
+def test_a_launcher_that_has_used_up_its_retries_is_left_to_its_job():
+    job = finished(Failure.BACKOFF_LIMIT_EXCEEDED, build=mpi)
+    spent = pod("j-launcher-x", "Running", container(running(), restarts=2))
+
+    plan = plan_for(job, launcher=launcher_job(backoffLimit=2), launcher_pods=[spent])
+
+    assert patched(plan) == {}
+
+
 def test_a_launcher_job_without_a_pod_is_kept_from_making_one():
     plan = plan_for(finished(Failure.POD_REJECTED, build=mpi), launcher=launcher_job())
 
