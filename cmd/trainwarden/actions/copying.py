@@ -19,12 +19,16 @@ _NOT_COPIED = (
     LAST_APPLIED,
     f"{labels.KUEUE_PREFIX}prebuilt-workload-name",
 )
-# What Kueue adds to the pod templates of a job that it admits.
+# The fields of a pod template that Kueue and its admission checks add to.
+_ADMISSION_FIELDS = {
+    "metadata": ("labels", "annotations"),
+    "spec": ("nodeSelector", "tolerations", "schedulingGates"),
+}
+# The labels, annotations and scheduling gates that Kueue adds by itself.
 _ADDED_BY_KUEUE = tuple(
     labels.KUEUE_PREFIX + key
     for key in ("workload", "podset", "local-queue-name", "cluster-queue-name", "tas", "topology")
 )
-_PLACEMENT = ("nodeSelector", "tolerations")
 
 
 def free_name(job: Job, taken: Collection[str]) -> str:
@@ -56,7 +60,9 @@ def copy_of(job: Job, stored: Json, name: str, image: str | None, workload: Json
     pod_sets = {each["name"]: each for each in workload["spec"]["podSets"]} if workload else {}
     for role in job.roles.values():
         template = _at(document, [*role.path.split("."), "template"])
-        _without_admission(template, pod_sets.get(role.name.lower()))
+        if pod_set := pod_sets.get(role.name.lower()):
+            _restore_admission_fields(template, pod_set["template"])
+        _remove_kueues_keys(template)
         for container in _main_containers(job, template) if image else ():
             container["image"] = image
     return document
@@ -82,15 +88,17 @@ def _main_containers(job: Job, template: Json) -> Iterator[Json]:
     )
 
 
-def _without_admission(template: Json, pod_set: Json | None) -> None:
+def _restore_admission_fields(template: Json, original: Json) -> None:
+    """Kueue fails a job for good if its new admission conflicts with what an old one has left."""
+    for part, fields in _ADMISSION_FIELDS.items():
+        kept = {k: v for k, v in (template.get(part) or {}).items() if k not in fields}
+        template[part] = kept | {k: v for k, v in original.get(part, {}).items() if k in fields}
+
+
+def _remove_kueues_keys(template: Json) -> None:
     for part in ("labels", "annotations"):
         for key in _ADDED_BY_KUEUE:
             (template.get("metadata") or {}).get(part, {}).pop(key, None)
     spec = template.get("spec", {})
     gates = [g for g in spec.pop("schedulingGates", ()) if g.get("name") not in _ADDED_BY_KUEUE]
     spec |= {"schedulingGates": gates} if gates else {}
-    if pod_set:
-        original = pod_set["template"]["spec"]
-        for key in _PLACEMENT:
-            spec.pop(key, None)
-        spec |= {key: original[key] for key in _PLACEMENT if key in original}

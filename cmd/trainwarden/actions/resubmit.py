@@ -49,7 +49,7 @@ def resubmit_job(
     if not job.status.finished and not job.policy.suspend:
         warn(f"{job.name} has not ended, and the two may write to the same files")
     if job.queue and not workload and kind.conventions.pods_are_editable and job.state.ran:
-        warn("its Workload cannot be read, so the copy keeps any nodeSelector that Kueue added")
+        warn("its Workload cannot be read, so the copy keeps where Kueue placed the old job")
     created = create(session, kind, document, dry_run=dry_run)
     if output == "yaml":
         click.echo(yaml.safe_dump(document, sort_keys=False), nl=False)

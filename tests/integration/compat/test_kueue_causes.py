@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from localcluster import Cluster, Nodes
 from tests.support.api import condition
@@ -176,14 +177,17 @@ def test_a_job_that_is_back_in_the_queue_is_no_longer_called_deactivated(api, cl
 
 
 def test_a_preemption_stays_in_the_timeline_and_a_copy_is_free_of_its_admission(api, cli):
-    job = api.create(queued(pytorch(roles={"Master": role()})))
+    master = role()
+    master["template"]["metadata"] = {"annotations": {"team": "vision"}}
+    job = api.create(queued(pytorch(roles={"Master": master})))
     workload = workload_of(job)
     template = job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]
     workload["spec"]["podSets"] = [{"name": "master", "template": template}]
     workload = api.create(workload)
     api.wait_for(job, "Suspended")
+    of_admission = ("kueue.x-k8s.io/workload", "autoscaling.x-k8s.io/consume-provisioning-request")
     placed = {
-        "metadata": {"annotations": {"kueue.x-k8s.io/workload": "old"}},
+        "metadata": {"annotations": dict.fromkeys(of_admission, "old")},
         "spec": {"nodeSelector": {"kubernetes.io/os": "linux"}},
     }
     edit_role(api, job, "Master", {"template": placed})
@@ -203,4 +207,4 @@ def test_a_preemption_stays_in_the_timeline_and_a_copy_is_free_of_its_admission(
     assert ("Queued", "Preempted: for another") in [(m["what"], m["detail"]) for m in timeline]
     copy = cli("resubmit", "j", "--dry-run", "-oyaml").stdout
     assert "suspend: true" in copy and "queue-name: team" in copy
-    assert "nodeSelector" not in copy and "x-k8s.io/workload" not in copy
+    assert yaml.safe_load(copy)["spec"]["pytorchReplicaSpecs"]["Master"]["template"] == template
