@@ -1,12 +1,12 @@
 """Writes to the job itself. Every write holds only for the version that the pass decided on."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
 
-from controller.api import labels
+from controller.api import expiry, labels
 from controller.api.job import Job
 from controller.api.objects import Child
 from controller.api.state import JobState
@@ -83,16 +83,18 @@ class JobWriter:
             )
         self._memory.superseded.add(self._version)
         self._metrics.job_expired(job)
-        self.notify(Notice("Normal", "SuccessfulDeleteJob", f"Deleted {job.name}: its TTL is up"))
+        self.notify(Notice("Normal", expiry.REASON, expiry.message_of(job)), job.metadata.labels)
         log.info("Deleted job after its TTL")
 
-    def notify(self, notice: Notice) -> None:
+    def notify(self, notice: Notice, event_labels: Mapping[str, str] | None = None) -> None:
         job, resource = self._job, self._job.kind.resource
         subject = ObjectReference(
             resource.api_version, resource.kind, job.namespace, job.name, job.metadata.uid
         )
         self._recorder.record(
-            subject, notice.type, notice.reason, notice.message, component=job.kind.event_source
+            *(subject, notice.type, notice.reason, notice.message),
+            component=job.kind.event_source,
+            labels=event_labels,
         )
 
     def _put_status(self, encoded: object) -> None:

@@ -11,7 +11,7 @@ that its final event needs.
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -62,6 +62,7 @@ class Event:
     last_seen: int
     is_new: bool
     """No earlier state of it was let through, so there is nothing to patch."""
+    labels: Mapping[str, str] | None = None
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from controller.kube.client import Client
@@ -84,13 +84,14 @@ class EventRecorder:
         message: str,
         *,
         component: str,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         """Note that something happened to `subject`. Ignored after `stop`."""
         with self._changed:
             if self._stopping.is_set():
                 return
             if event := self._correlator.observe(Topic(component, subject, type_, reason), message):
-                if self._backlog.put(event):
+                if self._backlog.put(dataclasses.replace(event, labels=labels)):
                     self._dropped += 1
                 self._changed.notify()
 
@@ -172,7 +173,7 @@ def _manifest(event: Event) -> dict[str, object]:
     return {
         "apiVersion": EVENTS.api_version,
         "kind": EVENTS.kind,
-        "metadata": {"name": event.name},
+        "metadata": {"name": event.name, "labels": event.labels},
         "involvedObject": {
             "apiVersion": subject.api_version,
             "kind": subject.kind,

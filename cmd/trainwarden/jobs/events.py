@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from controller.api import expiry
 from controller.api.limits import DNS_SUBDOMAIN
 from controller.api.objects import Metadata, OwnerReference, Slim
 from controller.api.status import Phase
@@ -43,6 +44,17 @@ def events_of_deleted(session: Session, reference: str) -> list[Event]:
     return [e for e in events if e.involved_object.uid == events[-1].involved_object.uid]
 
 
+def expired_jobs(session: Session, selector: str) -> list[JobSummary]:
+    """Those with these labels that their TTL has deleted; of several with one name, the latest."""
+    selectors = {"labelSelector": selector, "fieldSelector": f"reason={expiry.REASON}"}
+    found = permitted(session.each(EVENTS, Event, session.namespace, **selectors))
+    ours = (event for event in found if expiry.ending_in(event.message))
+    summaries = (
+        summarize_deleted(session.namespace, [e]) for e in sorted(ours, key=lambda e: e.at)
+    )
+    return list({(each.kind, each.name): each for each in summaries}.values())
+
+
 def summarize_deleted(namespace: str, events: Sequence[Event]) -> JobSummary:
     subject = events[-1].involved_object
     state, reason, message, since = DELETED, "", "", None
@@ -52,4 +64,6 @@ def summarize_deleted(namespace: str, events: Sequence[Event]) -> JobSummary:
         elif event.reason == f"{subject.kind}{Phase.FAILED}":
             state, since = Phase.FAILED.value, event.at
             reason, _, message = event.message.partition(": ")
+        elif event.reason == expiry.REASON and state == DELETED:
+            state, reason, message = expiry.ending_in(event.message) or (DELETED, "", "")
     return JobSummary(namespace, subject.name, subject.kind, state, reason, message, since)

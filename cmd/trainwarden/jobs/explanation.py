@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from controller.api import expiry
 from controller.api.job import Job
 from controller.api.pod import ContainerStatus, Exit, Pod
 from controller.api.reasons import Block, Failure
@@ -117,7 +118,7 @@ def explain_deleted(namespace: str, events: Sequence[Event]) -> Explanation:
     moments = []
     for event in events:
         what = event.reason.removeprefix(kind)
-        if event.reason == "SuccessfulDeleteJob":
+        if expiry.is_expiry(event.reason, event.message):
             moments.append(Moment(event.at, DELETED, "its TTL was up"))
         elif what in (*Phase, "Resumed"):
             moments.append(Moment(event.at, what, event.message * (what == Phase.RESTARTING)))

@@ -45,8 +45,12 @@ def chosen_jobs(session: Session, names: Sequence[str], selector: str | None) ->
     check_choice(names, selector)
     jobs = list(map(session.find, names)) or all_jobs(session, session.namespace, selector)
     if not jobs:
-        raise NoAnswerError(f"namespace {session.namespace} has no job with the labels {selector}")
+        raise no_job_with(session, selector)
     return list({job.metadata.uid: job for job in jobs}.values())
+
+
+def no_job_with(session: Session, selector: str | None) -> NoAnswerError:
+    return NoAnswerError(f"namespace {session.namespace} has no job with the labels {selector}")
 
 
 def all_pods(session: Session, namespace: str | None) -> list[Pod]:

@@ -17,9 +17,9 @@ from controller.api.status import Phase
 from controller.api.text import name_some
 from controller.lifecycle.history.record import as_of
 from trainwarden.exits import Exit
-from trainwarden.jobs.events import events_of, events_of_deleted, summarize_deleted
+from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs, summarize_deleted
 from trainwarden.jobs.followed import follow
-from trainwarden.jobs.inventory import check_choice, chosen_jobs
+from trainwarden.jobs.inventory import all_jobs, check_choice, no_job_with
 from trainwarden.jobs.live import Live
 from trainwarden.jobs.summary import DELETED, JobSummary, summarize
 from trainwarden.session import NoSuchJobError, Session
@@ -52,7 +52,7 @@ def wait_for_named(
     session: Session, names: Sequence[str], selector: str | None, goal: Goal, *, as_json: bool
 ) -> None:
     check_choice(names, selector)
-    jobs, results = [] if names else chosen_jobs(session, (), selector), []
+    jobs, results = _with_labels(session, selector) if selector and not names else ([], [])
     for name in dict.fromkeys(names):
         try:
             jobs.append(session.find(name))
@@ -63,6 +63,21 @@ def wait_for_named(
                 raise
             results.append(_of_deleted(summary))
     report(results, wait_for(session, jobs, goal), as_json=as_json, as_list=len(names) != 1)
+
+
+def _with_labels(session: Session, selector: str) -> tuple[list[Job], list[Result]]:
+    """The jobs, and the results of those that a TTL has deleted: a sweep has failed if one did."""
+    jobs = all_jobs(session, session.namespace, selector)
+    present = {(job.kind.name, job.name) for job in jobs}
+    gone = [
+        each for each in expired_jobs(session, selector) if (each.kind, each.name) not in present
+    ]
+    if not (jobs or gone):
+        raise no_job_with(session, selector)
+    if gone:
+        names = name_some(sorted((each.name for each in gone), key=natural), 10)
+        click.echo(safe(f"Deleted after their TTL, and counted from events: {names}"), err=True)
+    return jobs, list(map(_of_deleted, gone))
 
 
 def wait_for(session: Session, jobs: Sequence[Job], goal: Goal) -> Iterator[Result]:

@@ -10,7 +10,7 @@ import pytest
 from tests.support.cli import COMMAND, in_background, on_terminal, trainwarden
 from tests.support.jobs import labelled, mpi, pytorch, role, with_gpus
 from tests.support.kinds import tf
-from tests.support.lifecycle import becomes, restarts, set_policy
+from tests.support.lifecycle import becomes, event_counts, restarts, set_policy
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
@@ -75,6 +75,32 @@ def test_wait_sees_an_ending_that_a_ttl_deletes_at_once(
         words = "exited with code 7" if code else "Succeeded"
         eventually(lambda command=command, words=words: words in cli(command, "j").stdout)
     assert cli("wait", "j").returncode == expected
+
+
+def test_a_sweep_has_failed_though_a_ttl_deleted_the_failure_long_after_its_events(
+    api, cluster, cli, controller
+):
+    def run(name, code, sweep="a", **policy):
+        roles = {"Master": role(1, "Never", script=f"exit {code} after 0")}
+        return api.create(labelled(pytorch(name, roles, policy=policy), sweep=sweep))
+
+    run("kept", 0)
+    for trial in (("good", 0), ("bad", 7), ("other", 0, "b")):
+        job = run(*trial, ttlSecondsAfterFinished=0)
+        eventually(lambda job=job: "SuccessfulDeleteJob" in event_counts(api, job))
+    older = "--field-selector=reason!=SuccessfulDeleteJob"
+    cluster.kubectl("delete", "events", older, "--wait=false", f"-n={api.namespace}")
+
+    result = cli("wait", "-l", "sweep=a")
+
+    assert result.returncode == 1
+    assert "counted from events: bad, good" in result.stderr
+    assert "2 Succeeded, 1 Failed" in result.stderr
+    for output in (result.stdout, cli("wait", "bad").stdout, cli("explain", "bad").stdout):
+        assert "ReplicaFailed" in output and "exited with code 7" in output
+    assert [cli("wait", "-l", f"sweep={each}").returncode for each in "bc"] == [0, 3]
+    run("bad", 0)
+    assert cli("wait", "-l", "sweep=a").returncode == 0
 
 
 def test_wait_says_what_it_waits_for_and_times_out(api, controller, cli):
