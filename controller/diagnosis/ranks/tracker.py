@@ -122,5 +122,7 @@ class RankTracker:
                 verdict = told
         self._verdict = verdict
         stacks = bounded(text_of(fold(each for each in ranks if each.report.event != "exited")))
-        since = after(now, -verdict.still)
+        # A suspect may stay busy for long after the last collective, which is the last progress.
+        stalled = (each for each in ranks if is_stalled(each, self.watch.stall_seconds))
+        since = after(now, -min(each.report.stalled + each.quiet for each in stalled))
         return Stall(shorten(verdict.message), verdict.replica, stacks, is_past_timeout, since)

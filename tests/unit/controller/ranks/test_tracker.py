@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -88,6 +89,12 @@ def test_a_stall_keeps_its_message_and_times_out():
         "2 ranks wait for it"
     }
     assert [each.stall.is_past_timeout for each in (seen[15], seen[-1])] == [False, True]
+
+
+@pytest.mark.parametrize("suspect", [stalled(), stalled(still=1)], ids=["still", "busy"])
+def test_a_stall_is_dated_from_the_last_collective(suspect):
+    [first] = stalls(Job(waits(), suspect).run(1))
+    assert first.since == START - timedelta(seconds=30)
 
 
 def test_a_busy_rank_keeps_its_first_line_and_is_never_past_the_timeout():
