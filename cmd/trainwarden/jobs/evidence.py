@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from controller.api.job import Job
 from controller.api.objects import ConfigMap
 from controller.api.pod import Pod
+from controller.api.ranks import MARK
 from controller.api.reasons import Block
 from controller.api.root_cause import STACKS_KEY, errors_name
 from controller.api.status import Phase
@@ -30,6 +31,8 @@ from trainwarden.session import NoSuchJobError, Session, permitted
 from trainwarden.terminal import warn
 
 LOG_LINES = 10
+# The agent's lines are left out, and may be all that a quiet program's log ends with.
+_SEARCHED_LINES = 500
 _LOG_BYTES = 1024 * 1024
 _LOG_TIMEOUT_SECONDS = 10
 _MAX_ASKED, _PARALLEL = 64, 32
@@ -53,7 +56,8 @@ def investigate(session: Session, reference: str) -> Explanation:
         story = replace(story, idle_jobs=idle, next_step=f"{FREE_IDLE_GPUS} {story.next_step}")
     if story.root_cause and (kept := kept_log(session, job)):
         return replace(story, log=kept)
-    return replace(story, log=_filled(session, story.log)) if story.log else story
+    searched = _SEARCHED_LINES if job.state.handling.agent else LOG_LINES
+    return replace(story, log=_filled(session, story.log, searched)) if story.log else story
 
 
 def _pods(session: Session, job: Job) -> list[Pod] | None:
@@ -93,7 +97,11 @@ def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, Line
 
     def last_line(pod: Pod) -> list[Line]:
         query = {**LAST_LINE, "container": main_container(job, pod)}
-        return lines_of(fetch_log(session.client, session.namespace, pod.name, query) or b"")
+        if pod.metadata.annotations.agent:
+            query |= {"tailLines": _SEARCHED_LINES, "limitBytes": _LOG_BYTES}
+        log = fetch_log(session.client, session.namespace, pod.name, query) or b""
+        has_its_end = len(log) < _LOG_BYTES
+        return [line for line in lines_of(log) if has_its_end and MARK not in line.text][-1:]
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
         found = zip(running, pool.map(last_line, running), strict=True)
@@ -125,11 +133,11 @@ def _kept(session: Session, job: Job, key: str, causes: Sequence[str] = ()) -> t
     return ()
 
 
-def _filled(session: Session, log: Log) -> Log:
+def _filled(session: Session, log: Log, searched_lines: int) -> Log:
     query: Query = {
         "container": log.container,
         "previous": log.previous,
-        "tailLines": LOG_LINES,
+        "tailLines": searched_lines,
         "limitBytes": _LOG_BYTES,
     }
     path = PODS.path(session.namespace, log.pod, "log")
@@ -137,4 +145,5 @@ def _filled(session: Session, log: Log) -> Log:
         text = session.client.request("GET", path, query=query, timeout=_LOG_TIMEOUT_SECONDS)
     except KubeError as error:
         return replace(log, error=str(error))
-    return replace(log, lines=tuple(text.decode(errors="replace").splitlines()[-LOG_LINES:]))
+    lines = [line for line in text.decode(errors="replace").splitlines() if MARK not in line]
+    return replace(log, lines=tuple(lines[-LOG_LINES:]))

@@ -34,6 +34,26 @@ def test_silence_is_reported_through_a_restart_of_ours_until_output_returns(
     api.wait_for(job, "Running")
 
 
+def test_explain_shows_the_programs_last_lines_and_not_the_agents(
+    api, controller, logs, cli, nodes
+):
+    job = api.create(
+        recovering(
+            pytorch(roles={"Master": role(1, "Never", container={"command": ["t"]})}), agent="true"
+        )
+    )
+    wait_until_running(api, job, 1)
+    logs.write("j-master-0", STEPS + '\n[trainwarden] {"event":"heartbeat"}' * 20)
+
+    [master] = json.loads(cli("explain", "j", "-ojson").stdout)["replicas"]
+    assert master["lastOutput"] == "step 3 loss 0.7"
+
+    nodes.exit("j-master-0", 3)
+    api.wait_for(job, "Failed")
+    output = cli("explain", "j").stdout
+    assert "step 3 loss 0.7" in output and "heartbeat" not in output
+
+
 def test_jobs_that_log_from_one_rank_or_never_cost_no_write(api, start_controller, logs):
     start_controller(SOON)
     jobs = [api.create(recovering(pytorch(name), hang_timeout="3s")) for name in ("one", "never")]
