@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from controller.api import notes
+from controller.api.durations import format_duration
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.job import Job
 from controller.api.pod import ISTIO_PROXY, Pod
@@ -21,8 +22,8 @@ NO_CONTROLLER = (
     "Run `trainwarden doctor`, or tell whoever runs the controller. Pods run on meanwhile."
 )
 FREE_IDLE_GPUS = (
-    "Other jobs hold GPUs and do nothing with them. `trainwarden cancel NAME` frees those, and "
-    "keeps the logs. Otherwise:"
+    "Other jobs hold GPUs and do nothing with them. `trainwarden cancel NAME -n NAMESPACE` frees "
+    "those, and keeps the logs. Otherwise:"
 )
 
 _AGAIN = "then delete the job and submit it again"
@@ -47,8 +48,9 @@ _OF_FAILURE = {
     Failure.DEADLINE_EXCEEDED: "Raise activeDeadlineSeconds or, if the job was blocked, remove "
     "that cause.",
     Failure.START_TIMEOUT: "Remove what held the pods back, or raise trainwarden.io/start-timeout.",
-    Failure.HUNG: "Start with the replica that fell silent first. If the job was only busy, raise "
-    "trainwarden.io/hang-timeout; to restart after a hang, set restartPolicy to OnFailure.",
+    Failure.HUNG: "Start with the rank that others waited for, or else with the replica that fell "
+    "silent first. If the job was only busy, raise trainwarden.io/hang-timeout; to restart after a "
+    "hang, set restartPolicy to OnFailure.",
 }
 _OF_BLOCK = {
     Block.INTERNAL_ERROR: "This is a bug in trainwarden. Report it, with the trace from the "
@@ -100,7 +102,7 @@ _OF_BLOCK = {
     Block.POD_NOT_READY: "Fix or remove that pod's readiness probe, then delete the pod.",
     Block.POD_NOT_STARTED: "Read that init container's log with `trainwarden logs {job} -c NAME`.",
     Block.NO_PROGRESS: "Unless it is only busy, it hangs. Look first at a replica whose last line "
-    "is older than the others, or different. trainwarden.io/hang-timeout restarts such a job.",
+    "is older than the others, or different. {hang_timeout}",
 }
 _OF_STATE = {
     UNSEEN: "Run `trainwarden doctor`: no controller seems to serve this job.",
@@ -132,13 +134,12 @@ _OF_CAUSE = (
     ),
     (
         "holds the GIL",
-        "`py-spy dump` in that pod shows where it is. With trainwarden.io/hang-timeout, a hang "
-        "counts as a failure.",
+        "`py-spy dump` in that pod shows where it is. {hang_timeout}",
     ),
     (
         "and has not entered",
         "The others wait for that rank, so start at its line. `trainwarden stacks {job}` shows "
-        "where each rank is now, and with trainwarden.io/hang-timeout a hang counts as a failure.",
+        "where each rank is now. {hang_timeout}",
     ),
     (HAS_OLD_TEMPLATE, "Delete that pod, and it is created again from the present template."),
     (NEVER_FITS, "Waiting will not help. Make the job smaller, or have the quota raised."),
@@ -243,7 +244,14 @@ def advise(job: Job, summary: JobSummary, first_failure: str, pods: Sequence[Pod
         uid=job.metadata.uid,
         running=running,
         replicas=job.total_replicas,
+        hang_timeout=_of_hang_timeout(job.recovery.hang_timeout),
     )
+
+
+def _of_hang_timeout(seconds: float | None) -> str:
+    if seconds is None:
+        return "With trainwarden.io/hang-timeout, a hang counts as a failure."
+    return f"A hang counts as a failure after the job's hang-timeout of {format_duration(seconds)}."
 
 
 def _of_error(job: Job, summary: JobSummary) -> list[str]:

@@ -33,7 +33,8 @@ def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> It
     ]
     yield from section("Holding GPUs and doing nothing", ("JOB", "GPUS", "FOR", "WHY"), rows)
     if rows:
-        yield from paragraph("`trainwarden cancel NAME` frees a job's GPUs, and keeps its logs.")
+        cancel = "trainwarden cancel NAME" + " -n NAMESPACE" * everywhere
+        yield from paragraph(f"`{cancel}` frees a job's GPUs, and keeps its logs.")
     header = ("CAUSE", "GPU-HOURS", "SHARE")
     yield from section("Lost", header, by_cause(usage.gpu_hours.lost))
     title = "Useful only if checkpointed, since the job then failed"

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from controller.api.reasons import Block, Failure
-from tests.support.jobs import pytorch, role
+from tests.support.jobs import pytorch, recovering, role
 from tests.support.observations import (
     container,
     ended,
@@ -27,6 +27,15 @@ def test_every_reason_has_advice_of_its_own(state, reasons):
         return advise(parsed(pytorch()), JobSummary("ns", "j", "TFJob", state, reason), "")
 
     assert len({advice("Unheard of"), *map(advice, reasons)}) == len(reasons) + 1
+
+
+@pytest.mark.parametrize("message", ["No replica wrote", "holds the GIL", "and has not entered"])
+def test_a_hang_timeout_is_advised_only_to_a_job_that_has_none(message):
+    summary = JobSummary("ns", "j", "PyTorchJob", "Blocked", Block.NO_PROGRESS, message)
+    limited = recovering(pytorch(), hang_timeout="90s")
+
+    assert "With trainwarden.io/hang-timeout" in advise(parsed(pytorch()), summary, "")
+    assert advise(parsed(limited), summary, "").endswith("the job's hang-timeout of 1m30s.")
 
 
 def test_many_replicas_share_lines_and_the_odd_one_stands_out():
