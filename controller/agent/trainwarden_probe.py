@@ -304,6 +304,7 @@ class _Probe:
             return
         stack, activity = _stack_of(self._main), self._activity
         if not self._joined and any(part in f[0] for f in stack for part in _LAUNCHER_FILES):
+            self._beat(now, is_parent=True)
             return
         before, self._counters = self._counters, _counters() if joined else {}
         activity.sample(stack, now, is_strict=not self._counters)
@@ -328,14 +329,20 @@ class _Probe:
                 self._position, self._repeat_at = None, 0.0
                 self._begin_window(now)
                 self._say("moving", {})
-        if now - self._moved_at >= self._limit:
-            if now >= self._repeat_at and not is_parent:
-                self._report_stall(now)
-        elif now - self._window_at >= self._limit:
-            if self._counters:
-                share = round(self._waits / self._samples, 2)
-                self._say("heartbeat", {"waiting": share, "where": self._most_sampled()})
-            self._begin_window(now)
+        if is_parent or now - self._moved_at < self._limit:
+            self._beat(now, is_parent=is_parent)
+        elif now >= self._repeat_at:
+            self._report_stall(now)
+
+    def _beat(self, now: float, *, is_parent: bool) -> None:
+        """A process that has spoken keeps speaking, because its silence means that it is frozen."""
+        if now - self._window_at < self._limit:
+            return
+        is_rank = not is_parent and (self._joined or _from_environment(_RANKS) is not None)
+        if is_rank or self._lines:
+            share = round(self._waits / self._samples, 2) if self._counters else None
+            self._say("heartbeat", {"waiting": share, "where": self._most_sampled()})
+        self._begin_window(now)
 
     def _most_sampled(self) -> str:
         return max(self._places, key=self._places.__getitem__, default="")

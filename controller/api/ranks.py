@@ -7,6 +7,8 @@ from controller.api.pod import Pod
 
 # Each line of the probe has this, and then JSON.
 MARK = "[trainwarden] "
+# In the lines of a rank whose collectives are counted.
+COUNTED = '"counted":true'
 # A pod's annotation. Each new value makes its ranks print their stacks.
 STACKS_REQUEST = "trainwarden.io/stacks-request"
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from controller.api.patterns import compile_pattern
 from controller.api.pod import Pod
-from controller.api.ranks import MARK
+from controller.api.ranks import COUNTED, MARK
 from controller.api.text import shorten
 from controller.api.times import format_time, parse_time
 from controller.diagnosis.logs.masking import mask
@@ -44,6 +44,11 @@ class Line:
         # A progress bar redraws its line after each carriage return.
         return shorten(mask(self.text).rstrip().rpartition("\r")[2], 80)
 
+    @property
+    def is_output(self) -> bool:
+        """False for an agent that counts no collectives, whose lines would only hide a silence."""
+        return MARK not in self.text or COUNTED in self.text
+
 
 def lines_of(data: bytes) -> list[Line]:
     parts = (text.partition(" ") for text in data.decode(errors="replace").split("\n"))
@@ -67,23 +72,22 @@ class LastLines:
 
     def last(self, read: Read, name: str, pod: Pod) -> Line | None:
         """None if the pod has never written such a line. Raises UnknownError."""
-        place, query = self._places.get(name), LAST_LINE
-        if self._pattern:
+        place = self._places.get(name)
+        lines = [] if self._pattern else self._read(read, pod, LAST_LINE)
+        if self._pattern or (lines and not lines[-1].is_output):
             since = format_time(place.read_until) if place else None
             limits = {"tailLines": _SEARCHED_LINES, "limitBytes": _SEARCHED_BYTES}
-            query = {**query, **limits, "sinceTime": since}
-        lines = self._read(read, pod, query)
+            lines = self._read(read, pod, {**LAST_LINE, **limits, "sinceTime": since})
         if not lines:
             if place:
                 raise UnknownError
             return None
-        new = self._matched(lines, place) if self._pattern else _Place(lines[-1].at, lines[-1])
-        self._places[name] = new
+        new = self._places[name] = self._matched(lines, place)
         return new.line
 
     def history(self, read: Read, pod: Pod) -> list[Line]:
         limits = {"tailLines": _HISTORY_LINES, "limitBytes": _HISTORY_BYTES}
-        return self._read(read, pod, {**LAST_LINE, **limits})
+        return [line for line in self._read(read, pod, {**LAST_LINE, **limits}) if line.is_output]
 
     @staticmethod
     def rhythm_of(lines: Sequence[Line]) -> tuple[bool, float]:
@@ -93,9 +97,12 @@ class LastLines:
         return len(steps) >= _STEPS_OF_A_RHYTHM, max(gaps, default=0)
 
     def _matched(self, lines: list[Line], old: _Place | None) -> _Place:
-        pattern, until = compile_pattern(self._pattern), lines[-1].at
+        pattern, until = self._pattern and compile_pattern(self._pattern), lines[-1].at
         for line in reversed(lines):
-            if match := pattern.search(line.text):
+            if not pattern:
+                if line.is_output:
+                    return _Place(until, line)
+            elif MARK not in line.text and (match := pattern.search(line.text)):
                 step = match[1] if pattern.groups else None
                 if old and old.line and step is not None and step == old.step:
                     break  # A job that repeats its step number is not moving.

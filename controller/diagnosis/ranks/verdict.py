@@ -9,7 +9,7 @@ from controller.api.text import count, name_some
 from controller.diagnosis.ranks.lines import Report, name_of
 from controller.diagnosis.ranks.roster import Rank
 
-# A rank that moves speaks once per stall limit. This allows for it being a little late.
+# A rank that is not stalled speaks once per stall limit. This allows for it being a little late.
 _OVERDUE = 1.25
 
 
@@ -31,7 +31,7 @@ def is_stalled(rank: Rank, limit: float) -> bool:
 
 
 def is_moving(rank: Rank, limit: float) -> bool:
-    """True if its counter has moved lately, or may have. A rank without one does not say."""
+    """True if its counter has moved lately, or may have. A rank without one cannot tell."""
     is_recent = rank.log.is_readable and rank.quiet <= _OVERDUE * limit
     return rank.report.counted and rank.report.event in ("moving", "heartbeat") and is_recent
 
@@ -53,6 +53,9 @@ def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) ->
     if not waiters and is_majority and not any(_is_busy(each, limit) for each in crowd):
         waiters = crowd
     absent = [e for e in ranks if e.report.event != "exited" and not is_stalled(e, limit)]
+    is_working = any(each.report.counted and _is_busy(each, limit) for each in stalled)
+    if not (waiters or is_working) and any(_is_frozen(each, limit) for each in absent):
+        waiters = stalled
     if absent or len(ranks) < world:
         return _absent(ranks, absent, waiters, unreadable, watch) if waiters else None
 
@@ -110,29 +113,29 @@ def _absent(
 ) -> Verdict | None:
     report = waiters[0].report
     waiting = f"{_wait(len(waiters))} in {_collective(report) if report.waits else report.where}"
-    silent = [each for each in absent if each.log.is_readable]
-    # Only a rank with counters speaks while it moves, so only its silence proves anything.
-    if frozen := [each for each in silent if each.report.counted]:
+    if frozen := [each for each in absent if _is_frozen(each, watch.stall_seconds)]:
         name = name_of(frozen[0].replica, frozen[0].report)
         message = f"{name} does not answer, so it holds the GIL or is frozen; {waiting}"
         still = min(_duration(waiters), *(each.quiet for each in frozen))
-        return Verdict(message, _key(name, waiters), frozen[0].replica, still)
+        return Verdict(message, _key(f"frozen {name}", waiters), frozen[0].replica, still)
     # The other ranks may have stopped a moment later, and be about to say so.
     if _duration(waiters) < _OVERDUE * watch.stall_seconds:
         return None
     if unreadable:
         message = f"{waiting}; the log of {name_some(unreadable)} cannot be read"
         return Verdict(message, _key("unreadable", waiters))
-    if silent:
-        replica, name = silent[0].replica, name_of(silent[0].replica, silent[0].report)
-    else:
-        numbers = {each.report.rank for each in ranks}
-        number = next(n for n in range(len(ranks) + 1) if n not in numbers)
-        heard = {each.replica for each in ranks}
-        unheard = [name for name in watch.pods if name not in heard and name != "launcher"]
-        replica = unheard[0] if len(unheard) == 1 else ""
-        name = f"{replica} (rank {number})" if replica else f"rank {number}"
-    return Verdict(f"{name} is busy or does not answer; {waiting}", _key(name, waiters), replica)
+    if absent:
+        replica, name = absent[0].replica, name_of(absent[0].replica, absent[0].report)
+        message = f"{name} is busy in {absent[0].report.where or 'its own code'}; {waiting}"
+        return Verdict(message, _key(name, waiters), replica, is_busy=True)
+    numbers = {each.report.rank for each in ranks}
+    number = next(n for n in range(len(ranks) + 1) if n not in numbers)
+    heard = {each.replica for each in ranks}
+    unheard = [name for name in watch.pods if name not in heard and name != "launcher"]
+    replica = unheard[0] if len(unheard) == 1 else ""
+    name = f"{replica} (rank {number})" if replica else f"rank {number}"
+    message = f"{name} is busy or does not answer; {waiting}"
+    return Verdict(message, _key(name, waiters), replica, is_busy=True)
 
 
 def _nobody(stalled: list[Rank], watch: RankWatch) -> Verdict | None:
@@ -154,6 +157,11 @@ def _nobody(stalled: list[Rank], watch: RankWatch) -> Verdict | None:
 def _is_late(stalled: list[Rank], watch: RankWatch) -> bool:
     limits = filter(None, (watch.report_after, watch.hang_timeout))
     return any(_duration(stalled) >= limit for limit in limits)
+
+
+def _is_frozen(rank: Rank, limit: float) -> bool:
+    """For a rank that is not stalled."""
+    return rank.log.is_readable and rank.quiet > _OVERDUE * limit
 
 
 def _is_busy(rank: Rank, limit: float) -> bool:

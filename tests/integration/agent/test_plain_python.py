@@ -1,5 +1,6 @@
 """The probe without PyTorch, and the ways in which it must leave a program alone."""
 
+import signal
 import subprocess
 import sys
 
@@ -16,6 +17,13 @@ import os, time
 def load(): time.sleep(1e6)
 def reduce(): time.sleep(1e6)
 load() if os.environ["PMI_RANK"] == "1" else reduce()
+"""
+ONE_WORKS = """
+import os, time
+if os.environ["PMI_RANK"] == "0": time.sleep(1e6)
+while True:
+    time.sleep(0.1)
+    time.sleep(0.1)
 """
 PROGRAM = """
 import sys, sitecustomize
@@ -59,6 +67,28 @@ def test_the_odd_stack_is_named_on_the_oldest_python(tmp_path):
     assert stall.message == (
         "worker-1 (rank 1) is in load (<string>:3), unlike 2 ranks in reduce (<string>:4)"
     )
+
+
+def test_one_of_two_ranks_is_named_once_it_is_frozen(tmp_path):
+    with Processes(tmp_path, "worker-0", "worker-1") as job:
+        for rank, name in enumerate(job.pods):
+            job.start(name, sys.executable, "-c", ONE_WORKS, PMI_RANK=rank, PMI_SIZE=2)
+        tracker = job.tracker(1, hang_timeout=2)
+        job.follow(tracker, lambda _: job.reports("worker-1"))
+        job.processes["worker-1"].send_signal(signal.SIGSTOP)
+        try:
+            stall = job.follow(tracker, lambda f: f.stall and f.stall.is_past_timeout)[-1].stall
+        finally:
+            job.processes["worker-1"].send_signal(signal.SIGCONT)
+    assert stall.message.startswith("worker-1 (rank 1) does not answer")
+    assert stall.message.endswith("1 rank waits in <module> (<string>:3)")
+
+
+def test_a_rank_that_waits_for_a_child_goes_on_answering(tmp_path):
+    program = "import subprocess, time; time.sleep(3); subprocess.run(['sleep', '1000'])"
+    with Processes(tmp_path, "worker-0") as job:
+        job.start("worker-0", sys.executable, "-c", program, PMI_RANK=0)
+        eventually(lambda: [r.event for r in job.reports("worker-0")[-4:]] == ["heartbeat"] * 4)
 
 
 def test_a_healthy_loop_that_is_always_on_one_line_is_no_stall(tmp_path):

@@ -128,6 +128,23 @@ def test_with_a_pattern_only_a_new_step_is_progress():
     assert 160 <= stuck.until(HOUR) <= 190
 
 
+@pytest.mark.parametrize(("counted", "pattern"), [("false", ""), ("true", "step")])
+def test_an_agent_that_knows_of_no_progress_hides_no_silence(counted, pattern):
+    line = '[trainwarden] {{"counted":' + counted + ',"where":"step (a.py:{})"}}'
+    run = (
+        Run(MINUTE, pattern).logs("master-0", range(101)).logs("master-0", range(5, HOUR, 9), line)
+    )
+
+    assert 160 <= run.until(HOUR) <= 190
+    assert run.tracker.findings.silence.outputs[0].line == "step 100 loss 0.1"
+
+
+def test_a_quiet_job_whose_collectives_are_counted_is_not_silent():
+    run = Run(MINUTE).logs("master-0", [0])
+    run.logs("master-0", range(5, HOUR, 30), '[trainwarden] {{"counted":true}}')
+    assert run.until(HOUR) is None
+
+
 def test_progress_that_may_have_scrolled_past_is_assumed():
     run = Run(10, "^step")
     run.script["master-0"] = [(0, "step 0"), *((1 + n / 1000, "noise") for n in range(30_000))]

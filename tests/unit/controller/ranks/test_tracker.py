@@ -12,6 +12,7 @@ from controller.diagnosis.ranks.lines import Report, reports_of
 from tests.support.ranks import Logs
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
+UNCOUNTED = {"joined": False, "counted": False}
 
 
 class Job(Logs):
@@ -137,6 +138,26 @@ def test_a_silent_rank_is_the_suspect_and_times_out():
     found = stalls(Job(waits(), falls_silent, hang_timeout=120).run(200))
     assert {each.replica for each in found} == {"worker-1"}
     assert (found[0].is_past_timeout, found[-1].is_past_timeout) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("later", "words"),
+    [(lambda _: None, "does not answer"), (stalled("g (a.py:2)", **UNCOUNTED), "is in g ")],
+    ids=["frozen", "still"],
+)
+def test_without_counters_a_rank_is_busy_until_it_stops(later, words):
+    job = Job(*[stalled(**UNCOUNTED)] * 2, healthy(**UNCOUNTED), hang_timeout=120)
+    assert {(each.message, each.is_past_timeout) for each in stalls(job.run(600))} == {
+        ("worker-2 (rank 2) is busy in f (a.py:1); 2 ranks wait in load (a.py:9)", False)
+    }
+
+    job.ranks[2] = later
+    last = stalls(job.run(200))[-1]
+    assert last.message.startswith(f"worker-2 (rank 2) {words}") and last.is_past_timeout
+
+
+def test_a_silent_rank_is_no_suspect_while_another_saves():
+    assert not stalls(Job(stalled(still=1), falls_silent, hang_timeout=60).run(300))
 
 
 def test_an_unreadable_log_is_not_a_silent_rank():
