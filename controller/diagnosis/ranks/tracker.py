@@ -15,7 +15,7 @@ from controller.diagnosis.logs.last_lines import Read
 from controller.diagnosis.ranks.folding import bounded, fold, text_of
 from controller.diagnosis.ranks.roster import Rank, Roster
 from controller.diagnosis.ranks.stragglers import find_straggler, waits_much
-from controller.diagnosis.ranks.verdict import Verdict, is_moving, is_stalled, judge
+from controller.diagnosis.ranks.verdict import Verdict, is_moving, is_stalled, judge, without_progress
 
 _MIN_PERIOD_SECONDS = 0.25
 # These are in units of the stall limit.
@@ -122,7 +122,5 @@ class RankTracker:
                 verdict = told
         self._verdict = verdict
         stacks = bounded(text_of(fold(each for each in ranks if each.report.event != "exited")))
-        # A suspect may stay busy for long after the last collective, which is the last progress.
-        stalled = (each for each in ranks if is_stalled(each, self.watch.stall_seconds))
-        since = after(now, -min(each.report.stalled + each.quiet for each in stalled))
+        since = after(now, -max(verdict.still, without_progress(ranks, self.watch.stall_seconds)))
         return Stall(shorten(verdict.message), verdict.replica, stacks, is_past_timeout, since)

@@ -36,6 +36,15 @@ def is_moving(rank: Rank, limit: float) -> bool:
     return rank.report.counted and rank.report.event in ("moving", "heartbeat") and is_recent
 
 
+def without_progress(ranks: Sequence[Rank], limit: float) -> float:
+    """Seconds since the last collective. Without counters, a loop on one line may be progress."""
+    return min(
+        (each.report.stalled if each.report.counted else each.report.still) + each.quiet
+        for each in ranks
+        if is_stalled(each, limit)
+    )
+
+
 def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) -> Verdict | None:
     limit = watch.stall_seconds
     stalled = [each for each in ranks if is_stalled(each, limit)]

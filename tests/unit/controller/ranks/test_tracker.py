@@ -98,6 +98,12 @@ def test_a_stall_is_dated_from_the_last_collective(suspect):
     assert first.since == START - timedelta(seconds=30)
 
 
+def test_without_counters_a_stall_is_dated_from_when_the_ranks_fell_still():
+    looped = stalled(stalled=3600, still=40, **UNCOUNTED)
+    [first] = stalls(Job(looped, looped, stalled("g", still=50, **UNCOUNTED)).run(1))
+    assert first.since == START - timedelta(seconds=40)
+
+
 def test_a_busy_rank_keeps_its_first_line_and_is_never_past_the_timeout():
     def saving(now):
         return stalled(f"save (a.py:{now})", still=1)(now)
