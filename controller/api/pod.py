@@ -217,6 +217,14 @@ class Pod(Child, frozen=True):
         return int(text) if text.isdecimal() and len(text) < 10 else None
 
     @property
+    def was_stopped_in_place(self) -> bool:
+        """True if its main container's last exit is one that we asked for."""
+        stop, attempt = self.metadata.annotations.stop_attempt, self.metadata.annotations.attempt
+        if not (stop.isdecimal() and len(stop) < 10):
+            return False
+        return attempt == str(int(stop) + (not self.attempt_has_failed))
+
+    @property
     def attempt_has_failed(self) -> bool:
         """True if it restarts in place, and has had a failure that would end any other pod."""
         if (run := self.attempt_run) is None:

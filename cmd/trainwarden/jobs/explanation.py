@@ -133,13 +133,13 @@ def explain_deleted(namespace: str, events: Sequence[Event]) -> Explanation:
 
 
 def _crashes(job: Job, pods: Sequence[Pod]) -> Iterator[tuple[Pod, ContainerStatus, Exit]]:
-    """Containers that failed by themselves, and not because the job was ended."""
+    """Containers that failed by themselves, and not because the job was ended or restarted."""
     ended = parse_time(job.status.completion_time) or NEVER
     if job.status.holds(Phase.SUCCEEDED):
         return
     for pod in pods:
         judged = pod.main_status(job.kind.main_container).state.terminated
-        for status in () if pod.terminating else pod.statuses:
+        for status in () if pod.terminating or pod.was_stopped_in_place else pod.statuses:
             exit_ = status.last_exit
             if exit_ is None or exit_.exit_code == 0:
                 continue

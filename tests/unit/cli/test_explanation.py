@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from controller.api.objects import Annotations
 from controller.api.reasons import Block, Failure
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.observations import (
@@ -61,6 +62,21 @@ def test_the_first_failure_is_the_earliest_that_we_did_not_cause():
 
     assert (story.log.pod, story.log.previous) == ("j-worker-1", True)
     assert explain(job, [stopped], []).log is None
+
+
+@pytest.mark.parametrize(
+    ("attempt", "run", "stop", "is_shown"),
+    [(1, 0, 1, False), (2, 1, 1, False), (2, 0, 1, True), (3, 1, 1, True), (2, 1, "", True)],
+)
+def test_an_exit_for_a_restart_in_place_is_no_failure(attempt, run, stop, is_shown):
+    marks = Annotations(attempt=str(attempt), attempt_run=str(run), stop_attempt=str(stop))
+    main = container(running(), last=exited(143, when=-20), restarts=1)
+    kept = pod("j-worker-0", "Running", main)
+    kept = replace(kept, metadata=replace(kept.metadata, annotations=marks))
+
+    story = explain(parsed(pytorch(), status=status_of("Running")), [kept], [])
+
+    assert bool(story.log) == is_shown
 
 
 def test_no_text_from_a_job_or_a_log_steers_the_terminal(capsys):
