@@ -26,6 +26,8 @@ class RankWatch:
     # For a stall in which no rank waits for another. With None, those wait for `hang_timeout`.
     report_after: float | None
     hang_timeout: float | None
+    # The replicas that have ended for good. Their ranks still count in the world's size.
+    ended: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,6 +73,19 @@ def test_it_names_a_rank_under_torchrun(api, controller):
     assert re.search(r"master-0 \(rank 1\) is in load_batch .* 1 rank waits for it", message)
 
 
+def test_a_rank_that_hangs_after_the_others_have_ended_is_stopped(api, controller):
+    program = "import os, time\ntime.sleep(1e6 * (os.environ['RANK'] == '0'))"
+    main = {"image": "example.test/pytorch:2.13", "command": ["python", "-c", program]}
+    both = role(1, "Never", container=main, terminationGracePeriodSeconds=1)
+    document = pytorch(roles={"Master": both, "Worker": both})
+    document["spec"]["nprocPerNode"] = "1"
+    job = api.create(recovering(document, agent="true", **agent_timeout(4)))
+
+    message = api.wait_for(job, "Failed", "Hung", TIMEOUT)["message"]
+
+    assert "master-0 (rank 0) is in <module> (<string>:2)" in message
+
+
 def test_it_names_a_rank_that_mpirun_started_over_ssh(api, controller):
     image = {"image": "example.test/openmpi:5"}
     mpirun = ["mpirun", "--allow-run-as-root", "-x", "TRAINWARDEN_ATTEMPT", "python3", "-c"]

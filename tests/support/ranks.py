@@ -29,8 +29,9 @@ class Logs:
         self.unreadable = set()
         self.reads = 0
 
-    def tracker(self, stall_seconds, report_after=None, hang_timeout=None):
-        return RankTracker(RankWatch(self.pods, None, 0, stall_seconds, report_after, hang_timeout))
+    def tracker(self, stall_seconds, report_after=None, hang_timeout=None, ended=()):
+        limits = stall_seconds, report_after, hang_timeout
+        return RankTracker(RankWatch(self.pods, None, 0, *limits, ended))
 
     def read(self, pod, query):
         self.reads += 1

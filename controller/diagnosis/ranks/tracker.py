@@ -15,7 +15,13 @@ from controller.diagnosis.logs.last_lines import Read
 from controller.diagnosis.ranks.folding import bounded, fold, text_of
 from controller.diagnosis.ranks.roster import Rank, Roster
 from controller.diagnosis.ranks.stragglers import find_straggler, waits_much
-from controller.diagnosis.ranks.verdict import Verdict, is_moving, is_stalled, judge, without_progress
+from controller.diagnosis.ranks.verdict import (
+    Verdict,
+    is_moving,
+    is_stalled,
+    judge,
+    without_progress,
+)
 
 _MIN_PERIOD_SECONDS = 0.25
 # These are in units of the stall limit.

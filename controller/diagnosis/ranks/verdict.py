@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from controller.api.ranks import RankWatch
 from controller.api.text import count, name_some
@@ -65,8 +65,13 @@ def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) ->
     is_working = any(each.report.counted and _is_busy(each, limit) for each in stalled)
     if not (waiters or is_working) and any(_is_frozen(each, limit) for each in absent):
         waiters = stalled
-    if absent or len(ranks) < world:
-        return _absent(ranks, absent, waiters, unreadable, watch) if waiters else None
+    has_ended_ranks = watch.ended and not _unheard(ranks, watch)
+    if absent or (len(ranks) < world and not has_ended_ranks):
+        if waiters:
+            return _absent(ranks, absent, waiters, unreadable, watch)
+        # The other ranks may be at work, so this is only reported. Without counters, silence is.
+        verdict = _nobody(stalled, ranks, watch) if stalled[0].report.counted else None
+        return verdict and replace(verdict, still=0)
 
     odd = [each for each in stalled if each.report.stack != usual]
     if odd and waiters and 2 * len(crowd) > len(stalled):
@@ -75,7 +80,7 @@ def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) ->
         if report.counted or not _is_busy(odd[0], limit) or _is_late(stalled, watch):
             return _blame(odd, stalled, rest, limit)
         return None
-    return _nobody(stalled, watch)
+    return _nobody(stalled, ranks, watch)
 
 
 def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> Verdict | None:
@@ -139,27 +144,35 @@ def _absent(
         return Verdict(message, _key(name, waiters), replica, is_busy=True)
     numbers = {each.report.rank for each in ranks}
     number = next(n for n in range(len(ranks) + 1) if n not in numbers)
-    heard = {each.replica for each in ranks}
-    unheard = [name for name in watch.pods if name not in heard and name != "launcher"]
+    unheard = _unheard(ranks, watch)
     replica = unheard[0] if len(unheard) == 1 else ""
     name = f"{replica} (rank {number})" if replica else f"rank {number}"
     message = f"{name} is busy or does not answer; {waiting}"
     return Verdict(message, _key(name, waiters), replica, is_busy=True)
 
 
-def _nobody(stalled: list[Rank], watch: RankWatch) -> Verdict | None:
+def _unheard(ranks: Sequence[Rank], watch: RankWatch) -> list[str]:
+    heard = {each.replica for each in ranks}
+    return [name for name in watch.pods if name not in heard and name != "launcher"]
+
+
+def _nobody(stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch) -> Verdict | None:
     report, still = stalled[0].report, _still(stalled, stalled)
     is_busy = any(_is_busy(each, watch.stall_seconds) for each in stalled)
     if all(each.report.waits for each in stalled):
         collectives = sorted({_collective(each.report) for each in stalled})
-        message = f"{_wait(len(stalled))} in {name_some(collectives)}; no rank stands out"
+        exited = (name_of(e.replica, e.report) for e in ranks if e.report.event == "exited")
+        gone = [*exited, *watch.ended]
+        rest = f", but {name_some(gone)} exited" if gone else "; no rank stands out"
+        message = f"{_wait(len(stalled))} in {name_some(collectives)}{rest}"
         return Verdict(message, _key("all", stalled), still=still)
     # Without counters, this is also what a healthy loop around one long call looks like.
     if not _is_late(stalled, watch) or (is_busy and not report.counted):
         return None
     places = name_some(sorted({each.report.where for each in stalled}))
-    verb = ("is" if len(stalled) == 1 else "are") + " busy" * is_busy
-    message = f"{count(len(stalled), 'rank')} {verb} in {places}; no rank waits for another"
+    who = f"{name_of(stalled[0].replica, report)} is"
+    who = who if len(stalled) == 1 else f"{len(stalled)} ranks are"
+    message = f"{who}{' busy' * is_busy} in {places}; no rank waits for another"
     return Verdict(message, _key("none", stalled), "", still, is_busy)
 
 

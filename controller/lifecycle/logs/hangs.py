@@ -26,7 +26,8 @@ _MAX_SHOWN = 5
 # A silence that the job came back from is stored if it is long enough to raise the limit, and
 # this many times the one that is stored. A healthy job thus costs next to no writes.
 _WORTH_STORING = 1.5
-_AT_REST = (ReplicaState.RUNNING, ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
+ENDED = (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
+_AT_REST = (ReplicaState.RUNNING, *ENDED)
 
 
 def running_replicas(seen: Observation, replicas: Replicas) -> list[Replica]:

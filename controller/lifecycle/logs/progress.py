@@ -57,7 +57,7 @@ class Headway:
 
 def headway_of(seen: Observation, replicas: Replicas) -> Headway:
     job, running = seen.job, hangs.running_replicas(seen, replicas)
-    of_output, of_ranks = hangs.watch_of(job, running), _rank_watch(job, running)
+    of_output, of_ranks = hangs.watch_of(job, running), _rank_watch(job, replicas, running)
     is_current = seen.ranks and of_ranks and seen.ranks.run == of_ranks.run
     ranks = seen.ranks.findings if seen.ranks and is_current else RankFindings()
     # The agents know better than the output does: they can tell a checkpoint from a hang.
@@ -71,7 +71,7 @@ def headway_of(seen: Observation, replicas: Replicas) -> Headway:
     return Headway(of_output, of_ranks, ranks, stall, hang)
 
 
-def _rank_watch(job: Job, running: list[Replica]) -> RankWatch | None:
+def _rank_watch(job: Job, replicas: Replicas, running: list[Replica]) -> RankWatch | None:
     probed = (each for each in running if each.pod and each.pod.metadata.annotations.agent)
     if not (pods := hangs.by_replica(job, probed) if job.state.handling.agent else {}):
         return None
@@ -82,4 +82,9 @@ def _rank_watch(job: Job, running: list[Replica]) -> RankWatch | None:
         stall_seconds(job),
         job.kind.settings.no_progress_after,
         job.recovery.hang_timeout,
+        ended=tuple(
+            each.name.removeprefix(f"{job.name}-")
+            for each in replicas.all
+            if each.state in hangs.ENDED and not each.role.rule.auxiliary
+        ),
     )

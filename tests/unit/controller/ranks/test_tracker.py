@@ -162,8 +162,33 @@ def test_without_counters_a_rank_is_busy_until_it_stops(later, words):
     assert last.message.startswith(f"worker-2 (rank 2) {words}") and last.is_past_timeout
 
 
-def test_a_silent_rank_is_no_suspect_while_another_saves():
-    assert not stalls(Job(stalled(still=1), falls_silent, hang_timeout=60).run(300))
+@pytest.mark.parametrize(
+    ("ranks", "words"),
+    [((stalled(still=1), falls_silent), "is busy in"), ((stalled(), lambda _: None), "is in")],
+    ids=["saves beside a frozen one", "is still beside an unheard one"],
+)
+def test_a_rank_that_waits_for_nobody_is_only_reported(ranks, words):
+    found = stalls(Job(*ranks, hang_timeout=60).run(300))
+    assert {(each.message, each.is_past_timeout) for each in found} == {
+        (f"worker-0 (rank 0) {words} load (a.py:9); no rank waits for another", False)
+    }
+
+
+@pytest.mark.parametrize(
+    ("rank", "message"),
+    [
+        (waits(world=2), "1 rank waits in all_reduce 6, but worker-1 exited"),
+        (stalled(world=2), "worker-0 (rank 0) is in load (a.py:9); no rank waits for another"),
+    ],
+)
+def test_a_rank_that_outlives_the_other_replicas_times_out(rank, message):
+    last = stalls(Job(rank, hang_timeout=60, ended=("worker-1",)).run(100))[-1]
+    assert (last.message, last.is_past_timeout) == (message, True)
+
+
+def test_a_rank_that_has_exited_is_named_to_those_that_wait():
+    stall = stalls(Job(waits(), lambda _: {"event": "exited"}).run(5))[0]
+    assert stall.message == "1 rank waits in all_reduce 6, but worker-1 (rank 1) exited"
 
 
 def test_an_unreadable_log_is_not_a_silent_rank():
