@@ -54,19 +54,13 @@ def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) ->
     if waiters and (verdict := _behind(stalled, waiters, limit)):
         return verdict
 
-    # Without counters, a rank that sits in one place for the others is the nearest to waiting.
     usual = Counter(each.report.stack for each in stalled).most_common(1)[0][0]
     crowd = [each for each in stalled if each.report.stack == usual]
     world = max(each.report.world or 0 for each in stalled) or len(watch.pods)
-    is_majority = 2 * len(crowd) > world and crowd[0].report.rank is not None
-    if not waiters and is_majority and not any(_is_busy(each, limit) for each in crowd):
-        waiters = crowd
     absent = [e for e in ranks if e.report.event != "exited" and not is_stalled(e, limit)]
-    is_working = any(each.report.counted and _is_busy(each, limit) for each in stalled)
-    if not (waiters or is_working) and any(_is_frozen(each, limit) for each in absent):
-        waiters = stalled
-    has_ended_ranks = watch.ended and not _unheard(ranks, watch)
-    if absent or (len(ranks) < world and not has_ended_ranks):
+    waiters = waiters or _presumed_waiters(stalled, crowd, absent, world, limit)
+    is_whole = len(ranks) >= world or (watch.ended and not _unheard(ranks, watch))
+    if absent or not is_whole:
         if waiters:
             return _absent(ranks, absent, waiters, unreadable, watch)
         # The other ranks may be at work, so this is only reported. Without counters, silence is.
@@ -81,6 +75,18 @@ def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) ->
             return _blame(odd, stalled, rest, limit)
         return None
     return _nobody(stalled, ranks, watch)
+
+
+def _presumed_waiters(
+    stalled: list[Rank], crowd: list[Rank], absent: list[Rank], world: int, limit: float
+) -> list[Rank]:
+    """With no collective in sight: a majority that is still in one place, or all but the frozen."""
+    is_majority = 2 * len(crowd) > world and crowd[0].report.rank is not None
+    if is_majority and not any(_is_busy(each, limit) for each in crowd):
+        return crowd
+    # A rank without counters may look busy while it spins in MPI.
+    is_working = any(each.report.counted and _is_busy(each, limit) for each in stalled)
+    return stalled if not is_working and any(_is_frozen(each, limit) for each in absent) else []
 
 
 def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> Verdict | None:
