@@ -213,16 +213,16 @@ class Pod(Child, frozen=True):
     @property
     def attempt_run(self) -> int | None:
         """In a pod that restarts in place, the restart count of its attempt's container."""
-        text = self.metadata.annotations.attempt_run
-        return int(text) if text.isdecimal() and len(text) < 10 else None
+        return number_in(self.metadata.annotations.attempt_run)
 
     @property
     def was_stopped_in_place(self) -> bool:
         """True if its main container's last exit is one that we asked for."""
-        stop, attempt = self.metadata.annotations.stop_attempt, self.metadata.annotations.attempt
-        if not (stop.isdecimal() and len(stop) < 10):
+        marks = self.metadata.annotations
+        if (stopped := number_in(marks.stop_attempt)) is None:
             return False
-        return attempt == str(int(stop) + (not self.attempt_has_failed))
+        # Once it has been given the next attempt, its last exit is that of the one before.
+        return marks.attempt == str(stopped if self.attempt_has_failed else stopped + 1)
 
     @property
     def attempt_has_failed(self) -> bool:
@@ -285,3 +285,8 @@ class Pod(Child, frozen=True):
             exited=(before.exited or now) if pod.attempt_has_failed else None,
         )
         return pod if timeline == pod.timeline else replace(pod, timeline=timeline)
+
+
+def number_in(annotation: str) -> int | None:
+    """None if it is missing, or has been edited into something else."""
+    return int(annotation) if annotation.isdecimal() and len(annotation) < 10 else None

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from controller.api import labels
+from controller.api.pod import number_in
 from controller.api.recovery import Handling, Scope
 from controller.api.roles import RestartPolicy
 from controller.api.schema import Json
@@ -113,4 +114,4 @@ def _possible_handling(seen: Observation) -> Handling:
 
 
 def _number(marked: str) -> int:
-    return int(marked) if marked.isdecimal() and len(marked) < 10 else 0
+    return number_in(marked) or 0

@@ -176,8 +176,8 @@ def _nobody(stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch) -> Ver
     if not _is_late(stalled, watch) or (is_busy and not report.counted):
         return None
     places = name_some(sorted({each.report.where for each in stalled}))
-    who = f"{name_of(stalled[0].replica, report)} is"
-    who = who if len(stalled) == 1 else f"{len(stalled)} ranks are"
+    is_alone = len(stalled) == 1
+    who = f"{name_of(stalled[0].replica, report)} is" if is_alone else f"{len(stalled)} ranks are"
     message = f"{who}{' busy' * is_busy} in {places}; no rank waits for another"
     return Verdict(message, _key("none", stalled), "", still, is_busy)
 
