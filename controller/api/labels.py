@@ -58,6 +58,8 @@ ATTEMPT: Final = "trainwarden.io/attempt"
 # and the latest attempt that has to stop.
 ATTEMPT_RUN: Final = "trainwarden.io/attempt-run"
 STOP_ATTEMPT: Final = "trainwarden.io/stop-attempt"
+# On a pod that we have told to stop: when we did.
+STOP_REQUESTED_AT: Final = "trainwarden.io/stop-requested-at"
 # On a pod that may not be scheduled to these nodes.
 AVOIDED_NODES: Final = "trainwarden.io/avoided-nodes"
 # On a pod or a launcher Job. It shows whether the job's spec has been edited since.

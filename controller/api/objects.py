@@ -48,6 +48,7 @@ class Annotations(Slim, frozen=True):
     attempt: str = field(default="", name=labels.ATTEMPT)
     attempt_run: str = field(default="", name=labels.ATTEMPT_RUN)
     stop_attempt: str = field(default="", name=labels.STOP_ATTEMPT)
+    stop_requested_at: str = field(default="", name=labels.STOP_REQUESTED_AT)
     agent: str = field(default="", name=labels.AGENT)
     avoided_nodes: str = field(default="", name=labels.AVOIDED_NODES)
     spent_retries: str = field(default="", name=labels.SPENT_RETRIES)

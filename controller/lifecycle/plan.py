@@ -50,6 +50,14 @@ class Patch:
 
 
 @dataclass(frozen=True, slots=True)
+class JsonPatch(Patch):
+    """Edits one item of a list, which a merge patch cannot. Its body is `{"operations": [...]}`."""
+
+    # True if the job has another way forward, so that a refusal does not block it.
+    optional: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Delete:
     resource: Resource
     child: Child

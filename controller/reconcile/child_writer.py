@@ -17,7 +17,7 @@ from controller.diagnosis.refusals import Severity, classify, classify_change, l
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import BATCH_JOBS, POD_GROUPS, PODS, SERVICES, Resource
-from controller.lifecycle.plan import Action, Create, Delete, Notice, Patch
+from controller.lifecycle.plan import Action, Create, Delete, JsonPatch, Notice, Patch
 from controller.quota import usage
 from controller.reconcile.memory import Memory
 
@@ -146,12 +146,17 @@ class ChildWriter:
 
     def _patch(self, action: Patch) -> None:
         seen = action.child.metadata
-        body = action.body()
+        body, target = action.body(), (action.resource, self._job.namespace, action.name)
         guard: Json = {"uid": seen.uid}
         if action.exact:
             guard["resourceVersion"] = seen.resource_version
-        body = {**body, "metadata": {**body.get("metadata", {}), **guard}}
-        reply = self._client.merge_patch(action.resource, self._job.namespace, action.name, body)
+        if isinstance(action, JsonPatch):
+            # The API server takes these two fields of the patched object as preconditions.
+            guards = ({"op": "add", "path": f"/metadata/{k}", "value": v} for k, v in guard.items())
+            reply = self._client.json_patch(*target, [*guards, *body["operations"]])
+        else:
+            body = {**body, "metadata": {**body.get("metadata", {}), **guard}}
+            reply = self._client.merge_patch(*target, body)
         if _decode_child(reply).metadata.resource_version == seen.resource_version:
             self._memory.expectations.cancel(action.resource, action.name)
         self._report("Update", action)
