@@ -1,18 +1,25 @@
-"""A cached pod, cut down to the fields that decisions read."""
+"""A cached pod, cut down to the fields that decisions read.
+
+Its messages are masked as it is decoded, so no cache and no command ever holds a secret of theirs.
+"""
 
 import sys
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import ClassVar, Self
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from controller.api.objects import Annotations, Child, ObservedCondition, Slim, find_condition
 from controller.api.times import after
+from controller.masking import mask
 
 ISTIO_PROXY = "istio-proxy"
 # A kubelet takes up a pod within about this long of its binding.
 _KUBELET_DELAY = timedelta(seconds=2)
+# The kubelet keeps this many bytes of the end of a log, or of a termination message's file.
+# A character that it cuts in two grows by a few when it is replaced.
+_CUT_SIZES = frozenset(size + extra for size in (2048, 4096) for extra in range(7))
 
 
 @lru_cache(maxsize=256)
@@ -21,7 +28,22 @@ def _shared(annotations: Annotations) -> Annotations:
     return annotations
 
 
-class Waiting(Slim, frozen=True):
+@lru_cache(maxsize=256)
+def _masked(message: str) -> str:
+    """Each version of a pod repeats its messages, and a job's pods often have the same."""
+    if len(message.encode()) in _CUT_SIZES:
+        # It has lost its start, and with it the label by which a secret would be masked.
+        message = message.partition("\n")[2].lstrip() or message.split(" ", 2)[-1]
+    return mask(message)
+
+
+class _WithMessage(Slim, frozen=True):
+    def __post_init__(self) -> None:
+        if message := getattr(self, "message", ""):
+            force_setattr(self, "message", _masked(message))
+
+
+class Waiting(_WithMessage, frozen=True):
     reason: str = ""
     message: str = ""
 
@@ -30,7 +52,7 @@ class Running(Slim, frozen=True):
     started_at: datetime | None = None
 
 
-class Exit(Slim, frozen=True):
+class Exit(_WithMessage, frozen=True):
     exit_code: int = 0
     reason: str = ""
     message: str = ""
@@ -90,7 +112,7 @@ class PodSpec(Slim, frozen=True):
     termination_grace_period_seconds: int = 30
 
 
-class PodStatus(Slim, frozen=True):
+class PodStatus(_WithMessage, frozen=True):
     phase: str = "Pending"
     observed_generation: int = 0
     start_time: datetime | None = None

@@ -12,6 +12,7 @@ from controller.api.times import LONG_AGO
 from controller.kube.client import Client
 from controller.kube.errors import KubeError
 from controller.kube.resources import EVENTS
+from controller.masking import mask
 from controller.reconcile.memory import Memory
 
 log = logging.getLogger(__name__)
@@ -57,4 +58,5 @@ def _latest_warning(client: Client, child: Child) -> WarningEvent | None:
     if not relevant:
         return None
     latest = max(relevant, key=lambda event: event.at)
-    return WarningEvent(child.uid, latest.reason, shorten(latest.message, 1000), latest.at)
+    # It may quote the output of a probe or a hook, or a command line.
+    return WarningEvent(child.uid, latest.reason, shorten(mask(latest.message), 1000), latest.at)

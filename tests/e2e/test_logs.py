@@ -19,7 +19,7 @@ def test_explain_and_logs_show_what_the_failed_rank_said(api, controller, cli):
     story = cli("explain", "j").stdout
 
     assert "j-worker-1 on node local: container pytorch exited with code 3" in story
-    assert "  | 30\n  | CUDA\\x1b]0;x\\x07 error\n" in story
+    assert "  | 30\n  | CUDA error\n" in story
     assert "| 21\n" not in story
     expected = ["[worker-0] fine", "[worker-1] CUDA\\x1b]0;x\\x07 error"]
     eventually(lambda: sorted(cli("logs", "j", "--tail=1").stdout.splitlines()) == expected)

@@ -18,6 +18,7 @@ from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import CONFIG_MAPS, PODS
 from controller.lifecycle.history.record import as_of
+from controller.masking import mask
 from controller.quota.wording import NEVER_FITS
 from controller.reconcile.logs.fetch import fetch_log
 from trainwarden.jobs.advice import FREE_IDLE_GPUS, NO_CONTROLLER
@@ -31,6 +32,8 @@ from trainwarden.session import NoSuchJobError, Session, permitted
 from trainwarden.terminal import warn
 
 LOG_LINES = 10
+# More are read than shown, since only its first line marks a private key as one.
+_MASKED_LINES = 70
 # The agent's lines are left out, and may be all that a quiet program's log ends with.
 _SEARCHED_LINES = 500
 _LOG_BYTES = 1024 * 1024
@@ -56,7 +59,7 @@ def investigate(session: Session, reference: str) -> Explanation:
         story = replace(story, idle_jobs=idle, next_step=f"{FREE_IDLE_GPUS} {story.next_step}")
     if story.root_cause and (kept := kept_log(session, job)):
         return replace(story, log=kept)
-    searched = _SEARCHED_LINES if job.state.handling.agent else LOG_LINES
+    searched = _SEARCHED_LINES if job.state.handling.agent else _MASKED_LINES
     return replace(story, log=_filled(session, story.log, searched)) if story.log else story
 
 
@@ -145,5 +148,5 @@ def _filled(session: Session, log: Log, searched_lines: int) -> Log:
         text = session.client.request("GET", path, query=query, timeout=_LOG_TIMEOUT_SECONDS)
     except KubeError as error:
         return replace(log, error=str(error))
-    lines = [line for line in text.decode(errors="replace").splitlines() if MARK not in line]
+    lines = [line for line in mask(text.decode(errors="replace")).splitlines() if MARK not in line]
     return replace(log, lines=tuple(lines[-LOG_LINES:]))

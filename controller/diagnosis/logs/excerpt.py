@@ -1,11 +1,11 @@
-"""Turns a log's text into what may be stored: masked first, and then cut to size."""
+"""Cuts a log's lines, which are already masked, to the size that may be stored."""
 
 from collections.abc import Sequence
 
 from controller.diagnosis.logs.findings import Finding
 from controller.diagnosis.logs.lazy_regex import lazy_regex
 from controller.diagnosis.logs.lines import Line
-from controller.diagnosis.logs.masking import mask
+from controller.masking import mask
 
 MAX_EXCERPT_BYTES = 16 * 1024
 _LINES_BEFORE = 5
@@ -20,7 +20,8 @@ _INTERNALS = lazy_regex(
 
 
 def one_line(text: str, limit: int) -> str:
-    text = " ".join(mask(text).split())[:_MAX_LINE]
+    # Joining two lines may have put a secret next to its label.
+    text = mask(" ".join(text.split()))[:_MAX_LINE]
     text = _INTERNALS().sub("", text, count=1)
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
@@ -35,8 +36,7 @@ def excerpt_of(lines: Sequence[Line], finding: Finding | None) -> str:
         shown = lines[max(0, finding.first - context) : finding.last + 1]
         if finding.line.rank is not None:
             shown = [line for line in shown if line.rank in (None, finding.line.rank)]
-    masked = mask("\n".join(line.full_text for line in shown))
-    text = "\n".join(_shorten(line) for line in masked.split("\n")).strip("\n")
+    text = "\n".join(_shorten(line.full_text) for line in shown).strip("\n")
     encoded = text.encode()
     if len(encoded) <= MAX_EXCERPT_BYTES:
         return text

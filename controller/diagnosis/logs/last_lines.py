@@ -1,8 +1,9 @@
 """Finds the last line of a pod's log that counts as progress."""
 
 import re
+import string
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ from controller.api.pod import Pod
 from controller.api.ranks import COUNTED, MARK
 from controller.api.text import shorten
 from controller.api.times import format_time, parse_time
-from controller.diagnosis.logs.masking import mask
+from controller.masking import mask
 
 Query = Mapping[str, str | int | bool | None]
 # Reads a pod's log. Returns None if it cannot.
@@ -25,6 +26,7 @@ _STEP = re.compile(
     r"(?:step|iter|epoch|batch|loss|round)\D{0,12}\d|\d ?(?:it/s|s/it)", re.IGNORECASE
 )
 _STEPS_OF_A_RHYTHM = 3
+_OF_A_TOKEN = string.ascii_letters + string.digits + "_-"
 
 
 class UnknownError(Exception):
@@ -35,14 +37,20 @@ class UnknownError(Exception):
 class Line:
     # On the node's clock.
     at: datetime
+    # Not masked, since a job's own pattern is matched against it. Only `shown` may be quoted.
     text: str = field(compare=False)
+    # True if a limit on the reply's size may have cut its last word short.
+    is_cut: bool = field(default=False, compare=False)
 
     @property
     def shown(self) -> str:
         if MARK in self.text:
             return "(a line of the agent)"
+        text = mask(self.text)
+        if self.is_cut:
+            text = text.rstrip(_OF_A_TOKEN)  # Half a token has no shape to be masked by.
         # A progress bar redraws its line after each carriage return.
-        return shorten(mask(self.text).rstrip().rpartition("\r")[2], 80)
+        return shorten(text.rstrip().rpartition("\r")[2], 80)
 
     @property
     def is_output(self) -> bool:
@@ -51,8 +59,12 @@ class Line:
 
 
 def lines_of(data: bytes) -> list[Line]:
-    parts = (text.partition(" ") for text in data.decode(errors="replace").split("\n"))
-    return [Line(at, text) for stamp, _, text in parts if (at := parse_time(stamp[:64]))]
+    parts = [text.partition(" ") for text in data.decode(errors="replace").split("\n")]
+    return [
+        Line(at, text, is_cut=number == len(parts))
+        for number, (stamp, _, text) in enumerate(parts, 1)
+        if (at := parse_time(stamp[:64]))
+    ]
 
 
 @dataclass(slots=True)
@@ -111,7 +123,7 @@ class LastLines:
             return _Place(until)
         # Lines that were rotated away, or were too many to read, may have shown progress.
         if old.line and lines[0].at > old.read_until:
-            return _Place(until, Line(until, old.line.text), old.step)
+            return _Place(until, replace(old.line, at=until), old.step)
         return _Place(until, old.line, old.step)
 
     def _read(self, read: Read, pod: Pod, query: Query) -> list[Line]:

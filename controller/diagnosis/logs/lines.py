@@ -1,4 +1,4 @@
-"""Splits a log into printable lines, each with its time and the rank that wrote it."""
+"""Splits a log into masked, printable lines, each with its time and the rank that wrote it."""
 
 from datetime import datetime
 
@@ -7,6 +7,7 @@ import msgspec
 from controller.api.ranks import MARK
 from controller.api.times import parse_time
 from controller.diagnosis.logs.lazy_regex import lazy_regex
+from controller.masking import mask, without_escape_codes
 
 # More than a caller is meant to pass. They bound the work whatever it does pass.
 MAX_BYTES = 256 * 1024
@@ -15,7 +16,6 @@ MAX_LINES = 1000
 MAX_SEARCHED = 1000
 
 _TIMESTAMP = lazy_regex(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d))(?: |$)")
-_ANSI = lazy_regex(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]?|\][^\x07\x1b\n]*+|[()][A-Z0-9]|[@-_78])")
 # mpirun's --tag-output, torchrun's --tee, and PyTorch's own prefix. They nest in this order.
 _PREFIX = lazy_regex(
     r"(?:\[[^\],]{1,100}+,(?P<mpi>\d{1,7})\]<std(?:out|err)>:(?: (?=\S|  \S|    +\S))?)?"
@@ -31,7 +31,7 @@ class Line(msgspec.Struct, frozen=True):
 
     number: int
     at: datetime | None
-    # All but the timestamp. It is printable, and not yet masked.
+    # All but the timestamp. It is masked and printable.
     full_text: str
     # What follows the prefix, cut to `MAX_SEARCHED`. It is for matching, and is never shown.
     text: str
@@ -56,20 +56,21 @@ def split_lines(data: bytes) -> list[Line]:
     if len(rows) > 1 and _TIMESTAMP().match(rows[1]) and not _TIMESTAMP().match(rows[0]):
         # It has lost its start, and with it the label by which a secret would be masked.
         del rows[0]
-    lines: list[Line] = []
+    parts: list[tuple[datetime | None, str]] = []
     for row in rows:
         if MARK in row:
             continue  # The agent's lines would otherwise break up a traceback.
         stamp = _TIMESTAMP().match(row)
         at = parse_time(stamp[1]) if stamp else None
-        for part in _visible_parts(row[stamp.end() :] if stamp else row):
-            lines.append(_line(len(lines), at, part))
-    return lines
+        parts += ((at, part) for part in _visible_parts(row[stamp.end() :] if stamp else row))
+    # They are masked together, because a private key spans lines.
+    masked = mask("\n".join(part for _, part in parts)).split("\n")
+    return [_line(number, at, masked[number]) for number, (at, _) in enumerate(parts)]
 
 
 def _visible_parts(row: str) -> list[str]:
     # Of a line that was redrawn, a terminal shows the last version.
-    versions = _ANSI().sub("", row).rstrip().rsplit("\r", 1)
+    versions = without_escape_codes(row).rstrip().rsplit("\r", 1)
     text = versions[-1].expandtabs(1)
     if not text.isprintable():
         text = "".join(filter(str.isprintable, text))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from controller.api.pod import Pod
 from controller.api.ranks import MARK
 from controller.api.text import shorten
-from controller.diagnosis.logs.masking import mask
+from controller.masking import mask
 
 _MAX_LINE, _MAX_TEXT = 4096, 160
 _START = MARK.encode() + b"{"
