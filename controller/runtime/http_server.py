@@ -20,7 +20,7 @@ from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
 from tornado.iostream import IOStream
 
 from controller.runtime.bind_address import BindAddress, listen
-from controller.runtime.routes import Request, Response, Routes
+from controller.runtime.routes import Request, Response, Routes, refusal
 
 log = logging.getLogger(__name__)
 
@@ -128,18 +128,20 @@ class HttpServer:
 
     async def _dispatch(self, received: HTTPServerRequest) -> Response:
         if received.method not in self._methods:
-            return _refusal(HTTPStatus.METHOD_NOT_ALLOWED)
+            return refusal(HTTPStatus.METHOD_NOT_ALLOWED)
         query = parse_qs(received.query, keep_blank_values=True)
         request = Request(unquote(received.path), query, received.body)
-        route = self._routes.get("/".join(request.path.split("/")[:2]))
+        root = "/".join(request.path.split("/")[:2])
+        route = self._routes.get(root)
         if route is None:
-            return _refusal(HTTPStatus.NOT_FOUND)
+            return refusal(HTTPStatus.NOT_FOUND)
         handler, threads = route
         try:
             return await asyncio.get_running_loop().run_in_executor(threads, handler, request)
         except Exception:
-            log.exception("HTTP handler failed", extra={"path": request.path})
-            return _refusal(HTTPStatus.INTERNAL_SERVER_ERROR)
+            # Not the whole path, because the webhook's holds a secret.
+            log.exception("HTTP handler failed", extra={"path": root})
+            return refusal(HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
 class _BoundedServer(HTTPServer):
@@ -155,7 +157,3 @@ class _BoundedServer(HTTPServer):
             self._streams[0].close()
         asyncio.get_running_loop().call_later(self.deadline_seconds, stream.close)
         super().handle_stream(stream, address)
-
-
-def _refusal(status: HTTPStatus) -> Response:
-    return Response(status, f"{status.phrase}\n".encode())

@@ -34,6 +34,10 @@ Routes = dict[str, Handler]
 """A route serves its path and all below it. Merge routes with `|` to share an address."""
 
 
+def refusal(status: HTTPStatus) -> Response:
+    return Response(status, f"{status.phrase}\n".encode())
+
+
 def health_routes(liveness: Checks, readiness: Checks) -> Routes:
     """`/livez`, its older name `/healthz`, and `/readyz`, each also with `/<check>`."""
     probes = {"livez": liveness, "healthz": liveness, "readyz": readiness}

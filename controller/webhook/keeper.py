@@ -1,7 +1,8 @@
-"""Keeps the webhook's certificate valid, trusted and in use on every replica.
+"""Keeps the webhook's certificate and secret path valid, registered and in use on every replica.
 
-The leader issues it into a Secret, then adds it to the configuration's `caBundle` beside the one
-before. A replica switches only when it sees the new one trusted, so no review is lost.
+The leader issues the certificate into a Secret, then adds it to the configuration's `caBundle`
+beside the one before. A replica switches only when it sees the new one trusted, so no review is
+lost. The path's token is in the same Secret, and outlives every certificate.
 """
 
 import logging
@@ -12,7 +13,6 @@ import threading
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import UTC, datetime
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -20,6 +20,7 @@ from controller.api.schema import Json
 from controller.kube.client import Client
 from controller.kube.errors import KubeError
 from controller.kube.resources import SECRETS, VALIDATING_WEBHOOKS
+from controller.webhook import registration
 from controller.webhook.certificates import KeyPair, issue
 
 log = logging.getLogger(__name__)
@@ -27,10 +28,10 @@ log = logging.getLogger(__name__)
 PERIOD_SECONDS = 10.0
 _UNSETTLED_PERIOD_SECONDS = 1.0
 _END_OF_PEM = b"-----END CERTIFICATE-----\n"
-_CERTIFICATE, _KEY, _PREVIOUS = "tls.crt", "tls.key", "previous.crt"
+_CERTIFICATE, _KEY, _PREVIOUS, _TOKEN = "tls.crt", "tls.key", "previous.crt", "path-token"
 
 
-class CertificateKeeper:
+class Keeper:
     """`name` is that of the ValidatingWebhookConfiguration, and of the Secret in `namespace`."""
 
     def __init__(
@@ -44,6 +45,7 @@ class CertificateKeeper:
         self._thread = threading.Thread(target=self._run, name="certificate", daemon=True)
         self._in_use: KeyPair | None = None
         self._current: ssl.SSLContext | None = None
+        self._token: str | None = None
         self._last_error = ""
         # It has no certificate of its own: each handshake is handed to the current context.
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -59,6 +61,11 @@ class CertificateKeeper:
         """The Unix time at which the certificate in use expires; zero without one."""
         return self._in_use.expiry().timestamp() if self._in_use else 0.0
 
+    def admits(self, path: str) -> bool:
+        """False for every path until the token is known."""
+        token = self._token
+        return token is not None and registration.has_token(path, token)
+
     def _choose_context(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         if self._current:
             connection.context = self._current
@@ -71,36 +78,46 @@ class CertificateKeeper:
                 self._last_error = ""
             except (KubeError, OSError) as error:
                 pause = PERIOD_SECONDS
-                if str(error) != self._last_error:
-                    log.warning("Cannot keep the webhook's certificate", extra={"error": error})
-                self._last_error = str(error)
+                words = registration.without_tokens(str(error))
+                if words != self._last_error:
+                    log.warning("Cannot keep the webhook registered", extra={"error": words})
+                self._last_error = words
 
     def _tend(self) -> bool:
         """Whether all is as it should be."""
         client, now = self._client, datetime.now(UTC)
         configuration = msgspec.json.decode(client.get(VALIDATING_WEBHOOKS, None, self._name))
         secret = msgspec.json.decode(client.get(SECRETS, self._namespace, self._name))
-        endpoints = [hook["clientConfig"] for hook in configuration.get("webhooks") or ()]
-        if not endpoints:
+        hooks = configuration.get("webhooks")
+        if not hooks:
             return True
+        endpoints = [hook["clientConfig"] for hook in hooks]
         data = {key: b64decode(value) for key, value in (secret.get("data") or {}).items()}
         pair = KeyPair(data.get(_CERTIFICATE, b""), data.get(_KEY, b""))
-        hosts = set(map(_host_of, endpoints))
+        token = data.get(_TOKEN, b"").decode(errors="replace")
+        hosts = set(map(registration.host_of, endpoints))
 
+        if not registration.is_token(token):
+            if self._leads():
+                self._store(secret, data | {_TOKEN: registration.new_token().encode()})
+                log.info("Made a secret path for the webhook")
+            return False
+        self._token = token
         if not pair.is_good_for(hosts, now):
             if self._leads():
                 new = issue(hosts, now)
                 # What other replicas serve, whatever has since become of the Secret.
                 previous = _latest_trusted(endpoints[0]) or (self._in_use or pair).certificate
-                secret["data"] = {_CERTIFICATE: new.certificate, _KEY: new.key, _PREVIOUS: previous}
-                client.update(SECRETS, self._namespace, self._name, secret)
+                issued = {_CERTIFICATE: new.certificate, _KEY: new.key, _PREVIOUS: previous}
+                self._store(secret, data | issued)
                 log.info("Issued a certificate for the webhook", extra={"expires": new.expiry()})
             return False
         bundle = b64encode(pair.certificate + data.get(_PREVIOUS, b"")).decode()
-        if any(endpoint.get("caBundle") != bundle for endpoint in endpoints):
+        wanted = [registration.registered(endpoint, token, bundle) for endpoint in endpoints]
+        if endpoints != wanted:
             if self._leads():
-                for endpoint in endpoints:
-                    endpoint["caBundle"] = bundle
+                for hook, endpoint in zip(hooks, wanted, strict=True):
+                    hook["clientConfig"] = endpoint
                 client.update(VALIDATING_WEBHOOKS, None, self._name, configuration)
             return False
         if pair != self._in_use:
@@ -108,16 +125,13 @@ class CertificateKeeper:
             log.info("Serving the webhook", extra={"expires": pair.expiry()})
         return True
 
+    def _store(self, secret: Json, data: dict[str, bytes]) -> None:
+        self._client.update(SECRETS, self._namespace, self._name, secret | {"data": data})
+
 
 def _latest_trusted(endpoint: Json) -> bytes:
     first, end, _ = b64decode(endpoint.get("caBundle") or "").partition(_END_OF_PEM)
     return first + end if end else b""
-
-
-def _host_of(endpoint: Json) -> str:
-    if service := endpoint.get("service"):
-        return f"{service['name']}.{service['namespace']}.svc"
-    return urlsplit(str(endpoint["url"])).hostname or ""
 
 
 def _context_of(pair: KeyPair) -> ssl.SSLContext:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from http import HTTPStatus
 
 from prometheus_client import Gauge
 
@@ -11,9 +12,10 @@ from controller.kube.client import Client
 from controller.runtime.bind_address import BindAddress
 from controller.runtime.http_server import HttpServer
 from controller.runtime.metrics import Metrics
+from controller.runtime.routes import Request, Response, refusal
 from controller.settings import WEBHOOK_SUFFIX, Settings, install_name
 from controller.webhook import reviews
-from controller.webhook.keeper import CertificateKeeper
+from controller.webhook.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +35,23 @@ def serving(
 ) -> Iterator[None]:
     """Raises ListenError."""
     name = install_name(settings.namespace) + WEBHOOK_SUFFIX
-    keeper = CertificateKeeper(client, client.credentials.namespace, name, leads)
+    keeper = Keeper(client, client.credentials.namespace, name, leads)
     Gauge(
         "trainwarden_webhook_certificate_expiry_timestamp_seconds",
         "When the certificate in use expires. Zero without one: every job is then admitted.",
         registry=metrics.registry,
     ).set_function(keeper.expiry)
+    reviewer = reviews.Reviewer(client, kinds, settings.namespace)
+
+    def handle(request: Request) -> Response:
+        # A review makes dry runs in our name, so only the API server may ask for one.
+        if not keeper.admits(request.path):
+            return refusal(HTTPStatus.NOT_FOUND)
+        return reviewer.handle(request)
+
     server = HttpServer(
         address,
-        {reviews.PATH: reviews.Reviewer(client, kinds, settings.namespace).handle},
+        {reviews.PATH: handle},
         threads_per_route=_THREADS,
         max_body_bytes=_MAX_REVIEW_BYTES,
         tls=keeper.tls,

@@ -59,6 +59,6 @@ def test_a_dead_thread_fails_livez(controller, tmp_path, monkeypatch, prefix, nt
 def test_threads_that_finish_or_retry_do_not_fail_livez(controller):
     with controller:
         # The take-over thread ends after the first line. The webhook has no configuration here.
-        for line in ("Started workers", "Cannot keep the webhook's certificate"):
+        for line in ("Started workers", "Cannot keep the webhook registered"):
             eventually(lambda line=line: line in controller.log)
         assert_alive(controller)
