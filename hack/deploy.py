@@ -8,7 +8,7 @@ import yaml
 from controller.api.schema import Json
 from controller.install import rbac
 from controller.install.crds import crds_of
-from controller.install.manifests import render
+from controller.install.manifests import controller_objects, to_yaml
 from controller.install.options import Install
 from controller.install.runtimes import runtimes
 from controller.kinds import enabled_kinds, fields
@@ -38,7 +38,7 @@ def generated() -> dict[str, str]:
         for kind in enabled_kinds((), JobSettings(), trainjob=True)
     ]
     texts = {
-        "base/install.yaml": render(no_crds=True, mpijob_version="v2beta1"),
+        "base/install.yaml": to_yaml(controller_objects(Install())),
         **{
             f"{folder}/{crd['spec']['names']['plural']}.yaml": _compact(crd)
             for kind in Install(trainjob=True).kinds

@@ -11,6 +11,7 @@ from trainwarden.completion import answer_kubectl, completion
 from trainwarden.convert.command import convert
 from trainwarden.demo.command import demo
 from trainwarden.doctor.command import doctor
+from trainwarden.install.commands import install, uninstall
 from trainwarden.jobs.commands import explain, jobs, stacks, wait
 from trainwarden.logs.command import logs
 from trainwarden.manifests import manifests
@@ -33,6 +34,8 @@ class _Group(click.Group):
     cls=_Group,
     commands=[
         run,
+        install,
+        uninstall,
         manifests,
         sandbox,
         demo,

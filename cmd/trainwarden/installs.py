@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import click
 import msgspec
 
-from controller.api.objects import Metadata, ObservedCondition, Slim, find_condition
+from controller.api.objects import ObservedCondition, Slim, find_condition
 from controller.cluster.other_operators import Sighting
 from controller.install.options import PRODUCT
 from controller.kube.resources import DEPLOYMENTS, LEASES
@@ -20,10 +21,17 @@ class _Variable(Slim, frozen=True):
     value: str = ""
 
 
+class _Resources(Slim, frozen=True):
+    requests: dict[str, str] = msgspec.field(default_factory=dict)
+
+
 class _Container(Slim, frozen=True):
+    name: str = ""
+    image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[_Variable, ...] = ()
+    resources: _Resources = _Resources()
 
 
 class _PodSpec(Slim, frozen=True):
@@ -46,12 +54,28 @@ class _Spec(Slim, frozen=True):
 
 
 class _Status(Slim, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
     ready_replicas: int = 0
     conditions: tuple[ObservedCondition, ...] = ()
 
 
+class _Annotations(Slim, frozen=True):
+    helm_release: str = msgspec.field(default="", name="meta.helm.sh/release-name")
+
+
+class _Metadata(Slim, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    annotations: _Annotations = _Annotations()
+
+
 class _Deployment(Slim, frozen=True):
-    metadata: Metadata
+    metadata: _Metadata
     spec: _Spec
     status: _Status = _Status()
 
@@ -62,29 +86,51 @@ class Installed:
     name: str
     account: str
     ready_replicas: int
-    # Only what `doctor` reads of them is filled in.
+    # Only what `doctor` and `install` read of them is filled in.
     settings: Settings
     replicas: int
     pod_selector: str
     # Why its pods cannot be created, if they cannot.
     refusal: str
+    # True if all its pods are ready and have the present template.
+    is_rolled_out: bool
+    image: str
+    arguments: tuple[str, ...]
+    requests: dict[str, str]
+    has_webhook: bool
+    # Empty unless Helm installed it.
+    helm_release: str
 
 
 def find_installs(session: Session, namespace: str | None) -> list[Installed]:
     selector = f"app.kubernetes.io/name={PRODUCT}"
-    return [
-        Installed(
-            each.metadata.namespace,
-            each.metadata.name,
-            each.spec.template.spec.service_account_name,
-            each.status.ready_replicas,
-            _settings_of(each.spec.template.spec.containers[0]),
-            each.spec.replicas,
-            ",".join(map("=".join, each.spec.selector.match_labels.items())),
-            find_condition(each.status.conditions, "ReplicaFailure").message,
-        )
-        for each in session.each(DEPLOYMENTS, _Deployment, namespace, labelSelector=selector)
-    ]
+    found = session.each(DEPLOYMENTS, _Deployment, namespace, labelSelector=selector)
+    return list(map(_installed, found))
+
+
+def _installed(deployment: _Deployment) -> Installed:
+    metadata, spec, status = deployment.metadata, deployment.spec, deployment.status
+    containers = spec.template.spec.containers
+    # A sidecar that was added later may come first.
+    container = next((each for each in containers if each.name == PRODUCT), containers[0])
+    flags = _flags_of(container)
+    counts = {spec.replicas, status.replicas, status.updated_replicas, status.ready_replicas}
+    return Installed(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        account=spec.template.spec.service_account_name,
+        ready_replicas=status.ready_replicas,
+        settings=_settings_of(flags),
+        replicas=spec.replicas,
+        pod_selector=",".join(map("=".join, spec.selector.match_labels.items())),
+        refusal=find_condition(status.conditions, "ReplicaFailure").message,
+        is_rolled_out=status.observed_generation >= metadata.generation and len(counts) == 1,
+        image=container.image,
+        arguments=container.args,
+        requests=container.resources.requests,
+        has_webhook=bool(flags["webhook_bind_address"]),
+        helm_release=metadata.annotations.helm_release,
+    )
 
 
 def leader_of(session: Session, install: Installed) -> str:
@@ -94,7 +140,7 @@ def leader_of(session: Session, install: Installed) -> str:
     return next(filter(None, (each.holder(datetime.now(UTC)) for each in found)), "")
 
 
-def _settings_of(container: _Container) -> Settings:
+def _flags_of(container: _Container) -> dict[str, Any]:
     words = [*container.command, *container.args]
     arguments = words[words.index("run") + 1 :] if "run" in words else []
     with run.make_context("run", arguments, resilient_parsing=True) as context:
@@ -103,11 +149,15 @@ def _settings_of(container: _Container) -> Settings:
             context.get_parameter_source("namespace") is click.core.ParameterSource.COMMANDLINE
         )
     of_pod = (each.value for each in container.env if each.name == "KUBEFLOW_NAMESPACE")
+    return flags if is_given else flags | {"namespace": next(of_pod, None)}
+
+
+def _settings_of(flags: dict[str, Any]) -> Settings:
     return Settings(
         jobs=JobSettings(gang_scheduler=flags["gang_scheduler_name"] or ""),
         trainjob=bool(flags["trainjob"]),
         schemes=flags["enable_scheme"] or (),
-        namespace=(flags["namespace"] if is_given else next(of_pod, None)) or None,
+        namespace=flags["namespace"] or None,
         leader_elect=bool(flags["leader_elect"]),
         lease_name=flags["leader_election_id"] or "",
         lease_namespace=flags["leader_election_namespace"] or "",

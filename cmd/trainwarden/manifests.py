@@ -4,88 +4,64 @@ from typing import Any
 
 import click
 
-from trainwarden.parameters import NAMESPACE, RUNTIME_IMAGE, SCHEME
+from trainwarden.install.flags import install_flags
+from trainwarden.parameters import NAMESPACE
 
 
-@click.command()
-@click.option("--crds", is_flag=True, help="Print only the CustomResourceDefinitions.")
-@click.option("--no-crds", is_flag=True, help="Leave them out, to run under Kubeflow's.")
-@click.option(
-    "--for-delete",
-    is_flag=True,
-    help="Print neither CRDs nor a Namespace, so that `kubectl delete -f -` keeps every job.",
-)
+class _Command(click.Command):
+    """Answers an unknown option without click's guess at what was meant.
+
+    The output may be piped to `kubectl delete`, where following a guess of --crds deletes all jobs.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(
+                f"manifests has no option {error.option_name}. By default it prints neither CRDs "
+                "nor a Namespace. To install or upgrade, run `trainwarden install`. To remove the "
+                "controller and keep every job, run `trainwarden uninstall`.",
+                ctx,
+            ) from None
+
+
+@click.command(cls=_Command)
 @click.option(
     "--namespace",
     "-n",
     type=NAMESPACE,
     default="trainwarden",
     show_default=True,
-    help="Where the controller runs.",
+    help="Where the controller runs. It must exist.",
 )
-@click.option("--watch-namespace", type=NAMESPACE, help="Serve only this namespace, with a Role.")
+@install_flags
 @click.option(
-    "--replicas",
-    type=click.IntRange(1, 9),
-    default=1,
-    show_default=True,
-    help="One leads, and the others stand by.",
+    "--crds",
+    is_flag=True,
+    help="Print only the CustomResourceDefinitions. Deleting one deletes every job of its kind.",
 )
-@click.option("--webhook", is_flag=True, help="Also refuse bad jobs at `kubectl apply`.")
-@click.option("--image", help="The controller's image.  [default: trainwarden:<version>]")
-@click.option(
-    "--enable-scheme",
-    "schemes",
-    type=SCHEME,
-    multiple=True,
-    help="Serve only this kind. May be repeated.  [default: all]",
-)
-@click.option("--trainjob", is_flag=True, help="Also serve TrainJob, of Kubeflow Trainer.")
 @click.option(
     "--runtimes", is_flag=True, help="Print only our runtimes for TrainJob. Apply the CRDs first."
 )
-@click.option(
-    "--runtime-image",
-    type=RUNTIME_IMAGE,
-    multiple=True,
-    help="With --runtimes, another image for torch, mpi, jax or xgboost. May be repeated.",
-)
-@click.option(
-    "--mpijob-version",
-    type=click.Choice(["v2beta1", "v1"]),
-    help="v2beta1 is mpi-operator's and v1 training-operator's; a cluster can have only one.  "
-    "[default: v2beta1; with --no-crds, permissions for both]",
-)
 def manifests(
-    crds: bool,
-    no_crds: bool,
-    for_delete: bool,
-    namespace: str,
-    runtimes: bool,
-    runtime_image: tuple[tuple[str, str], ...],
-    **options: Any,
+    crds: bool, runtimes: bool, runtime_image: tuple[tuple[str, str], ...], **flags: Any
 ) -> None:
-    """Print the install, for `kubectl apply -f -`."""
-    from controller.install.manifests import documents, to_yaml
-    from controller.install.options import PRODUCT
+    """Print the controller's objects, for GitOps or `kubectl apply -f -`.
+
+    The output has no Namespace and no CRD, so deleting it keeps every job.
+    """
+    from controller.install import manifests as parts
+    from controller.install.options import Install
     from controller.install.runtimes import runtimes as shipped_runtimes
 
-    if crds and (no_crds or for_delete or runtimes):
-        other = "--no-crds" if no_crds else "--for-delete" if for_delete else "--runtimes"
-        raise click.UsageError(f"--crds and {other} exclude each other")
+    if crds and runtimes:
+        raise click.UsageError("--crds and --runtimes exclude each other")
     if runtime_image and not runtimes:
         raise click.UsageError("--runtime-image needs --runtimes")
+    install = Install().changed_by(flags)
     if runtimes:
-        click.echo(to_yaml(shipped_runtimes(dict(runtime_image))), nl=False)
-        return
-    namespace = namespace or PRODUCT
-    printed = documents(
-        crds_only=crds, no_crds=no_crds, for_delete=for_delete, namespace=namespace, **options
-    )
-    if namespace != PRODUCT and any(each["kind"] == "Namespace" for each in printed):
-        click.echo(
-            f"Warning: this output holds the Namespace {namespace}, so `kubectl delete` would "
-            "delete everything in it. To uninstall, add --for-delete.",
-            err=True,
-        )
-    click.echo(to_yaml(printed), nl=False)
+        printed = shipped_runtimes(dict(runtime_image))
+    else:
+        printed = parts.crds(install) if crds else parts.controller_objects(install)
+    click.echo(parts.to_yaml(printed), nl=False)

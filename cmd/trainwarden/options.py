@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -13,7 +13,11 @@ from trainwarden.parameters import NAMESPACE
 Command = Callable[..., None]
 
 
-def with_cluster(command: Command) -> Command:
+def cluster_flags(namespace_help: str) -> Callable[[Command], Command]:
+    return partial(with_cluster, namespace_help=namespace_help)
+
+
+def with_cluster(command: Command, namespace_help: str = "Without it: the context's.") -> Command:
     """Adds kubectl's flags, and passes them on as `session`, which connects on first use."""
 
     @click.option(
@@ -21,7 +25,7 @@ def with_cluster(command: Command) -> Command:
         help="Without it: $KUBECONFIG, ~/.kube/config, then the pod's ServiceAccount.",
     )
     @click.option("--context", help="The kubeconfig's context, if not its current one.")
-    @click.option("-n", "--namespace", type=NAMESPACE, help="Without it: the context's.")
+    @click.option("-n", "--namespace", type=NAMESPACE, help=namespace_help)
     @wraps(command)
     def connected(
         kubeconfig: str | None, context: str | None, namespace: str | None, **flags: Any

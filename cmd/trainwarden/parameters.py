@@ -84,6 +84,10 @@ def _scheme(text: str) -> str:
     return text.lower()
 
 
+def _scheme_or_all(text: str) -> str:
+    return "all" if text.lower() == "all" else _scheme(text)
+
+
 def _runtime_image(text: str) -> tuple[str, str]:
     from controller.install.runtimes import IMAGES
 
@@ -133,6 +137,7 @@ OBJECT_NAME = _Parsed("name", _object_name)
 RESOURCES = _Parsed("resources", _resources)
 RUNTIME_IMAGE = _Parsed("framework=image", _runtime_image)
 SCHEME = _Parsed("kind", _scheme)
+SCHEME_OR_ALL = _Parsed("kind", _scheme_or_all)
 SCHEDULER = _Parsed("name", _scheduler)
 SIGNALS = _Parsed("key=value,...", _signals)
 STATES = _Parsed("state,...", _states)

@@ -90,7 +90,7 @@ def _installed(
 
 def describe_missing(identity: str, missing: Sequence[access.Permission]) -> str:
     listing = list_missing(missing)
-    return f"{identity} lacks these permissions: {listing}. `trainwarden manifests` prints the RBAC"
+    return f"{identity} lacks these permissions: {listing}. `trainwarden install` grants them"
 
 
 def list_missing(missing: Sequence[access.Permission]) -> str:

@@ -1,12 +1,16 @@
 """The CustomResourceDefinitions of each kind."""
 
+from collections.abc import Sequence
+
 from controller.api.job import Kind
 from controller.api.schema import Json, Object
+from controller.install.options import KEEP
 from controller.kinds.kubeflow import KubeflowKind
 from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES
 from controller.kinds.trainjob.schema import RUNTIME_SPEC
 from controller.kube.resources import Resource
 
+_GENERATOR = "controller-gen.kubebuilder.io/version"
 _STRING = {"type": "string"}
 _TIME = {"type": "string", "format": "date-time"}
 
@@ -60,7 +64,7 @@ _STATUS = {
     },
 }
 
-_COLUMNS = [
+_COLUMNS: list[Json] = [
     {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"},
     {"name": "Reason", "type": "string", "jsonPath": ".status.conditions[-1:].reason"},
     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
@@ -127,6 +131,26 @@ def crds_of(kind: Kind) -> list[Json]:
     ]
 
 
+def writable(found: Sequence[Json | None]) -> list[bool]:
+    """For what the cluster has of each of `crds_of`, whether it is missing or ours.
+
+    A job's CRD is known by its columns. A label would not do, since it stays when Kubeflow's CRD
+    is applied over ours. A runtime's CRD has no columns, and is ours if the job's is and Trainer's
+    generator has not marked it.
+    """
+    own, *of_runtimes = found
+    versions = own["spec"]["versions"] if own else []
+    paths = {c["jsonPath"] for each in versions for c in each.get("additionalPrinterColumns", ())}
+    is_ours = len(versions) == 1 and all(column["jsonPath"] in paths for column in _COLUMNS)
+    return [
+        own is None or is_ours,
+        *(
+            each is None or (is_ours and _GENERATOR not in each["metadata"].get("annotations", {}))
+            for each in of_runtimes
+        ),
+    ]
+
+
 def _of_kubeflow(kind: KubeflowKind) -> Json:
     subresources: Json = {"status": {}}
     if kind.scalable:
@@ -168,7 +192,7 @@ def _crd(
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": str(resource)},
+        "metadata": {"name": str(resource), "annotations": dict(KEEP)},
         "spec": {
             "group": resource.group,
             "scope": "Namespaced" if resource.namespaced else "Cluster",

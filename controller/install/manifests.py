@@ -1,5 +1,10 @@
-"""The whole install, as YAML."""
+"""The objects of an install, in two parts.
 
+Deleting a CRD deletes every job of its kind, so the CRDs are kept apart from the controller's own
+objects. Neither part has a Namespace, because deleting that deletes everything in it.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -16,44 +21,25 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return True
 
 
-def documents(
-    *,
-    crds_only: bool = False,
-    no_crds: bool = False,
-    for_delete: bool = False,
-    mpijob_version: str | None = None,
-    **options: Any,
-) -> list[Json]:
-    """The objects of an install. `options` are those of `Install`.
-
-    `for_delete` leaves out the CRDs and the Namespace, because deleting either deletes jobs.
-    """
-    # Under CRDs that are not ours, either version of MPIJob may be the one installed.
-    default_versions = ("v2beta1", "v1") if no_crds else ("v2beta1",)
-    versions = (mpijob_version,) if mpijob_version else default_versions
-    install = Install(mpijob_versions=versions, **options)
-    crds = [] if no_crds or for_delete else [each for k in install.kinds for each in crds_of(k)]
-    if crds_only:
-        return crds
-    return [
-        *crds,
-        *([] if for_delete else _namespace(install)),
-        *rbac.of_controller(install),
-        *rbac.of_users(install),
-        *workload(install),
-    ]
+def crds(install: Install) -> list[Json]:
+    return [crd for kind in install.kinds for crd in crds_of(kind)]
 
 
-def render(**options: Any) -> str:
-    """`options` are those of `documents`."""
-    return to_yaml(documents(**options))
+def controller_objects(install: Install) -> list[Json]:
+    """All of these can be deleted while jobs run."""
+    return [*rbac.of_controller(install), *rbac.of_users(install), *workload(install)]
+
+
+def possible_objects(install: Install) -> list[Json]:
+    """Those that the install has under any flags, to find what an earlier run applied."""
+    return controller_objects(replace(install, replicas=2, webhook=True, trainjob=True))
+
+
+def render(*, crds_only: bool = False, **options: Any) -> str:
+    """Both parts as YAML, for a local cluster. `options` are those of `Install`."""
+    install = Install(**options)
+    return to_yaml(crds(install) + ([] if crds_only else controller_objects(install)))
 
 
 def to_yaml(objects: list[Json]) -> str:
     return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, width=100)
-
-
-def _namespace(install: Install) -> list[Json]:
-    if install.namespace == install.watch_namespace:
-        return []  # To delete these manifests must not delete the jobs.
-    return [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": install.namespace}}]

@@ -1,8 +1,11 @@
 """What can differ between installs."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from itertools import groupby
+from typing import Any, Self
 
 from controller.api.job import Kind
 from controller.api.schema import Json
@@ -10,6 +13,12 @@ from controller.kinds import TRAINJOB, enabled_kinds
 from controller.settings import JobSettings, install_name
 
 PRODUCT = "trainwarden"
+# On what jobs depend on. Helm, Argo CD and Flux then keep an object that leaves their input.
+KEEP = {
+    "helm.sh/resource-policy": "keep",
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +32,15 @@ class Install:
     webhook: bool = False
     schemes: tuple[str, ...] = ()
     trainjob: bool = False
-    mpijob_versions: tuple[str, ...] = ("v2beta1",)
+    mpijob_version: str = "v2beta1"
+    # Flags of `trainwarden run` that an administrator has added to the Deployment.
+    more_arguments: tuple[str, ...] = ()
+    # The container's requests, where an administrator has changed them.
+    requests: Mapping[str, str] = field(default_factory=dict)
+
+    def changed_by(self, flags: Mapping[str, Any]) -> Self:
+        """A flag that is None or an empty string changes nothing."""
+        return replace(self, **{k: value for k, value in flags.items() if value not in (None, "")})
 
     @property
     def name(self) -> str:
@@ -34,6 +51,15 @@ class Install:
         return {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/instance": self.name}
 
     @property
+    def selector(self) -> str:
+        return ",".join(map("=".join, self.labels.items()))
+
+    @staticmethod
+    def is_default_image(image: str) -> bool:
+        """True for that of any release."""
+        return re.fullmatch(rf"{PRODUCT}:\d+\.\d+\.\d+", image) is not None
+
+    @property
     def image_reference(self) -> str:
         return self.image or f"{PRODUCT}:{version(PRODUCT)}"
 
@@ -42,7 +68,7 @@ class Install:
         return [
             kind
             for kind in enabled_kinds(self.schemes, JobSettings(), trainjob=self.trainjob)
-            if kind.name != "MPIJob" or kind.resource.version in self.mpijob_versions
+            if kind.name != "MPIJob" or kind.resource.version == self.mpijob_version
         ]
 
     @property

@@ -2,7 +2,11 @@
 
 from collections.abc import Mapping
 
+import msgspec
+
+from controller.api.job import JobObject
 from controller.api.schema import Json
+from controller.install.options import KEEP
 from controller.kinds.trainjob.names import (
     ANCESTOR,
     CLUSTER_RUNTIMES,
@@ -11,6 +15,7 @@ from controller.kinds.trainjob.names import (
     NODE,
     TRAINER,
 )
+from controller.kinds.trainjob.runtime import read_runtime
 
 # By framework. JAX and XGBoost publish no image, so a job installs them or names its own.
 IMAGES = {
@@ -21,6 +26,7 @@ IMAGES = {
 }
 # As in mpi-operator's images, and as the SDK expects.
 _MPI_USER, _MPI_HOME, _SSH_PORT = 1000, "/home/mpiuser", 2222
+_FRAMEWORK = f"{GROUP}/framework"
 
 
 def runtimes(images: Mapping[str, str]) -> list[Json]:
@@ -29,11 +35,42 @@ def runtimes(images: Mapping[str, str]) -> list[Json]:
         {
             "apiVersion": CLUSTER_RUNTIMES.api_version,
             "kind": CLUSTER_RUNTIMES.kind,
-            "metadata": {"name": f"{name}-distributed", "labels": {f"{GROUP}/framework": name}},
+            "metadata": {
+                "name": f"{name}-distributed",
+                "labels": {_FRAMEWORK: name},
+                "annotations": dict(KEEP),
+            },
             "spec": _mpi(image) if name == "mpi" else _of_equal_nodes(name, image),
         }
         for name, image in {**IMAGES, **images}.items()
     ]
+
+
+def framework_of(runtime: Json) -> str:
+    return str(runtime["metadata"].get("labels", {}).get(_FRAMEWORK, ""))
+
+
+def is_shipped(found: Json) -> bool:
+    """Whether a runtime is ours, with any image. Trainer ships others under the same names."""
+    try:
+        job = found["spec"]["template"]["spec"]["replicatedJobs"][0]
+        image = job["template"]["spec"]["template"]["spec"]["containers"][0]["image"]
+    except LookupError:
+        return False
+    return _with_defaults(found) in map(_with_defaults, runtimes(dict.fromkeys(IMAGES, image)))
+
+
+def _with_defaults(runtime: Json) -> tuple[str, Json]:
+    name = runtime["metadata"]["name"]
+    spec = read_runtime(CLUSTER_RUNTIMES, name, msgspec.json.encode(runtime["spec"])).spec
+    return name, msgspec.json.decode(spec)
+
+
+def used_by(trainjob: JobObject) -> str | None:
+    """The name of the ClusterTrainingRuntime that the job refers to, if any."""
+    reference = (msgspec.json.decode(trainjob.spec) or {}).get("runtimeRef", {})
+    is_cluster_wide = reference.get("kind") in (None, "", CLUSTER_RUNTIMES.kind)
+    return reference.get("name") if is_cluster_wide else None
 
 
 def _of_equal_nodes(policy: str, image: str) -> Json:

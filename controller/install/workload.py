@@ -2,6 +2,7 @@
 
 from controller.api.schema import Json
 from controller.install.options import PRODUCT, Install
+from controller.kube.resources import VALIDATING_WEBHOOKS
 from controller.settings import WEBHOOK_SUFFIX
 from controller.webhook import reviews
 
@@ -42,10 +43,7 @@ def workload(install: Install) -> list[Json]:
     return objects + (_webhook(install) if install.webhook else [])
 
 
-def _pod(install: Install) -> Json:
-    def probe(path: str, **timing: int) -> Json:
-        return {"httpGet": {"path": path, "port": "health"}, "timeoutSeconds": 5, **timing}
-
+def arguments_of(install: Install) -> list[str]:
     arguments = list(SHIPPED_ARGUMENTS)
     arguments += (f"--enable-scheme={scheme}" for scheme in install.schemes)
     if install.trainjob:
@@ -54,17 +52,24 @@ def _pod(install: Install) -> Json:
         arguments.append(f"--namespace={install.watch_namespace}")
     if install.webhook:
         arguments.append(f"--webhook-bind-address=:{_PORTS['webhook']}")
+    return [*arguments, *install.more_arguments]
+
+
+def _pod(install: Install) -> Json:
+    def probe(path: str, **timing: int) -> Json:
+        return {"httpGet": {"path": path, "port": "health"}, "timeoutSeconds": 5, **timing}
+
     container = {
         "name": PRODUCT,
         "image": install.image_reference,
         "command": [PRODUCT, "run"],
-        "args": arguments,
+        "args": arguments_of(install),
         "ports": [{"name": name, "containerPort": port} for name, port in _PORTS.items()],
         "startupProbe": probe("/livez", periodSeconds=2, failureThreshold=60),
         "livenessProbe": probe("/livez"),
         "readinessProbe": probe("/readyz", periodSeconds=5, failureThreshold=2),
         # No memory limit: the right one depends on the jobs, and a wrong one is a crash loop.
-        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
+        "resources": {"requests": {"cpu": "100m", "memory": "128Mi", **install.requests}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -88,8 +93,22 @@ def _pod(install: Install) -> Json:
 
 
 def _webhook(install: Install) -> list[Json]:
+    https = {
+        "selector": install.labels,
+        "ports": [{"name": "https", "port": 443, "targetPort": "webhook"}],
+    }
+    return [
+        # Empty. The controller fills it, and so needs no right to create Secrets here.
+        install.object("v1", "Secret", install.namespace, WEBHOOK_SUFFIX),
+        install.object("v1", "Service", install.namespace, WEBHOOK_SUFFIX, spec=https),
+        webhook_configuration(install),
+    ]
+
+
+def webhook_configuration(install: Install) -> Json:
+    """It has no path and no `caBundle`. The leader adds both, and no later apply undoes that."""
     namespace = install.namespace
-    service = {"name": install.name + WEBHOOK_SUFFIX, "namespace": namespace, "path": reviews.PATH}
+    service = {"name": install.name + WEBHOOK_SUFFIX, "namespace": namespace}
     account = f"system:serviceaccount:{namespace}:{install.name}"
     hook: Json = {
         "name": "jobs.trainwarden.io",
@@ -113,19 +132,10 @@ def _webhook(install: Install) -> list[Json]:
     }
     if watched := install.watch_namespace:
         hook["namespaceSelector"] = {"matchLabels": {"kubernetes.io/metadata.name": watched}}
-    https = {
-        "selector": install.labels,
-        "ports": [{"name": "https", "port": 443, "targetPort": "webhook"}],
-    }
-    return [
-        # Empty. The controller fills it, and so needs no right to create Secrets here.
-        install.object("v1", "Secret", namespace, WEBHOOK_SUFFIX),
-        install.object("v1", "Service", namespace, WEBHOOK_SUFFIX, spec=https),
-        install.object(
-            "admissionregistration.k8s.io/v1",
-            "ValidatingWebhookConfiguration",
-            None,
-            WEBHOOK_SUFFIX,
-            webhooks=[hook],
-        ),
-    ]
+    return install.object(
+        VALIDATING_WEBHOOKS.api_version,
+        VALIDATING_WEBHOOKS.kind,
+        None,
+        WEBHOOK_SUFFIX,
+        webhooks=[hook],
+    )

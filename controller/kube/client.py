@@ -186,9 +186,14 @@ class Client:
         body: object,
         *,
         dry_run: bool = False,
+        take_over_as: str = "",
     ) -> bytes:
-        """Create or update an object. Changing a field that someone else has set gives a 409."""
-        target = f"{resource.path(namespace, name)}?{_MANAGED}{_DRY_RUN * dry_run}"
+        """Create or update an object. Changing a field that someone else has set gives a 409.
+
+        With `take_over_as`, the field manager of that name takes such a field over instead.
+        """
+        manager = f"fieldManager={take_over_as}&force=true" if take_over_as else _MANAGED
+        target = f"{resource.path(namespace, name)}?{manager}{_DRY_RUN * dry_run}"
         return self.request("PATCH", target, body=body, content_type=_APPLY_PATCH)
 
     def json_patch(

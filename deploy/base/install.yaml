@@ -1,10 +1,5 @@
 # Written by `make generate`. Do not edit.
 apiVersion: v1
-kind: Namespace
-metadata:
-  name: trainwarden
----
-apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: trainwarden

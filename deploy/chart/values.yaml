@@ -10,7 +10,7 @@ watchNamespace: ""
 schemes: []
 # Also serve TrainJob. `helm install` then adds its CRDs, unless the cluster has them.
 trainjob: false
-# With trainjob, install our four runtimes. Turn it off where those names are taken.
+# With trainjob, install our four runtimes, where their names are free. `helm uninstall` keeps them.
 runtimes: true
 # Their images, by framework: torch, mpi, jax or xgboost.
 runtimeImages: {}

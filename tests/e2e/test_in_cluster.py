@@ -8,17 +8,14 @@ import json
 from importlib.metadata import version
 
 import pytest
-import yaml
 
-from controller.install.manifests import render
 from controller.kube.resources import LEASES, PODS
 from localcluster import Cluster, Nodes
 from localcluster.conda import WHEEL, Environment
 from localcluster.images import Image
-from tests.support.admission import wait_until_refused
+from tests.support.admission import refusal_of, wait_until_refused
 from tests.support.api import Api
 from tests.support.cli import trainwarden
-from tests.support.controller import as_list
 from tests.support.jobs import ROOT, pytorch, role
 from tests.support.lifecycle import existing, states, uids
 from tests.support.openshift import FIRST_USER
@@ -58,11 +55,10 @@ def cluster():
         cluster.kubectl("create", "namespace", "trainwarden")
         restricted = "pod-security.kubernetes.io/enforce=restricted"
         cluster.kubectl("label", "namespace", "trainwarden", restricted)
-        documents = list(yaml.load_all(render(replicas=2, webhook=True), yaml.CSafeLoader))
-        [deployment] = (each for each in documents if each["kind"] == "Deployment")
-        assigned = {"runAsUser": FIRST_USER, "fsGroup": FIRST_USER}
-        deployment["spec"]["template"]["spec"]["securityContext"] |= assigned
-        cluster.kubectl("apply", "-f=-", stdin=as_list(documents))
+        command(cluster, "install", "--replicas=2", "--webhook", "--timeout=0")
+        assigned = {"securityContext": {"runAsUser": FIRST_USER, "fsGroup": FIRST_USER}}
+        patch = json.dumps({"spec": {"template": {"spec": assigned}}})
+        cluster.kubectl("patch", "deployment/trainwarden", HOME, f"-p={patch}")
         yield cluster
 
 
@@ -72,8 +68,19 @@ def home(cluster):
         yield api
 
 
+def command(cluster, *arguments, code=0):
+    result = trainwarden(*arguments, KUBECONFIG=cluster.kubeconfig)
+    assert result.returncode == code, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
 def roll_out(cluster):
-    cluster.kubectl("rollout", "status", "deployment/trainwarden", HOME, "--timeout=180s")
+    assert "updated" not in command(cluster, "install")
+
+
+def webhook_path(cluster):
+    [hook] = cluster.get("validatingwebhookconfiguration/trainwarden-webhook")["webhooks"]
+    return hook["clientConfig"]["service"]["path"]
 
 
 def leader(home):
@@ -82,8 +89,8 @@ def leader(home):
 
 def test_two_replicas_run_a_job_across_a_rolling_restart(api, cluster, home):
     roll_out(cluster)
-    old = set(home.list(PODS))
-    assert len(old) == 2
+    eventually(lambda: len(home.list(PODS)) == 2)
+    old, path = set(home.list(PODS)), webhook_path(cluster)
     assert cluster.kubectl("exec", HOME, min(old), "--", "id", "-u").stdout == f"{FIRST_USER}\n"
     wait_until_refused(api, pytorch(roles={"Master": role(2)}), "denied the request")
     until_told = "until [ -e /tmp/go ]; do sleep 0.2; done"
@@ -101,6 +108,8 @@ def test_two_replicas_run_a_job_across_a_rolling_restart(api, cluster, home):
     api.wait_for(job, "Succeeded")
     assert states(api, job) == ["Created", "Running", "Succeeded"]
     assert uids(api, job) == pods
+    assert webhook_path(cluster) == path
+    assert "denied the request" in str(refusal_of(api, pytorch("bad", {"Master": role(2)})))
     replicas = home.list(PODS)
     assert leader(home).split("_")[1] in replicas
     assert not any(
@@ -131,3 +140,20 @@ def test_a_missing_permission_shows_in_kubectl_describe(cluster):
         return next(each["finding"] for each in checks["checks"] if each["check"] == "controller")
 
     eventually(lambda: cause in finding(), 120, 1)
+
+
+def test_install_says_why_it_is_not_ready_and_uninstall_leaves_a_job_running(api, cluster, home):
+    command(cluster, "install")
+    job = api.create(pytorch(roles={"Worker": runs("sleep 600")}))
+    api.wait_for_pods(job, 1, "Running")
+    pods = uids(api, job)
+
+    command(cluster, "install", "--image=absent:1", "--timeout=0")
+    cause = "cannot get the image absent:1"
+    eventually(lambda: cause in command(cluster, "install", "--timeout=1s", code=4), 60)
+    command(cluster, "uninstall")
+
+    assert not home.list(PODS)
+    assert not home.list(LEASES)
+    api.wait_for_pods(job, 1, "Running")
+    assert uids(api, job) == pods

@@ -12,7 +12,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from controller.install import manifests
-from controller.install.manifests import render
+from controller.install.options import Install
 from tests.support.cli import COMMAND
 from tests.support.waiting import eventually
 
@@ -27,8 +27,8 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @cache
 def shipped():
-    """The documents that `trainwarden manifests` prints."""
-    return list(yaml.load_all(render(), yaml.CSafeLoader))
+    """The CRDs and the controller's objects, as a default install has them."""
+    return list(yaml.load_all(manifests.render(), yaml.CSafeLoader))
 
 
 def as_list(documents):
@@ -56,9 +56,9 @@ def install(cluster, crds=None):
 
 def install_trainjob(cluster, crds=None):
     """Installs the roles that --trainjob ships, and our CRDs for it or else the given ones."""
-    documents = manifests.documents(trainjob=True)
+    documents = manifests.controller_objects(Install(trainjob=True))
     if crds is None:
-        crds = manifests.documents(crds_only=True, schemes=("trainjob",))
+        crds = manifests.crds(Install(schemes=("trainjob",)))
     if crds:
         cluster.install_crds(as_list(crds))
     own = ("trainwarden", "trainwarden-cluster")

@@ -18,5 +18,6 @@ def _printed(flags):
 
 
 def printed(kind, *flags):
-    """The documents of one kind or, given None, all."""
+    """The documents of one kind or, given None, all. For CRDs it adds --crds."""
+    flags += ("--crds",) * (kind == CRD)
     return [each for each in _printed(flags) if kind in (None, each["kind"])]

@@ -34,7 +34,7 @@ from trainwarden.terminal import echo_json, paragraph, safe, styled
 
 _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
 _INDENT = 22
-_APPLY_RBAC = "apply the roles and bindings that `trainwarden manifests --no-crds` prints"
+_APPLY_RBAC = "run `trainwarden install`, or apply the roles and bindings of this release"
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -113,7 +113,7 @@ def _controllers(session: Session, installs: list[Installed]) -> Answers:
     """Also fills `installs`."""
     installs += find_installs(session, session.given_namespace)
     if not installs:
-        fix = "keep `trainwarden run` going, or apply what `trainwarden manifests` prints"
+        fix = "keep `trainwarden run` going, or run `trainwarden install`"
         yield WARNING, "no Deployment of trainwarden, so no leader to check", fix
     for each in installs:
         name = f"Deployment {each.namespace}/{each.name}"

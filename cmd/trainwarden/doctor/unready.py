@@ -1,4 +1,4 @@
-"""Finds out why a Deployment of trainwarden has no ready replica."""
+"""Finds out why a Deployment of trainwarden has a replica that is not ready."""
 
 from contextlib import suppress
 
@@ -34,8 +34,11 @@ def why_unready(session: Session, install: Installed) -> tuple[str, str]:
     if install.refusal:
         return f"its pod is refused: {install.refusal}", "change the Deployment, or that policy"
     pods = session.each(PODS, Pod, install.namespace, labelSelector=install.pod_selector)
-    current = (pod for pod in pods if not pod.terminating)
-    pod = max(current, key=lambda p: p.metadata.creation_timestamp or LONG_AGO, default=None)
+    current = [pod for pod in pods if not pod.terminating]
+    unready = (pod for pod in current if pod.condition("Ready").status != "True")
+    pod = max(unready, key=lambda p: p.metadata.creation_timestamp or LONG_AGO, default=None)
+    if pod is None and current:
+        return "its rollout is not complete", f"if this lasts: kubectl describe {where}"
     if pod is None:
         return "it has no pod", "check kube-controller-manager, which creates it"
     if not pod.spec.node_name:
@@ -45,7 +48,7 @@ def why_unready(session: Session, install: Installed) -> tuple[str, str]:
     status, subject = pod.main_status(None), describe_pod(pod)
     waiting = status.state.waiting
     if waiting and waiting.reason in _IMAGE_REASONS:
-        fix = "set an image that the nodes can pull: `manifests --image`, or the chart's `image`"
+        fix = "set an image that the nodes can pull: `install --image`, or the chart's `image`"
         return f"{subject} cannot get the image {status.image} ({waiting.reason})", fix
     if not status.state.running and (exit_ := status.last_exit):
         fix = "raise its memory limit" if exit_.reason == "OOMKilled" else f"{read_log} --previous"

@@ -6,6 +6,10 @@ runtimes:
     name: torch-distributed
     labels:
       trainer.kubeflow.org/framework: torch
+    annotations:
+      helm.sh/resource-policy: keep
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      kustomize.toolkit.fluxcd.io/prune: disabled
   spec:
     mlPolicy:
       numNodes: 1
@@ -34,6 +38,10 @@ runtimes:
     name: mpi-distributed
     labels:
       trainer.kubeflow.org/framework: mpi
+    annotations:
+      helm.sh/resource-policy: keep
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      kustomize.toolkit.fluxcd.io/prune: disabled
   spec:
     mlPolicy:
       numNodes: 1
@@ -98,6 +106,10 @@ runtimes:
     name: jax-distributed
     labels:
       trainer.kubeflow.org/framework: jax
+    annotations:
+      helm.sh/resource-policy: keep
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      kustomize.toolkit.fluxcd.io/prune: disabled
   spec:
     mlPolicy:
       numNodes: 1
@@ -126,6 +138,10 @@ runtimes:
     name: xgboost-distributed
     labels:
       trainer.kubeflow.org/framework: xgboost
+    annotations:
+      helm.sh/resource-policy: keep
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      kustomize.toolkit.fluxcd.io/prune: disabled
   spec:
     mlPolicy:
       numNodes: 1

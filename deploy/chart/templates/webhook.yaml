@@ -19,11 +19,11 @@ kind: ValidatingWebhookConfiguration
 webhooks:
   - name: jobs.trainwarden.io
     admissionReviewVersions: [v1]
+    {{- /* The leader adds the secret path and the caBundle. An upgrade leaves both alone. */}}
     clientConfig:
       service:
         name: {{ $name }}-webhook
         namespace: {{ quote .Release.Namespace }}
-        path: /validate
     failurePolicy: Ignore
     sideEffects: None
     timeoutSeconds: 5

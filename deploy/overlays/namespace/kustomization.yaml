@@ -3,8 +3,6 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
 - ../../base
-components:
-- ../../components/existing-namespace
 namespace: training
 namePrefix: training-
 labels:

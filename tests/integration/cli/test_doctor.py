@@ -48,8 +48,7 @@ def test_each_fault_is_found_with_its_fix():
         admin = cluster.kubeconfig
         assert complaints(admin) == {"crds": "failed", "controller": "warning"}
 
-        cluster.install_crds(render(crds_only=True))
-        cluster.kubectl("apply", "-f=-", stdin=render())
+        assert trainwarden("install", "--timeout=0", KUBECONFIG=admin).returncode == 0
         assert complaints(admin) == {"controller": "failed", "leader": "failed"}
 
         report_ready(cluster, "trainwarden", HOME)

@@ -4,7 +4,6 @@ import json
 import runpy
 
 import pytest
-import yaml
 
 from controller.api.limits import MAX_REPLICAS
 from controller.kinds import KINDS
@@ -13,6 +12,7 @@ from localcluster import Cluster, Nodes
 from tests.support.cli import trainwarden
 from tests.support.controller import Controller
 from tests.support.health import token_kubeconfig
+from tests.support.installs import CRD, printed
 from tests.support.jobs import ROOT, mpi, pytorch, role
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
@@ -22,12 +22,14 @@ HOME = "training-system"
 
 @pytest.fixture(scope="module")
 def install():
-    return trainwarden("manifests", f"--namespace={HOME}", "--image=example.test/ours:1").stdout
+    own = trainwarden("manifests", f"--namespace={HOME}", "--image=example.test/ours:1").stdout
+    return f"{trainwarden('manifests', '--crds').stdout}---\n{own}"
 
 
 @pytest.fixture(scope="module")
 def cluster(install):
     with needed_by("integration"), Cluster(Nodes.NONE, controllers=()) as cluster:
+        cluster.kubectl("create", "namespace", HOME)
         # Client-side, which keeps a copy of each object in an annotation of limited size.
         assert cluster.kubectl("apply", "-f=-", stdin=install).stderr == ""
         wait = ("wait", "--for=condition=Established", "crds", "--all")
@@ -45,12 +47,20 @@ def test_applying_again_changes_nothing(cluster, install):
     assert versions() == before
 
 
-def test_crds_prints_those_of_the_install_and_nothing_else(install):
-    crds = list(yaml.load_all(trainwarden("manifests", "--crds").stdout, yaml.CSafeLoader))
+def test_crds_and_runtimes_are_printed_only_when_asked_for_and_a_namespace_never():
+    fullest = printed(None, "--trainjob", "--webhook", "--replicas=2", "--watch-namespace=team")
+    assert not {CRD, "Namespace", "ClusterTrainingRuntime"} & {each["kind"] for each in fullest}
 
-    whole = yaml.load_all(install, yaml.CSafeLoader)
-    assert crds == [each for each in whole if each["kind"] == "CustomResourceDefinition"]
+    crds = printed(None, "--crds")
     assert {crd["spec"]["names"]["kind"] for crd in crds} == {kind.resource.kind for kind in KINDS}
+
+
+def test_an_unknown_option_prints_nothing_and_does_not_suggest_deleting_the_crds():
+    result = trainwarden("manifests", "--no-crds")
+
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "trainwarden uninstall" in result.stderr
+    assert "--crds" not in result.stderr
 
 
 def test_the_deployments_pod_is_restricted_and_its_account_and_flags_suffice(cluster, tmp_path):

@@ -43,10 +43,10 @@ def installed(tmp_path_factory):
 
 
 def test_manifests(installed, tmp_path):
-    result = trainwarden("manifests", command=installed, cwd=tmp_path)
+    result = trainwarden("manifests", "--crds", command=installed, cwd=tmp_path)
 
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.splitlines() == render().splitlines()
+    assert result.stdout.splitlines() == render(crds_only=True).splitlines()
 
 
 def test_run(installed, tmp_path, cluster, api):

@@ -59,8 +59,8 @@ def test_kustomize(cluster, folder, flags):
     built = load(cluster.kubectl("kustomize", str(DEPLOY / folder)).stdout)
     crds = [crd for path in (CHART / "crds").iterdir() for crd in load(path.read_text())]
 
-    assert comparable(built + crds) == comparable(printed(None, *flags))
-    assert CRD not in {each["kind"] for each in built}
+    assert comparable(built) == comparable(printed(None, *flags))
+    assert comparable(crds) == comparable(printed(CRD))
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,7 @@ def test_kustomize(cluster, folder, flags):
 def test_helm(tmp_path, values, flags):
     rendered = tools.run("helm", "template", CHART, "-n=home", f"--set={values}", home=tmp_path)
 
-    wanted = [each for each in printed(None, "-n", "home", *flags) if each["kind"] != CRD]
-    assert comparable(load(rendered)) == comparable(e for e in wanted if e["kind"] != "Namespace")
+    assert comparable(load(rendered)) == comparable(printed(None, "-n", "home", *flags))
 
 
 def test_helm_takes_the_usual_values(cluster, namespace, tmp_path):
@@ -138,55 +137,43 @@ def test_helm_has_the_crds_and_runtimes_of_trainjob_only_when_asked(tmp_path):
     assert of_trainer("trainjob=false") == {}
 
 
-def test_uninstalling_keeps_the_crds_and_the_jobs(tmp_path):
+def test_deleting_what_was_applied_keeps_the_jobs_and_all_that_they_need(tmp_path):
     with Cluster(Nodes.NONE, controllers=()) as cluster, Api(cluster.kubeconfig, "default") as api:
 
         def helm(*arguments):
             tools.run("helm", *arguments, home=tmp_path, KUBECONFIG=str(cluster.kubeconfig))
 
         helm("install", "ours", CHART, "--set=webhook=true,trainjob=true")
-        assert len(api.list(CLUSTER_RUNTIMES)) == 4
         job = api.create(pytorch())
+        assert "helm uninstall" in trainwarden("uninstall", KUBECONFIG=cluster.kubeconfig).stderr
         assert api.list(DEPLOYMENTS)
         helm("uninstall", "ours")
         assert not api.list(DEPLOYMENTS)
+        assert len(api.list(CLUSTER_RUNTIMES)) == 4
+        # The runtimes that were kept do not stand in the way of another release.
+        helm("install", "again", CHART, "--set=trainjob=true")
+        helm("uninstall", "again")
 
-        cluster.kubectl("apply", "-k", str(DEPLOY / "overlays/ha"))
-        cluster.kubectl("delete", "--wait=false", "-k", str(DEPLOY / "overlays/ha"))
+        cluster.kubectl("create", "namespace", "trainwarden")
+        manifests = as_list(printed(None, "--trainjob", "--webhook"))
+        for source in (("-k", str(DEPLOY / "overlays/ha")), ("-f=-",)):
+            cluster.kubectl("apply", *source, stdin=manifests)
+            cluster.kubectl("delete", "--wait=false", *source, stdin=manifests)
 
         assert api.refresh(job) == job
+        assert len(api.list(CLUSTER_RUNTIMES)) == 4
+        assert cluster.get("namespace/trainwarden")["status"]["phase"] == "Active"
         assert b'deletionTimestamp":"' not in api.client.list(CRDS, None)
-
-
-def test_for_delete_removes_the_controller_and_keeps_its_namespace():
-    flags = ("manifests", "--namespace=kubeflow", "--replicas=2", "--webhook")
-    install, uninstall = trainwarden(*flags), trainwarden(*flags, "--for-delete")
-    assert "Namespace kubeflow" in install.stderr
-    assert "--for-delete" in install.stderr
-    assert uninstall.stderr == trainwarden("manifests").stderr == ""
-    kept = [each for each in load(install.stdout) if each not in load(uninstall.stdout)]
-    assert {each["kind"] for each in kept} == {CRD, "Namespace"}
-
-    with Cluster(Nodes.NONE, controllers=()) as cluster:
-        cluster.kubectl("apply", "-f=-", stdin=install.stdout)
-        cluster.kubectl("delete", "--wait=false", "-f=-", stdin=uninstall.stdout)
-
-        assert not cluster.get("deployments", "--namespace=kubeflow")["items"]
-        assert cluster.get("namespace/kubeflow")["status"]["phase"] == "Active"
 
 
 def test_an_overlay_can_move_into_a_namespace_without_owning_it(cluster, tmp_path):
     shutil.copytree(DEPLOY, tmp_path / "deploy")
-    overlay = {
-        "resources": ["deploy/overlays/ha"],
-        "components": ["deploy/components/existing-namespace"],
-        "namespace": "kubeflow",
-    }
+    overlay = {"resources": ["deploy/overlays/ha"], "namespace": "kubeflow"}
     (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
 
     built = load(cluster.kubectl("kustomize", str(tmp_path)).stdout)
 
-    wanted = printed(None, "-n", "kubeflow", "--replicas=2", "--for-delete")
+    wanted = printed(None, "-n", "kubeflow", "--replicas=2")
     assert comparable(built) == comparable(wanted)
 
 

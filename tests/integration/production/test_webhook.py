@@ -1,8 +1,12 @@
 """The shipped webhook, which the API server here reaches by URL in place of its Service."""
 
 import json
+import ssl
 from base64 import b64decode, b64encode
+from contextlib import closing
 from datetime import UTC, datetime
+from http.client import HTTPSConnection
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -30,11 +34,12 @@ def unmountable(name="j"):
 class Install:
     def __init__(self, cluster, api, *more):
         self._cluster, self._api, self._more = cluster, api, more
+        self._path = ""
         self.name = f"{api.namespace}-trainwarden-webhook"
         flags = ("-n", api.namespace, f"--watch-namespace={api.namespace}", "--webhook")
         self.documents = [
             each
-            for each in printed(None, "--no-crds", *flags, *more)
+            for each in printed(None, *flags, *more)
             if each["kind"] not in ("Deployment", "Service")
             if "aggregate" not in str(each["metadata"])
         ]
@@ -54,13 +59,19 @@ class Install:
 
     def route_to(self, replica):
         [port] = (each["port"] for each in replica.records() if each.get("paths") == "/validate")
-        url = f"https://127.0.0.1:{port}/validate"
+        # A Service keeps its path when it leads to another replica.
+        url = f"https://127.0.0.1:{port}{self._path}"
         [configuration] = (each for each in self.documents if "webhooks" in each)
         hook = configuration["webhooks"][0] | {"clientConfig": {"url": url}}
         self._cluster.kubectl(
             "apply", "-f=-", stdin=json.dumps(configuration | {"webhooks": [hook]})
         )
         wait_until_refused(self._api, unmountable("probe"), "denied the request")
+        self._path = urlsplit(self.endpoint()["url"]).path
+
+    def endpoint(self):
+        found = json.loads(self._api.client.get(VALIDATING_WEBHOOKS, None, self.name))
+        return found["webhooks"][0]["clientConfig"]
 
 
 @pytest.fixture
@@ -89,6 +100,29 @@ def test_it_refuses_what_can_never_run_and_nothing_that_only_has_to_wait(api, in
             assert refusal_of(api, waits) is None
         with pytest.raises(ApiError, match="denied the request"):
             edit_role(api, pytorch("good"), "Master", {"replicas": 2})
+
+
+def test_it_answers_only_at_its_secret_path(api, install):
+    job = unmountable()
+    job["metadata"]["namespace"] = api.namespace
+    asked = {"uid": "u", "kind": {"version": "v2beta1", "kind": "MPIJob"}, "object": job}
+
+    with install.replica() as replica:
+        install.route_to(replica)
+        endpoint = install.endpoint()
+        url = urlsplit(endpoint["url"])
+        tls = ssl.create_default_context(cadata=b64decode(endpoint["caBundle"]).decode())
+
+        def post(path):
+            with closing(HTTPSConnection(url.netloc, context=tls)) as connection:
+                connection.request("POST", path, json.dumps({"request": asked}))
+                reply = connection.getresponse()
+                return reply.status, b"volumeMounts" in reply.read()
+
+        assert post(url.path) == (200, True)
+        for path in ("/validate", "/validate/", url.path[:-1], f"{url.path}0", "/validate/%ff"):
+            assert post(path) == (404, False)
+        assert url.path.rpartition("/")[2] not in replica.log + replica.get("/metrics")[1]
 
 
 def test_it_fails_open_and_never_stands_in_the_way_of_mending_or_ending(api, install):
@@ -123,6 +157,7 @@ def test_a_standby_serves_it_and_follows_a_renewed_certificate(api, install):
             old = certificates.issue(["127.0.0.1"], due)
             data = {"tls.crt": old.certificate, "tls.key": old.key}
             encoded = {key: b64encode(value).decode() for key, value in data.items()}
+            url = install.endpoint()["url"]
             served = standby.log.count("Serving the webhook")
 
             api.client.merge_patch(SECRETS, api.namespace, install.name, {"data": encoded})
@@ -135,9 +170,9 @@ def test_a_standby_serves_it_and_follows_a_renewed_certificate(api, install):
             eventually(renewed)
             wait_until_refused(api, unmountable(), "denied the request")
             new = b64decode(api.get(SECRETS, install.name)["data"]["tls.crt"])
-            hooks = json.loads(api.client.get(VALIDATING_WEBHOOKS, None, install.name))["webhooks"]
             assert new != old.certificate
-            assert new in b64decode(hooks[0]["clientConfig"]["caBundle"])
+            assert new in b64decode(install.endpoint()["caBundle"])
+            assert install.endpoint()["url"] == url
             assert "Issued a certificate" not in standby.log
 
 

@@ -1,4 +1,4 @@
-# Every released command, with its flags. A release adds to this list, and never takes from it.
+# Every released command, with its flags. The changelog names any that a release takes away.
 trainwarden: >
   --version -h --help
 cancel: >
@@ -17,6 +17,10 @@ exec: >
   --context -n --namespace -h --help
 explain: >
   argument-1 -o --output --kubeconfig --context -n --namespace -h --help
+install: >
+  --watch-namespace --image --replicas --webhook --no-webhook --enable-scheme --trainjob
+  --no-trainjob --runtime-image --mpijob-version --timeout --kubeconfig --context -n --namespace -h
+  --help
 jobs: >
   -A --all-namespaces -w --watch -o --output --kubeconfig --context -n --namespace -h --help
   argument-1 -l --selector --state --sort-by --by-cause
@@ -24,8 +28,8 @@ logs: >
   argument-1 -f --follow -c --container --tail --replica --kubeconfig --context -n --namespace -h
   --help --since --timestamps -p --previous
 manifests: >
-  --crds --no-crds --namespace -n --watch-namespace --replicas --webhook --image --enable-scheme
-  --mpijob-version -h --help --for-delete --trainjob --runtimes --runtime-image
+  --crds --namespace -n --watch-namespace --replicas --webhook --image --enable-scheme
+  --mpijob-version -h --help --trainjob --runtimes --runtime-image --no-webhook --no-trainjob
 restart: >
   --timeout argument-1 -l --selector --dry-run --kubeconfig --context -n --namespace -h --help
 resubmit: >
@@ -54,6 +58,8 @@ submit: >
   argument-1 -f --follow --dry-run --kubeconfig --context -n --namespace -h --help
 suspend: >
   argument-1 -l --selector --dry-run --kubeconfig --context -n --namespace -h --help
+uninstall: >
+  --watch-namespace --timeout --kubeconfig --context -n --namespace -h --help
 usage: >
   argument-1 -A --all-namespaces -l --selector -o --output --kubeconfig --context -n --namespace -h
   --help

@@ -44,8 +44,12 @@ def test_every_listed_command_and_flag_exists():
 
 
 def test_flags_keep_their_defaults_choices_and_variables():
-    [change] = breaking_changes("commands")
-    assert "--mpi-kubectl-delivery-image" in change  # It was corrected to training-operator's.
+    changes = [each for each in breaking_changes("commands") if "manifests --no-crds" not in each]
+
+    assert [change.split()[3] for change in changes] == [
+        "--replicas",  # Still 1, but `install` must tell that from a flag that was left out.
+        "--mpi-kubectl-delivery-image",  # It was corrected to training-operator's.
+    ]
 
 
 def test_the_libraries_and_every_documented_import_keep_their_members_and_parameters():

@@ -1,0 +1,1 @@
+"""`trainwarden install` and `uninstall`."""

@@ -1,0 +1,94 @@
+"""Reads, applies and deletes an install's objects, with a line of output for each change."""
+
+import time
+from collections.abc import Callable, Iterable
+
+import click
+import msgspec
+
+from controller.api.schema import Json
+from controller.install.options import Install
+from controller.kube.client import Client
+from controller.kube.discovery import resource_of_kind
+from controller.kube.errors import ApiError
+from controller.kube.resources import Resource
+from trainwarden.exits import Exit, NoAnswerError
+from trainwarden.terminal import safe
+
+# Not the controller's own name, or applying would remove what it wrote for its webhook.
+_FIELD_MANAGER = "trainwarden-install"
+_POLL_SECONDS = 0.5
+
+
+class TimedOutError(NoAnswerError):
+    exit_code = Exit.TIMED_OUT
+
+
+class Objects:
+    """Each method takes a manifest, of which most use only the identity. They raise KubeError."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._resources: dict[tuple[str, str], Resource] = {}
+
+    def read(self, manifest: Json) -> Json | None:
+        try:
+            found: Json = msgspec.json.decode(self._client.get(*self._place(manifest)))
+        except ApiError as error:
+            if error.is_not_found:
+                return None
+            raise
+        return found
+
+    def apply(self, manifest: Json) -> None:
+        """Takes over the fields that it sets from whoever set them before, and keeps all others."""
+        before = self.read(manifest)
+        reply = self._client.apply(*self._place(manifest), manifest, take_over_as=_FIELD_MANAGER)
+        if before is None:
+            say(manifest, "created")
+        elif _content(before) != _content(msgspec.json.decode(reply)):
+            say(manifest, "updated")
+
+    def delete(self, manifest: Json) -> None:
+        try:
+            self._client.delete(*self._place(manifest))
+        except ApiError as error:
+            if not error.is_not_found:
+                raise
+        else:
+            say(manifest, "deleted")
+
+    def owned_by(self, install: Install, manifests: Iterable[Json]) -> list[Json]:
+        """Those that exist with the install's labels. Anyone may have used one of its names."""
+        return [
+            found
+            for found in filter(None, map(self.read, manifests))
+            if install.labels.items() <= found["metadata"].get("labels", {}).items()
+        ]
+
+    def _place(self, manifest: Json) -> tuple[Resource, str | None, str]:
+        key, metadata = (manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
+        resource = self._resources.get(key) or resource_of_kind(self._client, *key)
+        if resource is None:
+            raise NoAnswerError(f"the cluster does not serve {key[1]} in {key[0]}")
+        self._resources[key] = resource
+        return resource, metadata.get("namespace"), metadata["name"]
+
+
+def _content(found: Json) -> Json:
+    metadata = {key: found["metadata"].get(key) for key in ("labels", "annotations")}
+    return found | {"metadata": metadata, "status": None}
+
+
+def say(manifest: Json, words: str) -> None:
+    click.echo(safe(f"{manifest['kind']} {manifest['metadata']['name']} {words}"))
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    """False if the time ran out."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
