@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import replace as evolve
-from datetime import datetime
 
 from msgspec.structs import replace
 
 from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.timer import Timer
-from controller.api.times import after
 from controller.lifecycle.observation import Observation
 
 
-def overdue(job: Job, pods: Iterable[Pod], timer: Timer) -> dict[str, tuple[Pod, datetime]]:
-    """By UID, the pods whose sidecars have had their grace period, and since when."""
+def overdue(job: Job, pods: Iterable[Pod], timer: Timer) -> dict[str, Pod]:
+    """By UID, the pods whose sidecars have had their grace period."""
     grace = job.recovery.sidecar_grace
     if grace is None:
         return {}
@@ -24,7 +22,7 @@ def overdue(job: Job, pods: Iterable[Pod], timer: Timer) -> dict[str, tuple[Pod,
         if len(pod.spec.containers) > 1 and not pod.ended and not pod.terminating
         if (exit_ := pod.final_exit(job.kind.main_container))
     )
-    return {pod.uid: (pod, after(end, grace)) for pod, end in ends if timer.passed(end, grace)}
+    return {pod.uid: pod for pod, end in ends if timer.passed(end, grace)}
 
 
 def without_sidecars(seen: Observation, timer: Timer) -> Observation:

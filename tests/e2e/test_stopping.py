@@ -1,18 +1,27 @@
 """Pods that are stopped on a real node, by a deadline or by someone else."""
 
-from tests.support.jobs import IMAGE, pytorch
+from controller.api import labels
+from tests.support.api import condition
+from tests.support.jobs import IMAGE, mpi, pytorch
 from tests.support.lifecycle import (
+    annotate,
     becomes,
     counts,
     existing,
     hold,
+    launcher_job,
+    launcher_pods,
     let_go,
+    name_of,
     phases,
     replacement,
+    running_launcher,
     set_policy,
     states,
+    uid_of,
 )
-from tests.support.real_pods import FOREVER, last_exit, runs
+from tests.support.real_pods import FOREVER, container_status, last_exit, runs
+from tests.support.waiting import eventually
 
 CHECKPOINTS = "trap 'exit 0' TERM; echo started; sleep 3600 & wait"
 
@@ -38,6 +47,62 @@ def test_a_deadline_stops_the_pods_and_keeps_their_logs(api, controller):
     for name, pod in api.children(job).items():
         assert last_exit(pod, "pytorch")
         assert api.logs(name, "pytorch") == "started\n"
+
+
+def cancel(api, job):
+    annotate(api, job, {labels.CANCEL: uid_of(job)})
+
+
+def test_a_job_that_ended_long_ago_is_cancelled_with_its_logs_kept(api, controller):
+    slow = runs(FOREVER, terminationGracePeriodSeconds=3)
+    job = api.create(pytorch(roles={"Master": runs(FOREVER), "Worker": slow}))
+    started(api, job, "j-master-0", "j-worker-0")
+    ending = [{"type": "Succeeded", "status": "True"}]
+    long_ago = {"conditions": ending, "completionTime": "2020-01-01T00:00:00Z"}
+    api.patch(job, {"status": long_ago}, "status")
+
+    cancel(api, job)
+
+    becomes(lambda: phases(api, job), {"master-0": "Failed", "worker-0": "Failed"})
+    assert api.logs("j-worker-0", "pytorch") == "started\n"
+    assert controller.requests("delete", "pods") == []
+
+
+def test_a_launcher_that_was_replaced_or_restarted_keeps_its_log(api, controller):
+    def create(name, launcher):
+        return api.create(mpi(name, {"Launcher": launcher}))
+
+    def overrun(api, job):
+        set_policy(api, job, activeDeadlineSeconds=1)
+
+    crashes_once = runs(
+        f"[ -e /kept/ran ] || {{ touch /kept/ran; exit 1; }}; {FOREVER}",
+        "OnFailure",
+        container={"volumeMounts": [{"name": "kept", "mountPath": "/kept"}]},
+        volumes=[{"name": "kept", "emptyDir": {}}],
+    )
+    replaced = [
+        (create(f"{policy}-{end.__name__}".lower(), runs(FOREVER, policy)), end)
+        for policy in ("Never", "OnFailure")
+        for end in (cancel, overrun)
+    ]
+    restarted = create("restarted", crashes_once)
+    for job, _ in replaced:
+        api.delete(running_launcher(api, job))
+    eventually(lambda: container_status(running_launcher(api, restarted), "main")["restartCount"])
+
+    ends, last = [*replaced, (restarted, cancel)], {}
+    for job, end in ends:
+        name = last[name_of(job)] = name_of(running_launcher(api, job))
+        becomes(lambda name=name: api.logs(name, "main"), "started\n")
+        end(api, job)
+
+    for job, _ in ends:
+        over = "Suspended" if job is restarted else "Failed"
+        eventually(lambda job=job, over=over: condition(launcher_job(api, job), over))
+        [pod] = launcher_pods(api, job)
+        assert (name_of(pod), pod["status"]["phase"]) == (last[name_of(job)], "Failed")
+        assert api.logs(name_of(pod), "main") == "started\n"
 
 
 def test_a_rank_that_exits_0_on_sigterm_has_not_succeeded(api, controller):

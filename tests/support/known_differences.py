@@ -223,6 +223,13 @@ def _evicted_v2_worker_stops_the_launcher(recording, result):
         result["replicaStatuses"]["Launcher"] = {"failed": 1}
 
 
+def _all_deletes_the_v2_launchers_pod(recording, result):
+    cleans_all = recording.run_policy.get("cleanPodPolicy") == "All"
+    if recording.mpi == "v2beta1" and recording.action and cleans_all:
+        launcher = f"Pod/{recording.name}-launcher-"
+        result["phases"] = {k: v for k, v in result["phases"].items() if not k.startswith(launcher)}
+
+
 def _reason_of_failure_is_the_cause(recording, result):
     if recording.action and _has_failed(result):
         restarts = recording.mpi == "v2beta1" or recording.restart_policy == "OnFailure"
@@ -304,6 +311,7 @@ KNOWN = {
     _scaled_job_blocks: "A job that is scaled and not elastic",
     _v1_obeys_exit_codes: "`ExitCode` replaces the pod",
     _evicted_v2_worker_stops_the_launcher: "stops the launcher",
+    _all_deletes_the_v2_launchers_pod: "`cleanPodPolicy: All` deletes the launcher's pods too",
     _reason_of_failure_is_the_cause: "The reason of `Failed`",
     _pods_stop_at_the_backoff_limit: "Pods after a deadline or `backoffLimit`",
     _present_state_is_last: "The last condition",

@@ -26,8 +26,6 @@ from controller.lifecycle.replicas import LIVE, RETRYING, Replica, Replicas
 _POD_EXPECTED_SECONDS = 2
 _PROMPT_PERIOD_SECONDS = 10
 _COMPLETION_SECONDS = 5
-# Longer than a change of leader takes.
-_DEADLINE_TAKEOVER_SECONDS = 30
 
 
 def is_released(seen: Observation) -> bool:
@@ -87,9 +85,9 @@ def keep(
         if found.metadata.annotations.template_digest != digest(_template(job, replica.role)):
             steps.then([Delete(BATCH_JOBS, found)])
         elif may_start:
-            limits = _limits_of(job, found, timer)
+            limits = _limits_of(job, found)
             steps.then([_patch(found, {"spec": {**limits, "suspend": False}})])
-    elif difference := drift({"spec": _limits_of(job, found, timer)}, found.content()):
+    elif difference := drift({"spec": _limits_of(job, found)}, found.content()):
         steps.changes.append(_patch(found, difference))
     elif lacks_pod(found, seen.launcher_pods) and _prompt_is_due(found, timer):
         # After refusals the Job controller waits up to a minute, unless its Job changes.
@@ -142,20 +140,18 @@ def _seconds_spent(job: Job, state: JobState, timer: Timer) -> int:
     return max(0, int((timer.now - started).total_seconds())) if started and is_replacement else 0
 
 
-def _limits_of(job: Job, found: BatchJob, timer: Timer) -> Json:
+def _limits_of(job: Job, found: BatchJob) -> Json:
     spent = found.metadata.annotations.spent_retries, found.metadata.annotations.spent_seconds
-    limits = _limits(job, *(int(n) if n.isdecimal() and len(n) < 19 else 0 for n in spent))
-    deadline = job.deadline if limits["activeDeadlineSeconds"] and job.keeps_pods_at_end else None
-    if deadline and timer.passed(deadline, -_DEADLINE_TAKEOVER_SECONDS):
-        # A Job that meets its own deadline deletes its pod, and the log with it. We stop the pod.
-        limits["activeDeadlineSeconds"] = None
-    return limits
+    return _limits(job, *(int(n) if n.isdecimal() and len(n) < 19 else 0 for n in spent))
 
 
 def _limits(job: Job, retries_spent: int, seconds_spent: int) -> Json:
     retries, seconds = job.backoff_limit or 0, job.policy.active_deadline_seconds
     if job.state.handling.managed:
         retries, seconds = 0, None
+    if job.keeps_pods_at_end:
+        # A Job that meets its own deadline deletes its pod, and the log with it. We stop the pod.
+        seconds = None
     return {
         "backoffLimit": max(0, retries - retries_spent),
         "activeDeadlineSeconds": seconds and max(1, seconds - seconds_spent),

@@ -2,37 +2,94 @@
 
 from datetime import datetime
 
+from controller.api import labels
 from controller.api.pod import Pod
+from controller.api.reasons import Block
+from controller.api.schema import Json
 from controller.api.timer import Timer
+from controller.api.times import LONG_AGO, format_time, parse_time
+from controller.diagnosis.refusals import Refusal, Severity
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle import sidecars
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Delete, Patch, Steps, deletions
 
-# How long past its grace period a pod that was told to stop may run before it is deleted.
+# How long past its grace period a pod that was told to stop may take to end.
 STOP_TIMEOUT_SECONDS = 60
+# A webhook that is down usually comes back, and the pod can then be stopped with its log.
+WEBHOOK_PATIENCE_SECONDS = 300
 
 
-def stop(pod: Pod, since: datetime, timer: Timer) -> Patch | Delete | None:
-    """Ends a pod and keeps its logs: the kubelet kills a pod that is past its own deadline."""
+def stop(seen: Observation, pod: Pod, timer: Timer) -> Patch | Delete | None:
+    """Ends a pod and keeps its logs: the kubelet kills a pod that is past its own deadline.
+
+    A pod with a log is deleted only if that can end it and the deadline cannot.
+    """
     if not pod.has_started:
         return Delete(PODS, pod)
-    if pod.spec.active_deadline_seconds != 1:
-        deadline = {"spec": {"activeDeadlineSeconds": 1}}
-        return Patch(PODS, pod, lambda: deadline, exact=False, or_delete=True)
-    patience = pod.spec.termination_grace_period_seconds + STOP_TIMEOUT_SECONDS
-    return Delete(PODS, pod) if timer.passed(since, patience) else None
+    since = requested_at(pod)
+    is_told = pod.spec.active_deadline_seconds == 1
+    may_force = seen.job.recovery.force_delete_after is not None
+    if pod.node_is_lost and not may_force:
+        # A deletion would wait for the node too. The pod's time to stop begins when that is back.
+        return None if is_told and since is None else _request(pod, None)
+    if since is None:
+        # An earlier release gave no time. Its request stands even if we may not add one.
+        at_least = time_to_stop(pod) if is_told else 0
+        now = max(timer.now, pod.metadata.creation_timestamp or LONG_AGO)  # Our clock may be slow.
+        return _request(pod, now, or_delete=_stays_refused(seen, at_least, timer))
+    if is_told and _kubelet_has_seen_spec(pod) and not may_force:
+        return None  # It is killing the pod already, and would do no more for a deletion.
+    if timer.passed(since, time_to_stop(pod)):
+        return Delete(PODS, pod)
+    return None if is_told else _request(pod, since, or_delete=_stays_refused(seen, 0, timer))
+
+
+def requested_at(pod: Pod) -> datetime | None:
+    """When we told the pod to stop. A time from before its creation came with its template."""
+    since = parse_time(pod.metadata.annotations.stop_requested_at)
+    return since if since and since >= (pod.metadata.creation_timestamp or LONG_AGO) else None
+
+
+def time_to_stop(pod: Pod) -> int:
+    return pod.spec.termination_grace_period_seconds + STOP_TIMEOUT_SECONDS
+
+
+def lasting_refusal(seen: Observation) -> Refusal | None:
+    refusal = seen.refusal
+    return refusal if refusal and refusal.severity is not Severity.TRANSIENT else None
 
 
 def last_resorts(seen: Observation, steps: Steps, timer: Timer) -> list[Patch | Delete]:
     """Ends the pods that will not end by themselves, unless one of `steps` already does."""
     late = sidecars.overdue(seen.job, seen.all_pods, timer).values()
     actions = [
-        *filter(None, (stop(pod, since, timer) for pod, since in late)),
+        *filter(None, (stop(seen, pod, timer) for pod in late)),
         *_forced_deletions(seen, timer),
     ]
     handled = {change.child.uid for change in steps.changes} if actions else ()
     return [action for action in actions if action.child.uid not in handled]
+
+
+def _request(pod: Pod, since: datetime | None, *, or_delete: bool = False) -> Patch:
+    body: Json = {
+        "metadata": {"annotations": {labels.STOP_REQUESTED_AT: since and format_time(since)}},
+        "spec": {"activeDeadlineSeconds": 1},
+    }
+    return Patch(PODS, pod, lambda: body, exact=False, or_delete=or_delete)
+
+
+def _stays_refused(seen: Observation, at_least: int, timer: Timer) -> bool:
+    """True if the job's requests have been refused for too long to wait for a change."""
+    if (refusal := lasting_refusal(seen)) is None:
+        return False
+    patience = WEBHOOK_PATIENCE_SECONDS if refusal.reason is Block.WEBHOOK_UNAVAILABLE else 0
+    return timer.passed(refusal.since, max(patience, at_least))
+
+
+def _kubelet_has_seen_spec(pod: Pod) -> bool:
+    """False on a node that reports no generation, such as a virtual one without deadlines."""
+    return pod.status.observed_generation >= pod.metadata.generation > 0
 
 
 def _forced_deletions(seen: Observation, timer: Timer) -> list[Delete]:

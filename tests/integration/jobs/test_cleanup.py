@@ -3,7 +3,7 @@
 import pytest
 
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SECRETS, SERVICES
-from tests.support.api import state
+from tests.support.api import condition, state
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     becomes,
@@ -11,6 +11,7 @@ from tests.support.lifecycle import (
     existing,
     history,
     hold,
+    launcher_job,
     let_go,
     name_of,
     phases,
@@ -150,11 +151,14 @@ def test_an_mpi_job_that_its_launcher_ends(
 
     wait_for_pass(api, controller, mpi)
     ended = {"launcher": launcher, "worker-1": "Succeeded"}
-    assert_left(api, jobs["All"], {"launcher": launcher})
+    assert_left(api, jobs["All"], {})
     assert_left(api, jobs["Running"], ended)
     assert_left(api, jobs["None"], {**ended, "worker-0": worker_under_none})
     for resource in (CONFIG_MAPS, SECRETS, BATCH_JOBS):
         assert len(api.children(jobs["All"], resource)) == 1
+    ending = "Complete" if launcher == "Succeeded" else "Failed"
+    assert condition(launcher_job(api, jobs["All"]), ending)["status"] == "True"
+    assert counts(api, jobs["All"])["Launcher"] == {launcher.lower(): 1}
 
 
 def test_an_evicted_mpi_worker_ends_the_job_and_its_launcher(api, controller, nodes):

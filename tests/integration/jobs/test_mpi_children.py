@@ -70,7 +70,9 @@ def test_a_job_gets_a_service_host_files_keys_workers_and_a_launcher_job(api, co
     assert not {"ports", "publishNotReadyAddresses"} & service.keys()
 
     launcher = children[BATCH_JOBS]["spec"]
-    assert (launcher["backoffLimit"], launcher["activeDeadlineSeconds"]) == (3, 900)
+    assert launcher["backoffLimit"] == 3
+    # A Job that met its own deadline would delete the launcher's log.
+    assert "activeDeadlineSeconds" not in launcher
     assert (launcher["podReplacementPolicy"], launcher["suspend"]) == ("Failed", False)
     # A Job that vanished before we saw its result would be run again.
     assert "ttlSecondsAfterFinished" not in launcher

@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 
+import msgspec
 import pytest
 
+from controller.api import labels
 from controller.api.objects import Metadata, Service
-from controller.api.reasons import Failure
+from controller.api.reasons import Block, Failure
+from controller.diagnosis.refusals import Severity
 from controller.kube.resources import BATCH_JOBS, SERVICES
+from controller.lifecycle.children.stopping import WEBHOOK_PATIENCE_SECONDS
 from controller.lifecycle.decide import decide
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.observations import (
+    UID,
     WAIT,
     actions,
     at,
@@ -17,17 +22,20 @@ from tests.support.observations import (
     container,
     deleted,
     ended,
+    exited,
     launcher_job,
     observe,
     parsed,
     patched,
     plan_for,
     pod,
+    refusal,
     running,
     stamp,
     status_of,
     waiting,
 )
+from tests.support.stops import LOST, stop_at, told
 
 DONE, LIVE, WAITS, UNBORN = "j-master-0", "j-worker-0", "j-worker-1", "j-worker-2"
 PODS = [
@@ -36,16 +44,19 @@ PODS = [
     pod(WAITS, "Pending", init=[container(running(), WAIT)]),
     pod(UNBORN, "Pending", init=[container(waiting("PodInitializing"), WAIT)]),
 ]
-STOP = {"spec": {"activeDeadlineSeconds": 1}}
+STOP = stop_at(0)
+LAUNCHER = "j-launcher-x"
 OBEY_THE_POLICY = [None, Failure.REPLICA_FAILED]
 STOP_ALL = [each for each in Failure if each not in OBEY_THE_POLICY]
 
 
-def finished(failure=None, build=pytorch, **policy):
+def finished(failure=None, build=pytorch, annotations=None, **policy):
     ending = "Failed" if failure else "Succeeded"
     status = status_of(ending, reason=failure or "", completionTime=stamp(0))
     roles = {"Master": role(), "Worker": role(3)} if build is pytorch else None
-    return parsed(build(roles=roles, policy=policy), status=status)
+    document = build(roles=roles, policy=policy)
+    document["metadata"]["annotations"] = annotations or {}
+    return parsed(document, status=status)
 
 
 @pytest.mark.parametrize(
@@ -70,12 +81,88 @@ def test_which_pods_are_stopped_and_which_go_with_their_services(failures, polic
 
 def test_a_pod_that_runs_on_a_minute_past_its_grace_is_deleted():
     job = finished(Failure.DEADLINE_EXCEEDED)
-    told = pod(LIVE, spec={"activeDeadlineSeconds": 1, "terminationGracePeriodSeconds": 45})
+    stubborn = told(pod(LIVE, spec={"terminationGracePeriodSeconds": 45}), 1000)
 
-    patient = plan_for(job, told, now=104)
+    patient = plan_for(job, stubborn, now=1104)
 
-    assert (actions(patient), patient.wake_at) == ([], at(105))
-    assert deleted(plan_for(job, told, now=105)) == [LIVE]
+    assert (actions(patient), patient.wake_at) == ([], at(1105))
+    assert deleted(plan_for(job, stubborn, now=1105)) == [LIVE]
+
+
+@pytest.mark.parametrize(
+    "annotations", [{labels.CANCEL: UID}, {labels.SIDECAR_GRACE: "5s"}], ids=["cancel", "sidecar"]
+)
+def test_a_late_request_gives_the_pod_its_whole_time_to_stop(annotations):
+    job = finished(annotations=annotations)
+    lingering = pod(LIVE, "Running", container(exited(0)), container(running(), "proxy"))
+
+    assert patched(plan_for(job, lingering, now=5000)) == {LIVE: stop_at(5000)}
+    assert actions(plan_for(job, told(lingering, 5000), now=5089)) == []
+
+
+@pytest.mark.parametrize("since", [None, -61], ids=["an earlier release", "its template"])
+def test_a_request_without_a_time_of_ours_counts_from_now(since):
+    plan = plan_for(finished(Failure.CANCELLED), told(pod(LIVE, created=-60), since), now=5000)
+
+    assert (patched(plan), deleted(plan)) == ({LIVE: stop_at(5000)}, [])
+
+
+def test_a_request_that_a_webhook_undoes_keeps_its_time_and_ends_in_a_deletion():
+    job, undone = finished(Failure.CANCELLED), told(pod(LIVE), 0, deadline=None)
+
+    assert patched(plan_for(job, undone, now=89)) == {LIVE: stop_at(0)}
+    assert deleted(plan_for(job, undone, now=90)) == [LIVE]
+
+
+def killed_by_its_kubelet(observed):
+    slow = told(pod(LIVE, observedGeneration=observed), 0)
+    metadata = msgspec.structs.replace(slow.metadata, generation=2)
+    return msgspec.structs.replace(slow, metadata=metadata)
+
+
+def test_a_pod_that_its_kubelet_is_already_killing_is_not_deleted():
+    job = finished(Failure.CANCELLED)
+
+    assert actions(plan_for(job, killed_by_its_kubelet(observed=2), now=5000)) == []
+    assert deleted(plan_for(job, killed_by_its_kubelet(observed=1), now=5000)) == [LIVE]
+
+
+def test_a_pod_on_a_silent_node_has_its_time_to_stop_once_the_node_is_back():
+    job, lost = finished(Failure.CANCELLED), pod(LIVE, conditions=LOST)
+
+    for each in (lost, told(lost, 0)):
+        assert patched(plan_for(job, each, now=200)) == {LIVE: stop_at(None)}
+    assert actions(plan_for(job, told(lost, None), now=200)) == []
+    assert patched(plan_for(job, told(pod(LIVE), None), now=201)) == {LIVE: stop_at(201)}
+
+
+@pytest.mark.parametrize("stuck", [told(pod(LIVE, conditions=LOST), 0), killed_by_its_kubelet(2)])
+def test_a_job_that_asks_for_force_has_such_pods_deleted(stuck):
+    job = finished(Failure.CANCELLED, annotations={labels.FORCE_DELETE_AFTER: "1m"})
+
+    assert deleted(plan_for(job, stuck, now=90)) == [LIVE]
+
+
+DENIED = refusal(Severity.WAITING, Block.ADMISSION_DENIED)
+WEBHOOK_DOWN = refusal(Severity.WAITING, Block.WEBHOOK_UNAVAILABLE)
+
+
+@pytest.mark.parametrize(
+    ("target", "refused", "now", "or_delete"),
+    [
+        (pod(LIVE), None, 5000, False),
+        (pod(LIVE), refusal(Severity.TRANSIENT, Block.API_UNAVAILABLE), 5000, False),
+        (pod(LIVE), DENIED, 1, True),
+        (pod(LIVE), WEBHOOK_DOWN, WEBHOOK_PATIENCE_SECONDS - 1, False),
+        (pod(LIVE), WEBHOOK_DOWN, WEBHOOK_PATIENCE_SECONDS, True),
+        (told(pod(LIVE), None), DENIED, 89, False),
+        (told(pod(LIVE), None), DENIED, 90, True),
+    ],
+)
+def test_a_pod_is_deleted_for_a_refusal_only_once_that_lasts(target, refused, now, or_delete):
+    [request] = actions(plan_for(finished(Failure.CANCELLED), target, refusal=refused, now=now))
+
+    assert request.or_delete is or_delete
 
 
 def test_a_pod_is_not_deleted_twice():
@@ -120,34 +207,95 @@ def test_the_ttl_of_an_mpijob_goes_to_its_launcher_job_only_once_the_ending_is_w
     assert not later.delete_job
 
 
-def test_a_launcher_loses_its_retries_before_it_is_stopped():
-    job, pods = finished(Failure.REPLICA_FAILED, build=mpi), [pod("j-launcher-x")]
-
-    first = plan_for(job, launcher=launcher_job(), launcher_pods=pods)
-    second = plan_for(job, launcher=launcher_job(backoffLimit=0), launcher_pods=pods)
-
-    assert patched(first, BATCH_JOBS) == {"j-launcher": {"spec": {"backoffLimit": 0}}}
-    assert (patched(first), patched(second)) == ({}, {"j-launcher-x": STOP})
+def launcher_pod(restarts=0, policy="OnFailure"):
+    main = container(running(), restarts=restarts)
+    return pod(LAUNCHER, "Running", main, spec={"restartPolicy": policy})
 
 
-def test_a_launcher_that_has_restarted_is_stopped_before_its_job_is():
-    job, launcher = finished(Failure.REPLICA_FAILED, build=mpi), launcher_job()
-    restarted = pod("j-launcher-x", "Running", container(running(), restarts=1))
+def job_controller_deletes(limit, failed, live):
+    """The rules of syncJob and pastBackoffLimitOnFailure in Kubernetes' Job controller."""
+    restarts = live.main_status(None).restart_count * (live.spec.restart_policy == "OnFailure")
+    return failed > limit or restarts >= max(limit, 1)
 
-    first = plan_for(job, launcher=launcher, launcher_pods=[restarted])
-    second = plan_for(job, launcher=launcher, launcher_pods=[ended("j-launcher-x", 143)])
 
-    assert (patched(first), patched(first, BATCH_JOBS)) == ({"j-launcher-x": STOP}, {})
-    assert patched(second, BATCH_JOBS) == {"j-launcher": {"spec": {"suspend": True}}}
+@pytest.mark.parametrize("policy", ["Never", "OnFailure"])
+@pytest.mark.parametrize("restarts", range(4))
+@pytest.mark.parametrize("failed", range(4))
+def test_a_launcher_is_stopped_under_a_limit_that_keeps_its_pod(failed, restarts, policy):
+    job, live = finished(Failure.CANCELLED, build=mpi), launcher_pod(restarts, policy)
+
+    first = plan_for(job, launcher=launcher_job(failed=failed), launcher_pods=[live])
+    spec = patched(first, BATCH_JOBS).get("j-launcher", {"spec": {"backoffLimit": 6}})["spec"]
+    second = plan_for(job, launcher=launcher_job(failed=failed, **spec), launcher_pods=[live])
+
+    assert not job_controller_deletes(spec["backoffLimit"], failed, live)
+    if not job_controller_deletes(failed, failed, live):
+        # Then the Job ends with this pod, even if the controller is down by that time.
+        assert (spec, patched(first)) == ({"backoffLimit": failed}, {})
+        assert [each.exact for each in actions(first)] == [True]
+    assert (patched(second), patched(second, BATCH_JOBS)) == ({LAUNCHER: STOP}, {})
+
+
+def test_a_failed_launcher_counts_before_its_job_has_counted_it():
+    job, pods = finished(Failure.CANCELLED, build=mpi), [ended("j-launcher-a", 1), launcher_pod()]
+
+    plan = plan_for(job, launcher=launcher_job(failed=0), launcher_pods=pods)
+
+    assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"backoffLimit": 1}}}
+
+
+@pytest.mark.parametrize("failure", [Failure.CANCELLED, Failure.BACKOFF_LIMIT_EXCEEDED])
+def test_a_restart_that_is_reported_late_gives_the_job_its_retries_back(failure):
+    job, pods = finished(failure, build=mpi), [told(launcher_pod(restarts=1), 0)]
+
+    plan = plan_for(job, launcher=launcher_job(backoffLimit=0), launcher_pods=pods)
+
+    assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"backoffLimit": 3}}}
+
+
+def test_a_launcher_is_stopped_even_if_its_job_may_not_be_changed():
+    job, pods = finished(Failure.CANCELLED, build=mpi), [launcher_pod()]
+
+    plan = plan_for(job, launcher=launcher_job(), launcher_pods=pods, refusal=DENIED)
+
+    assert patched(plan) == {LAUNCHER: STOP}
+
+
+def test_a_job_with_retries_left_is_suspended_once_its_pod_has_stopped():
+    job = finished(Failure.REPLICA_FAILED, build=mpi)
+
+    plan = plan_for(job, launcher=launcher_job(), launcher_pods=[ended(LAUNCHER, 143)])
+
+    assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"suspend": True}}}
 
 
 def test_a_launcher_that_has_used_up_its_retries_is_left_to_its_job():
     job = finished(Failure.BACKOFF_LIMIT_EXCEEDED, build=mpi)
-    spent = pod("j-launcher-x", "Running", container(running(), restarts=2))
 
-    plan = plan_for(job, launcher=launcher_job(backoffLimit=2), launcher_pods=[spent])
+    plan = plan_for(job, launcher=launcher_job(backoffLimit=2), launcher_pods=[launcher_pod(2)])
 
-    assert patched(plan) == {}
+    assert actions(plan) == []
+
+
+@pytest.mark.parametrize(
+    ("launcher", "code", "goes"),
+    [
+        (launcher_job(condition("Complete")), 0, True),
+        (launcher_job(condition("Failed")), 1, True),
+        (launcher_job(suspend=True), 1, True),
+        (launcher_job(), 0, False),
+        (launcher_job(), 1, False),
+    ],
+)
+def test_all_deletes_a_launchers_pods_once_its_job_can_start_no_other(launcher, code, goes):
+    def plan(**options):
+        job = finished(build=mpi, **options)
+        return plan_for(job, launcher=launcher, launcher_pods=[ended(LAUNCHER, code)])
+
+    assert deleted(plan(cleanPodPolicy="All")) == [LAUNCHER] * goes
+    assert deleted(plan(cleanPodPolicy="All"), BATCH_JOBS) == []
+    assert deleted(plan(cleanPodPolicy="Running")) == []
+    assert deleted(plan(cleanPodPolicy="All", annotations={labels.CANCEL: UID})) == []
 
 
 def test_a_launcher_job_without_a_pod_is_kept_from_making_one():
@@ -157,19 +305,23 @@ def test_a_launcher_job_without_a_pod_is_kept_from_making_one():
 
 
 @pytest.mark.parametrize(
-    ("policy", "now", "patch"),
-    [
-        ("None", 69, None),
-        ("None", 70, {"spec": {"activeDeadlineSeconds": None}}),
-        ("Running", 99, None),
-    ],
+    ("policy", "patch"), [("None", {"spec": {"activeDeadlineSeconds": None}}), ("Running", None)]
 )
-def test_a_launcher_job_loses_its_deadline_before_it_can_delete_a_pod_to_keep(policy, now, patch):
+def test_a_launcher_job_has_no_deadline_by_which_to_delete_a_pod_to_keep(policy, patch):
     document = mpi(policy={"activeDeadlineSeconds": 100, "cleanPodPolicy": policy})
     job = parsed(document, status=status_of("Running", startTime=stamp(0)))
-    launcher, pods = launcher_job(started=0, activeDeadlineSeconds=100), [pod("j-launcher-x")]
+    launcher, pods = launcher_job(started=0, activeDeadlineSeconds=100), [pod(LAUNCHER)]
 
-    plan = plan_for(job, pod(LIVE), pod(WAITS), launcher=launcher, launcher_pods=pods, now=now)
+    plan = plan_for(job, pod(LIVE), pod(WAITS), launcher=launcher, launcher_pods=pods, now=1)
 
     assert patched(plan, BATCH_JOBS).get("j-launcher") == patch
-    assert plan.wake_at == at(70 if now < 70 else 100)
+    assert plan.wake_at == at(100)
+
+
+def test_a_cancel_takes_the_deadline_from_a_job_whose_pod_was_not_to_be_kept():
+    job = finished(Failure.CANCELLED, mpi, {labels.CANCEL: UID}, cleanPodPolicy="Running")
+    launcher = launcher_job(backoffLimit=0, activeDeadlineSeconds=100)
+
+    plan = plan_for(job, launcher=launcher, launcher_pods=[launcher_pod()])
+
+    assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"activeDeadlineSeconds": None}}}

@@ -2,7 +2,8 @@
 
 import pytest
 
-from controller.lifecycle.status.held_ending import PATIENCE_SECONDS
+from controller.api.reasons import Block
+from controller.diagnosis.refusals import Severity
 from tests.support.jobs import mpi
 from tests.support.kueue import QUEUE_LABEL
 from tests.support.observations import (
@@ -14,11 +15,13 @@ from tests.support.observations import (
     patched,
     plan_for,
     pod,
+    refusal,
     shown,
     stamp,
     status_of,
     stored,
 )
+from tests.support.stops import LOST, told
 
 LAUNCHER, WORKERS = "j-launcher-x", ["j-worker-0", "j-worker-1"]
 
@@ -29,11 +32,11 @@ def overdue(labels=None, **policy):
     return parsed(document, status=status_of("Running", startTime=stamp(-60)))
 
 
-def plan_with(job, launcher_pod, now=0):
+def plan_with(job, launcher_pod, now=0, **more):
     """The workers take 2 s to stop."""
     launcher = launcher_job(backoffLimit=0)
     workers = (pod(name) if now < 2 else ended(name, 0, 2) for name in WORKERS)
-    return plan_for(job, *workers, launcher=launcher, launcher_pods=[launcher_pod], now=now)
+    return plan_for(job, *workers, launcher=launcher, launcher_pods=[launcher_pod], now=now, **more)
 
 
 def held():
@@ -57,11 +60,28 @@ def test_how_the_launcher_stops_changes_neither_the_ending_nor_its_time(code):
     assert (shown(plan), plan.status.completion_time) == ("Failed/DeadlineExceeded", stamp(0))
 
 
-def test_a_launcher_that_does_not_stop_keeps_the_quota_only_for_a_while():
-    waiting = plan_with(held(), pod(LAUNCHER), now=5)
-    plan = plan_with(held(), pod(LAUNCHER), now=PATIENCE_SECONDS)
+def test_the_wait_does_not_run_out_while_the_controller_is_down():
+    plan = plan_with(held(), pod(LAUNCHER), now=5000)
 
-    assert (shown(waiting), waiting.wake_at) == ("Running", at(PATIENCE_SECONDS))
+    assert (shown(plan), list(patched(plan))) == ("Running", [LAUNCHER])
+
+
+@pytest.mark.parametrize(
+    ("launcher_pod", "refused", "until"),
+    [
+        (told(pod(LAUNCHER, spec={"terminationGracePeriodSeconds": 600}), 20), None, 680),
+        (told(pod(LAUNCHER, conditions=LOST), None), None, 90),
+        (pod(LAUNCHER), refusal(Severity.WAITING, Block.WEBHOOK_UNAVAILABLE), 90),
+    ],
+    ids=["past its own grace period", "on a silent node", "it may not be told"],
+)
+def test_a_launcher_that_does_not_stop_keeps_the_quota_only_for_a_while(
+    launcher_pod, refused, until
+):
+    waiting = plan_with(held(), launcher_pod, now=until - 1, refusal=refused)
+    plan = plan_with(held(), launcher_pod, now=until, refusal=refused)
+
+    assert (shown(waiting), waiting.wake_at) == ("Running", at(until))
     assert shown(plan) == "Failed/DeadlineExceeded"
     assert [each.reason for each in plan.notices] == ["LauncherPodDeleted"]
 
