@@ -83,7 +83,7 @@ class JobWriter:
             )
         self._memory.superseded.add(self._version)
         self._metrics.job_expired(job)
-        self.notify(Notice("Normal", expiry.REASON, expiry.message_of(job)), job.metadata.labels)
+        self.notify(Notice("Normal", expiry.REASON, expiry.message_of(job)), expiry.labels_of(job))
         log.info("Deleted job after its TTL")
 
     def notify(self, notice: Notice, event_labels: Mapping[str, str] | None = None) -> None:

@@ -17,11 +17,12 @@ from controller.api.status import Phase
 from controller.api.text import name_some
 from controller.lifecycle.history.record import as_of
 from trainwarden.exits import Exit
-from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs, summarize_deleted
+from trainwarden.jobs.events import events_of, events_of_deleted, summarize_deleted
 from trainwarden.jobs.followed import follow
 from trainwarden.jobs.inventory import all_jobs, check_choice, no_job_with
 from trainwarden.jobs.live import Live
 from trainwarden.jobs.summary import DELETED, JobSummary, summarize
+from trainwarden.jobs.sweeps import expired_jobs
 from trainwarden.session import NoSuchJobError, Session
 from trainwarden.terminal import COLOURS, echo_json, natural, safe, styled
 
@@ -68,15 +69,15 @@ def wait_for_named(
 def _with_labels(session: Session, selector: str) -> tuple[list[Job], list[Result]]:
     """The jobs, and the results of those that a TTL has deleted: a sweep has failed if one did."""
     jobs = all_jobs(session, session.namespace, selector)
-    present = {(job.kind.name, job.name) for job in jobs}
-    gone = [
-        each for each in expired_jobs(session, selector) if (each.kind, each.name) not in present
-    ]
+    gone, of_earlier_runs = expired_jobs(session, selector, jobs)
     if not (jobs or gone):
         raise no_job_with(session, selector)
-    if gone:
-        names = name_some(sorted((each.name for each in gone), key=natural), 10)
-        click.echo(safe(f"Deleted after their TTL, and counted from events: {names}"), err=True)
+    for words, summaries in (
+        ("Deleted after their TTL, and counted from events", gone),
+        ("Deleted before this run began, and not counted", of_earlier_runs),
+    ):
+        if names := sorted((each.name for each in summaries), key=natural):
+            click.echo(safe(f"{words}: {name_some(names, 10)}"), err=True)
     return jobs, list(map(_of_deleted, gone))
 
 
