@@ -1,12 +1,23 @@
 """Names a cause in one word, by which failures and lost time are counted."""
 
-from controller.api.outcome import Outcome
-from controller.api.reasons import Failure
+from controller.api.error_classes import ERROR_CLASSES
+from controller.api.history import AFTER_THE_END, REQUESTED, RESTART, RunState
+from controller.api.outcome import Disruption, Outcome
+from controller.api.reasons import Block, Failure
 from controller.api.state import JobState
 from controller.api.status import JobStatus, Phase
 
 OUT_OF_MEMORY = "OutOfMemory"
 _OF_A_PROGRAM = (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED)
+# The reasons with which a kubelet fails a pod for a cause that is no disruption.
+_OF_A_KUBELET = ("Evicted", "UnexpectedAdmissionError")
+_OF_A_PERIOD = (*RunState, AFTER_THE_END, REQUESTED, RESTART)
+_KNOWN = frozenset((*Block, *Failure, *ERROR_CLASSES, *Disruption, *_OF_A_KUBELET, *_OF_A_PERIOD))
+
+
+def as_label(cause: str) -> str:
+    """Tenants can edit a job's state, so a metric takes a cause only from a fixed set."""
+    return cause if cause in _KNOWN else "Other"
 
 
 def cause_of(outcome: Outcome) -> str:

@@ -53,6 +53,18 @@ def failures_by_node(update: Update, old: JobState) -> list[NodeFailure]:
     return found
 
 
+def failures_to_count(seen: Observation, update: Update) -> list[tuple[str, str]]:
+    """The node and the cause of each failure that other tenants and administrators may hear of.
+
+    A tenant can write any node into the job's state, or into a template's nodeName. So a node
+    counts only if its kubelet has taken up one of the job's pods.
+    """
+    failures = failures_by_node(update, seen.job.state)
+    pods = (*seen.all_pods, *seen.departed) if failures else ()
+    nodes = {pod.spec.node_name for pod in pods if pod.status.start_time or pod.has_started}
+    return [(each.node, each.cause) for each in failures if each.node in nodes]
+
+
 def follow(
     seen: Observation, replicas: Replicas, update: Update, timer: Timer
 ) -> tuple[Update, list[Notice]]:

@@ -10,24 +10,11 @@ from cachetools import TTLCache
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from controller.api.error_classes import ERROR_CLASSES
-from controller.api.history import (
-    AFTER_THE_END,
-    REQUESTED,
-    RESTART,
-    GpuTime,
-    History,
-    Period,
-    RunState,
-)
-from controller.api.outcome import Disruption
-from controller.api.reasons import Block, Failure
+from controller.api.history import GpuTime, History, Period
+from controller.diagnosis.causes import as_label
 from controller.lifecycle.history import gpus
 from controller.reconcile.keys import JobKey
 
-_KNOWN_CAUSES = frozenset(
-    (*Block, *Failure, *ERROR_CLASSES, *Disruption, *RunState, AFTER_THE_END, REQUESTED, RESTART)
-)
 # Long enough for any scrape and rule to see a failure, even of a job that its TTL has deleted.
 _FAILURE_SHOWN_SECONDS = 900
 _MAX_FAILURES = 1000
@@ -86,11 +73,6 @@ def _amounts(time: GpuTime) -> Counter[str]:
     return Counter({**time.lost, _ALL: time.total})
 
 
-def _label(cause: str) -> str:
-    """Users can edit a job's history, so no label takes its text unchecked."""
-    return cause if cause in _KNOWN_CAUSES else "Other"
-
-
 class UsageCollector(Collector):
     """Workers and scrapes call it from their own threads."""
 
@@ -118,9 +100,10 @@ class UsageCollector(Collector):
 
     def job_failed(self, key: JobKey, cause: str, history: History) -> None:
         with self._lock:
-            self._failures[key] = _label(cause)
+            self._make_room_for_a_failure()
+            self._failures[key] = as_label(cause)
             if useful := history.gpu_time.useful:
-                self._in_failed_jobs.add((key.namespace, _label(cause)), useful)
+                self._in_failed_jobs.add((key.namespace, as_label(cause)), useful)
 
     def forget(self, key: JobKey) -> None:
         with self._lock:
@@ -134,7 +117,7 @@ class UsageCollector(Collector):
                 self._add(key.namespace, meter.take_increase(now))
                 held[key.namespace,] += meter.time.held
                 if cause := meter.period.idle_cause:
-                    idle[key.namespace, _label(cause)] += meter.time.held
+                    idle[key.namespace, as_label(cause)] += meter.time.held
             failures: dict[_Labels, int] = {
                 (*key, cause): 1 for key, cause in self._failures.items()
             }
@@ -148,6 +131,12 @@ class UsageCollector(Collector):
             ]
         yield from metrics
 
+    def _make_room_for_a_failure(self) -> None:
+        """The namespace with the most gives one up, so that no tenant can hide another's."""
+        if len(self._failures) >= _MAX_FAILURES and (shown := list(self._failures)):
+            [(largest, _)] = Counter(key.namespace for key in shown).most_common(1)
+            self._failures.pop(next(key for key in shown if key.namespace == largest), None)
+
     def _close(self, key: JobKey) -> None:
         if meter := self._meters.pop(key, None):
             self._add(key.namespace, meter.take_increase(datetime.now(UTC), is_last=True))
@@ -155,4 +144,4 @@ class UsageCollector(Collector):
     def _add(self, namespace: str, increase: Counter[str]) -> None:
         self._seconds.add((namespace,), increase.pop(_ALL, 0))
         for cause, seconds in increase.items():
-            self._lost.add((namespace, _label(cause)), seconds)
+            self._lost.add((namespace, as_label(cause)), seconds)

@@ -15,6 +15,7 @@ from prometheus_client import (
 
 from controller.api.job import Job, Kind
 from controller.api.status import Phase
+from controller.diagnosis.causes import as_label
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _START_BUCKETS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21600)
@@ -113,7 +114,8 @@ class Metrics:
             self._count(job, "restarted", pods)
 
     def node_failed(self, node: str, cause: str) -> None:
-        self._node_failures.labels(node, cause).inc()
+        """The series never expire, so `node` must come from a pod that its kubelet took up."""
+        self._node_failures.labels(node, as_label(cause)).inc()
 
     def job_expired(self, job: Job) -> None:
         self._count(job, "deleted")
