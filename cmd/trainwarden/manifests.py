@@ -20,8 +20,9 @@ class _Command(click.Command):
         except click.NoSuchOption as error:
             raise click.UsageError(
                 f"manifests has no option {error.option_name}. By default it prints neither CRDs "
-                "nor a Namespace. To install or upgrade, run `trainwarden install`. To remove the "
-                "controller and keep every job, run `trainwarden uninstall`.",
+                "nor a Namespace, and grants what MPIJob v2beta1 needs (see --mpijob-version). To "
+                "install or upgrade, run `trainwarden install`. To remove the controller and keep "
+                "every job, run `trainwarden uninstall`.",
                 ctx,
             ) from None
 

@@ -34,13 +34,12 @@ class Definitions:
     def use(self, source, mpijob="v2beta1", gangs=True, trainer=None):
         """`source` is "ours" or "kubeflow", as is `trainer` for TrainJob, if that is wanted.
 
-        The controller's role is the one shipped for `source`.
+        The controller's role is the one shipped for that version of MPIJob.
         """
+        flags = [f"--mpijob-version={mpijob}"]
         if source == "ours":
-            flags = [f"--mpijob-version={mpijob}"]
             wanted = {name_of(crd): crd for crd in printed(CRD, *flags)}
         else:
-            flags = ["--no-crds"]
             wanted = _crds("training-operator") | (_crds("mpi-operator") if mpijob != "v1" else {})
         wanted |= _crds("gang") if gangs else {}
         if trainer == "ours":
