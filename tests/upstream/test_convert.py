@@ -10,7 +10,7 @@ from tests.support.jobs import ROOT, mpi, pytorch, recovering, role
 from tests.support.tiers import cannot_run
 from tests.support.upstream import FOLDER, load
 from trainwarden.convert.manifest import convert_manifest
-from trainwarden.convert.output import to_yaml
+from trainwarden.editable_yaml import to_yaml
 
 # By a part of the file's name, the field that is blamed.
 REFUSED = {

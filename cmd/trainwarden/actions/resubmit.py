@@ -4,7 +4,6 @@ import json
 
 import click
 import msgspec
-import yaml
 
 from controller.api.job import Job, JobObject
 from controller.api.schema import Json
@@ -12,6 +11,7 @@ from controller.api.text import enumerate_within_limit
 from controller.kube.errors import ApiError
 from trainwarden.actions.copying import copy_of, free_name, names_own_pods
 from trainwarden.actions.submit import create, follow_to_the_end
+from trainwarden.editable_yaml import to_yaml
 from trainwarden.jobs.workloads import workload_of, workload_resource
 from trainwarden.session import Session
 from trainwarden.terminal import safe, warn
@@ -52,7 +52,7 @@ def resubmit_job(
         warn("its Workload cannot be read, so the copy keeps where Kueue placed the old job")
     created = create(session, kind, document, dry_run=dry_run)
     if output == "yaml":
-        click.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
+        click.echo(to_yaml([document]).encode(), nl=False)
     else:
         click.echo(safe(f"{kind.name.lower()}/{created.name} created{' (dry run)' * dry_run}"))
     if follow and not dry_run:

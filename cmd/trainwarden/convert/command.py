@@ -26,7 +26,7 @@ def convert(file: str, strict: bool, gang_scheduler: str) -> None:
     """
     from controller.api.text import shorten
     from trainwarden.convert.manifest import ERROR, Converted, Finding, convert_manifest
-    from trainwarden.convert.output import to_yaml
+    from trainwarden.editable_yaml import to_yaml
     from trainwarden.terminal import safe, styled
     from trainwarden.validate.documents import MAX_BYTES
 
@@ -47,4 +47,5 @@ def convert(file: str, strict: bool, gang_scheduler: str) -> None:
     # A failure prints nothing, because kubectl at the end of a pipe ignores the exit code.
     if any(strict or finding.severity == ERROR for finding in result.findings):
         sys.exit(Exit.BAD_NEWS)
-    click.echo(to_yaml(result.objects).encode(), nl=False)
+    for index, each in enumerate(result.objects):
+        click.echo(("---\n" * bool(index) + to_yaml([each])).encode(), nl=False)

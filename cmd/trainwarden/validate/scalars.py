@@ -34,6 +34,14 @@ def resolve(word: str) -> Scalar:
     return word
 
 
+def is_misread(text: str) -> bool:
+    """Whether the string needs quotes. PyYAML would leave them off `y`, `1e3` and `0o7`."""
+    try:
+        return not isinstance(resolve(text), str)
+    except ValueError:
+        return True
+
+
 def as_sent(number: float) -> int | float:
     """Go writes 2.0 as 2, which is then an integer."""
     return int(number) if number.is_integer() and abs(number) < 2**63 else number

@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import click
 import msgspec
-import yaml
 
-from controller.api.job import Kind, find_nothing
+from controller.api.job import Job, Kind, find_nothing
 from controller.api.reasons import Block
 from controller.api.schema import Fault, Json
 from controller.api.text import count, shorten
@@ -17,7 +17,7 @@ from controller.kinds.gang_warnings import FLAG
 from trainwarden.exits import Exit
 from trainwarden.session import Session
 from trainwarden.terminal import echo_json, safe, styled
-from trainwarden.validate import offline
+from trainwarden.validate import offline, rendering
 from trainwarden.validate.dependencies import Dependencies
 from trainwarden.validate.documents import MAX_BYTES, Node, Reader, UnreadableError
 from trainwarden.validate.inputs import files_of, items_of
@@ -65,12 +65,15 @@ def validated(session: Session, names: Sequence[str], options: Options) -> "Vali
 
 def validate_files(session: Session, names: Sequence[str], options: Options) -> None:
     run = validated(session, names, options)
-    if options.as_json:
-        rendered = {"children": run.children} if options.render else {}
-        echo_json({"jobs": run.jobs, "skipped": run.skipped, "findings": run.findings} | rendered)
-    else:
-        for child in run.children:
-            click.echo("---\n" + yaml.safe_dump(child, sort_keys=False), nl=False)
+    report = {"jobs": run.jobs, "skipped": run.skipped, "findings": run.findings}
+    if options.render:
+        children = chain.from_iterable(map(offline.children_of, run.faultless))
+        as_json = options.as_json
+        for text in rendering.as_json(report, children) if as_json else rendering.as_yaml(children):
+            click.echo(text, nl=False)
+    elif options.as_json:
+        echo_json(report)
+    if not options.as_json:
         for finding in run.findings:
             click.echo(line_of(finding), err=options.render)
         click.echo(run.summary(), err=True)
@@ -91,7 +94,7 @@ class Validation:
         self._order: dict[str, int] = {}
         self.jobs = self.runtimes = self.skipped = 0
         self.findings: list[Finding] = []
-        self.children: list[Json] = []
+        self.faultless: list[Job] = []
         self.other_documents: list[Json] = []
 
     @property
@@ -132,8 +135,8 @@ class Validation:
                 faults = [*faults, *resource_faults(job)]
             if job.lacks_referent:
                 doubts = [*doubts, *map(self._as_missing, job.faults)]
-            elif self._options.render and not faults:
-                self.children += offline.children_of(job)
+            elif not faults:
+                self.faultless.append(job)
             warnings = [*map(_with_flag_hint, job.kind.warnings(job)), *doubts]
             for severity, findings in ((_ERROR, faults), (_WARNING, warnings)):
                 new = (f for f in dict.fromkeys(findings) if f not in self._runtimes.reported)

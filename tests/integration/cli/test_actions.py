@@ -15,6 +15,7 @@ from tests.support.jobs import labelled, mpi, pytorch, recovering, role
 from tests.support.lifecycle import becomes, phases, restarts, uids, wait_for_pass
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
+from trainwarden.validate.documents import Reader
 
 SCRIPT = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "code"}, "data": {"a": "b"}}
 
@@ -164,12 +165,13 @@ def test_a_request_outlives_the_controller_and_no_copy_inherits_it(api, cli, sta
 
 def test_a_copy_keeps_the_users_settings_and_finds_a_name_that_fits(api, controller, cli):
     name = "n" * 54
-    job = api.create(labelled(recovering(pytorch(name), restart_scope="job"), sweep="a"))
+    job = api.create(labelled(recovering(pytorch(name), restart_scope="job"), rate="1e-4"))
     wait_until_running(api, job)
 
-    printed = yaml.safe_load(cli("resubmit", name, "--dry-run", "-oyaml").stdout)
+    [node] = Reader().documents(cli("resubmit", name, "--dry-run", "-oyaml").stdout.encode())
+    printed = node.value
 
-    assert printed["metadata"]["labels"] == {"sweep": "a"}
+    assert printed["metadata"]["labels"] == {"rate": "1e-4"}
     assert printed["metadata"]["annotations"] == {"trainwarden.io/restart-scope": "job"}
     assert list(api.list(PyTorchJob.resource)) == [name]
     for number in (2, 3):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from controller.api.failure_policy import parse_rules
 from tests.support.jobs import ROOT, example, job, mpi, pytorch, recovering, role
 from trainwarden.cli import main
-from trainwarden.convert.output import to_yaml
+from trainwarden.editable_yaml import to_yaml
 from trainwarden.validate import offline
 from trainwarden.validate.documents import Reader
 

@@ -1,14 +1,17 @@
 """`trainwarden validate`, without a cluster."""
 
 import json
+import resource
+import subprocess
 
 import pytest
 import yaml
 from click.testing import CliRunner
 
+from tests.support.cli import COMMAND
 from tests.support.jobs import ROOT, mpi, pytorch, recovering, role
 from trainwarden.cli import main
-from trainwarden.validate.documents import MAX_BYTES
+from trainwarden.validate.documents import MAX_BYTES, Reader
 
 GOOD = """\
 apiVersion: kubeflow.org/v1
@@ -145,6 +148,42 @@ def test_render_prints_the_children_of_a_suspended_job_too_but_no_key():
     assert list(children) == ["Service", "ConfigMap", "Secret", "Pod", "Job"]
     assert set(children["Secret"]["data"].values()) == {""}
     assert children["Job"]["spec"]["template"]["spec"]["restartPolicy"] == "Never"
+
+
+@pytest.mark.parametrize("output", [(), ("-ojson",)], ids=["yaml", "json"])
+def test_a_job_whose_pods_exceed_the_memory_is_rendered_as_a_stream(tmp_path, output):
+    document = pytorch(roles={"Worker": role(10_000)})
+    [container] = document["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"][
+        "containers"
+    ]
+    container["env"] = [{"name": f"V{i}", "value": "x" * 1000} for i in range(480)]
+    (tmp_path / "job.json").write_text(json.dumps(document))
+
+    with subprocess.Popen(
+        [*COMMAND, "validate", "--render", *output, tmp_path / "job.json"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)),
+    ) as process:
+        has_a_pod = any(b"V479" in line for line in process.stdout)
+        process.kill()
+
+    assert has_a_pod
+
+
+def test_rendered_yaml_and_json_mean_the_same_to_kubectl():
+    document = pytorch(roles={"Worker": role(2)})
+    [container] = document["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"][
+        "containers"
+    ]
+    container["args"] = ["1e-4", "y", "0o7", "é\x1b\n"]
+
+    as_yaml = validate(json.dumps(document), "--render").stdout
+    as_json = json.loads(validate(json.dumps(document), "--render", "-ojson").stdout)
+
+    assert [each.value for each in Reader().documents(as_yaml.encode())] == as_json["children"]
+    [pod, _] = (each for each in as_json["children"] if each["kind"] == "Pod")
+    assert pod["spec"]["containers"][0]["args"] == container["args"]
+    assert json.loads(validate("", "--render", "-ojson").stdout)["children"] == []
 
 
 def test_generate_name_will_do_for_a_name():

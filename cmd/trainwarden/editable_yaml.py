@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from controller.api.schema import Json
-from trainwarden.validate.scalars import resolve
+from trainwarden.validate.scalars import is_misread
 
 
 class _Dumper(yaml.SafeDumper):
@@ -28,17 +28,9 @@ def _string(dumper: _Dumper, text: str) -> yaml.Node:
         style = '"'
     elif "\n" in text:
         style = "|"
-    elif _is_misread(text):
+    elif is_misread(text):
         style = '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-def _is_misread(text: str) -> bool:
-    """PyYAML quotes only what it would misread itself, which leaves out `y`, `1e3` and `0o7`."""
-    try:
-        return not isinstance(resolve(text), str)
-    except ValueError:
-        return True
 
 
 def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
