@@ -1,24 +1,23 @@
 """Fetches what `explain` needs. What the user may not read is left out, with a warning."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from controller.api.job import Job
-from controller.api.objects import ConfigMap
+from controller.api.kept_ends import Slot
 from controller.api.pod import Pod
 from controller.api.ranks import MARK
 from controller.api.reasons import Block
-from controller.api.root_cause import STACKS_KEY, errors_name
 from controller.api.status import Phase
+from controller.api.text import shorten
 from controller.diagnosis.logs.last_lines import LAST_LINE, Line, lines_of
+from controller.diagnosis.logs.lines import split_lines
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
-from controller.kube.resources import CONFIG_MAPS, PODS
+from controller.kube.resources import PODS
 from controller.lifecycle.history.record import as_of
-from controller.masking import mask
 from controller.quota.wording import NEVER_FITS
 from controller.reconcile.logs.fetch import fetch_log
 from trainwarden.jobs.advice import FREE_IDLE_GPUS, NO_CONTROLLER
@@ -26,9 +25,10 @@ from trainwarden.jobs.events import events_of, events_of_deleted
 from trainwarden.jobs.explanation import Explanation, Log, explain, explain_deleted
 from trainwarden.jobs.idle import Idle, idle_among
 from trainwarden.jobs.inventory import all_jobs, all_pods, with_pods
+from trainwarden.jobs.kept import Kept
 from trainwarden.jobs.neglect import why_neglected
 from trainwarden.jobs.pods import main_container, pods_of, selector_of
-from trainwarden.session import NoSuchJobError, Session, permitted
+from trainwarden.session import NoSuchJobError, Session
 from trainwarden.terminal import warn
 
 LOG_LINES = 10
@@ -52,15 +52,16 @@ def investigate(session: Session, reference: str) -> Explanation:
     pods = _pods(session, job)
     events = events_of(session, job.namespace, job.metadata.uid)
     story = explain(job, pods, events, _last_outputs(session, job, pods or []))
-    story = replace(story, stacks=_kept_stacks(session, job, story))
+    kept = Kept(session, job)
+    if job.state.handling.agent:
+        # These are of the stall that the job is in, or that ended it or its last attempt.
+        causes = (story.message, *(each.cause for each in job.state.recent_restarts[-1:]))
+        story = replace(story, stacks=kept.stacks(causes))
     if why := why_neglected(session, job, pods):
         story = replace(story, no_controller=why, next_step=NO_CONTROLLER)
     elif idle := _idle_neighbours(session, job, story):
         story = replace(story, idle_jobs=idle, next_step=f"{FREE_IDLE_GPUS} {story.next_step}")
-    if story.root_cause and (kept := kept_log(session, job)):
-        return replace(story, log=kept)
-    searched = _SEARCHED_LINES if job.state.handling.agent else _MASKED_LINES
-    return replace(story, log=_filled(session, story.log, searched)) if story.log else story
+    return replace(story, log=_log_of(session, job, story, kept))
 
 
 def _pods(session: Session, job: Job) -> list[Pod] | None:
@@ -102,51 +103,44 @@ def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, Line
         query = {**LAST_LINE, "container": main_container(job, pod)}
         if pod.metadata.annotations.agent:
             query |= {"tailLines": _SEARCHED_LINES, "limitBytes": _LOG_BYTES}
-        log = fetch_log(session.client, session.namespace, pod.name, query) or b""
-        has_its_end = len(log) < _LOG_BYTES
-        return [line for line in lines_of(log) if has_its_end and MARK not in line.text][-1:]
+        log = fetch_log(session.client, session.namespace, pod.name, query)
+        if not isinstance(log, bytes) or len(log) >= _LOG_BYTES:
+            return []  # The limit cuts off a log's end.
+        return [line for line in lines_of(log) if MARK not in line.text][-1:]
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
         found = zip(running, pool.map(last_line, running), strict=True)
         return {pod.name: lines[-1] for pod, lines in found if lines}
 
 
-def kept_log(session: Session, job: Job) -> Log | None:
-    cause = job.state.root_cause
-    if cause is None or not cause.log_key or not (lines := _kept(session, job, cause.log_key)):
-        return None
-    return Log(cause.pod, job.kind.main_container or "", previous=False, lines=lines, kept=True)
-
-
-def _kept_stacks(session: Session, job: Job, story: Explanation) -> tuple[str, ...]:
-    """Those of the stall that the job is in, or that ended it or its last attempt."""
-    causes = (story.message, *(each.cause for each in job.state.recent_restarts[-1:]))
-    return _kept(session, job, STACKS_KEY, causes) if job.state.handling.agent else ()
-
-
-def _kept(session: Session, job: Job, key: str, causes: Sequence[str] = ()) -> tuple[str, ...]:
-    """With `causes`, an entry counts only if one of them has what its heading says."""
-    selector = f"metadata.name={errors_name(job.name)}"
-    found = session.each(CONFIG_MAPS, ConfigMap, session.namespace, fieldSelector=selector)
-    for each in permitted(found):
-        if each.owner.uid == job.metadata.uid and (text := each.data.get(key)):
-            heading, _, body = text.partition("\n\n")
-            if not causes or any(heading.partition(": ")[2] in cause for cause in causes):
-                return tuple(body.splitlines())
-    return ()
+def _log_of(session: Session, job: Job, story: Explanation, kept: Kept) -> Log | None:
+    """The traceback of the root cause, or else the last lines of the run that failed."""
+    if story.root_cause and (cause := job.state.root_cause) and (lines := kept.traceback()):
+        return Log(cause.pod, job.kind.main_container or "", previous=False, lines=lines, kept=True)
+    searched = _SEARCHED_LINES if job.state.handling.agent else _MASKED_LINES
+    log = _filled(session, story.log, searched) if story.log else None
+    end = next((end for end in kept.ends if end.slot is Slot.CULPRIT and end.run.exit_code), None)
+    is_lost = log.error if log else job.status.holds(Phase.FAILED)
+    if end is None or not is_lost:
+        return log
+    lines = tuple(text for _, text in end.lines[-LOG_LINES:])
+    return Log(end.run.pod, end.run.container, previous=False, lines=lines, kept=True)
 
 
 def _filled(session: Session, log: Log, searched_lines: int) -> Log:
     query: Query = {
         "container": log.container,
         "previous": log.previous,
+        "timestamps": True,
         "tailLines": searched_lines,
         "limitBytes": _LOG_BYTES,
     }
     path = PODS.path(session.namespace, log.pod, "log")
     try:
-        text = session.client.request("GET", path, query=query, timeout=_LOG_TIMEOUT_SECONDS)
+        data = session.client.request("GET", path, query=query, timeout=_LOG_TIMEOUT_SECONDS)
     except KubeError as error:
         return replace(log, error=str(error))
-    lines = [line for line in mask(text.decode(errors="replace")).splitlines() if MARK not in line]
-    return replace(log, lines=tuple(lines[-LOG_LINES:]))
+    if data and not lines_of(data[:100]):
+        # These are the kubelet's own words, as when the log has been removed.
+        return replace(log, error=shorten(data.decode(errors="replace")))
+    return replace(log, lines=tuple(line.full_text for line in split_lines(data)[-LOG_LINES:]))

@@ -41,15 +41,22 @@ def short_name(job: Job, pod: Pod) -> str:
 
 
 def slot_of(job: Job, pod: Pod) -> tuple[str, int | None]:
-    name = short_name(job, pod)
+    return _slot_called(short_name(job, pod))
+
+
+def _slot_called(name: str) -> tuple[str, int | None]:
     numbered = re.fullmatch(r"(.+)-([0-9]{1,9})", name)
     return (numbered[1], int(numbered[2])) if numbered else (name, None)
 
 
 def names_of(job: Job, pod: Pod) -> set[str]:
-    """All that a user may call it by: its own names, and those of its role."""
-    stem, index = slot_of(job, pod)
-    names = {pod.name, short_name(job, pod), stem}
+    return names_of_replica(job, short_name(job, pod)) | {pod.name}
+
+
+def names_of_replica(job: Job, replica: str) -> set[str]:
+    """All that a user may call it by: its own name, and those of its role."""
+    stem, index = _slot_called(replica)
+    names = {replica, stem}
     group = job.roles[stem].group if stem in job.roles else stem
     if stem == f"{group}-0":
         # As Trainer's SDK does, `node-0` means the first pod, and not the first Job.

@@ -52,7 +52,7 @@ class Follower:
             live.sync()
             self._marked = {mark.time for mark in restart_marks(logs.job)}
             present = self._with_output(pods.store.list())
-            positions, ended_at = logs.print_merged(present.values()), None
+            positions, ended_at = logs.print_merged(logs.choose(list(present.values()))), None
             self._start_readers(present, positions, logs.options.query)
             while not self._over.is_set():
                 if followed.gone or followed.job.status.finished:

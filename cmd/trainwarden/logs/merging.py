@@ -32,6 +32,10 @@ class Merger:
             with self._lock:
                 self._database.executemany("INSERT INTO lines VALUES (?, ?, ?)", batch)
 
+    def earliest(self) -> float | None:
+        time: float | None = self._database.execute("SELECT min(time) FROM lines").fetchone()[0]
+        return time
+
     def __iter__(self) -> Iterator[Line]:
         return map(Line._make, self._database.execute("SELECT * FROM lines ORDER BY time, rowid"))
 

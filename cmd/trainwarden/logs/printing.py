@@ -3,27 +3,33 @@
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from math import ceil
+from functools import cached_property
+from http import HTTPStatus
+from itertools import accumulate
+from math import ceil, inf
 
 import click
 
 from controller.api.history import RunState
 from controller.api.job import Job
+from controller.api.kept_ends import KeptEnd
 from controller.api.pod import ContainerStatus, Pod
 from controller.api.ranks import MARK
+from controller.api.status import Phase
 from controller.api.times import parse_time
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
 from trainwarden.exits import Exit, NoAnswerError
-from trainwarden.jobs.evidence import kept_log
-from trainwarden.jobs.pods import chosen, main_container, selector_of, short_name
+from trainwarden.jobs.kept import Kept
+from trainwarden.jobs.pods import chosen, main_container, names_of_replica, selector_of, short_name
 from trainwarden.jobs.summary import summarize
+from trainwarden.logs.choosing import Choice, Source, latest_runs, previous_runs
 from trainwarden.logs.merging import Line, Merger
 from trainwarden.session import Session
 from trainwarden.terminal import clock, replica_prefix, safe, styled, warn
@@ -57,45 +63,68 @@ class Logs:
         self.output = threading.Lock()
         self.last_output = time.monotonic()
         self._incomplete = False
+        # The UIDs of the pods whose missing log has been spoken of.
+        self._reported: set[str] = set()
+
+    @cached_property
+    def _kept(self) -> Kept:
+        return Kept(self._session, self.job)
 
     def print(self) -> None:
         job, options = self.job, self.options
         labelled = self._session.each(PODS, Pod, job.namespace, labelSelector=selector_of(job))
         pods = chosen(job, labelled, options.replicas)
-        if options.previous:
-            pods = [pod for pod in pods if self.status(pod).last_state.terminated]
-        if pods:
-            self.print_merged(pods)
-        elif options.previous:
-            self._print_kept()
-        else:
-            summary = summarize(job)
-            which = f" named {', '.join(sorted(options.replicas))}" if options.replicas else ""
-            state = ", ".join(filter(None, (summary.state, summary.cause)))
-            raise NoAnswerError(f"{job.name} has no pods{which}. It is {state}")
+        if choice := self.choose(pods):
+            self.print_merged(choice)
+            if not options.previous:
+                self._miss_launcher(pods, choice)
+        elif not self._print_traceback():
+            raise NoAnswerError(self._why_nothing())
 
-    def print_merged(self, pods: Iterable[Pod]) -> dict[str, str]:
+    def choose(self, pods: Sequence[Pod]) -> Choice:
+        container = self.options.container
+        ends = [
+            end
+            for end in self._kept.ends
+            if container in (None, end.run.container)
+            if self._is_asked_for(end.run.replica, end.run.pod)
+        ]
+        choose = previous_runs if self.options.previous else latest_runs
+        return choose(self.job, pods, ends, self.status)
+
+    def print_merged(self, choice: Choice) -> dict[str, str]:
         """Returns the timestamp of each pod's last line, by its UID."""
         positions: dict[str, str] = {}
+        failures: list[tuple[Pod, ApiError]] = []
 
-        def lines_of(pod: Pod) -> Iterator[Line]:
-            query = {**self.options.query, "previous": self._is_previous(pod) or None}
+        def lines_of(source: Source) -> Iterator[Line]:
+            pod, query = source.pod, {**self.options.query, "previous": source.previous or None}
             try:
                 for stamp, line in self.read(pod, query):
                     positions[pod.uid] = max(positions.get(pod.uid, ""), stamp)
                     yield line
             except ApiError as error:
-                self.report(pod, error)
+                if source.stand_in:
+                    self._reported.add(pod.uid)
+                    yield from self._lines_of_end(source.stand_in)
+                else:
+                    failures.append((pod, error))
 
         with closing(Merger()) as merger:
+            for end in choice.ends:
+                merger.add(self._lines_of_end(end))
             pool = ThreadPoolExecutor(_PARALLEL_READS)
             try:
-                list(pool.map(lambda pod: merger.add(lines_of(pod)), pods))
+                list(pool.map(lambda source: merger.add(lines_of(source)), choice.sources))
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
-            merger.add(() if self.options.previous else restart_marks(self.job))
-            for line in _without_early_marks(merger):
+            if not self.options.previous and (earliest := merger.earliest()) is not None:
+                merger.add(_marks_from(restart_marks(self.job), earliest))
+            for line in merger:
                 self.write(line)
+        for pod, error in failures:
+            if not self._print_traceback(short_name(self.job, pod)):
+                self.report(pod, error)
         return positions
 
     def read(self, pod: Pod, query: Query, after: str = "") -> Iterator[tuple[str, Line]]:
@@ -107,8 +136,10 @@ class Logs:
             for line in lines:
                 stamp, _, text = (whole := line.decode(errors="replace")).partition(" ")
                 if (at := parse_time(stamp)) is None:
-                    # These are the kubelet's own words, as when the log has been removed.
-                    yield after, Line(latest or time.time(), name, whole)
+                    # These are the kubelet's own words, which it sends with code 200.
+                    if not (latest or after):
+                        raise ApiError(HTTPStatus.GONE, message=whole)
+                    self.write(Line(0, "", f"The kubelet of {name} says: {whole}"))
                 elif stamp > after and MARK not in text:
                     # A pod's two streams are stamped apart, but their lines keep their order.
                     latest = max(latest, pod.cluster_time(at).timestamp())
@@ -129,9 +160,9 @@ class Logs:
             self.last_output = time.monotonic()
 
     def report(self, pod: Pod, error: ApiError) -> None:
-        with self.output:
-            warn(f"no log of {short_name(self.job, pod)}: {error.message}")
-        self._incomplete = True
+        if pod.uid not in self._reported:
+            self._reported.add(pod.uid)
+            self._miss(short_name(self.job, pod), error.message)
 
     def exit_if_incomplete(self) -> None:
         if self._incomplete:
@@ -141,30 +172,69 @@ class Logs:
         name = self._container_of(pod)
         return next((status for status in pod.statuses if status.name == name), ContainerStatus())
 
-    def _is_previous(self, pod: Pod) -> bool:
-        """In a pod that restarts in place, the present container may have run no attempt yet."""
-        run = pod.attempt_run
-        is_waiting = run is not None and self.status(pod).restart_count > run and not pod.ended
-        return self.options.previous or (is_waiting and not self.options.container)
-
     def _container_of(self, pod: Pod) -> str:
         return self.options.container or main_container(self.job, pod)
 
-    def _print_kept(self) -> None:
-        """A pod that was replaced took its log with it."""
-        job, cause, replicas = self.job, self.job.state.root_cause, self.options.replicas
-        if not job.state.restart_count:
-            raise NoAnswerError(f"{job.name} has not restarted, so it has no previous log")
-        names = {cause.pod, cause.replica, cause.replica.rpartition("-")[0]} if cause else set()
-        kept = kept_log(self._session, job) if not replicas or replicas & names else None
-        if not (kept and cause):
-            raise NoAnswerError(
-                f"no pod that was asked for has a previous log: {job.name}'s replaced pods took "
-                "theirs with them"
-            )
-        self.write(Line(0, "", "The pods were replaced. This was kept of the latest error."))
-        for text in kept.lines:
+    def _is_asked_for(self, replica: str, pod_name: str) -> bool:
+        asked = self.options.replicas
+        return not asked or bool(asked & {pod_name, *names_of_replica(self.job, replica)})
+
+    def _lines_of_end(self, end: KeptEnd) -> Iterator[Line]:
+        options, run, now = self.options, end.run, datetime.now(UTC)
+        lines = end.lines if options.tail is None else end.lines[::-1][: options.tail][::-1]
+        since = -inf if options.since is None else now.timestamp() - options.since
+        times = accumulate((at.timestamp() for at, _ in lines), max)
+        shown = [Line(t, run.replica, text) for t, (_, text) in zip(times, lines, strict=True)]
+        if shown := [line for line in shown if line.time >= since]:
+            how = "was stopped" if run.exit_code is None else f"exited with code {run.exit_code}"
+            what = f"a run of {run.replica} that {how}, up to {clock(end.ended_at, now)}"
+            yield Line(shown[0].time, "", f"The kept end of the log of {what}. Secrets are masked.")
+            yield from shown
+
+    def _print_traceback(self, replica: str | None = None) -> bool:
+        """Stands in for a failed run whose end was not kept. False if there is none to show."""
+        job, cause = self.job, self.job.state.root_cause
+        if cause is None or not (self.options.previous or job.status.holds(Phase.FAILED)):
+            return False
+        if replica not in (None, cause.replica) or not self._is_asked_for(cause.replica, cause.pod):
+            return False
+        if lines := self._kept.traceback():
+            self.write(Line(0, "", "The log has gone. This was kept of the latest error."))
+        for text in lines:
             self.write(Line(cause.at.timestamp(), cause.replica, text))
+        return bool(lines)
+
+    def _miss_launcher(self, pods: Sequence[Pod], choice: Choice) -> None:
+        """Its Job may have deleted it, and its workers' logs say nothing of the training."""
+        job, role = self.job, self.job.launcher_role
+        if role is None or not job.status.holds(Phase.FAILED):
+            return
+        name = job.pod_name(role.name, 0).removeprefix(f"{job.name}-")
+        shown = {short_name(job, pod) for pod in pods} | {end.run.replica for end in choice.ends}
+        is_missing = job.state.ran and name not in shown and self._is_asked_for(name, "")
+        if is_missing and not self._print_traceback():
+            self._miss(name, "its pod was deleted")
+
+    def _miss(self, replica: str, why: str) -> None:
+        with self.output:
+            self._kept.warn_if_refused()
+            warn(f"no log of {replica}: {why}")
+        self._incomplete = True
+
+    def _why_nothing(self) -> str:
+        job, replicas = self.job, self.options.replicas
+        self._kept.warn_if_refused()
+        if not self.options.previous:
+            summary = summarize(job)
+            which = f" named {', '.join(sorted(replicas))}" if replicas else ""
+            state = ", ".join(filter(None, (summary.state, summary.cause)))
+            return f"{job.name} has no pods{which}. It is {state}"
+        if not job.state.restart_count:
+            return f"{job.name} has not restarted, so it has no previous log"
+        return (
+            f"no pod that was asked for has a previous log: {job.name}'s replaced pods took "
+            "theirs with them"
+        )
 
 
 def restart_marks(job: Job) -> Iterator[Line]:
@@ -174,12 +244,8 @@ def restart_marks(job: Job) -> Iterator[Line]:
             yield Line(period.at.timestamp(), "", f"{clock(period.at, now)} Restart: {period.note}")
 
 
-def _without_early_marks(lines: Iterable[Line]) -> Iterator[Line]:
+def _marks_from(marks: Iterable[Line], earliest: float) -> list[Line]:
     """Of the restarts before the first line, only the last says anything about the log."""
-    remaining, early = iter(lines), list[Line]()
-    for line in remaining:
-        if line.replica:
-            yield from (*early, line)
-            break
-        early = [line]
-    yield from remaining
+    every = sorted(marks)
+    early = [mark for mark in every if mark.time < earliest]
+    return early[-1:] + every[len(early) :]

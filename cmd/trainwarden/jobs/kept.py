@@ -1,0 +1,53 @@
+"""Reads what the controller has kept of a job's logs, from its ConfigMap of errors."""
+
+from collections.abc import Mapping, Sequence
+
+from controller.api.job import Job
+from controller.api.kept_ends import KeptEnd, kept_ends_in
+from controller.api.objects import ConfigMap
+from controller.api.root_cause import STACKS_KEY, errors_name
+from controller.kube.errors import ApiError
+from controller.kube.resources import CONFIG_MAPS
+from controller.masking import mask
+from trainwarden.session import Session
+from trainwarden.terminal import warn
+
+
+class Kept:
+    """A user who may not read the ConfigMap gets nothing, and a warning if that matters."""
+
+    def __init__(self, session: Session, job: Job) -> None:
+        self._job = job
+        self._data: Mapping[str, str] = {}
+        self._refusal = ""
+        selector = f"metadata.name={errors_name(job.name)}"
+        try:
+            for each in session.each(CONFIG_MAPS, ConfigMap, job.namespace, fieldSelector=selector):
+                if each.owner.uid == job.metadata.uid:
+                    self._data = each.data
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            self._refusal = error.message
+        self.ends: Sequence[KeptEnd] = list(kept_ends_in(self._data))
+
+    def traceback(self) -> tuple[str, ...]:
+        """That of the job's root cause."""
+        cause = self._job.state.root_cause
+        return self._entry(cause.log_key) if cause and cause.log_key else ()
+
+    def stacks(self, causes: Sequence[str]) -> tuple[str, ...]:
+        """They count only if one of `causes` has what their heading says."""
+        heading = self._data.get(STACKS_KEY, "").partition("\n\n")[0]
+        lines = self._entry(STACKS_KEY)
+        return lines if any(heading.partition(": ")[2] in cause for cause in causes) else ()
+
+    def warn_if_refused(self) -> None:
+        if self._refusal:
+            warn(self._refusal)
+        self._refusal = ""
+
+    def _entry(self, key: str) -> tuple[str, ...]:
+        self.warn_if_refused()
+        # An earlier release may have written it, and knew fewer secrets.
+        return tuple(mask(self._data.get(key, "").partition("\n\n")[2]).splitlines())
