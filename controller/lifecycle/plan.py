@@ -139,7 +139,7 @@ class Plan:
     waits_for_logs: bool = False
     # True if the job has ended, but the next decision still needs to see the pods that go.
     follows_departures: bool = False
-    # This is written before `state`, which refers to it.
+    # `state` refers to it, so it is written first. If that fails, it is retried on the side.
     kept_log: KeptLog | None = None
     progress_watch: ProgressWatch | None = None
     rank_watch: RankWatch | None = None
@@ -150,3 +150,7 @@ class Plan:
     stall: Stall | None = None
     # Up to this moment, whether or not `state` has it.
     history: History | None = None
+
+    def wake_by(self, moment: datetime | None) -> None:
+        """Asks for a pass at that moment, unless one is due earlier."""
+        self.wake_at = min(filter(None, (self.wake_at, moment)), default=None)

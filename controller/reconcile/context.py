@@ -30,5 +30,5 @@ class Context:
         """The job has gone, or is not ours to run."""
         self.triggers.polling.end(key)
         self.triggers.demands.declare(key, None)
-        self.logs.follow(key, None)
+        self.logs.forget(key)
         self.usage.forget(key)

@@ -8,6 +8,7 @@ from controller.diagnosis.refusals import Refusal
 from controller.quota.usage import Usage
 from controller.reconcile.departures import Departures
 from controller.reconcile.expectations import Expectations
+from controller.reconcile.logs.ends import Ends
 
 
 @dataclass(slots=True)
@@ -22,6 +23,7 @@ class Memory:
     stalled_since: datetime | None = None
     follows_departures: bool = False
     waiting_for_logs_since: datetime | None = None
+    ends: Ends = field(default_factory=Ends)
     # True once we have looked for children that another operator created and did not label.
     adopted: bool = False
     # True once we have said that the job is another controller's.

@@ -16,6 +16,7 @@ from controller.api.reasons import Block, Cause
 from controller.api.schema import Fault
 from controller.api.state import VERSION, is_damaged
 from controller.api.status import Phase
+from controller.api.timer import Timer
 from controller.api.times import after
 from controller.diagnosis.causes import cause_of_failure
 from controller.diagnosis.refusals import Refusal, Severity, classify_change
@@ -25,7 +26,7 @@ from controller.kube.source_decoder import decode_leniently
 from controller.lifecycle import defaults
 from controller.lifecycle.decide import decide, is_ours_to_run
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Notice, Plan
+from controller.lifecycle.plan import Notice, Plan, Steps
 from controller.lifecycle.status import transitions
 from controller.quota.demand import Rank
 from controller.reconcile.admission import begins_to_start
@@ -35,7 +36,6 @@ from controller.reconcile.context import Context
 from controller.reconcile.execute import Result, StepExecutor
 from controller.reconcile.job_writer import JobWriter
 from controller.reconcile.keys import key_of_job
-from controller.reconcile.logs.keep import keep_log
 from controller.reconcile.memory import Memory
 from controller.reconcile.observe import observe, unseen_end, with_departed
 from controller.reconcile.warning_events import inspect
@@ -98,7 +98,7 @@ class Pass:
                 self._context.forget(self._key)
                 return None
             seen, plan = self._decide(seen)
-            self._context.logs.follow(self._key, plan)
+            self._context.logs.follow(self._key, seen, plan, self._memory.ends)
             self._memory.follows_departures = plan.follows_departures
             if plan.waits_for_logs:
                 return self._wait_for_logs(plan)
@@ -170,7 +170,7 @@ class Pass:
             memory.adopted = not seen.unavailable
         if (whole := with_departed(seen, caches, memory)) is None:
             raise _StalledError(None)
-        return self._context.logs.added_to(whole, self._key, memory)
+        return self._context.logs.added_to(whole, self._key, memory.waiting_for_logs_since)
 
     def _decide(self, seen: Observation) -> tuple[Observation, Plan]:
         """Also declares the job's demand. A start under a quota is checked on fresh facts."""
@@ -210,8 +210,7 @@ class Pass:
             if name:
                 message = f"Pod {name} has ended, but the controller's watch has not shown it"
                 raise _StalledError(Cause(Block.CACHE_UNAVAILABLE, message), _WATCH_LAG_SECONDS)
-        if plan.kept_log and (why := keep_log(self._context.client, self.job, plan.kept_log)):
-            self._writer.notify(Notice("Warning", "FailedKeepLog", f"Cannot keep the log: {why}"))
+        self._context.logs.keep(self._key, seen, plan, self._memory.ends, self._writer.notify)
         stored = self.job.metadata.annotations.get(labels.STATE, "")
         if plan.state != self.job.state or (
             not plan.status.finished and is_damaged(stored, plan.state.uid)
@@ -251,7 +250,7 @@ class Pass:
         executor = StepExecutor(
             self._children, self._context.pool, seen, min_pause, self._is_awaited
         )
-        result = executor.carry_out(plan.steps)
+        result = executor.carry_out(self._steps_of(plan))
         self._children.announce()
         self._memory.refusal = result.refusal or seen.refusal
         self._report(result, seen.refusal)
@@ -273,6 +272,13 @@ class Pass:
             return 0.0
         self._memory.next_pass = time.monotonic() + REST_SECONDS_PER_POD * len(seen.pods)
         return _seconds_until(plan.wake_at)
+
+    def _steps_of(self, plan: Plan) -> Steps:
+        """None while a log that they would delete is being read. The read then wakes the job."""
+        timer = Timer(self._now)
+        is_held_up = self._memory.ends.holds_up_steps(timer)
+        plan.wake_by(timer.wake_at)
+        return Steps() if is_held_up else plan.steps
 
     def _is_awaited(self) -> bool:
         """True if the job has no status yet or has been changed, or others wait for a worker."""

@@ -96,7 +96,7 @@ class Reconciler:
             self._show_bug(kind, cached, memory, error)
             raise
         # Finished jobs are kept in their thousands.
-        busy = memory.expectations or memory.superseded or memory.refusal
+        busy = memory.expectations or memory.superseded or memory.refusal or memory.ends
         if current.job.status.finished and not (busy or memory.follows_departures):
             del self._memories[key]
         return again_in

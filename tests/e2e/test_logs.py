@@ -1,12 +1,13 @@
 """`trainwarden logs` and `explain`, on the logs of a real kubelet."""
 
 import os
+from copy import deepcopy
 from datetime import datetime
 
 from tests.support.cli import in_background, trainwarden
-from tests.support.jobs import pytorch, recovering
-from tests.support.lifecycle import becomes, restarts
-from tests.support.real_pods import runs
+from tests.support.jobs import mpi, pytorch, recovering
+from tests.support.lifecycle import becomes, launcher_pods, restarts
+from tests.support.real_pods import FOREVER, runs
 from tests.support.waiting import eventually
 
 
@@ -24,6 +25,31 @@ def test_explain_and_logs_show_what_the_failed_rank_said(api, controller, cli):
     expected = ["[worker-0] fine", "[worker-1] CUDA\\x1b]0;x\\x07 error"]
     eventually(lambda: sorted(cli("logs", "j", "--tail=1").stdout.splitlines()) == expected)
     assert cli("logs", "j", "--replica=worker-0").stdout == "[worker-0] fine\n"
+
+
+def test_the_run_that_failed_is_shown_once_kubernetes_has_removed_its_log(api, controller, cli):
+    fails = runs("echo step 7; sleep 2; echo out of luck; exit 3", "OnFailure")
+    in_place = {"agent": "true", "restart_scope": "job", "restart_in_place": "true"}
+    documents = {
+        "worker-0": pytorch("a", {"Master": runs(FOREVER), "Worker": fails}),
+        "master-0": recovering(pytorch("b", {"Master": deepcopy(fails)}), **in_place),
+        "launcher": mpi("c", {"Launcher": deepcopy(fails), "Worker": runs(FOREVER)}),
+    }
+    for document in documents.values():
+        document["spec"]["runPolicy"] = {"backoffLimit": int(document["metadata"]["name"] != "b")}
+    jobs = {replica: api.create(document) for replica, document in documents.items()}
+
+    for replica, job in jobs.items():
+        api.wait_for(job, "Failed", timeout=120)
+        name, last_words = job["metadata"]["name"], f"[{replica}] out of luck\n"
+        if replica == "launcher":
+            becomes(lambda job=job: launcher_pods(api, job), [])
+        eventually(lambda name=name: "kept end" in cli("logs", name, "--previous").stderr, 120)
+        for flags in ((), ("--previous",)):
+            result = cli("logs", name, *flags)
+            assert (result.returncode, last_words in result.stdout) == (0, True)
+            assert "unable to retrieve" not in result.stdout
+        assert "| out of luck" in cli("explain", name).stdout
 
 
 def test_following_goes_through_a_restart_and_ends_with_the_job(api, cluster, controller):

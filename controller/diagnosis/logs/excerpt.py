@@ -1,13 +1,17 @@
 """Cuts a log's lines, which are already masked, to the size that may be stored."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from controller.diagnosis.logs.findings import Finding
 from controller.diagnosis.logs.lazy_regex import lazy_regex
-from controller.diagnosis.logs.lines import Line
+from controller.diagnosis.logs.lines import Line, split_lines
 from controller.masking import mask
 
 MAX_EXCERPT_BYTES = 16 * 1024
+MAX_TAIL_BYTES = 48 * 1024
+# What a line's time and its end take up when it is stored.
+_STAMP_BYTES = 34
 _LINES_BEFORE = 5
 _LAST_LINES = 40
 # So that one line, such as a printed tensor, does not push out the traceback.
@@ -42,6 +46,18 @@ def excerpt_of(lines: Sequence[Line], finding: Finding | None) -> str:
         return text
     # No line is as long as the limit, so there is a whole one to begin with.
     return encoded[-MAX_EXCERPT_BYTES:].partition(b"\n")[2].decode()
+
+
+def tail_of(data: bytes) -> list[tuple[datetime, str]]:
+    """As many of the last lines of a log with timestamps as fit, each with its time."""
+    tail, room = [], MAX_TAIL_BYTES
+    for line in reversed(split_lines(data)):
+        text = _shorten(line.full_text)
+        if (room := room - _STAMP_BYTES - len(text.encode())) < 0:
+            break
+        if line.at:
+            tail.append((line.at, text))
+    return tail[::-1]
 
 
 def _shorten(line: str) -> str:

@@ -20,6 +20,8 @@ _TIMES_WHILE_STARTING = 12
 _REGULAR_POLLS = 6
 _POLLS_PER_LIMIT = 6
 _MIN_PERIOD_SECONDS, _MAX_PERIOD_SECONDS = 0.5, 100.0
+# After asking every pod in vain. A big job that never logs would otherwise ask without a pause.
+_REST_SECONDS_PER_POD = 0.2
 
 
 class ProgressTracker:
@@ -51,6 +53,8 @@ class ProgressTracker:
         try:
             if self._speaker is None:
                 self._find_speaker(read, now)
+                if self._speaker is None and self.watch.hang_timeout:
+                    return max(self.period, len(self.watch.pods) * _REST_SECONDS_PER_POD)
             elif not self._has_spoken(read, self._speaker):
                 self._quiet += elapsed
                 if self._quiet >= self._next_sweep:
@@ -60,7 +64,7 @@ class ProgressTracker:
         return min(self.period, max(self._next_sweep - self._quiet, _MIN_PERIOD_SECONDS / 10))
 
     def _find_speaker(self, read: Read, now: datetime) -> None:
-        """Many jobs never log. They are never judged, and cost one request per poll."""
+        """Many jobs never log. They are never judged. Only under a timeout are all pods asked."""
         names = list(self.watch.pods)
         for _ in names if self.watch.hang_timeout else names[:1]:
             name = names[self._asked % len(names)]

@@ -1,5 +1,6 @@
 """Remembers what each rank said last, and for how long it has provably said nothing since."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -41,8 +42,9 @@ class Rank:
 
 
 class Roster:
-    def __init__(self, watch: RankWatch) -> None:
+    def __init__(self, watch: RankWatch, clock: Callable[[], float] | None) -> None:
         self._watch = watch
+        self._clock = clock
         self._logs = {name: _Log() for name in watch.pods}
         self._ranks: dict[tuple[str, int | None, bool], Rank] = {}
         # The replicas in whose logs a probe has spoken.
@@ -71,6 +73,9 @@ class Roster:
         }
         since = {"sinceTime": format_time(log.read_until)} if log.read_until else {}
         data = read(pod, {**query, **since})
+        # A read may wait long for its turn. Dated from the start of the poll, a line that it
+        # finds would seem old at the next, and its rank would seem to have stopped answering.
+        monotonic = self._clock() if self._clock else monotonic
         lines = data[:_TAIL_BYTES].rstrip(b"\n").split(b"\n") if data else []
         first = _time_of(lines[0]) if lines else None
         # A rotated log is empty, and a kubelet may put an error in place of a log.

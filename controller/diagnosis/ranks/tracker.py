@@ -5,6 +5,7 @@ or waits much, and then less often the longer that lasts. Durations are measured
 rank itself or on our own clock, so no two nodes' clocks are ever compared.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -52,14 +53,17 @@ class _Sweeps:
 
 
 class RankTracker:
-    """Does no I/O of its own, and reads no clock. One thread polls, and any may read `findings`."""
+    """Does no I/O of its own. One thread polls, and any may read `findings`.
 
-    def __init__(self, watch: RankWatch) -> None:
+    `clock` gives the monotonic time after each read. Without it, reads take no time.
+    """
+
+    def __init__(self, watch: RankWatch, clock: Callable[[], float] | None = None) -> None:
         self.watch = watch
         self.findings = RankFindings()
         limit = watch.stall_seconds
         self.period = max(limit / 2, _MIN_PERIOD_SECONDS)
-        self._roster = Roster(watch)
+        self._roster = Roster(watch, clock)
         self._stall_sweeps = _Sweeps(self.period / 2, _LONGEST_STALL_PAUSE * limit)
         self._slow_sweeps = _Sweeps(limit, _LONGEST_SLOW_PAUSE * limit)
         self._polls = 0
@@ -88,7 +92,7 @@ class RankTracker:
 
         # A stall is only named from a look at all pods, but one moving rank ends it.
         stall = self.findings.stall
-        if was_read and any(e.heard_at == monotonic and is_moving(e, limit) for e in ranks):
+        if was_read and any(e.heard_at >= monotonic and is_moving(e, limit) for e in ranks):
             stall = self._verdict = None
         elif was_read and (is_sweep or not (has_sign or roster.unreadable)):
             stall = self._stall(ranks, now)

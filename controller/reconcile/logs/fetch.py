@@ -1,25 +1,44 @@
 """One bounded request for a pod's log."""
 
 import logging
+from enum import Enum, auto
+from http import HTTPStatus
 
 from controller.diagnosis.logs.last_lines import Query
 from controller.kube.client import Client
-from controller.kube.errors import KubeError
+from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 4.5
+# The pod has gone, its container has no such run, or we may not ask.
+_FINAL_CODES = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+# The API server's words, under code 500, for a node that has no kubelet, such as a simulated one.
+_NO_KUBELET = "no preferred addresses found"
+
+
+class Unread(Enum):
+    """Why there is no log, which is common: pods go, and nodes fail."""
+
+    GONE = auto()
+    # Asking again may help.
+    FAILED = auto()
 
 
 def fetch_log(
     client: Client, namespace: str, pod: str, query: Query, timeout: float = TIMEOUT_SECONDS
-) -> bytes | None:
-    """None if it cannot be read, which is common: pods go, and nodes fail."""
+) -> bytes | Unread:
     path = PODS.path(namespace, pod, "log")
     try:
-        # Logs have limits of their own, and must not use up those that creating pods needs.
+        # Logs have a budget of their own, and must not use up the one that creating pods needs.
         return client.request("GET", path, query=dict(query), timeout=timeout, throttled=False)
     except KubeError as error:
         log.debug("Cannot read a log", extra={"pod": f"{namespace}/{pod}", "error": error})
-        return None
+        return Unread.GONE if _is_final(error) else Unread.FAILED
+
+
+def _is_final(error: KubeError) -> bool:
+    if not (isinstance(error, ApiError) and error.is_status):
+        return False
+    return error.code in _FINAL_CODES or _NO_KUBELET in error.message

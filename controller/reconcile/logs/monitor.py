@@ -12,12 +12,12 @@ from controller.api.ranks import RankWatch
 from controller.diagnosis.logs.last_lines import Query, Read
 from controller.kube.client import Client
 from controller.reconcile.keys import JobKey, Wake
+from controller.reconcile.logs.budget import LogBudget, Urgency
 from controller.reconcile.logs.fetch import fetch_log
-from workqueue import RateLimitingQueue, TokenBucketLimiter, Workers
+from workqueue import FairShare, RateLimitingQueue, Workers
 
-_THREADS = 8
-# For all jobs together, but for those that asked for a hang timeout.
-_REQUESTS_PER_SECOND = 15
+# A poll of a big job holds its thread for as long as the budget takes to reach all its pods.
+_THREADS, _THREADS_PER_NAMESPACE = 12, 4
 
 _Watch = TypeVar("_Watch", ProgressWatch, RankWatch)
 _Findings = TypeVar("_Findings")
@@ -42,17 +42,19 @@ class LogMonitor(Generic[_Watch, _Findings]):
         self,
         name: str,
         client: Client,
+        budget: LogBudget,
         wake: Wake,
         new_tracker: Callable[[_Watch], Tracker[_Watch, _Findings]],
         is_news: Callable[[_Watch, _Findings, _Findings], bool],
     ) -> None:
         self._client = client
+        self._budget = budget
         self._wake = wake
         self._new_tracker: Callable[[_Watch], Tracker[_Watch, _Findings]] = new_tracker
         self._is_news: Callable[[_Watch, _Findings, _Findings], bool] = is_news
         self._trackers: dict[JobKey, Tracker[_Watch, _Findings]] = {}
-        self._limiter = TokenBucketLimiter(_REQUESTS_PER_SECOND, burst=_REQUESTS_PER_SECOND)
-        self._queue = RateLimitingQueue[JobKey]()
+        share = FairShare[JobKey](lambda key: key.namespace, _THREADS_PER_NAMESPACE)
+        self._queue = RateLimitingQueue[JobKey](share=share)
         self.workers = Workers(self._queue, self._poll, count=_THREADS, name=name)
 
     def tracker(self, key: JobKey) -> Tracker[_Watch, _Findings] | None:
@@ -67,7 +69,7 @@ class LogMonitor(Generic[_Watch, _Findings]):
         else:
             tracker = self._trackers[key] = self._new_tracker(watch)
             # Jobs that start together, as after our own restart, must not poll together.
-            self._schedule(key, watch, tracker.period * random.uniform(0.1, 1))
+            self._queue.add_after(key, tracker.period * random.uniform(0.1, 1))
 
     def _poll(self, key: JobKey) -> None:
         tracker = self._trackers.get(key)
@@ -76,13 +78,12 @@ class LogMonitor(Generic[_Watch, _Findings]):
         watch, before = tracker.watch, tracker.findings
 
         def read(pod: Pod, query: Query) -> bytes | None:
-            if not watch.hang_timeout:
-                time.sleep(self._limiter.next_delay(key))
-            return fetch_log(self._client, key.namespace, pod.name, query)
+            if self._trackers.get(key) is not tracker:
+                return None  # The rest of this poll would spend the budget on a run that is over.
+            self._budget.spend(Urgency.POLL, key.namespace)
+            data = fetch_log(self._client, key.namespace, pod.name, query)
+            return data if isinstance(data, bytes) else None
 
-        self._schedule(key, watch, tracker.poll(read, time.monotonic(), datetime.now(UTC)))
+        self._queue.add_after(key, tracker.poll(read, time.monotonic(), datetime.now(UTC)))
         if self._is_news(watch, before, tracker.findings):
             self._wake(key)
-
-    def _schedule(self, key: JobKey, watch: _Watch, seconds: float) -> None:
-        self._queue.add_after(key, seconds, low_priority=not watch.hang_timeout)

@@ -1,7 +1,7 @@
 """Simulated pods that have logs, which the real API server relays."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
 import pytest
@@ -15,6 +15,8 @@ class PodLogs:
         # By pod, a line that is written anew for each request, as by a job that is busy.
         self.chatter = {}
         self.unanswered = set()
+        # By pod, how many more requests end with a closed connection.
+        self.hang_ups = Counter()
         self.requests = []
         self.released = threading.Event()
 
@@ -23,6 +25,9 @@ class PodLogs:
 
     def __call__(self, pod, _):
         self.requests.append(pod)
+        if self.hang_ups[pod]:
+            self.hang_ups[pod] -= 1
+            raise ConnectionAbortedError
         if pod in self.unanswered:
             self.released.wait()
         if pod in self.chatter:

@@ -108,7 +108,7 @@ def test_the_echo_of_a_deleted_pod_is_not_given_as_the_cause(api, controller, lo
     wait_for_attempt(api, job, 2)
     [cause] = restarts(api, job)[1]
     assert "was deleted" in cause["cause"]
-    assert api.get(CONFIG_MAPS, "j-errors") is None
+    assert "first.log" not in (api.get(CONFIG_MAPS, "j-errors") or {}).get("data", ())
 
 
 def test_on_errors_judges_the_victims_by_the_culprits_class(api, controller, logs, nodes):
@@ -138,7 +138,8 @@ def test_the_first_log_and_the_last_four_are_kept(api, controller, logs, nodes):
         crash(logs, nodes, "j-master-0", traceback(f"ValueError: number {number}"), code=number + 1)
         eventually(lambda n=number: f"number {n}" in restarts(api, job)[1][-1]["cause"])
 
-    kept = api.get(CONFIG_MAPS, "j-errors")["data"]
+    data = api.get(CONFIG_MAPS, "j-errors")["data"]
+    kept = {key: text for key, text in data.items() if not key.startswith("end-of-")}
     assert sorted(text.rstrip()[-1] for text in kept.values()) == list("02345")
     assert kept["first.log"].rstrip().endswith("number 0")
 

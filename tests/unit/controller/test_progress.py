@@ -78,6 +78,12 @@ def test_a_job_that_never_logs_is_never_judged():
     assert Run(timeout=MINUTE).until(5 * HOUR) is None
 
 
+def test_a_big_job_that_never_logs_rests_between_its_searches():
+    pods = {f"worker-{index}": pod(f"worker-{index}") for index in range(1000)}
+    tracker = ProgressTracker(ProgressWatch(pods, "pytorch", 1, None, 1, "", 0, False))
+    assert tracker.poll(lambda *_: b"", 0, at(0)) >= 3 * MINUTE
+
+
 def test_a_long_start_is_no_silence_but_an_endless_one_is():
     def compiling():
         return Run().logs("master-0", range(8), "Loading shard {} of 8")

@@ -236,10 +236,10 @@ def test_a_relayed_line_belongs_to_the_pod_of_its_host():
 
 
 def test_text_is_masked_printable_and_bounded():
-    where = "\x1b[2J password=hunter22 " + "x" * 60
+    where = "\x1b[2J\u202e password=hunter22 " + "x" * 60
     ranks = [stalled(where, stack=[f"{where}{i}"] * 30) for i in range(30)]
     stall = stalls(Job(waits(), *ranks).run(5))[0]
-    assert "?[2J password=*** " in stall.message
+    assert "is in ? password=*** " in stall.message
     assert "hunter22" not in stall.stacks
     assert 15_000 < len(stall.stacks.encode()) <= 16 * 1024
 

@@ -1,0 +1,224 @@
+"""Decides whose log is about to be lost, so that its end is kept: the culprit's and the lead's.
+
+A log goes when its pod is deleted. It also goes when the kubelet restarts its container and the
+next run ends, since a kubelet keeps only one dead container. So the log of a failed run is at risk
+from the moment of its exit, unless its pod never restarts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from controller.api.kept_ends import Run, Slot
+from controller.api.logs import LogRequest
+from controller.api.pod import Exit, Pod
+from controller.api.roles import Duty, RestartPolicy, Role
+from controller.api.status import Phase
+from controller.api.timer import Timer
+from controller.api.times import LONG_AGO, after, parse_time
+from controller.kube.resources import BATCH_JOBS, PODS
+from controller.lifecycle.observation import Observation
+from controller.lifecycle.outcome import outcome_of
+from controller.lifecycle.plan import Delete, Patch, Plan
+from controller.lifecycle.replicas import replica_name, slots
+
+# Exits this close to the latest belong to one failure.
+_TOGETHER_SECONDS = 20
+# An exit or an ending that is older has been dealt with, if only by an earlier controller. This
+# covers the longest wait of a kubelet before a restart, which is when an exit is judged.
+_RECENT_EXIT_SECONDS, _RECENT_ENDING_SECONDS = 600, 120
+# No decision's reading of a live log has this number, so none is mistaken for its last.
+_LAST_READING = -1
+# As opposed to parameter servers and schedulers, which come first in some kinds.
+_TRAINING_ROLES = ("Chief", "Master", "Worker")
+
+
+@dataclass(frozen=True, slots=True)
+class WantedEnd:
+    slot: Slot
+    request: LogRequest
+    run: Run = field(compare=False)
+    # What turns a time of its node into one of the API server.
+    clock_offset: timedelta = field(compare=False)
+    # True if the plan's steps delete its pod, and so should wait for it.
+    is_doomed: bool = field(compare=False)
+
+
+class _Candidate(NamedTuple):
+    pod: Pod
+    request: LogRequest
+
+    @property
+    def ended_at(self) -> datetime:
+        finished = self.request.finished_at
+        return self.pod.cluster_time(finished) if finished else LONG_AGO
+
+
+def ends_to_keep(seen: Observation, plan: Plan, timer: Timer) -> list[WantedEnd]:
+    """At most two. The same are given again for as long as they are at risk."""
+    if not seen.keeps_logs or plan.delete_job or plan.status.holds(Phase.SUCCEEDED):
+        return []
+    doomed, gone = set(_doomed(seen, plan)), {pod.uid for pod in seen.departed}
+    ended_at = parse_time(seen.job.status.completion_time)
+    if ended_at and not doomed and seen.now >= after(ended_at, _RECENT_ENDING_SECONDS):
+        return []
+
+    culprit, lead = _culprit(seen, plan, gone), None
+
+    def is_going(pod: Pod) -> bool:
+        return pod.uid in doomed or pod.uid in gone or pod.terminating
+
+    def is_at_risk(each: _Candidate) -> bool:
+        if each.pod.uid in gone:
+            return each.request in (seen.logs or ())  # It is too late to begin reading.
+        if is_going(each.pod) or (each is culprit and _has_hung(plan)):
+            return True
+        restarts = each.request.previous or each.pod.spec.restart_policy != RestartPolicy.NEVER
+        is_recent = seen.now < after(each.ended_at, _RECENT_EXIT_SECONDS)
+        return bool(each.request.exit_code) and restarts and is_recent
+
+    if pod := _lead_pod(seen):
+        lead = _latest_run(seen, pod) if is_going(pod) else _failed_run(seen, pod, gone)
+    chosen = {Slot.CULPRIT: culprit, Slot.LEAD: None if lead == culprit else lead}
+    wanted = [
+        _wanted(seen, slot, each, is_doomed=each.pod.uid in doomed)
+        for slot, each in chosen.items()
+        if each and is_at_risk(each) and not each.pod.node_is_lost
+    ]
+    if wanted and ended_at:
+        timer.passed(ended_at, _RECENT_ENDING_SECONDS)  # A last pass lets the job be forgotten.
+    return wanted
+
+
+def _doomed(seen: Observation, plan: Plan) -> Iterator[str]:
+    """The UIDs of the pods that the plan deletes, or has their Job delete."""
+    for action in (*plan.steps.changes, *(each for stage in plan.steps.stages for each in stage)):
+        if action.resource == PODS and isinstance(action, Delete) and not action.force:
+            yield action.child.uid
+        elif action.resource == BATCH_JOBS and isinstance(action, Delete):
+            yield from (pod.uid for pod in seen.launcher_pods)
+        elif action.resource == BATCH_JOBS and isinstance(action, Patch) and _suspends(action):
+            yield from (pod.uid for pod in seen.launcher_pods if not pod.ended)
+
+
+def _suspends(patch: Patch) -> bool:
+    return bool(patch.body().get("spec", {}).get("suspend"))
+
+
+def _lead_pod(seen: Observation) -> Pod | None:
+    """The launcher, or else the first replica that trains, which by custom prints the progress."""
+    job = seen.job
+    roles = (role for role in job.roles.values() if role.replicas and _has_own_log(role))
+    role = min(roles, key=_rank_of, default=None)
+    if role is None:
+        return None
+    name = job.pod_name(role.name, 0)
+    others = (pod for pod in (*seen.launcher_pods, *seen.departed) if replica_name(pod) == name)
+    return seen.pods.get(name) or max(
+        others, key=lambda pod: pod.metadata.creation_timestamp or LONG_AGO, default=None
+    )
+
+
+def _rank_of(role: Role) -> tuple[bool, ...]:
+    return not role.rule.launches, role.rule.auxiliary, role.name not in _TRAINING_ROLES
+
+
+def _has_own_log(role: Role) -> bool:
+    """An MPI worker's log holds only sshd's output, since its ranks write to the launcher's."""
+    return role.rule.duty is not Duty.SERVER
+
+
+def _culprit(seen: Observation, plan: Plan, gone: set[str]) -> _Candidate | None:
+    """The run that the latest failure began in. Its victims must never take its place."""
+    state, cause = plan.state, plan.state.root_cause
+    has_failed = plan.status.holds(Phase.FAILED)
+    if plan.stall and _has_hung(plan):
+        suspect = seen.pods.get(f"{seen.job.name}-{plan.stall.replica}")
+        return _latest_run(seen, suspect) if suspect and _trains(seen, suspect) else None
+    latest = state.recent_restarts[-1].outcome if state.recent_restarts else None
+    outcome = state.cause or latest
+    name = cause.pod if cause else outcome.pod if outcome and outcome.failed_exits else ""
+    if not (name or has_failed):
+        return None
+    pods = (*seen.all_pods, *seen.departed)
+    if has_failed and not cause:
+        # The failure that ends a job is not stored. Once its pods go, victims may be all we see.
+        is_whole = not (seen.job.status.finished and (gone or any(p.terminating for p in pods)))
+        return _first_to_fail(seen, gone) if is_whole else None
+    pod = next((pod for pod in pods if pod.name == name), None)
+    if pod is None or not _trains(seen, pod):
+        return None
+    if cause and cause.attempt == state.attempt and (state.restarting or has_failed):
+        # A rank can log its error and then hang on its way out, until we stop it.
+        run = _latest_run(seen, pod)
+        started = run.request.started_at if run else None
+        if started and pod.cluster_time(started) < cause.at:
+            return run
+    return _failed_run(seen, pod, gone)
+
+
+def _has_hung(plan: Plan) -> bool:
+    """Only this plan knows the suspect, so its log is read now and not when its pod is deleted."""
+    return plan.stall is not None and plan.stall.is_past_timeout
+
+
+def _first_to_fail(seen: Observation, gone: set[str]) -> _Candidate | None:
+    runs = (_failed_run(seen, pod, gone) for pod in (*seen.all_pods, *seen.departed))
+    failed = [run for run in runs if run]
+    latest = max((run.ended_at for run in failed), default=LONG_AGO)
+    together = (run for run in failed if latest <= after(run.ended_at, _TOGETHER_SECONDS))
+    # A rank that only lost its peer exits with 1.
+    in_order = sorted(together, key=lambda run: (run.ended_at, run.request.exit_code == 1))
+    return next((run for run in in_order if _trains(seen, run.pod)), None)
+
+
+def _trains(seen: Observation, pod: Pod) -> bool:
+    roles = (seen.job.roles.get(name) for name, _ in slots(seen.job, [replica_name(pod)]))
+    return any(role and _has_own_log(role) for role in roles)
+
+
+def _latest_run(seen: Observation, pod: Pod) -> _Candidate | None:
+    """A container that only waits at the agent's gate is no run."""
+    main, attempt_run = pod.main_status(seen.job.kind.main_container), pod.attempt_run
+    if attempt_run is not None and main.restart_count > attempt_run:
+        is_last = main.restart_count == attempt_run + 1
+        return _ended_run(seen, pod, main.last_state.terminated if is_last else None)
+    if running := main.state.running:
+        where = pod.name, pod.uid, pod.spec.node_name, main.name, running.started_at
+        return _Candidate(pod, LogRequest(*where, reading=_LAST_READING))
+    return _ended_run(seen, pod, main.last_exit)
+
+
+def _failed_run(seen: Observation, pod: Pod, gone: set[str]) -> _Candidate | None:
+    """The latest run that failed, unless that was because its pod was being stopped."""
+    container = seen.job.kind.main_container
+    main = pod.main_status(container)
+    if main.last_exit is None:
+        return None
+    is_gated = pod.attempt_run is not None
+    if is_gated and main.restart_count > (pod.attempt_run or 0):
+        run = _latest_run(seen, pod)
+    elif main.state.terminated and not (
+        pod.was_stopped or outcome_of(pod, "", 0, container, gone=pod.uid in gone).interrupted
+    ):
+        run = _ended_run(seen, pod, main.state.terminated)
+    else:
+        run = None if is_gated else _ended_run(seen, pod, main.last_state.terminated)
+    return run if run and run.request.exit_code else None
+
+
+def _ended_run(seen: Observation, pod: Pod, exit_: Exit | None) -> _Candidate | None:
+    if exit_ is None:
+        return None
+    main = pod.main_status(seen.job.kind.main_container)
+    where = pod.name, pod.uid, pod.spec.node_name, main.name, exit_.started_at
+    end, previous = (exit_.finished_at, exit_.exit_code), exit_ is main.last_state.terminated
+    return _Candidate(pod, LogRequest(*where, *end, previous=previous))
+
+
+def _wanted(seen: Observation, slot: Slot, chosen: _Candidate, *, is_doomed: bool) -> WantedEnd:
+    pod, request = chosen
+    replica = replica_name(pod).removeprefix(f"{seen.job.name}-")
+    run = Run(replica, pod.name, pod.uid, request.container, request.started_at, request.exit_code)
+    return WantedEnd(slot, request, run, pod.cluster_time(seen.now) - seen.now, is_doomed)

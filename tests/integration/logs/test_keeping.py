@@ -1,0 +1,88 @@
+"""A read or a write that fails loses nothing, and no job can spend more than the budget."""
+
+import json
+import time
+
+from controller.kube.resources import CONFIG_MAPS
+from controller.reconcile.logs.budget import REQUESTS_PER_SECOND
+from tests.support.admission import policy
+from tests.support.jobs import pytorch, recovering, role
+from tests.support.lifecycle import existing, replacement, restarts, set_policy
+from tests.support.outcomes import wait_for_event, wait_until_running
+from tests.support.waiting import eventually
+
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+
+
+def solo(api, name="j", restart="Never", **settings):
+    job = api.create(recovering(pytorch(name, {"Master": role(1, restart)}), **settings))
+    wait_until_running(api, job, 1)
+    return job
+
+
+def test_a_read_that_fails_is_tried_again(api, controller, logs, nodes):
+    job = solo(api, failure_policy=[{"action": "Ignore", "onErrors": ["GpuFault"]}])
+    old = existing(api, "j-master-0")
+    logs.write("j-master-0", ECC)
+    logs.hang_ups["j-master-0"] = 3
+
+    nodes.exit("j-master-0", 1)
+
+    replacement(api, old)
+    assert [each["charged"] for each in restarts(api, job)[1]] == [False]
+
+
+def test_a_write_that_fails_is_tried_again_after_the_pod_has_gone(
+    api, controller, logs, nodes, cli
+):
+    job = solo(api, restart="ExitCode")
+    old = existing(api, "j-master-0")
+    logs.write("j-master-0", "step 7\nKeyError: 'label_ids'")
+
+    with policy(api, "true", "not now", on=["CREATE configmaps"]):
+        nodes.exit("j-master-0", 134)
+        replacement(api, old)
+        assert "not now" in wait_for_event(api, job, "FailedKeepLog")["message"]
+
+    assert "KeyError" in existing(api, "j-errors", CONFIG_MAPS)["data"]["first.log"]
+    previous = cli("logs", "j", "--previous")
+    assert previous.stdout == "[master-0] step 7\n[master-0] KeyError: 'label_ids'\n"
+    assert "kept end" in previous.stderr
+
+
+def test_a_suspension_keeps_the_leads_log_masked(api, controller, logs, cli):
+    job = solo(api)
+    logs.write("j-master-0", "train.py --token hunter2\nstep 7")
+
+    set_policy(api, job, suspend=True)
+
+    api.wait_for_pods(job, 0)
+    assert cli("logs", "j").stdout == "[master-0] train.py --token ***\n[master-0] step 7\n"
+    assert cli("logs", "j", "--tail=1", "--replica=master").stdout == "[master-0] step 7\n"
+    assert "hunter2" not in json.dumps(existing(api, "j-errors", CONFIG_MAPS))
+
+
+def test_a_termination_message_is_masked_everywhere(api, controller, nodes, cli):
+    job = solo(api, restart="ExitCode")
+    nodes.exit("j-master-0", 137, message="HF_TOKEN=\x1b[1mhunter2")
+    eventually(lambda: "HF_TOKEN=***" in restarts(api, job)[1][0]["cause"])
+
+    story = cli("explain", "j").stdout
+
+    assert "HF_TOKEN=***" in story
+    assert "hunter2" not in json.dumps([story, api.refresh(job), controller.records()])
+
+
+def test_a_hang_timeout_neither_lifts_the_budget_nor_delays_a_failure(api, controller, logs, nodes):
+    began = time.monotonic()
+    for number in range(8):
+        roles = {"Master": role(), "Worker": role(3)}
+        api.create(recovering(pytorch(f"mute-{number}", roles), hang_timeout="1s"))
+    job = solo(api)
+    eventually(lambda: len(logs.requests) > 6 * REQUESTS_PER_SECOND)
+    logs.write("j-master-0", ECC)
+
+    nodes.exit("j-master-0", 1)
+
+    assert "ECC" in api.wait_for(job, "Failed")["message"]
+    assert len(logs.requests) <= REQUESTS_PER_SECOND * (1 + time.monotonic() - began)
