@@ -16,6 +16,7 @@ class Metadata(_Model):
     name: str
     uid: str
     resource_version: str
+    generation: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
     deletion_timestamp: datetime | None = None
@@ -97,6 +98,7 @@ class Status(_Model):
     """PodStatus."""
 
     phase: str = ""
+    observed_generation: int = 0
     reason: str | None = None
     message: str | None = None
     start_time: datetime | None = None

@@ -74,7 +74,8 @@ class PodSimulation:
                 message = "Pod was active on the node longer than the specified deadline"
                 self._fail("DeadlineExceeded", message)
                 return None
-        for container in self._status.container_statuses:
+        for wanted, container in zip(self._pod.spec.containers, self._status.container_statuses, strict=False):
+            self._follow_image(container, wanted.image)
             if self._is_told_to_stop(container) and container.state.running:
                 self._end(container, Terminated(_SIGTERMED))
             # One that starts in this pass is first reported running, however short its run.
@@ -115,7 +116,7 @@ class PodSimulation:
         status = self._status
         if self._pod.has_ended:
             return status
-        status.phase = self._phase()
+        status.phase, status.observed_generation = self._phase(), self._pod.metadata.generation
         ended = status.phase in ("Succeeded", "Failed")
         if ended:
             self._stop_running()
@@ -140,6 +141,20 @@ class PodSimulation:
             is_open = not any(map(self._is_at_gate, status.container_statuses))
             self._set_condition(_GATE_OPEN, is_open)
         return status
+
+    def _follow_image(self, container: ContainerStatus, image: str) -> None:
+        """A kubelet restarts a container whose image has changed, if the new name is valid."""
+        if container.image == image or container.state.terminated:
+            return
+        container.image = image
+        if container.state.running:
+            self._terminate(container, Terminated(_SIGTERMED))
+            container.last_state = container.state
+        if image.rpartition("/")[2].partition("@")[0].count(":") > 1:
+            container.state = State(waiting=Waiting("InvalidImageName"))
+        elif container.last_state.terminated:
+            container.restart_count += 1
+            container.state = State(running=Running(self._now))
 
     def _end_of_run(self, container: ContainerStatus, script: Script) -> datetime | None:
         since = container.state.running.started_at if container.state.running else None

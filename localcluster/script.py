@@ -4,7 +4,8 @@ run             Running and Ready, until told otherwise.
 exit C after N  The same, but each run of its containers ends with code C after N seconds.
 init            Its first init container runs, until told otherwise.
 pending         Its containers are being created, until told otherwise.
-manual          Nothing at all: even its deadline and its deletion are left to the test.
+manual          Only answers a change of its spec. Its deadline and deletion are left to the test.
+silent          Nothing at all, as on a node that has just died.
 """
 
 import enum
@@ -26,6 +27,7 @@ class Mode(enum.Enum):
     INIT = "init"
     PENDING = "pending"
     MANUAL = "manual"
+    SILENT = "silent"
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,11 @@ class ErrorClass:
     patterns: tuple[str, ...] = ()
 
 
+RENDEZVOUS_FAILED = "RendezvousFailed"
+# What Python raises where a script talks to its peers over plain sockets. A download can fail in
+# these ways too, so they are taken for an echo only when a peer is known to have just gone.
+PEER_IS_GONE = ("ConnectionRefusedError", "ConnectionResetError", "BrokenPipeError")
+
 # The first class that matches wins, so the more specific come first, and echoes after causes.
 _CLASSES = (
     ErrorClass(
@@ -286,7 +291,7 @@ _CLASSES = (
         patterns=("dataloader worker*exited unexpectedly", "dataloader worker*killed by signal"),
     ),
     ErrorClass(
-        name="RendezvousFailed",
+        name=RENDEZVOUS_FAILED,
         is_echo=True,
         retry_helps=True,
         advice="Look for a replica that started late, or failed before it joined. If all started, "

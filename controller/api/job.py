@@ -348,6 +348,14 @@ class Kind(ABC):
         """True if the job goes on without a replica of this role that failed for good."""
         return False
 
+    def outlives_loss_of(self, job: Job, role: Role) -> bool:
+        """True if the others go on training while a replica of this role restarts and rejoins."""
+        return False
+
+    def main_container_name(self, job: Job, role: Role) -> str | None:
+        """None means the first container."""
+        return self.main_container
+
     def must_be_ready(self, job: Job, role: Role) -> bool:
         """True if other replicas can find this role's pods only while those are Ready."""
         return not role.rule.launches and job.total_replicas > 1

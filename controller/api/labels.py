@@ -60,6 +60,14 @@ ATTEMPT_RUN: Final = "trainwarden.io/attempt-run"
 STOP_ATTEMPT: Final = "trainwarden.io/stop-attempt"
 # On a pod that we have told to stop: when we did.
 STOP_REQUESTED_AT: Final = "trainwarden.io/stop-requested-at"
+# On a pod whose kubelet was asked to show that it is alive. It is also the key of a toleration.
+ASKED_AT: Final = "trainwarden.io/asked-at"
+# On a pod that is parked for a restart: the image that it is to get back.
+PARKED_IMAGE: Final = "trainwarden.io/parked-image"
+# On a pod that was parked: the restart count with which its attempt began, and how many of its
+# restarts are not charged.
+FIRST_RUN: Final = "trainwarden.io/first-run"
+FREE_RESTARTS: Final = "trainwarden.io/free-restarts"
 # On a pod that may not be scheduled to these nodes.
 AVOIDED_NODES: Final = "trainwarden.io/avoided-nodes"
 # On a pod or a launcher Job. It shows whether the job's spec has been edited since.
@@ -73,3 +81,8 @@ MAIN_CONTAINER: Final = "trainwarden.io/main-container"
 PROMPTED_AT: Final = "trainwarden.io/prompted-at"
 SPENT_RETRIES: Final = "trainwarden.io/spent-retries"
 SPENT_SECONDS: Final = "trainwarden.io/spent-seconds"
+
+
+def annotation_path(key: str) -> str:
+    """Where a JSON patch finds that annotation."""
+    return f"/metadata/annotations/{key.replace('/', '~1')}"

@@ -1,5 +1,6 @@
 """What the lifecycle asks of pods' logs, and what it is told about a job's silence."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -22,6 +23,32 @@ class LogRequest:
     reading: int = 0
     # True if the kubelet has moved on to the container's next run.
     previous: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class FinalReport:
+    """A report of a failure, after which the log shows no more work."""
+
+    # False if it is only the traceback of an uncaught exception.
+    by_launcher: bool
+    # False if a few lines followed at once, such as a shell script's "done".
+    is_last: bool
+
+
+@dataclass(frozen=True, slots=True)
+class StepTimes:
+    """When a log's lines that look like steps of training were written."""
+
+    count: int
+    first: datetime
+    last: datetime
+    longest_gap: float
+    # Of the last line of any sort.
+    last_output: datetime
+
+    def converted(self, clock: Callable[[datetime], datetime]) -> "StepTimes":
+        first, last, output = map(clock, (self.first, self.last, self.last_output))
+        return StepTimes(self.count, first, last, self.longest_gap, output)
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,12 @@ class ContainerExit(Stored, frozen=True):
     finished_at: AwareTime | None = None
     # The code of the rank that failed, where a wrapper such as torchrun hides it behind its own.
     rank_code: int | None = None
+    # True if the code is 0 although the log ends with a crash, as after `torchrun ... | tee log`.
+    hides_failure: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.code != 0 or self.hides_failure
 
     @property
     def was_killed(self) -> bool:
@@ -83,7 +89,7 @@ class Outcome(Stored, frozen=True):
     @property
     def failed_exits(self) -> tuple[ContainerExit, ...]:
         main = self.main_exit
-        return (main, *self.other_exits) if main and main.code else self.other_exits
+        return (main, *self.other_exits) if main and main.failed else self.other_exits
 
     @property
     def exit(self) -> ContainerExit | None:
@@ -101,3 +107,5 @@ class Loss(Stored, frozen=True):
     outcome: Outcome
     # None while its pod may still be running.
     stopped_at: AwareTime | None = None
+    # True if it has already been charged to backoffLimit.
+    counted: bool = False

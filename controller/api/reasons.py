@@ -62,6 +62,7 @@ class Block(StrEnum):
     FORBIDDEN = "Forbidden"
     API_UNAVAILABLE = "APIUnavailable"
     NODE_LOST = "NodeLost"
+    SUCCESS_UNCONFIRMED = "SuccessUnconfirmed"
     STUCK_TERMINATING = "StuckTerminating"
     UNSCHEDULABLE = "Unschedulable"
     SCHEDULING_GATED = "SchedulingGated"

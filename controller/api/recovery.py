@@ -52,7 +52,9 @@ class Recovery:
     start_timeout: float | None = None
     force_delete_after: float | None = None
     sidecar_grace: float | None = None
-    # True if an exit 0 counts even though another replica was just lost.
+    # True if restart-scope is set to pod, so that no rank is ever restarted for another's sake.
+    restarts_alone: bool = False
+    # True if an exit 0 counts at once, whatever its log and its peers show.
     trust_exit_zero: bool = False
     hang_timeout: float | None = None
     # Empty means that every line of output is progress.
@@ -143,6 +145,7 @@ def read_recovery(
         start_timeout=values.get(labels.START_TIMEOUT),
         force_delete_after=values.get(labels.FORCE_DELETE_AFTER),
         sidecar_grace=values.get(labels.SIDECAR_GRACE),
+        restarts_alone=values.get(labels.RESTART_SCOPE) is Scope.POD,
         trust_exit_zero=values.get(labels.TRUST_EXIT_ZERO, False),
         hang_timeout=values.get(labels.HANG_TIMEOUT),
         progress_pattern=values.get(labels.PROGRESS_PATTERN, ""),

@@ -55,6 +55,27 @@ class HeldEnding(Stored, frozen=True):
     completion_time: str | None
 
 
+class Confirmation(Stored, frozen=True):
+    """The exit 0 that ends a job's training, while its peers have yet to bear it out."""
+
+    exit: Outcome
+    # When we saw it.
+    since: AwareTime
+    # When that run began and ended, on the API server's clock.
+    began_at: AwareTime | None = None
+    ended_at: AwareTime | None = None
+
+
+class Rejoin(Stored, frozen=True):
+    """A job that has lost a replica, and has not been seen to train since."""
+
+    cause: str
+    since: AwareTime
+    # True if the command or a log shows that the ranks need each other.
+    is_coupled: bool = False
+    prints_steps: bool = False
+
+
 class SuspectNode(Stored, frozen=True):
     name: str
     # When it was last to blame, and what for.
@@ -89,6 +110,8 @@ class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     # The first thing that went wrong since the last quiet spell, and when the latest thing did.
     first_incident: str = ""
     last_incident_at: AwareTime | None = None
+    # The job's very first failure that was retried. It outlasts quiet spells and suspensions.
+    first_failure: str = ""
     # Restarts of every sort, free ones too, and the latest few.
     restart_count: _Count = 0
     recent_restarts: tuple[Restart, ...] = ()
@@ -106,8 +129,17 @@ class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     # The failure that will end the attempt at `settle_at`, unless an earlier one is reported.
     cause: Outcome | None = None
     settle_at: AwareTime | None = None
-    # Replicas that were lost so recently that an exit 0 of their peers is no result.
+    # Per role, the indexes that were lost during the lead replica's run and have not ended well
+    # since. Then the latest of those losses, and that run as `short_uid/restart count`.
+    lost: dict[str, str] = {}
     losses: tuple[Loss, ...] = ()
+    lead_run: str = ""
+    confirming: Confirmation | None = None
+    # When the latest lost replica stopped.
+    lost_at: AwareTime | None = None
+    rejoin: Rejoin | None = None
+    # While `restarting`: since when pods are being parked, if they may keep their volumes.
+    parking_since: AwareTime | None = None
     # How often all pods were replaced for a reason other than a failure, such as that exit.
     reruns: _Count = 0
     # The cause of the latest failure if the logs showed one, and how many there have been.

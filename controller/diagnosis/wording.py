@@ -81,6 +81,8 @@ def _subject(pod_name: str, node: str) -> str:
 
 
 def _describe_exit(exit_: ContainerExit) -> str:
+    if exit_.hides_failure:
+        return f"container {exit_.container} exited with code 0, but its log ends with a crash"
     reason = f" ({exit_.reason})" if exit_.reason else ""
     words = f": {abridge(exit_.message, MAX_QUOTE)}" if exit_.message.strip() else ""
     rank = f", its rank with {exit_.rank_code}" if exit_.rank_code not in (None, exit_.code) else ""

@@ -65,6 +65,10 @@ class TFJob(TrainingKind):
         dynamic = role.name == "Worker" and self.is_elastic(job)
         return dynamic or role.rule not in self.role_rules
 
+    def outlives_loss_of(self, job: Job, role: Role) -> bool:
+        # Training with parameter servers is asynchronous, and their clients reconnect.
+        return job.replicas("PS") > 0 and role.name in ("PS", "Worker")
+
     def env(self, job: Job, role: Role, index: int) -> list[Json]:
         if sum(job.replicas(rule.name) for rule in self.role_rules) == 1:
             return []  # Not distributed.

@@ -6,7 +6,7 @@ These apply to every kind, and only to a job without faults. A kind adds its own
 from collections.abc import Iterator
 
 from controller.agent.warnings import of_agent
-from controller.api import labels
+from controller.api import commands, labels
 from controller.api.failure_policy import Action
 from controller.api.job import Job
 from controller.api.roles import Duty, RestartPolicy, Role
@@ -21,6 +21,7 @@ def of_any_kind(job: Job) -> Iterator[SpecWarning]:
         yield from _role_name(job, role)
         yield from _template_restart_policy(role)
         yield from misplaced_annotations(role)
+        yield from unchecked_pipe(job, role)
     yield from _unused_backoff_limit(job)
     yield from gang_warnings.of_job(job)
     yield from istio.warnings(job)
@@ -63,6 +64,19 @@ def misplaced_annotations(role: Role) -> Iterator[SpecWarning]:
             yield SpecWarning(
                 path, "has no effect on a pod template; move it to the job's metadata"
             )
+
+
+def unchecked_pipe(job: Job, role: Role) -> Iterator[SpecWarning]:
+    main = commands.main_container(job, role)
+    if role.replicas and role.rule.duty is not Duty.SERVER and commands.has_unchecked_pipe(main):
+        position = role.template["spec"]["containers"].index(main)
+        field = "args" if main.get("args") else "command"
+        yield SpecWarning(
+            f"{role.path}.template.spec.containers[{position}].{field}",
+            "has a pipe that turns a crash into exit 0, so that only its log can show one; run it "
+            "with bash, and begin it with `set -o pipefail;`",
+            "UncheckedPipe",
+        )
 
 
 def _unused_backoff_limit(job: Job) -> Iterator[SpecWarning]:

@@ -17,7 +17,7 @@ ATTEMPT_VARIABLE = "TRAINWARDEN_ATTEMPT"
 
 
 def present_attempt(seen: Observation, at_gate: Collection[str] = ()) -> JobState:
-    """Begins an attempt once nothing is left of the last but the pods named in `at_gate`.
+    """Starts the next attempt when every old pod is deleted, or is named in `at_gate` and stays.
 
     Its handling can change only while it has no pods.
     """
@@ -35,6 +35,7 @@ def present_attempt(seen: Observation, at_gate: Collection[str] = ()) -> JobStat
             succeeded=kept_results(job),
             losses=(),
             barrier_since=None,
+            parking_since=None,
         )
     # A pod that has gone must first be judged by the rules that it ran under.
     handling = _possible_handling(seen)
@@ -60,6 +61,7 @@ def resumed(seen: Observation) -> JobState:
         # A launcher Job keeps its ended pods through a suspension.
         retiring=tuple(short_uid(pod.uid) for pod in seen.launcher_pods),
         disrupted_launcher=old.disrupted_launcher,
+        first_failure=old.first_failure,
         restart_count=old.restart_count,
         recent_restarts=old.recent_restarts,
         attempt=old.attempt + (old.marks_pods and bool(old.live or old.restarting or old.cause)),

@@ -1,9 +1,10 @@
 """Decides whether a job is over, and why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from controller.api import commands
 from controller.api.failure_policy import Action
 from controller.api.job import Job
 from controller.api.outcome import HUNG
@@ -14,6 +15,7 @@ from controller.api.state import Restart
 from controller.api.status import Phase
 from controller.api.text import count, enumerate_within_limit
 from controller.api.timer import ImpatientTimer, Timer
+from controller.api.times import LONG_AGO
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.children import launcher_refusal
 from controller.diagnosis.refusals import Severity
@@ -24,7 +26,6 @@ from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import Replicas, by_role, match_replicas, progress_of
 from controller.lifecycle.restarts import servers
 from controller.lifecycle.restarts.first_failure import in_order
-from controller.lifecycle.restarts.losses import voided
 from controller.lifecycle.restarts.recent import recent_first_incident
 from controller.lifecycle.restarts.record import Update, update_state
 from controller.lifecycle.restarts.startup import not_started
@@ -41,14 +42,18 @@ def succeeded_before_suspension(seen: Observation) -> bool:
     """
     job, replicas = seen.job, match_replicas(seen)
     exits = [end.outcome for end in replicas.new_ends(ReplicaState.SUCCEEDED)]
-    deleted = [end.outcome for end in replicas.ends if end.outcome.deleted]
-    is_whole = not replicas.indexes_in(ReplicaState.MISSING) and not voided(
-        job.state, exits, deleted
-    )
-    if job.state.restarting or not is_whole:
+    deleted = (end.outcome for end in replicas.ends if end.outcome.deleted)
+    first = min(deleted, key=lambda each: each.seen_at or LONG_AGO, default=None)
+    came_before = first is None or all(each.seen_before(first) for each in exits)
+    if job.state.restarting or replicas.indexes_in(ReplicaState.MISSING) or not came_before:
         return False
-    succeeded = update_state(seen, replicas, Timer(seen.now)).state.succeeded
-    return job.kind.has_succeeded(job, progress_of(seen, replicas, succeeded))
+    # The pods are about to go, so there is no time to read a log or to wait for a peer.
+    containers = (commands.main_container(job, job.roles[each.role]) for each in exits[:1])
+    if not job.recovery.trust_exit_zero and any(map(commands.has_unchecked_pipe, containers)):
+        return False
+    state = update_state(seen, replicas, Timer(seen.now)).state
+    progress = progress_of(seen, replicas, state.succeeded)
+    return not state.confirming and job.kind.has_succeeded(job, progress)
 
 
 def role_failure(update: Update) -> Ending | None:
@@ -102,6 +107,13 @@ def failure(seen: Observation, replicas: Replicas, update: Update, timer: Timer)
         or _deadline_exceeded(job, timer)
         or cancelled(job)
     )
+
+
+def with_unread_logs(ending: Ending, pods: Sequence[str]) -> Ending:
+    """A rule that matches a class of error might have decided otherwise with the log."""
+    if not pods or ending.failure not in (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED):
+        return ending
+    return replace(ending, message=f"{ending.message}. The log of {pods[0]} could not be read")
 
 
 def cancelled(job: Job) -> Ending | None:

@@ -30,17 +30,19 @@ from controller.lifecycle.children import (
 )
 from controller.lifecycle.gated_pods import by_attempt
 from controller.lifecycle.history import record as history
-from controller.lifecycle.logs import hangs, root_causes
+from controller.lifecycle.logs import hangs, hidden_failures, root_causes
 from controller.lifecycle.logs.progress import Headway, headway_of
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.order import without_finished_roles
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.preparation import prepared, with_state
 from controller.lifecycle.replicas import Replicas, match_replicas, progress_of
+from controller.lifecycle.restarts import confirmation, rejoin
 from controller.lifecycle.restarts.record import (
     Update,
     update_state,
     with_job_restart,
+    with_ranks_restarted,
     with_requested_restart,
     with_role_restart,
 )
@@ -76,20 +78,28 @@ def _plan(seen: Observation, timer: Timer) -> Plan:
     elif old.status.holds(Phase.SUSPENDED):
         plan = _suspended(without_finished_roles(seen), timer)
     else:
-        findings = root_causes.examine(prepared(seen, timer))
-        plan = _under_way(findings, timer)
+        seen_now = prepared(seen, timer)
+        hidden = hidden_failures.find(seen_now, timer)
+        findings = root_causes.examine(evolve(seen_now, hidden_failures=hidden.pods))
+        plan = _wait_for_logs(findings.seen) if hidden.must_wait else _under_way(findings, timer)
+        plan.log_requests += hidden.requests
     if _stage(plan.status) == _stage(old.status):
         plan.steps.changes += stopping.last_resorts(as_it_is, plan.steps, timer)
     if findings:
-        plan.log_requests = findings.investigation.requests
+        plan.log_requests = list(dict.fromkeys((*findings.investigation.requests, *plan.log_requests)))
         plan.follows_departures = findings.is_open
         plan.kept_log = findings.log_to_keep(old.state, plan.state) or plan.kept_log
     plan.demand = plan.demand or quota.holding(seen)
     fitting.fit_to_api(seen, plan, timer)
     history.follow(as_it_is, plan)
     if plan.state.defaults is None and plan.state != old.state and not old.status.finished:
-        plan.state = replace(plan.state, defaults={})  # It has none, and is to get none later.
+        # Store empty defaults, so that a default added later cannot end this job.
+        plan.state = replace(plan.state, defaults={})
     return plan
+
+
+def _wait_for_logs(seen: Observation) -> Plan:
+    return Plan(seen.job.state, status=seen.job.status, waits_for_logs=True)
 
 
 def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
@@ -102,12 +112,13 @@ def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
     failures = update.new_failures(job.state)
     state = hangs.with_longest_silence(seen, findings.stored_in(update.state, failures))
     update = evolve(update, state=state)
-    progress = progress_of(seen, replicas, state.succeeded)
+    # Argo and Kubeflow Pipelines take the count of succeeded replicas for the job's success.
+    progress = progress_of(seen, replicas, confirmation.withheld(state.succeeded, state.confirming))
     status = replace(job.status, replica_statuses=counts.under_way(seen, replicas, progress))
     notices = events.of_exits(update.judged)
 
     of_role = completion.role_failure(update)
-    if not (job.state.restarting or of_role) and job.kind.has_succeeded(job, progress):
+    if not (job.state.restarting or of_role or state.confirming) and job.kind.has_succeeded(job, progress):
         if not update.replacements and launcher.is_about_to_complete(seen, timer):
             return Plan(state, status=job.status)
         remarks = leftovers.at_success(job, replicas)
@@ -116,15 +127,24 @@ def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
     if any(f.failed_exits and not f.interrupted for f in failures) and (
         findings.investigation.is_worth_waiting_for(seen, timer)
     ):
-        return Plan(job.state, status=job.status, waits_for_logs=True)
+        return _wait_for_logs(seen)
     if restart := completion.restart_instead(job, of_role, seen.now):
         update = with_role_restart(update, job.state, restart)
-    if ending := completion.failure(seen, replicas, update, timer):
-        # An ending that no pod's outcome caused may rest on the launcher Job's word.
+    success = update.state.confirming
+    is_prompt = success and not (failures or timer.passed(success.since, confirmation.PROMPT_SECONDS))
+    ending = None if is_prompt else completion.failure(seen, replicas, update, timer)
+    is_interrupted = job.policy.suspend or job.restart_request not in ("", state.restart_request)
+    if ending:
+        ending = completion.with_unread_logs(ending, findings.investigation.unreadable if failures else ())
+        # If only the launcher Job reports the failure, list the pods first: our cache may be stale.
         is_unconfirmed = launcher.has_ended(seen) and not update.judged
         # Only the cause is stored: if the status were then lost, the failure must be judged again.
         state = findings.stored_in(job.state, failures)
         plan = Plan(state, is_unconfirmed, notices, status=transitions.fail(seen, status, ending))
+    elif success and (is_prompt or not is_interrupted):
+        plan = Plan(state, notices=notices, log_requests=update.check.log_requests)
+        plan.steps.changes += update.check.questions
+        plan.status = transitions.confirm(seen, status, success.exit, update.check)
     else:
         plan = _go_on(seen, replicas, progress, status, update, headway, timer)
         plan.notices[:0] = notices
@@ -146,12 +166,18 @@ def _go_on(
     if cause := _why_start_over(seen, replicas, update.state, timer):
         update = with_job_restart(update, Restart(seen.now, cause, charged=False))
     update = with_requested_restart(update, seen.job, seen.now)
+    ranks = rejoin.follow(seen, replicas, update.state, update.sighted, timer)
+    update = evolve(update, state=ranks.state)
+    if ranks.restart:
+        update = with_ranks_restarted(update, ranks.restart)
     update, of_nodes = bad_nodes.follow(seen, replicas, update, timer)
     state, of_barrier = barrier.give_up_if_late(seen, update.state, timer)
     state, of_ranks = headway.with_slow_rank(state)
     notices = [*agent.notices(seen), *of_nodes, *of_barrier, *of_ranks]
-    needs_current_pods = update.outlived_loss or launcher.has_ended(seen)
+    # Restarting every rank would discard a success that our watch has yet to show.
+    needs_current_pods = ranks.restart is not None or launcher.has_ended(seen)
     plan = Plan(state, needs_current_pods, notices, update.replacements)
+    plan.log_requests = ranks.log_requests
     if seen.job.policy.suspend:
         plan.status = transitions.suspend(seen, timer)
         return plan
@@ -160,7 +186,7 @@ def _go_on(
         plan.progress_watch, plan.rank_watch = headway.of_output, headway.of_ranks
         stalled, plan.is_training = headway.cause, is_training(seen.job, replicas, progress)
     blocked_by = _keep_running(seen, replicas, progress, plan, stalled, timer)
-    plan.status = transitions.run(seen, status, replicas, progress, update, blocked_by)
+    plan.status = transitions.run(seen, status, replicas, progress, update, blocked_by, ranks.stalled_by)
     return plan
 
 

@@ -107,7 +107,8 @@ def _matches(rule: Rule, role: Role, outcome: Outcome) -> bool:
 def _exited_with(codes: ExitCodes, outcome: Outcome) -> bool:
     return not outcome.interrupted and any(
         # A rule that was written for the wrapper's own code keeps matching.
-        (exit_.code in codes.values or exit_.rank_code in codes.values) == (codes.operator == "In")
+        any(code in codes.values for code in (exit_.code, exit_.rank_code) if code)
+        == (codes.operator == "In")
         for exit_ in outcome.failed_exits
         if codes.container_name in ("", exit_.container)
     )

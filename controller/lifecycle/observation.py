@@ -35,7 +35,7 @@ class Blame:
         if pod.uid not in self.failed or outcome.interrupted or not outcome.failed_exits:
             return outcome
         main = outcome.main_exit
-        if main and main.code:
+        if main and main.failed:
             main = replace(main, rank_code=self.failed[pod.uid])
         return replace(outcome, main_exit=main, root_cause=self.cause)
 
@@ -72,7 +72,9 @@ class Observation:
     ranks: RankReading | None = None
     # By name, what health checkers say of the nodes that they find fault with.
     unhealthy_nodes: Mapping[str, str] = field(default_factory=dict)
-    # The lifecycle fills this in from `logs`.
+    # The lifecycle fills these two in from `logs`. The first has the UIDs of the pods that exited
+    # with 0 after a crash.
+    hidden_failures: frozenset[str] = frozenset()
     blame: Blame = field(default_factory=Blame)
     # The lifecycle fills this in too: by name and as they really are, the pods that restart in
     # place and have not ended. `pods` then shows only what their present attempt has done.

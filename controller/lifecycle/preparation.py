@@ -9,7 +9,7 @@ from controller.api.state import JobState
 from controller.api.timer import Timer
 from controller.api.times import format_time
 from controller.lifecycle import agent, attempts, sidecars
-from controller.lifecycle.children import barrier, gang
+from controller.lifecycle.children import barrier, gang, parking
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.order import without_finished_roles
 from controller.lifecycle.replicas import with_roles_of_pods
@@ -19,7 +19,8 @@ from controller.lifecycle.restarts.upgrade import upgraded
 def prepared(seen: Observation, timer: Timer) -> Observation:
     seen = with_roles_of_pods(seen) if seen.job.faults else seen
     seen = without_finished_roles(with_state(seen, upgraded(seen)))
-    seen = with_state(seen, attempts.present_attempt(seen, barrier.waiting_at_gate(seen, timer)))
+    staying = [*barrier.waiting_at_gate(seen, timer), *parking.released(seen, timer)]
+    seen = with_state(seen, attempts.present_attempt(seen, staying))
     seen = with_state(barrier.with_kept_pods(seen), agent.without_if_unusable(seen))
     job = seen.job
     if job.status.start_time is None and not job.policy.suspend and not gang.is_unadmitted(seen):

@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from controller.api import pod_counts
 from controller.api.children import Progress
 from controller.api.job import Job
@@ -130,6 +132,9 @@ def _judge(
         return ReplicaState.RUNNING if pod.status.phase == "Running" else ReplicaState.PENDING
     job = seen.job
     outcome = outcome_of(pod, replica.role.name, replica.index, job.kind.main_container, gone=gone)
+    if outcome.succeeded and outcome.main_exit and pod.uid in seen.hidden_failures:
+        hidden = msgspec.structs.replace(outcome.main_exit, hides_failure=True)
+        outcome = msgspec.structs.replace(outcome, succeeded=False, main_exit=hidden)
     outcome = seen.with_node_health(seen.blame.applied_to(outcome, pod))
     verdict = verdict_on(job, replica.role, outcome)
     if recorded and verdict.state not in RETRYING:
@@ -151,8 +156,13 @@ def _recency(pod: Pod) -> tuple[object, ...]:
 def progress_of(seen: Observation, replicas: Replicas, succeeded: Mapping[str, str]) -> Progress:
     """`succeeded` is from the stored state, which holds only the exits that are true results."""
     done = {name: parse_indexes(text) for name, text in succeeded.items()}
-    complete = [name for name, each in done.items() if 0 < seen.job.replicas(name) == len(each)]
-    return Progress(replicas.indexes_in(ReplicaState.RUNNING), done, complete, seen.pods.keys())
+    running = Progress(replicas.indexes_in(ReplicaState.RUNNING), pods=seen.pods.keys())
+    return with_results(seen.job, running, done)
+
+
+def with_results(job: Job, progress: Progress, done: Mapping[str, Collection[int]]) -> Progress:
+    complete = [name for name, each in done.items() if 0 < job.replicas(name) == len(each)]
+    return replace(progress, succeeded=done, complete=complete)
 
 
 def with_roles_of_pods(seen: Observation) -> Observation:
@@ -173,16 +183,16 @@ def with_roles_of_pods(seen: Observation) -> Observation:
 
 def slots(job: Job, replica_names: Iterable[str]) -> Iterator[tuple[str, int]]:
     """The role and index that each name stands for. Labels can be edited; names cannot."""
-    return filter(None, map(_slot_finder(job), replica_names))
+    return filter(None, map(slot_finder(job), replica_names))
 
 
 def with_roles(job: Job, pods: Iterable[Pod]) -> Iterator[tuple[Pod, str]]:
     """Leaves out a pod whose name is that of no replica."""
-    slot_of = _slot_finder(job)
+    slot_of = slot_finder(job)
     return ((pod, slot[0]) for pod in pods if (slot := slot_of(replica_name(pod))))
 
 
-def _slot_finder(job: Job) -> Callable[[str], tuple[str, int] | None]:
+def slot_finder(job: Job) -> Callable[[str], tuple[str, int] | None]:
     role_names = {rule.name.lower(): rule.name for rule in job.kind.role_rules}
     known = (*job.status.replica_statuses, *job.state.live, *job.state.succeeded, *job.roles)
     role_names |= {name.lower(): name for name in known}

@@ -72,6 +72,9 @@ class ChildWriter:
         except KubeError as error:
             expectations.cancel(action.resource, action.name)
             failure = self._explain(action, error)
+            if isinstance(action, JsonPatch) and action.optional and _is_refusal(failure):
+                log.info("Optional patch refused", extra={"child": action.name, "error": error})
+                return None
             waits = failure is not None and failure.severity is Severity.WAITING
             if waits and isinstance(action, Patch) and action.or_delete:
                 return self.perform(Delete(action.resource, action.child))
@@ -204,6 +207,10 @@ class ChildWriter:
             added = self._job.kind.added_containers(role)
             message += added_containers.blame_for_refusal(added, action.body(), words)
         return FailedRequest(action, *verdict, message)
+
+
+def _is_refusal(failure: FailedRequest | None) -> bool:
+    return failure is not None and failure.severity in (Severity.PERMANENT, Severity.WAITING)
 
 
 def verb_of(action: Action) -> str:

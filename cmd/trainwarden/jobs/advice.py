@@ -8,7 +8,6 @@ from controller.api.error_classes import ERROR_CLASSES
 from controller.api.job import Job
 from controller.api.pod import ISTIO_PROXY, Pod
 from controller.api.reasons import Block, Failure
-from controller.api.recovery import Scope
 from controller.api.status import Phase
 from controller.diagnosis.added_containers import WE_ADD
 from controller.diagnosis.kueue import NOT_RESUMED
@@ -76,6 +75,9 @@ _OF_BLOCK = {
     Block.API_UNAVAILABLE: "Check the API server. The requests are being retried.",
     Block.NODE_LOST: "Fix or delete the node. trainwarden.io/force-delete-after then frees its "
     "pods.",
+    Block.SUCCESS_UNCONFIRMED: "Check that node. If it is dead, the job runs again once Kubernetes "
+    "notices. If you know that the training finished: `kubectl annotate {kind} {job} "
+    "trainwarden.io/trust-exit-zero=true`.",
     Block.STUCK_TERMINATING: "Remove that finalizer, or fix the node. If it is gone permanently, "
     "see trainwarden.io/force-delete-after.",
     Block.UNSCHEDULABLE: "Add a node that fits, or change the pod's requests, selector or "
@@ -271,13 +273,13 @@ def _of_error(job: Job, summary: JobSummary) -> list[str]:
         steps.append(
             f"To end at the first such error, set trainwarden.io/failure-policy to {rule}."
         )
-    restarts_alone = job.state.handling.scope is Scope.POD and not job.kind.is_elastic(job)
+    restarts_alone = job.recovery.restarts_alone and not job.kind.is_elastic(job)
     failed = (each.outcome for each in job.state.recent_restarts[-1:] if each.outcome)
     restarts_alone &= all(has_peers(job, outcome) for outcome in failed)
     if summary.restarts and restarts_alone and (job.kind.world_size(job) or 0) > 1:
         steps.append(
-            "Ranks that restart alone may wait for each other for ever: set "
-            "trainwarden.io/restart-scope to job."
+            "Ranks that restart alone may wait for each other for ever: remove "
+            "trainwarden.io/restart-scope, or set it to job."
         )
     return steps
 
@@ -300,6 +302,13 @@ def _next_step(job: Job, summary: JobSummary, first_failure: str) -> str:
         return "The container cannot start. Check its command, and that the image has that program."
     if summary.state == ELSEWHERE and job.policy.taken_by:
         return "Let it finish there, or delete it and submit it again once Trainer is stopped."
+    if summary.state == Phase.RUNNING and job.state.confirming:
+        return "Wait: the job succeeds once its other replicas bear that exit out."
+    if summary.state == Phase.RESTARTING and job.state.rejoin and not job.state.restarting:
+        return (
+            "Wait: ranks that do not find each other again are restarted together. If this "
+            "recurs, start with the first failure."
+        )
     if summary.state == Phase.CREATED and summary.message:
         return "Wait. `trainwarden logs {job} -f` shows what runs now."
     if summary.state == Phase.SUSPENDED and (job.queue or summary.message):

@@ -106,7 +106,7 @@ def explain(
         settings=tuple(settings_of(job)),
         warnings=_warnings(job, events),
         replicas=(*_replicas(job, pods, outputs), *absent),
-        first_failure=first_failure,
+        first_failure=job.state.first_failure or first_failure,
         log=log,
         slow_rank=job.state.slow_rank,
         next_step=advise(job, summary, first_failure or summary.message, pods),

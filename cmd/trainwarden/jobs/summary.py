@@ -88,6 +88,8 @@ def summarize(job: Job) -> JobSummary:
             message = notes.of_condition(job, condition)
         if phase is Phase.RUNNING and has_recent_error(job) and job.state.root_cause:
             message = f"Restarted after {describe_root_cause(job.state.root_cause)}"
+        if phase is Phase.RUNNING and job.state.confirming:
+            message = condition.message
         if phase is Phase.CREATED:
             message = _whose_turn(job)
     elif job.policy.managed_by == MULTIKUEUE:

@@ -91,6 +91,12 @@ def footer_lines(lines: Sequence[Line]) -> set[int]:
     return numbers
 
 
+def final_report_end(lines: Sequence[Line]) -> int | None:
+    """The number of the last line of a launcher's last report that it has given up."""
+    of_deepspeed = (line.number for line in lines if _DEEPSPEED().search(line.text))
+    return max((*footer_lines(lines), *of_deepspeed), default=None)
+
+
 def quoted_tracebacks(lines: Sequence[Line]) -> Iterator[Line]:
     """The tracebacks in torchrun's summary, as their ranks would have printed them.
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from controller.api.logs import FinalReport, StepTimes
 from controller.api.root_cause import ProgramError
 
 
@@ -20,12 +21,17 @@ class LogReport:
     logged_at: datetime | None = None
     # The error and the lines before it, or else the last lines. At most 16 KiB as UTF-8.
     excerpt: str = ""
+    # Only for a container that exited with 0. Its `error` is then the one that this reports.
+    final: FinalReport | None = None
+    # On the node's clock.
+    steps: StepTimes | None = None
 
 
 def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
     """`data` is a log's tail with timestamps. `exit_code` is None while the container runs."""
     # Imported late: a controller whose jobs all run well need not spend the time or the memory.
     from controller.diagnosis.logs.excerpt import excerpt_of, one_line
+    from controller.diagnosis.logs.last_words import final_report, step_times
     from controller.diagnosis.logs.launchers import RankExit, last_run, read_exits
     from controller.diagnosis.logs.lines import split_lines
     from controller.diagnosis.logs.search import find_errors
@@ -33,13 +39,16 @@ def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
     from controller.diagnosis.logs.verdict import choose, exit_of
 
     whole = split_lines(data)
-    lines = last_run(whole) if exit_code != 0 else []
+    lines, steps = last_run(whole), step_times(whole)
     exits = read_exits(lines)
     found, reports = find_errors(lines)
-    findings = list(not_survived(found, lines, reports, exits, exit_code))
+    final = final_report(lines, found) if exit_code == 0 else None
+    if exit_code == 0 and final is None:
+        return LogReport(excerpt=excerpt_of(whole, None), steps=steps)
+    findings = list(not_survived(found, lines, reports, exits, 1 if final else exit_code))
     finding = choose(findings, exits)
     if finding is None:
-        return LogReport(excerpt=excerpt_of(whole, None))
+        return LogReport(excerpt=excerpt_of(whole, None), final=final, steps=steps)
     rank_exit = exit_of(finding, findings, exits) or RankExit(finding.line)
     return LogReport(
         error=ProgramError(
@@ -52,4 +61,6 @@ def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
         host=one_line(rank_exit.host or finding.host, 253),
         logged_at=finding.line.at,
         excerpt=excerpt_of(lines, finding),
+        final=final,
+        steps=steps,
     )

@@ -34,7 +34,7 @@ class Evidence:
         if self.exit.reason == "OOMKilled" and not (logged and logged.error_class == "OutOfMemory"):
             return ProgramError("OutOfMemory", OOM_KILLED, rank=logged.rank if logged else None)
         # A rank that lost a peer exits with 1, so without its log that code proves nothing.
-        is_own = self.report is not None or self.exit.exit_code != 1
+        is_own = self.report is not None or self.exit.exit_code not in (0, 1)
         return logged or (ProgramError("Exit", NO_ERROR) if is_own else None)
 
     @property

@@ -224,6 +224,11 @@ class TrainJob(Kind):
         ]
         return any(done) and (policy["operator"] == "Any" or all(done))
 
+    def main_container_name(self, job: Job, role: Role) -> str | None:
+        jobset = _jobset_if_any(job)
+        found = jobset.jobs.get(role.group) if jobset else None
+        return found.main["name"] if found else None
+
     def world_size(self, job: Job) -> int | None:
         jobset = _jobset_if_any(job)
         has_ranks = jobset and jobset.ml_policy.keys() & {"torch", "jax", "xgboost"}

@@ -1,6 +1,7 @@
 """Finds the settings of a TrainJob, or of its runtime, that cannot do what their author meant."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from controller.agent.warnings import of_agent
 from controller.api.job import Job
@@ -10,7 +11,7 @@ from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob import gang
 from controller.kinds.trainjob.jobset import JobSet
 from controller.kinds.trainjob.names import NODE
-from controller.kinds.warnings import misplaced_annotations
+from controller.kinds.warnings import misplaced_annotations, unchecked_pipe
 
 _GRACE = "terminationGracePeriodSeconds"
 
@@ -18,11 +19,16 @@ _GRACE = "terminationGracePeriodSeconds"
 def of_job(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     """The job has no faults."""
     yield from jobset.runtime.warnings
-    yield from _of_trainer(job, jobset, job.spec.get("trainer", {}))
+    given = job.spec.get("trainer", {})
+    yield from _of_trainer(job, jobset, given)
     yield from _of_gang(job, jobset)
     yield from _of_queue(job) if job.queue else ()
     for role in {role.group: role for role in job.roles.values()}.values():
         yield from misplaced_annotations(role)
+        for warning in unchecked_pipe(job, role):
+            is_own = jobset.trainer is jobset.jobs[role.group] and given.keys() & {"command", "args"}
+            field = warning.path.rpartition(".")[2]
+            yield replace(warning, path=f"spec.trainer.{field}") if is_own else warning
         for field in ("ttlSecondsAfterFinished", "selector"):
             if field in jobset.jobs[role.group].job_spec:
                 yield SpecWarning(f"{role.path}.{field}", "has no effect, since there is no Job")

@@ -19,11 +19,10 @@ from controller.api.text import name_some
 from controller.api.timer import Timer
 from controller.kube.resources import PODS
 from controller.lifecycle.attempts import is_stale
-from controller.lifecycle.children.pods import marks_of
+from controller.lifecycle.children.pods import current_pods
 from controller.lifecycle.gated_pods import as_released, is_at_gate
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice, Patch
-from controller.lifecycle.replicas import slots
 from controller.lifecycle.restarts.recent import may_replace
 
 # Past the grace period. It is long enough for Kubernetes to notice a lost node, whose pods alone
@@ -107,23 +106,9 @@ def _fit(seen: Observation, state: JobState) -> dict[str, Pod]:
     job = seen.job
     if not seen.gated or job.faults or state.handling != job.recovery.handling:
         return {}
-    marks = {name: marks_of(job, role) for name, role in job.roles.items() if role.replicas}
     suspect = _suspect(state)
-
-    def is_current(pod: Pod) -> bool:
-        found = pod.metadata.annotations
-        return any(
-            index < job.replicas(role)
-            and found.template_digest == marks[role][labels.TEMPLATE_DIGEST]
-            and found.world_size == marks[role].get(labels.WORLD_SIZE, "")
-            for role, index in slots(job, [pod.name])
-        )
-
-    return {
-        name: pod
-        for name, pod in seen.gated.items()
-        if name != suspect and _is_healthy(pod, state) and is_current(pod)
-    }
+    healthy = (pod for pod in seen.gated.values() if pod.name != suspect and _is_healthy(pod, state))
+    return {pod.name: pod for pod in current_pods(job, healthy)}
 
 
 def _is_healthy(pod: Pod, state: JobState) -> bool:

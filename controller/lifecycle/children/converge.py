@@ -8,7 +8,7 @@ from controller.api.roles import Duty
 from controller.api.state import JobState
 from controller.api.timer import Timer
 from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
-from controller.lifecycle.children import attachments, barrier, gang, launcher
+from controller.lifecycle.children import attachments, barrier, gang, launcher, parking
 from controller.lifecycle.children.pods import dry_run, marked_pod, marks_of
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
@@ -28,8 +28,9 @@ def run(
     wanted = {replica.name for replica in own}
     doomed = [pod for pod in replicas.unwanted if pod.name in seen.pods]
     steps.changes += barrier.signals(seen, state)
+    steps.changes += parking.patches(seen, state, timer)
     if may_retry and state.restarting:
-        kept = barrier.kept(seen, state)
+        kept = {**barrier.kept(seen, state), **parking.kept(seen, state, timer)}
         doomed = [pod for name, pod in seen.pods.items() if name not in kept]
         steps.changes += deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values())
     elif may_retry:

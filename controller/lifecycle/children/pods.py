@@ -1,5 +1,6 @@
 """Builds the pod of one replica."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace as evolve
 from functools import partial
 from hashlib import sha256
@@ -10,12 +11,14 @@ from msgspec.structs import replace
 from controller.agent.injection import add_agent
 from controller.api import labels
 from controller.api.job import Job
+from controller.api.pod import Pod
 from controller.api.roles import Role
 from controller.api.schema import Json
 from controller.kube.resources import PODS
 from controller.lifecycle import attempts
 from controller.lifecycle.children.placement import avoid_nodes
 from controller.lifecycle.plan import Create
+from controller.lifecycle.replicas import slot_finder
 
 
 def build_pod(job: Job, role: Role, index: int) -> Json:
@@ -32,6 +35,20 @@ def marks_of(job: Job, role: Role) -> dict[str, str]:
     size = job.kind.world_size(job)
     marks = {labels.WORLD_SIZE: str(size)} if size else {}
     return marks | {labels.TEMPLATE_DIGEST: template_digest(job, role)}
+
+
+def current_pods(job: Job, pods: Iterable[Pod]) -> Iterator[Pod]:
+    """Those that the job's spec, as it is now, would build the same way."""
+    marks = {name: marks_of(job, role) for name, role in job.roles.items() if role.replicas}
+    slot_of = slot_finder(job)
+    for pod in pods:
+        role, index = slot_of(pod.name) or ("", 0)
+        found = pod.metadata.annotations
+        if index < job.replicas(role) and (found.template_digest, found.world_size) == (
+            marks[role][labels.TEMPLATE_DIGEST],
+            marks[role].get(labels.WORLD_SIZE, ""),
+        ):
+            yield pod
 
 
 def marked_pod(job: Job, role: Role, index: int, marks: dict[str, str]) -> Json:

@@ -90,6 +90,8 @@ def begun_by(seen: Observation, plan: Plan, last: Period, now: datetime) -> Iter
     elif reason:
         state = RunState.STARTING if reason in _SLOW_START else RunState.STALLED
         yield period(RunState.QUEUED if reason in _WAITS_FOR_ROOM else state, reason, message)
+    elif plan.state.rejoin and is_restarting and last.state is RunState.RUNNING:
+        yield period(RunState.RESTARTING, RESTART, plan.state.rejoin.cause)
     elif last.state not in (RunState.RUNNING, RunState.RESTARTING) and not plan.state.cause:
         # In those two, a pod that is not up has yet to be judged, or is on its way.
         yield period(RunState.STARTING)

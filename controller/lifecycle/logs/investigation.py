@@ -18,6 +18,7 @@ from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import outcome_of
 from controller.lifecycle.replicas import replica_name, slots
 from controller.lifecycle.restarts.recent import QUIET_SECONDS
+from controller.lifecycle.runs import request_for_exit, request_for_running, was_stopped_by_us
 
 # Exits this close to the latest belong to one failure.
 TOGETHER_SECONDS = 20
@@ -38,6 +39,8 @@ class Investigation:
     # By UID, the pods that failed together, each with its rank's own exit code if that is known.
     failed: dict[str, int | None] = field(default_factory=dict)
     has_unread: bool = False
+    # The pods that failed, and whose logs could not be read.
+    unreadable: list[str] = field(default_factory=list)
     # True if the logs show only echoes, and a replica that still runs may yet show the cause.
     awaits_culprit: bool = False
 
@@ -70,7 +73,7 @@ def investigate(seen: Observation) -> Investigation:
     together.sort(key=lambda run: (run.request.exit_code == 1, run.at))
 
     gone = {pod.uid for pod in seen.departed}
-    # A server's log is its sshd's.
+    # Skip MPI workers' logs. They hold only sshd's output: ranks write to the launcher's log.
     with_logs = (run for run in together if run.role.rule.duty is not Duty.SERVER)
     readable = [run for run in with_logs if run.pod.uid not in gone or run.request in logs]
     requests = _enough(seen, readable)
@@ -93,6 +96,7 @@ def investigate(seen: Observation) -> Investigation:
         best.report.excerpt if best and best.report else "",
         dict(zip((run.pod.uid for run in together), codes, strict=False)),
         has_unread=any(request not in logs for request in requests),
+        unreadable=[r.pod for r in requests if r.exit_code is not None and not logs.get(r)],
         awaits_culprit=bool(best and best.is_echo and hopeful),
     )
 
@@ -142,13 +146,17 @@ def _root_cause(
 
 def _failed_runs(seen: Observation) -> Iterator[_Run]:
     """The containers that failed by themselves."""
-    job = seen.job
+    job, gone = seen.job, {pod.uid for pod in seen.departed}
     for pod in (*seen.departed, *seen.all_pods):
+        main = pod.main_status(job.kind.main_container) if seen.hidden_failures else None
         for status in pod.statuses:
-            exit_ = status.last_exit
+            exit_, is_hidden = status.last_exit, status is main and pod.uid in seen.hidden_failures
             if exit_ is None or not (
-                exit_.exit_code or status.restart_count or _lost_memory(exit_)
+                exit_.exit_code or status.restart_count or _lost_memory(exit_) or is_hidden
             ):
+                continue
+            is_main = status is pod.main_status(job.kind.main_container)
+            if is_main and was_stopped_by_us(pod, status):
                 continue
             role = _role_of(seen, pod)
             if role is None or is_stale(job.state, pod.metadata.annotations.attempt):
@@ -156,15 +164,16 @@ def _failed_runs(seen: Observation) -> Iterator[_Run]:
             if role.rule.duty is Duty.SERVER and _lost_memory(exit_):
                 # Under cgroup v1 only the rank is killed, which shows once its server stops.
                 yield _Run(
-                    pod, role, exit_, pod.time_of(exit_) or seen.now, _request(pod, status, exit_)
+                    pod, role, exit_, pod.time_of(exit_) or seen.now, request_for_exit(pod, status, exit_)
                 )
                 continue
-            if exit_ is status.state.terminated and (pod.was_stopped or _is_interrupted(seen, pod)):
+            if exit_ is status.state.terminated and (pod.was_stopped or _is_interrupted(seen, pod, pod.uid in gone)):
                 exit_ = status.last_state.terminated
-            if exit_ and exit_.exit_code and status.name not in job.kind.added_containers(role):
+            has_failed = exit_ and (exit_.exit_code or is_hidden)
+            if exit_ and has_failed and status.name not in job.kind.added_containers(role):
                 at = pod.time_of(exit_) or seen.now
                 if pod.ended or seen.now < after(at, QUIET_SECONDS):
-                    yield _Run(pod, role, exit_, at, _request(pod, status, exit_))
+                    yield _Run(pod, role, exit_, at, request_for_exit(pod, status, exit_))
 
 
 def _lost_memory(exit_: Exit) -> bool:
@@ -176,14 +185,7 @@ def _live_runs(seen: Observation, failed: set[str]) -> Iterator[_Run]:
         status, role = pod.main_status(seen.job.kind.main_container), _role_of(seen, pod)
         running = status.state.running
         if running and role and role.rule.duty is not Duty.SERVER and pod.uid not in failed:
-            where = pod.name, pod.uid, pod.spec.node_name, status.name, running.started_at
-            yield _Run(pod, role, None, seen.now, LogRequest(*where, reading=_reading(seen)))
-
-
-def _request(pod: Pod, status: ContainerStatus, exit_: Exit) -> LogRequest:
-    where = pod.name, pod.uid, pod.spec.node_name, status.name, exit_.started_at
-    is_previous = exit_ is status.last_state.terminated
-    return LogRequest(*where, exit_.finished_at, exit_.exit_code, previous=is_previous)
+            yield _Run(pod, role, None, seen.now, request_for_running(pod, status, _reading(seen)))
 
 
 def _reading(seen: Observation) -> int:
@@ -192,18 +194,17 @@ def _reading(seen: Observation) -> int:
 
 
 def _has_lost_a_pod(seen: Observation) -> bool:
-    pods = (*seen.departed, *seen.all_pods)
+    pods, gone = (*seen.departed, *seen.all_pods), {pod.uid for pod in seen.departed}
     latest = seen.job.state.recent_restarts[-1:]
     recent = (r.outcome for r in latest if seen.now < after(r.time, TOGETHER_SECONDS))
     return (
-        bool(seen.job.state.losses)
+        any(loss.outcome.interrupted for loss in seen.job.state.losses)
         or any(outcome and outcome.interrupted for outcome in recent)
-        or any(pod.node_is_lost or _is_interrupted(seen, pod) for pod in pods)
+        or any(pod.node_is_lost or _is_interrupted(seen, pod, pod.uid in gone) for pod in pods)
     )
 
 
-def _is_interrupted(seen: Observation, pod: Pod) -> bool:
-    gone = any(pod is each for each in seen.departed)
+def _is_interrupted(seen: Observation, pod: Pod, gone: bool) -> bool:
     if not (gone or pod.terminating or pod.targeted or pod.status.reason):
         return False
     return outcome_of(pod, "", 0, seen.job.kind.main_container, gone=gone).interrupted

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from controller.api import pod_counts
+from controller.api.pod import number_in
 from controller.api.roles import Duty
 from controller.api.state import CountsByIndex, Restart
 from controller.diagnosis.wording import describe
@@ -49,6 +50,7 @@ def count(seen: Observation, replicas: Replicas, excused: Collection[str] = ()) 
         if replica.role.rule.duty is Duty.SERVER and not replica.role.limits:
             continue
         number = sum(status.restart_count for status in pod.statuses if status.name not in exempt)
+        number -= number_in(pod.metadata.annotations.free_restarts) or 0
         # Under Never too: a container's own restart rules can override the pod's policy.
         if number > counts.get(pod.uid, 0):
             added[replica.role.name] += number - counts.get(pod.uid, 0)

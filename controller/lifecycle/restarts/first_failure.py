@@ -1,6 +1,6 @@
 """`restart-scope: job`: finds the failure that caused the others, and that alone is judged."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
 
@@ -27,8 +27,6 @@ class FirstFailure:
     due: PodEnd | None = None
     pending: Outcome | None = None
     settle_at: datetime | None = None
-    # The failures after which an exit 0 is no result.
-    suspects: list[Outcome] = field(default_factory=list)
 
 
 def first_failure(job: Job, failures: list[PodEnd], timer: Timer) -> FirstFailure:
@@ -46,15 +44,14 @@ def first_failure(job: Job, failures: list[PodEnd], timer: Timer) -> FirstFailur
         return FirstFailure(unaffected)
 
     first = in_order(ends)[0]
-    suspects = [] if job.recovery.trust_exit_zero else [end.outcome for end in ends]
     # Another leader's clock may have been ahead of ours.
     latest = after(timer.now, SETTLE_SECONDS)
     seen_at = min(end.outcome.seen_at or timer.now for end in ends)
     settle_at = min(state.settle_at or after(seen_at, SETTLE_SECONDS), latest)
     # A suspension would delete the pods before their failure was judged.
     if first.outcome.interrupted or job.policy.suspend or timer.passed(settle_at):
-        return FirstFailure(unaffected, due=first, suspects=suspects)
-    return FirstFailure(unaffected, pending=first.outcome, settle_at=settle_at, suspects=suspects)
+        return FirstFailure(unaffected, due=first)
+    return FirstFailure(unaffected, pending=first.outcome, settle_at=settle_at)
 
 
 def in_order(ends: list[PodEnd]) -> list[PodEnd]:

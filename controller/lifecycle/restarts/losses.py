@@ -1,147 +1,226 @@
-"""An exit 0 is a result only from a whole attempt.
+"""Keeps track of the replicas that were lost, by a crash or a disruption, while their peers ran.
 
 Ranks that lose a peer often exit with 0: they save a checkpoint and leave, and Open MPI 5's mpirun
-does so when a daemon dies. So an exit 0 is void if another replica was lost just before it, and
-the whole job runs again.
+does so when a daemon dies. That can come half an hour later, so a loss does not expire. It is
+forgotten when the lost replica has ended well, or when the lead replica has started anew.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
 from msgspec.structs import replace
 
 from controller.api import labels
+from controller.api.children import Progress
 from controller.api.job import Job
 from controller.api.outcome import Disruption, Loss, Outcome
 from controller.api.pod import Pod
 from controller.api.recovery import Scope
 from controller.api.roles import Duty, Role
-from controller.api.state import JobState, Restart
+from controller.api.state import JobState, Restart, format_indexes, parse_indexes, short_uid
 from controller.api.text import abridge
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, NEVER, after
+from controller.api.times import NEVER
 from controller.diagnosis.wording import describe
+from controller.lifecycle import runs
 from controller.lifecycle.attempts import is_stale
 from controller.lifecycle.failure_policy import ReplicaState
+from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import outcome_of, vanished
-from controller.lifecycle.replicas import Replicas, slots
+from controller.lifecycle.replicas import PodEnd, Replica, Replicas, slots
 
-# A job that runs on for this long after the lost pod stopped has survived the loss.
-SURVIVAL_SECONDS = 60
-# The latest two are enough: whichever replica exits, one of them is another.
+# The state lists every lost replica, but has the details of only this many, the latest first.
 MAX_STORED = 2
-# A container ends with this code when it runs out of memory.
-_SIGKILL_CODE = 137
 
 
-def recent(job: Job, replicas: Replicas, timer: Timer) -> list[Loss]:
-    """The stored losses and those in sight, one for each replica, the latest first."""
-    if job.recovery.trust_exit_zero or job.kind.is_elastic(job):
+@dataclass(frozen=True, slots=True)
+class SeenLoss:
+    """A loss that a pod shows now."""
+
+    loss: Loss
+    # None if we never saw its last version.
+    pod: Pod | None
+    # When its container exited, on the API server's clock. None if the node did not say.
+    exited_at: datetime | None = None
+    # False if it may yet turn out to be running as before, as on a node that is only silent.
+    is_certain: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Losses:
+    """Those that cast doubt on an exit 0 of the lead replica's present run."""
+
+    indexes: dict[str, set[int]] = field(default_factory=dict)
+    # One for each replica of which more than the index is known, the latest first.
+    details: list[Loss] = field(default_factory=list)
+    lead_run: str = ""
+
+    def stored_in(self, state: JobState) -> JobState:
+        lost = {name: format_indexes(each) for name, each in self.indexes.items() if each}
+        details = tuple(self.details[:MAX_STORED])
+        return replace(state, lost=lost, losses=details, lead_run=self.lead_run if lost else "")
+
+
+def in_sight(seen: Observation, replicas: Replicas, excused: Collection[str]) -> list[SeenLoss]:
+    """Leaves out the pods named in `excused`, and the replicas that no other depends on."""
+    job = seen.job
+    if job.kind.is_elastic(job):
         return []
-    now = timer.now
-    # A pod that is no longer in sight has stopped by now.
-    found = {
-        loss.outcome.replica: Loss(loss.outcome, min(loss.stopped_at or now, now))
-        for loss in job.state.losses
-    }
-    in_sight = (*_of_ended_pods(job, replicas, now), *_of_live_pods(job, replicas, now))
-    for loss in (*_of_scale_down(job, replicas), *in_sight):
-        if has_peers(job, loss.outcome):
-            found[loss.outcome.replica] = loss
-    return sorted(found.values(), key=lambda loss: loss.stopped_at or NEVER, reverse=True)
+    found = (*_of_scale_down(job, replicas), *_of_ended_pods(seen, replicas.ends))
+    return [
+        each
+        for each in (*found, *_of_live_pods(seen, replicas))
+        if each.loss.outcome.pod not in excused and has_peers(job, each.loss.outcome)
+    ]
+
+
+def stored(job: Job, now: datetime) -> list[Loss]:
+    """A pod that is no longer in sight has stopped by now."""
+    return [replace(each, stopped_at=min(each.stopped_at or now, now)) for each in job.state.losses]
+
+
+def outstanding(seen: Observation, replicas: Replicas, sighted: list[SeenLoss]) -> Losses:
+    job, state = seen.job, seen.job.state
+    if job.recovery.trust_exit_zero or not (sighted or state.lost or state.losses):
+        return Losses()
+    indexes = defaultdict(set, {name: parse_indexes(text) for name, text in state.lost.items()})
+    details = {loss.outcome.replica: loss for loss in stored(job, seen.now)}
+    lead_run, began = state.lead_run, None
+    successes = {end.outcome.replica: end.pod for end in replicas.ends if end.outcome.succeeded}
+    if lead := lead_of(job, replicas):
+        pod = successes.get((lead.role.name, 0)) or lead.pod
+        status = pod.main_status(job.kind.main_container) if pod else None
+        is_up = lead.state is ReplicaState.RUNNING and status and status.state.running
+        if not (is_up or _has_ended_well(job, lead, successes)):
+            return Losses()  # Its next run will not have met any of them.
+        if pod and status:
+            lead_run = f"{short_uid(pod.uid)}/{status.restart_count}"
+            began = runs.started_at(pod, status)
+        if state.lead_run not in ("", lead_run):
+            indexes, details = defaultdict(set), {}
+    for each in sighted:
+        if not (began and each.exited_at and each.exited_at < began):
+            details[each.loss.outcome.replica] = each.loss
+    for role, index in details:
+        indexes[role].add(index)
+    for replica in replicas.all:
+        name, index = replica.role.name, replica.index
+        if index in indexes.get(name, ()) and (
+            replica is lead or _has_ended_well(job, replica, successes)
+        ):
+            indexes[name].remove(index)
+            details.pop((name, index), None)
+    latest_first = sorted(details.values(), key=lambda loss: loss.stopped_at or NEVER, reverse=True)
+    return Losses({name: each for name, each in indexes.items() if each}, latest_first, lead_run)
+
+
+def lead_of(job: Job, replicas: Replicas) -> Replica | None:
+    """The replica whose success alone is that of the training, if there is one."""
+
+    def decides(role: Role) -> bool:
+        alone = Progress(succeeded={role.name: {0}}, complete=[role.name] * (role.replicas == 1))
+        return role.rule.launches or job.kind.has_succeeded(job, alone)
+
+    return next((each for each in replicas.all if each.index == 0 and decides(each.role)), None)
 
 
 def has_peers(job: Job, outcome: Outcome) -> bool:
-    """False for a lone replica that runs before or after the training."""
+    """False for a replica that works alone: before, beside or after the training."""
     role = job.roles.get(outcome.role)
-    return not (role and role.rule.auxiliary and role.replicas == 1)
+    if role is None:
+        return True
+    is_alone = role.rule.works_alone or (role.rule.auxiliary and role.replicas == 1)
+    return not (is_alone or job.kind.survives_failure_of(job, role))
 
 
-def unexpired(job: Job, lost: list[Loss], pods: Sequence[Pod], timer: Timer) -> tuple[Loss, ...]:
-    """The losses to store. Only a pass that sees the peers still running can let one expire."""
-    main = job.kind.main_container
-    return tuple(
-        loss
-        for loss in lost[:MAX_STORED]
-        if loss.stopped_at is None
-        or not timer.passed(loss.stopped_at, SURVIVAL_SECONDS)
-        # A sidecar can keep a pod running long after the exit that has to be judged.
-        or any(not pod.ended and pod.final_exit(main) for pod in pods)
-    )
-
-
-def voided(
-    state: JobState, exits: list[Outcome], suspects: list[Outcome]
-) -> dict[Outcome, Outcome]:
-    """Each exit 0 that is no result, with the loss that it followed."""
-    # A stored loss was seen before any of these exits, and perhaps on another leader's clock.
-    stored = {loss.outcome.replica for loss in state.losses}
-    stored |= {state.cause.replica} if state.cause else set()
-    pairs = {}
-    for exit_ in exits:
-        peers = (each for each in suspects if each.replica != exit_.replica)
-        earlier = (each for each in peers if each.replica in stored or not exit_.seen_before(each))
-        if loss := next(earlier, None):
-            pairs[exit_] = loss
-    return pairs
-
-
-def launcher_echoes(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict[Outcome, Outcome]:
+def launcher_echoes(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict[Outcome, Loss]:
     """Each crash of a launcher that followed a disruption of one of its workers, with that loss.
 
-    Which worker it lost decides whether mpirun exits with 0, so the two must cost the same.
+    After a worker is disrupted, mpirun may exit with 0 or with an error. Neither is charged.
     """
     if not (crashes and job.has_servers) or job.state.handling.scope is Scope.JOB:
         return {}
     launchers = {name for name, role in job.roles.items() if role.rule.launches}
-    own = [each for each in crashes if each.role in launchers and not each.interrupted]
-    return voided(job.state, own, [loss.outcome for loss in lost if loss.outcome.disruption])
+    # A stored loss was seen before any of these crashes, and perhaps on another leader's clock.
+    known = {loss.outcome.replica for loss in job.state.losses}
+    disrupted = [
+        loss for loss in lost if loss.outcome.disruption and loss.outcome.role not in launchers
+    ]
+    return {
+        crash: loss
+        for crash in crashes
+        if crash.role in launchers and not crash.interrupted
+        for loss in disrupted
+        if loss.outcome.replica in known or not crash.seen_before(loss.outcome)
+    }
 
 
-def rerun(job: Job, exit_: Outcome, loss: Outcome, now: datetime) -> Restart:
+def rerun(exit_: Outcome, loss: Loss, now: datetime) -> Restart:
+    """The restart of the whole job, after `exit_` has followed from that loss."""
     effect = f"So exit 0 of {exit_.pod} is no result, without {labels.TRUST_EXIT_ZERO}=true"
     if not exit_.succeeded:
         effect = f"That ended {exit_.pod} too"
-    cause = f"{abridge(describe(loss), 250)}. {effect}"
-    # A server's crash would repeat without limit if neither this nor its role were charged.
-    role = job.roles.get(loss.role)
-    return Restart(now, cause, not (loss.interrupted or (role and role.limits)), outcome=loss)
+    cause = f"{abridge(describe(loss.outcome), 400)}. {effect}"
+    return Restart(now, cause, not (loss.outcome.interrupted or loss.counted), loss.outcome)
 
 
-def _of_ended_pods(job: Job, replicas: Replicas, now: datetime) -> Iterator[Loss]:
-    for end in replicas.ends:
-        outcome, pod = end.outcome, end.pod
-        main = outcome.main_exit
-        is_loss = outcome.interrupted or (main and _kills_ranks(job.roles[outcome.role], main.code))
-        if not is_loss or (pod and not _had_joined(pod, job.kind.main_container)):
+def _has_ended_well(job: Job, replica: Replica, successes: Collection[tuple[str, int]]) -> bool:
+    if replica.role.rule.duty is Duty.SERVER:
+        return False
+    if replica.state is ReplicaState.SUCCEEDED or (replica.role.name, replica.index) in successes:
+        return True
+    # A sidecar can keep the pod running, and restartPolicy Always starts it again.
+    pod = replica.pod if replica.state is ReplicaState.RUNNING else None
+    status = pod.main_status(job.kind.main_container) if pod else None
+    if pod is None or status is None or status.last_exit is None or pod.targeted:
+        return False
+    return status.last_exit.exit_code == 0 and not runs.was_stopped_by_us(pod, status)
+
+
+def _of_ended_pods(seen: Observation, ends: list[PodEnd]) -> Iterator[SeenLoss]:
+    job, main = seen.job, seen.job.kind.main_container
+    for end in ends:
+        outcome, pod, role = end.outcome, end.pod, job.roles[end.outcome.role]
+        exit_ = outcome.main_exit
+        has_crashed = exit_ and exit_.failed and _ends_ranks(role, exit_.code, exit_.reason)
+        was_stopped = outcome.interrupted or (outcome.reason and not outcome.succeeded)
+        if not (has_crashed or was_stopped) or (pod and not _had_joined(pod, main)):
             continue
         has_stopped = end.gone or (pod and pod.ended)
-        stopped_at = (pod and pod.timeline.ended) or (now if has_stopped else None)
-        is_news = not end.recorded and end.verdict.state is not ReplicaState.ABANDONED
-        if is_news or stopped_at is None or now < after(stopped_at, SURVIVAL_SECONDS):
-            yield Loss(outcome, stopped_at)
+        stopped_at = (pod and pod.timeline.ended) or (seen.now if has_stopped else None)
+        last = pod.main_status(main).state.terminated if pod and pod.ended else None
+        exited_at = pod.time_of(last) if pod and last and last.finished_at else None
+        counted = end.verdict.state is ReplicaState.RETRY
+        yield SeenLoss(Loss(outcome, stopped_at, counted), pod, exited_at)
 
 
-def _of_live_pods(job: Job, replicas: Replicas, now: datetime) -> Iterator[Loss]:
+def _of_live_pods(seen: Observation, replicas: Replicas) -> Iterator[SeenLoss]:
     """A peer can miss a pod that Kubernetes still shows as running."""
-    main = job.kind.main_container
+    main = seen.job.kind.main_container
     for replica in replicas.all:
         if replica.state is not ReplicaState.RUNNING or (pod := replica.pod) is None:
             continue
-        outcome = partial(outcome_of, pod, replica.role.name, replica.index, main)
+        role, status = replica.role, pod.main_status(main)
+        outcome = partial(outcome_of, pod, role.name, replica.index, main)
         if pod.targeted:
-            yield Loss(outcome())
+            yield SeenLoss(Loss(outcome()), pod, is_certain=False)
         elif pod.node_is_lost:
-            yield Loss(replace(outcome(), disruption=Disruption.NODE_LOST, reason="NodeLost"))
-        elif replica.role.rule.duty is Duty.SERVER and (last := pod.main_status(main).last_exit):
-            restarted_at = pod.time_of(last) or LONG_AGO
-            is_recent = abs(now - restarted_at).total_seconds() < SURVIVAL_SECONDS
-            if is_recent and _kills_ranks(replica.role, last.exit_code):
-                yield Loss(outcome(), restarted_at)
+            silent = replace(outcome(), disruption=Disruption.NODE_LOST, reason="NodeLost")
+            yield SeenLoss(Loss(silent), pod, is_certain=False)
+        elif (crash := runs.last_crash(pod, status)) and _ends_ranks(
+            role, crash.exit_code, crash.reason
+        ):
+            # A node that has rebooted does not know when the run ended, only that it has.
+            at = pod.time_of(crash) if crash.finished_at else runs.started_at(pod, status)
+            is_charged = role.rule.duty is not Duty.SERVER or role.limits is not None
+            described = seen.with_node_health(seen.blame.applied_to(outcome(), pod))
+            counted = is_charged and status.state.running is not None
+            yield SeenLoss(Loss(described, at, counted), pod, at)
 
 
-def _of_scale_down(job: Job, replicas: Replicas) -> Iterator[Loss]:
+def _of_scale_down(job: Job, replicas: Replicas) -> Iterator[SeenLoss]:
     """To a job that is not elastic, a replica that is scaled away is lost like any other."""
     for pod in () if job.faults else replicas.unwanted:
         if pod.status.phase != "Running" or is_stale(job.state, pod.metadata.annotations.attempt):
@@ -150,12 +229,15 @@ def _of_scale_down(job: Job, replicas: Replicas) -> Iterator[Loss]:
             # Until we have deleted the pod, every exit in sight came before its loss.
             seen_at = pod.timeline.deleted or NEVER
             outcome = replace(vanished(pod.name, role, index), reason="ScaledDown")
-            yield Loss(replace(outcome, node=pod.spec.node_name, seen_at=seen_at))
+            outcome = replace(outcome, node=pod.spec.node_name, seen_at=seen_at)
+            yield SeenLoss(Loss(outcome), pod, is_certain=False)
 
 
-def _kills_ranks(role: Role, exit_code: int) -> bool:
-    """A launcher's ranks run inside its servers, so they die when one is killed."""
-    return role.rule.duty is Duty.SERVER and exit_code == _SIGKILL_CODE
+def _ends_ranks(role: Role, exit_code: int, reason: str) -> bool:
+    """A launcher's ranks run inside its servers, and die when one of those is killed."""
+    if reason == "StartError":
+        return False
+    return role.rule.duty is not Duty.SERVER or exit_code > 128 or reason == "OOMKilled"
 
 
 def _had_joined(pod: Pod, main_container: str | None) -> bool:
@@ -163,6 +245,8 @@ def _had_joined(pod: Pod, main_container: str | None) -> bool:
     exit_ = pod.main_status(main_container).last_exit
     if pod.status.phase == "Failed" and pod.status.container_statuses:
         return bool(exit_ and (exit_.started_at or exit_.reason != "ContainerStatusUnknown"))
+    if pod.status.phase == "Failed" and pod.status.reason and not pod.status.start_time:
+        return False  # Its kubelet turned it away.
     return (
         pod.status.phase != "Pending" or pod.main_status(main_container).state.running is not None
     )

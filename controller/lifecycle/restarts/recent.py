@@ -36,8 +36,10 @@ def record(state: JobState, restarts: Sequence[Restart], number: int, now: datet
         for each in restarts[:MAX_RECENT_RESTARTS]
     )
     first = recent_first_incident(state, now)
+    failures = (each.cause for each in restarts if each.outcome and not each.outcome.disruption)
     return replace(
         state,
+        first_failure=state.first_failure or abridge(next(failures, ""), MAX_CAUSE),
         restart_count=state.restart_count + number,
         recent_restarts=(*state.recent_restarts, *latest)[-MAX_RECENT_RESTARTS:],
         first_incident=first or abridge(restarts[0].cause, MAX_CAUSE),

@@ -22,7 +22,7 @@ from controller.api.timer import Timer
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
-from controller.lifecycle.restarts import losses, recent, role_limits, servers, startup
+from controller.lifecycle.restarts import confirmation, losses, recent, role_limits, servers, startup
 from controller.lifecycle.restarts.judgement import judge
 
 ON_REQUEST = "a user's request"
@@ -43,8 +43,10 @@ class Update:
     over_limit: Ending | None
     # The pods whose end this pass has judged.
     judged: list[Outcome]
-    # True if the job is taken to have survived a loss, because no peer has exited since.
-    outlived_loss: bool
+    # The losses that the pods show.
+    sighted: list[losses.SeenLoss]
+    # What `state.confirming` waits for.
+    check: confirmation.Check
 
     def new_failures(self, old: JobState) -> list[Outcome]:
         """All that this pass is the first to know of, whether or not it has judged them yet."""
@@ -62,18 +64,21 @@ def update_state(
 ) -> Update:
     job, old = seen.job, seen.job.state
     found = judge(seen, replicas, timer, hang)
-    counts, lost = found.by_kubelet, found.lost
+    counts, check = found.by_kubelet, found.check
     retried, fatal = found.failures(*RETRYING), found.failures(ReplicaState.FAILED)
     replacements = [recent.replacement(end, seen.now) for end in retried]
     replacements += filter(None, [found.rerun])
     restarting = old.restarting or found.restarts_job
     begins_in_place = restarting and not old.restarting and bool(seen.gated)
 
-    still_lost = losses.unexpired(job, lost, seen.all_pods, timer)
+    results = _succeeded(job, found.results)
     retiring, more_retiring = pod_counts.pack(_retiring(replicas, retried))
     state = replace(
-        old,
-        succeeded=_succeeded(job, found.results),
+        (losses.Losses() if restarting else found.lost).stored_in(old),
+        succeeded=results if check else confirmation.withheld(results, found.success),
+        confirming=found.success if check and check.waits_for else None,
+        parking_since=seen.now if found.rerun else old.parking_since,
+        rejoin=None if restarting and not old.restarting else old.rejoin,
         charges=old.charges + counts.departed + sum(each.charged for each in replacements),
         restarts=counts.by_uid,
         more_restarts=counts.by_index,
@@ -85,7 +90,6 @@ def update_state(
         barrier_since=seen.now if begins_in_place else old.barrier_since,
         cause=found.first.pending,
         settle_at=found.first.settle_at,
-        losses=() if restarting else still_lost,
         reruns=old.reruns + (found.rerun is not None or (hang is not None and found.restarts_job)),
     )
     restarts = [*counts.restarts, *replacements]
@@ -106,7 +110,8 @@ def update_state(
         fatal=fatal,
         over_limit=next(role_limits.passed(job, state, counts.added, restarts, timer), None),
         judged=[*(end.outcome for end in (*retried, *fatal)), *found.results],
-        outlived_loss=len(still_lost) < min(len(lost), losses.MAX_STORED) and not restarting,
+        sighted=found.sighted,
+        check=check or confirmation.Check(),
     )
 
 
@@ -114,12 +119,14 @@ def restarted(state: JobState, restart: Restart, *, keeps_pods: bool = False) ->
     """Begins a restart of the whole job, for a reason that no single pod's verdict gave."""
     now = restart.time
     return replace(
-        recent.back_off(recent.record(state, [restart], 1, now), now),
+        losses.Losses().stored_in(recent.back_off(recent.record(state, [restart], 1, now), now)),
+        succeeded=confirmation.withheld(state.succeeded, state.confirming),
+        confirming=None,
+        rejoin=None,
         restarting=True,
         barrier_since=now if keeps_pods and state.handling.keeps_pods else None,
         starting_again=state.ran,
         live={},
-        losses=(),
         reruns=state.reruns + 1,
     )
 
@@ -128,6 +135,19 @@ def with_job_restart(update: Update, restart: Restart, *, keeps_pods: bool = Fal
     state = restarted(update.state, restart, keeps_pods=keeps_pods)
     restarts = [*update.restarts, restart]
     return evolve(update, state=state, restarts=restarts, replacements=update.replacements + 1)
+
+
+def with_ranks_restarted(update: Update, restart: Restart) -> Update:
+    """The loss that calls for this has had its back-off, and the job is followed on after it."""
+    old, update = update.state, with_job_restart(update, restart)
+    state = replace(
+        update.state,
+        rejoin=old.rejoin,
+        parking_since=restart.time,
+        backoff_round=old.backoff_round,
+        retry_at=old.retry_at,
+    )
+    return evolve(update, state=state)
 
 
 def with_requested_restart(update: Update, job: Job, now: datetime) -> Update:

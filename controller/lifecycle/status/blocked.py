@@ -24,7 +24,7 @@ from controller.diagnosis.wording import (
     describe_root_cause,
 )
 from controller.kube.resources import PODS
-from controller.lifecycle.children import gang, launcher
+from controller.lifecycle.children import gang, launcher, parking
 from controller.lifecycle.children.outdated import outdated_pods, why_world_sizes_differ
 from controller.lifecycle.children.placement import ruled_out
 from controller.lifecycle.failure_policy import ReplicaState
@@ -101,7 +101,8 @@ def _of_pods(seen: Observation, replicas: Replicas, timer: Timer) -> Iterator[tu
     }
     for replica in replicas.all:
         pod = replica.pod if replica.state in LIVE else None
-        if pod and (cause := why_stuck(pod, settings[replica.role.name], timer)):
+        cause = why_stuck(pod, settings[replica.role.name], timer) if pod else None
+        if pod and cause and (pod.node_is_lost or not parking.is_resting(job, pod)):
             yield cause, pod
 
 

@@ -46,7 +46,7 @@ def _whole_roles(seen: Observation, plan: Plan, timer: Timer) -> dict[str, Repli
         of_pods = status.replica_statuses.get(name, ReplicaStatus())
         done = max(len(parse_indexes(plan.state.succeeded.get(name, ""))), of_pods.succeeded)
         # Kueue frees the quota of a role that has succeeded, so it must never run again.
-        is_final = role.prepares or status.finished
+        is_final = (role.prepares and not plan.state.confirming) or status.finished
         if done >= role.replicas and is_final and (role.replicas or not has_failed):
             counts[role.group]["succeeded"] += 1
             continue

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from controller.api import notes
 from controller.api.children import Progress
 from controller.api.job import Job
+from controller.api.outcome import Outcome
 from controller.api.reasons import Cause, Ending
 from controller.api.status import JobStatus, Phase
 from controller.api.timer import Timer
@@ -16,7 +17,9 @@ from controller.diagnosis.wording import NO_CULPRIT
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice
 from controller.lifecycle.replicas import RETRYING, Replicas
+from controller.lifecycle.restarts.confirmation import Check
 from controller.lifecycle.restarts.record import Update
+from controller.lifecycle.restarts.startup import not_started
 from controller.lifecycle.status import counts
 from controller.lifecycle.status.conditions import Conditions
 
@@ -28,8 +31,11 @@ def run(
     progress: Progress,
     update: Update,
     blocked_by: Cause | None,
+    stalled_by: str,
 ) -> JobStatus:
+    """`stalled_by` is the loss after which the ranks have yet to train again."""
     job, state = seen.job, update.state
+    reason = f"{job.kind.name}{Phase.RESTARTING}"
     conditions = Conditions(job, seen.now)
     running = job.kind.is_running(job, progress)
     retrying = state.restarting or bool(state.retiring and replicas.pods_in(*RETRYING))
@@ -44,12 +50,27 @@ def run(
             what = f"{whole} after" if state.restarting else "Replacing"
             if cause.startswith(NO_CULPRIT):
                 what = f"{whole}:" if state.restarting else "Replacing a pod:"
-            reason = f"{job.kind.name}{Phase.RESTARTING}"
             conditions.put(Phase.RESTARTING, "True", reason, f"{what} {cause}")
         conditions.remove(Phase.RUNNING)
+    elif stalled_by:
+        # The message of a pod's replacement stands until that pod runs.
+        if not (status.holds(Phase.RESTARTING) and not_started(replicas)):
+            message = f"Waiting for the ranks to train again after {stalled_by}"
+            conditions.put(Phase.RESTARTING, "True", reason, message)
+        conditions.remove(Phase.RUNNING)
     elif running:
+        if job.state.confirming:
+            conditions.remove(Phase.RUNNING)
         conditions.remove(Phase.RESTARTING).set(Phase.RUNNING, "is running")
     return replace(status, conditions=conditions.block(blocked_by).result())
+
+
+def confirm(seen: Observation, status: JobStatus, exit_: Outcome, check: Check) -> JobStatus:
+    job = seen.job
+    message = f"{exit_.pod} has exited with 0. Success waits for {check.waits_for}."
+    conditions = Conditions(job, seen.now).remove(Phase.RESTARTING)
+    conditions.put(Phase.RUNNING, "True", f"{job.kind.name}{Phase.RUNNING}", message)
+    return replace(status, conditions=conditions.block(check.blocked_by).result())
 
 
 def block(job: Job, status: JobStatus, cause: Cause | None, now: datetime) -> JobStatus:
@@ -107,6 +128,10 @@ def _end(
     conditions = Conditions(job, seen.now).block(None)
     if job.kind.conventions.always_reports_running and status.condition(Phase.RUNNING) is None:
         conditions.set(Phase.RUNNING, "is not running", holds=False)
+    if job.state.confirming and status.holds(Phase.RUNNING):
+        # What it waited for is no longer true, and Kubeflow's operators leave these words there.
+        running = f"{job.kind.name} {job.name} is running."
+        conditions.put(Phase.RUNNING, "True", f"{job.kind.name}{Phase.RUNNING}", running)
     conditions.negate(Phase.RUNNING, Phase.RESTARTING, Phase.SUSPENDED)
     conditions.end(phase, reason, message)
     ended_at = (seen.launcher and seen.launcher.status.completion_time) or seen.now

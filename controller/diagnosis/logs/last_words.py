@@ -1,0 +1,37 @@
+"""Reads how a log ends: with a failure that nothing followed, or with steps of training."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from controller.api.logs import FinalReport, StepTimes
+from controller.diagnosis.logs.findings import Finding
+from controller.diagnosis.logs.launchers import final_report_end
+from controller.diagnosis.logs.lines import Line
+from controller.diagnosis.logs.output import is_own_output, is_progress, is_warning
+
+# A shell script that goes on after a failure may echo this much, at once, before it exits.
+_ECHOED_LINES, _ECHO_SECONDS = 3, 0.5
+
+
+def final_report(lines: Sequence[Line], findings: Sequence[Finding]) -> FinalReport | None:
+    """None if the log has no report of a failure, or if the program went on after it."""
+    by_launcher = final_report_end(lines)
+    uncaught = max((each.last for each in findings if each.is_uncaught_exception), default=None)
+    end = by_launcher if by_launcher is not None else uncaught
+    if end is None:
+        return None
+    rest = [line for line in lines[end + 1 :] if line.text]
+    own = [line for line in rest if is_own_output(line) or is_warning(line)]
+    went_on = len(own) > _ECHOED_LINES or any(
+        is_progress(line) or line.seconds_after(lines[end]) > _ECHO_SECONDS for line in own
+    )
+    return None if went_on else FinalReport(by_launcher is not None, is_last=not own)
+
+
+def step_times(lines: Sequence[Line]) -> StepTimes | None:
+    times = [line.at for line in lines if line.at and is_progress(line)]
+    if not times:
+        return None
+    gaps = ((later - earlier).total_seconds() for earlier, later in pairwise(times))
+    last_output = lines[-1].at or times[-1]
+    return StepTimes(len(times), times[0], times[-1], max(gaps, default=0), last_output)

@@ -1,0 +1,141 @@
+"""Restarts a job without discarding its pods' emptyDir volumes, which may hold its checkpoints.
+
+Kubernetes has no request that restarts a container, but the kubelet stops one whose image has
+changed. So a pod is parked under an image name that is not valid, which no node tries to pull.
+Once no rank of the old attempt runs, each pod gets its image back, and the next attempt's number.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from controller.api import commands, labels, pod_counts
+from controller.api.job import Job
+from controller.api.pod import ContainerStatus, Pod, number_in
+from controller.api.roles import Role
+from controller.api.schema import Json
+from controller.api.state import JobState
+from controller.api.timer import Timer
+from controller.kube.resources import PODS
+from controller.lifecycle.children.pods import current_pods
+from controller.lifecycle.observation import Observation
+from controller.lifecycle.plan import JsonPatch
+from controller.lifecycle.replicas import with_roles
+from controller.lifecycle.restarts.recent import may_replace
+
+# A second tag makes the name invalid, and leaves its registry for admission policies to check.
+SUFFIX = ":restarting:trainwarden"
+# A pod is replaced if it has not taken the patch in this long, or stopped this long after its
+# grace period.
+_PATCH_SECONDS, _STOP_SECONDS = 10, 30
+
+
+def kept(seen: Observation, state: JobState, timer: Timer) -> Mapping[str, Pod]:
+    """By name, the pods that stay through the restart that is under way."""
+    job, since = seen.job, state.parking_since
+    if since is None or not state.restarting or job.faults or job.recovery.handling.managed:
+        return {}
+    roles = {name for name, role in job.roles.items() if _has_pod_volume(job, role)}
+    pods = (pod for pod, role in with_roles(job, seen.pods.values()) if role in roles)
+
+    def is_in_time(pod: Pod) -> bool:
+        if _is_released(pod, state) or _has_stopped(job, pod):
+            return True
+        stopping = pod.spec.termination_grace_period_seconds + _STOP_SECONDS
+        return not timer.passed(since, stopping if _is_parked(pod) else _PATCH_SECONDS)
+
+    fit = current_pods(job, filter(_is_healthy, pods)) if roles else ()
+    return {pod.name: pod for pod in fit if is_in_time(pod)}
+
+
+def released(seen: Observation, timer: Timer) -> list[str]:
+    """The names of the pods that already belong to the next attempt."""
+    state = seen.job.state
+    return [name for name, pod in kept(seen, state, timer).items() if _is_released(pod, state)]
+
+
+def patches(seen: Observation, state: JobState, timer: Timer) -> Iterator[JsonPatch]:
+    """`state` is the one that is about to be stored."""
+    job, pods = seen.job, kept(seen, state, timer)
+    waiting = [pod for pod in pods.values() if not _is_released(pod, state)]
+    for pod in (pod for pod in waiting if not _is_parked(pod)):
+        yield JsonPatch(PODS, pod, partial(_park, job, pod), optional=True)
+    is_clear = len(pods) == len(seen.pods) and not (seen.launcher or seen.launcher_pods)
+    if not (waiting and is_clear and all(_has_stopped(job, pod) for pod in waiting)):
+        return
+    counted, _ = pod_counts.unpack(state.restarts, state.more_restarts, seen.all_pods)
+    for pod in waiting if may_replace(state, timer) else ():
+        body = partial(_release, job, pod, state.attempt + 1, counted.get(pod.uid, 0))
+        yield JsonPatch(PODS, pod, body)
+
+
+def is_resting(job: Job, pod: Pod) -> bool:
+    """True if its container is down because we parked it, which is no fault to report."""
+    status, first_run = _main(job, pod), number_in(pod.metadata.annotations.first_run) or 0
+    waiting = status.state.waiting
+    is_unstarted = status.restart_count < first_run
+    is_ours = waiting is None or waiting.reason == "InvalidImageName"
+    return (job.state.restarting and _is_parked(pod)) or (is_unstarted and is_ours)
+
+
+def _has_pod_volume(job: Job, role: Role) -> bool:
+    """True if the main container can write files that live as long as its pod."""
+    volumes = role.template["spec"].get("volumes", ())
+    names = {each.get("name") for each in volumes if "emptyDir" in each or "ephemeral" in each}
+    mounts = commands.main_container(job, role).get("volumeMounts", ())
+    # What a dead rank leaves in shared memory is only in the way.
+    return any(each.get("name") in names and each.get("mountPath") != "/dev/shm" for each in mounts)
+
+
+def _is_healthy(pod: Pod) -> bool:
+    is_going = pod.terminating or pod.targeted or pod.node_is_lost
+    return pod.status.phase == "Running" and pod.spec.restart_policy != "Never" and not is_going
+
+
+def _main(job: Job, pod: Pod) -> ContainerStatus:
+    return pod.main_status(job.kind.main_container)
+
+
+def _is_parked(pod: Pod) -> bool:
+    return bool(pod.metadata.annotations.parked_image)
+
+
+def _has_stopped(job: Job, pod: Pod) -> bool:
+    waiting = _main(job, pod).state.waiting
+    return _is_parked(pod) and waiting is not None and waiting.reason == "InvalidImageName"
+
+
+def _is_released(pod: Pod, state: JobState) -> bool:
+    return (number_in(pod.metadata.annotations.attempt) or 0) > state.attempt
+
+
+def _image_path(job: Job, pod: Pod) -> str:
+    names = [each.name for each in pod.spec.containers]
+    return f"/spec/containers/{names.index(_main(job, pod).name)}/image"
+
+
+def _park(job: Job, pod: Pod) -> Json:
+    image, saved = _image_path(job, pod), labels.annotation_path(labels.PARKED_IMAGE)
+    return {
+        "operations": [
+            {"op": "copy", "from": image, "path": saved},
+            {"op": "replace", "path": image, "value": _main(job, pod).image + SUFFIX},
+        ]
+    }
+
+
+def _release(job: Job, pod: Pod, attempt: int, counted: int) -> Json:
+    """`counted` is how many of the pod's restarts have been charged. All others are free."""
+    wait = job.kind.master_wait(job)
+    restarts = (s.restart_count for s in pod.statuses if not (wait and s.name in wait.containers))
+    marks = {
+        labels.ATTEMPT: attempt,
+        labels.FIRST_RUN: _main(job, pod).restart_count + 1,
+        labels.FREE_RESTARTS: max(sum(restarts) + 1 - counted, 0),
+    }
+    saved = labels.annotation_path(labels.PARKED_IMAGE)
+    operations = [{"op": "move", "from": saved, "path": _image_path(job, pod)}]
+    operations += (
+        {"op": "add", "path": labels.annotation_path(key), "value": str(number)}
+        for key, number in marks.items()
+    )
+    return {"operations": operations}

@@ -1,0 +1,287 @@
+"""Confirms a success before it is announced, since an ending cannot be taken back.
+
+Each peer of the replica that decided it must have ended well, or be known to be alive after that
+exit. A cached Running does not show this, because a dead node is noticed only after a minute. So
+we change the spec of one pod on each node, and wait for its kubelet to report that generation.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from controller.api import commands, labels
+from controller.api.children import Progress
+from controller.api.job import Job
+from controller.api.logs import LogRequest
+from controller.api.outcome import Disruption, Loss, Outcome
+from controller.api.pod import Pod
+from controller.api.reasons import Block, Cause
+from controller.api.roles import Duty
+from controller.api.schema import Json
+from controller.api.state import Confirmation, format_indexes, parse_indexes
+from controller.api.text import name_some
+from controller.api.timer import Timer
+from controller.api.times import after, format_time
+from controller.diagnosis.wording import describe_pod
+from controller.kube.resources import PODS
+from controller.lifecycle import runs
+from controller.lifecycle.failure_policy import ReplicaState
+from controller.lifecycle.observation import Observation
+from controller.lifecycle.outcome import vanished
+from controller.lifecycle.plan import JsonPatch
+from controller.lifecycle.replicas import Replica, Replicas, with_results
+from controller.lifecycle.restarts.losses import Losses, has_peers
+
+# A kubelet looks for exits once a second, so an earlier answer could leave one out.
+ASK_SECONDS = 1.5
+# A peer that fails within this long of the exit fails with the job. It may be writing its shard.
+WINDOW_SECONDS = 3
+# A healthy job is confirmed by then, so a deadline, a suspension or a cancel waits that long.
+PROMPT_SECONDS = 5
+# If a kubelet cannot be asked, a node that was dead at the exit has been marked as such by then.
+NODE_MONITOR_SECONDS = 75
+# A replica that ran again gets as much longer as it started later, up to this, to end well too.
+CATCH_UP_SECONDS = 30
+# For a role that the others can do without, only an exit this soon after the loss is in doubt.
+_TOLERATED_AFTER_SECONDS = 60
+# A peer's report of the leaving can come this long before the exit, while the leaver cleans up.
+_LEAVING_SECONDS = 10
+# If this many peers only report the leaving, those whose logs are not read are taken to do so too.
+_ENOUGH_ECHOES = 8
+_MAX_LOG_REQUESTS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """With neither `loss` nor `waits_for`, the success is confirmed."""
+
+    loss: Loss | None = None
+    waits_for: str = ""
+    blocked_by: Cause | None = None
+    questions: list[JsonPatch] = field(default_factory=list)
+    log_requests: list[LogRequest] = field(default_factory=list)
+
+
+def candidate(seen: Observation, replicas: Replicas) -> Confirmation | None:
+    """The exit 0 that ends the training, if there is one and the job does not simply trust it."""
+    job = seen.job
+    if job.state.restarting or job.recovery.trust_exit_zero or job.kind.is_elastic(job):
+        return None
+    if stored := job.state.confirming:
+        # Another leader's clock may have been ahead of ours.
+        return replace(stored, since=min(stored.since, seen.now))
+    ends = [e for e in replicas.new_ends(ReplicaState.SUCCEEDED) if has_peers(job, e.outcome)]
+    if not ends:
+        return None
+    done = {name: parse_indexes(text) for name, text in job.state.succeeded.items()}
+    for end in sorted(ends, key=lambda each: each.outcome.seen_at or seen.now):
+        outcome, role = end.outcome, job.roles[end.outcome.role]
+        indexes = done.setdefault(role.name, set())
+        indexes.add(outcome.index)
+        if outcome.index and len(indexes) < role.replicas:
+            continue
+        progress = with_results(job, Progress(), done)
+        is_awaited = role.prepares and not role.rule.auxiliary and progress.done(role.name)
+        if end.pod and (is_awaited or job.kind.has_succeeded(job, progress)):
+            status = end.pod.main_status(job.kind.main_container)
+            ended_at = end.pod.time_of(status.last_exit) if status.last_exit else None
+            began_at = runs.started_at(end.pod, status)
+            return Confirmation(outcome, outcome.seen_at or seen.now, began_at, ended_at)
+    return None
+
+
+def withheld(results: Mapping[str, str], success: Confirmation | None) -> dict[str, str]:
+    """The results without the one that is in doubt."""
+    kept = dict(results)
+    if success and (role := success.exit.role) in kept:
+        kept[role] = format_indexes(parse_indexes(kept[role]) - {success.exit.index})
+    return {name: text for name, text in kept.items() if text}
+
+
+def excused(seen: Observation, replicas: Replicas, success: Confirmation | None) -> set[str]:
+    """The names of the pods whose end only follows that exit, and so changes nothing."""
+    if success is None:
+        return set()
+    ends = [end for end in replicas.ends if end.pod and not end.recorded]
+    names = {
+        end.outcome.pod
+        for end in ends
+        if end.outcome.disruption not in (None, Disruption.NODE_LOST)
+        if success.exit.seen_before(end.outcome)
+        if end.pod and not end.pod.node_is_lost and (end.pod.ended or not end.gone)
+        if not any(each.reason == "OOMKilled" for each in end.outcome.failed_exits)
+    }
+    running, seen_at = replicas.pods_in(ReplicaState.RUNNING), success.exit.seen_at or seen.now
+    live = [pod for pod in running if not pod.node_is_lost]
+    names |= {pod.name for pod in live if seen_at < (pod.timeline.targeted or seen_at)}
+    names |= {pod.name for pod in replicas.unwanted if not pod.terminating}
+    by_themselves = (end.pod for end in ends if end.pod and not end.outcome.interrupted)
+    echoes, unread = dict[str, int](), dict[str, int]()
+    for pod in (*by_themselves, *live):
+        exit_ = pod.main_status(seen.job.kind.main_container).last_exit
+        if exit_ is None or not (exit_.exit_code or pod.uid in seen.hidden_failures):
+            continue
+        if after(pod.time_of(exit_) or seen.now, _LEAVING_SECONDS) < (success.ended_at or seen.now):
+            continue
+        if runs.misses_a_peer(runs.error_of_exit(seen, pod)):
+            echoes[pod.name] = exit_.exit_code
+        elif runs.report_of_exit(seen, pod) is None:
+            unread[pod.name] = exit_.exit_code
+    codes = set(echoes.values()) if len(echoes) >= _ENOUGH_ECHOES else set()
+    return {*names, *echoes, *(name for name, code in unread.items() if code in codes)}
+
+
+def check(
+    seen: Observation,
+    replicas: Replicas,
+    success: Confirmation,
+    lost: Losses,
+    excused_pods: Collection[str],
+    timer: Timer,
+) -> Check:
+    behind = _of_lost_replicas(seen, replicas, success, lost, timer)
+    if behind.loss or behind.waits_for:
+        return behind
+    peers = [each for each in replicas.all if _may_be_dead(seen.job, each, excused_pods)]
+    pods = [each.pod for each in peers if each.pod]
+    if not pods:
+        return Check()
+    answers = _of_kubelets(seen, pods, success, timer)
+    has_tasks = any(r.role.rule.duty is Duty.TASK and r.state is ReplicaState.RUNNING for r in peers)
+    if (has_tasks and not timer.passed(success.since, WINDOW_SECONDS)) or answers.waits_for:
+        # One wording for both waits spares a healthy job a status write.
+        waits_for = f"{name_some([pod.name for pod in pods])} to end, or to be seen alive"
+        is_overdue = timer.passed(success.since, PROMPT_SECONDS)
+        waits_for = answers.waits_for if is_overdue else waits_for
+        return Check(None, waits_for, answers.blocked_by, answers.questions, answers.log_requests)
+    return Check()
+
+
+def _may_be_dead(job: Job, replica: Replica, excused_pods: Collection[str]) -> bool:
+    """True if all that we know of it is that it was running."""
+    pod = replica.pod
+    if pod is None or pod.status.phase != "Running" or replica.role.rule.works_alone:
+        return False
+    if pod.terminating:
+        return pod.name in excused_pods
+    main = job.kind.main_container
+    has_exited = pod.final_exit(main) or (pod.name in excused_pods and not pod.targeted)
+    return replica.state is ReplicaState.RUNNING and not has_exited
+
+
+def _of_lost_replicas(
+    seen: Observation, replicas: Replicas, success: Confirmation, lost: Losses, timer: Timer
+) -> Check:
+    """A replica that runs again may yet end well, which shows that it did not need the others."""
+    job = seen.job
+    stops = [loss.stopped_at for loss in lost.details]
+    latest = max(filter(None, stops), default=success.since) if all(stops) else seen.now
+    is_old = after(latest, _TOLERATED_AFTER_SECONDS) <= (success.ended_at or success.since)
+    missed = {
+        (name, index)
+        for name, indexes in lost.indexes.items()
+        if not (is_old and _is_tolerated(job, name))
+        for index in indexes
+    }
+    if not missed:
+        return Check()
+    details = {loss.outcome.replica: loss for loss in reversed(lost.details)}
+    again = {
+        (each.role.name, each.index): each.pod
+        for each in replicas.all
+        if (each.role.name, each.index) in missed and each.pod and _runs_again(job, each)
+    }
+
+    def loss_among(places: Collection[tuple[str, int]]) -> Check:
+        known = (loss for place, loss in details.items() if place in places)
+        role, index = min(places)
+        unknown = replace(vanished(job.pod_name(role, index), role, index), deleted=False)
+        return Check(next(known, Loss(unknown)))
+
+    if missed - again.keys():
+        return loss_among(missed - again.keys())
+    pods, main = list(again.values()), job.kind.main_container
+    back_at = max(latest, *(runs.started_at(p, p.main_status(main)) or latest for p in pods))
+    lag = (back_at - (success.began_at or back_at)).total_seconds()
+    patience = min(max(lag + 2, WINDOW_SECONDS), CATCH_UP_SECONDS)
+    reading = runs.read_steps(seen, pods[:1], success.since, timer)
+    # It is not hurried while it takes steps of its own, at their usual pace.
+    is_training = reading.shows_training_after(success.ended_at or success.since) and any(
+        seen.now < after(each.last, CATCH_UP_SECONDS + 3 * each.longest_gap)
+        for each in reading.steps.values()
+    )
+    # After a restart of the controller, the first reading may still be on its way.
+    is_unread = reading.at is None and patience == CATCH_UP_SECONDS
+    is_late = timer.passed(success.since, patience * (2 if is_unread else 1))
+    if is_late and not is_training:
+        return loss_among(missed)
+    names = name_some([pod.name for pod in pods])
+    return Check(waits_for=f"{names} to end well after a restart", log_requests=reading.requests)
+
+
+def _is_tolerated(job: Job, role_name: str) -> bool:
+    role = job.roles.get(role_name)
+    if role is None or job.kind.outlives_loss_of(job, role):
+        return True
+    return role.rule.duty is Duty.SERVER and commands.restarts_its_own_ranks(job)
+
+
+def _runs_again(job: Job, replica: Replica) -> bool:
+    pod = replica.pod if replica.state is ReplicaState.RUNNING else None
+    if pod is None or pod.node_is_lost or pod.targeted or replica.role.rule.duty is Duty.SERVER:
+        return False
+    return pod.main_status(job.kind.main_container).state.running is not None
+
+
+def _of_kubelets(seen: Observation, pods: list[Pod], success: Confirmation, timer: Timer) -> Check:
+    """A kubelet that answers for one pod has reported the exits of all of its pods."""
+    token, main = format_time(success.exit.seen_at or success.since), seen.job.kind.main_container
+    is_due = timer.passed(success.since, ASK_SECONDS)
+    silent, questions, requests = list[Pod](), list[JsonPatch](), list[LogRequest]()
+    for pod in _one_for_each_node(pods, token):
+        reported = pod.status.observed_generation
+        # A deletion raises the generation too.
+        was_asked = reported and (pod.terminating or pod.metadata.annotations.asked_at == token)
+        if was_asked:
+            silent += [pod] * (reported < pod.metadata.generation)
+            continue
+        is_prompt = not timer.passed(success.since, PROMPT_SECONDS)
+        # Before Kubernetes 1.34 a kubelet reports no generation, and a policy may refuse the patch.
+        if is_due and not (reported and is_prompt) and len(requests) < _MAX_LOG_REQUESTS:
+            request = runs.request_for_running(pod, pod.main_status(main), reading=-1)
+            requests.append(request)
+            if (seen.logs or {}).get(request):
+                continue
+        if not timer.passed(success.since, NODE_MONITOR_SECONDS) or (reported and not pod.ready):
+            silent.append(pod)
+            if is_due and reported:
+                body = partial(_question, token)
+                questions.append(JsonPatch(PODS, pod, body, exact=False, optional=True))
+    if not silent:
+        return Check()
+    waits_for = f"the kubelet of {describe_pod(silent[0])} to show that it is alive"
+    is_blocked = timer.passed(success.since, seen.job.kind.settings.blocked_after)
+    message = f"{success.exit.pod} has exited with 0, and the job's success waits for {waits_for}"
+    blocked_by = Cause(Block.SUCCESS_UNCONFIRMED, message) if is_blocked else None
+    return Check(None, waits_for, blocked_by, questions, requests)
+
+
+def _one_for_each_node(pods: list[Pod], token: str) -> Iterator[Pod]:
+    by_node: dict[str, Pod] = {}
+    for pod in pods:
+        if pod.spec.node_name not in by_node or pod.metadata.annotations.asked_at == token:
+            by_node[pod.spec.node_name] = pod
+    return (pod for node, pod in by_node.items() if node)
+
+
+def _question(token: str) -> Json:
+    """Adding a toleration is the one change to a running pod's spec that has no effect."""
+    toleration = {"key": labels.ASKED_AT, "operator": "Exists", "effect": "PreferNoSchedule"}
+    return {
+        "operations": [
+            {"op": "add", "path": "/spec/tolerations/-", "value": toleration},
+            {"op": "add", "path": labels.annotation_path(labels.ASKED_AT), "value": token},
+        ]
+    }

@@ -1,0 +1,188 @@
+"""After a loss, sees to it that the ranks train together again.
+
+The kubelet restarts ranks one by one. A new rank can then join a run that is about to die, or wait
+for one that hangs on the old rank. So all ranks are restarted together if three things hold: they
+need each other, one of them was running before the last loss, and none has trained since.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from controller.api import commands
+from controller.api.job import Job
+from controller.api.logs import LogRequest, StepTimes
+from controller.api.outcome import Disruption
+from controller.api.pod import Pod
+from controller.api.recovery import Scope
+from controller.api.roles import Duty
+from controller.api.state import JobState, Rejoin, Restart
+from controller.api.text import abridge
+from controller.api.timer import Timer
+from controller.api.times import LONG_AGO, after
+from controller.diagnosis.wording import describe
+from controller.lifecycle import runs
+from controller.lifecycle.failure_policy import ReplicaState
+from controller.lifecycle.observation import Observation
+from controller.lifecycle.replicas import Replica, Replicas
+from controller.lifecycle.restarts.losses import SeenLoss
+from controller.lifecycle.restarts.recent import MAX_CAUSE
+
+# Once every rank runs again, those that need each other get this long to show a step. If they
+# were only slow, the restart costs them no more than this.
+PATIENCE_SECONDS = 20
+# The patience where the sign that they need each other is weaker: a rank has fallen silent, or has
+# exited with 0, at the moment of the loss.
+DOUBT_SECONDS = 45
+# Ranks that have restarted together are taken to train after this long, since a progress bar
+# reaches the log only now and then.
+START_SECONDS = 120
+# By then a rank that waited for a lost peer has timed out, so whatever still runs is training.
+_LONGEST_SECONDS = 1800
+# Kubernetes notices a dead node about this long after its ranks' peers do.
+_NODE_LOSS_SECONDS = 60
+# An exit 0 this close to a loss is probably its effect.
+_TOGETHER_SECONDS = 10
+# A loss that we first see later than this was dealt with by an earlier release.
+_FRESH_SECONDS = 60
+_STEPS_OF_A_RHYTHM = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    state: JobState
+    # The loss after which the job has yet to train. Empty if it trains, or may well do so.
+    stalled_by: str = ""
+    restart: Restart | None = None
+    log_requests: list[LogRequest] = field(default_factory=list)
+
+
+def follow(
+    seen: Observation, replicas: Replicas, state: JobState, sighted: list[SeenLoss], timer: Timer
+) -> Finding:
+    """`state` is the one that is about to be stored."""
+    job = seen.job
+    if state.restarting or job.faults or job.policy.suspend or not (sighted or state.rejoin):
+        return Finding(state)
+    if state.handling.scope is Scope.JOB or job.recovery.restarts_alone:
+        return Finding(replace(state, rejoin=None))
+    ranks = [each for each in replicas.all if _takes_part(job, each)]
+    state = _with_losses(seen, state, sighted) if len(ranks) > 1 else replace(state, rejoin=None)
+    rejoin, lost_at = state.rejoin, state.lost_at or LONG_AGO
+    if rejoin is None:
+        return Finding(state)
+    cause = _cause_of(state, rejoin)
+    starts = _starts(job, ranks)
+    if starts is None:
+        return Finding(state, cause if rejoin.is_coupled else "")
+
+    back_at = min(max(lost_at, *starts.values(), rejoin.since), seen.now)
+    speakers = [each for each in ranks if each.role.rule.duty is not Duty.SERVER]
+    reading = runs.read_steps(seen, _watched(speakers, starts), back_at, timer)
+    if reading.shows_training_after(back_at) or seen.now > after(back_at, _LONGEST_SECONDS):
+        return Finding(replace(state, rejoin=None))
+    if reading.steps and not rejoin.prints_steps:
+        state = replace(state, rejoin=(rejoin := replace(rejoin, prints_steps=True)))
+
+    older = [each for each in speakers if starts.get(each.name, LONG_AGO) <= lost_at]
+    rhythms = (reading.steps.get(each.pod.name) for each in older if each.pod)
+    stopped = [each for each in rhythms if each and _stopped_with(each, rejoin)]
+    if older and rejoin.is_coupled:
+        is_stalled, due = True, after(back_at, PATIENCE_SECONDS)
+    elif any(_left_with(each, rejoin, lost_at) for each in older):
+        is_stalled, due = False, after(back_at, DOUBT_SECONDS)
+    elif stopped:
+        overdue = max(after(each.last, 5 + 2 * each.longest_gap) for each in stopped)
+        silent = max(after(each.last_output, 3 * each.longest_gap) for each in stopped)
+        is_stalled, due = (reading.at or back_at) > overdue, after(silent, DOUBT_SECONDS)
+        due = max(due, after(back_at, PATIENCE_SECONDS))
+    else:
+        is_starting = rejoin.is_coupled and rejoin.prints_steps
+        if timer.passed(back_at, START_SECONDS if is_starting else _TOGETHER_SECONDS) and (
+            reading.at or timer.passed(back_at, START_SECONDS)
+        ):
+            return Finding(replace(state, rejoin=None))
+        return Finding(state, cause if is_starting else "", log_requests=reading.requests)
+
+    if reading.at is None or reading.at < due:
+        return Finding(state, cause if is_stalled else "", log_requests=reading.requests)
+    why = f"{abridge(cause, 600)}. The ranks did not train together again by themselves"
+    return Finding(state, cause, Restart(seen.now, why, charged=False))
+
+
+def _takes_part(job: Job, replica: Replica) -> bool:
+    role = replica.role
+    return not (role.rule.auxiliary or role.rule.works_alone or job.kind.outlives_loss_of(job, role))
+
+
+def _with_losses(seen: Observation, state: JobState, sighted: list[SeenLoss]) -> JobState:
+    """Begins to follow the job at a new loss, and notes what the failed ranks' logs show."""
+    job, rejoin, lost_at = seen.job, state.rejoin, state.lost_at
+    has_restarted = state.restart_count > job.state.restart_count
+    for each in sorted(sighted, key=lambda each: each.loss.stopped_at or seen.now):
+        outcome, role = each.loss.outcome, job.roles.get(each.loss.outcome.role)
+        # A launcher that starts again starts all of its ranks again.
+        if not each.is_certain or role is None or role.rule.launches or role.rule.auxiliary:
+            continue
+        at = each.exited_at or each.loss.stopped_at
+        error = runs.error_of_exit(seen, each.pod) if each.pod else None
+        if job.kind.outlives_loss_of(job, role) or (runs.never_met_peers(error) and not lost_at):
+            continue
+        if at is None or at > (state.lost_at or LONG_AGO):
+            lost_at = max(filter(None, (lost_at, at)), default=None)
+            is_news = has_restarted or at is None or seen.now < after(at, _FRESH_SECONDS)
+            if rejoin is None and is_news:
+                is_late = outcome.disruption is Disruption.NODE_LOST
+                since = after(min(at or seen.now, seen.now), -_NODE_LOSS_SECONDS * is_late)
+                cause = abridge(describe(outcome), MAX_CAUSE)
+                rejoin = Rejoin(cause, since.replace(microsecond=0), commands.ranks_meet_once(job))
+        if rejoin and each.pod and (at or seen.now) >= rejoin.since:
+            report = runs.report_of_exit(seen, each.pod)
+            rejoin = replace(
+                rejoin,
+                is_coupled=rejoin.is_coupled or runs.misses_a_peer(error),
+                prints_steps=rejoin.prints_steps or bool(report and report.steps),
+            )
+    return replace(state, rejoin=rejoin, lost_at=lost_at)
+
+
+def _cause_of(state: JobState, rejoin: Rejoin) -> str:
+    """A restart is recorded only once the logs are read, so its cause says more."""
+    since = (each for each in state.recent_restarts if each.outcome and each.time >= rejoin.since)
+    return next((each.cause for each in since), rejoin.cause)
+
+
+def _starts(job: Job, ranks: list[Replica]) -> dict[str, datetime] | None:
+    """By replica, when its present run began. None until all that have yet to succeed run."""
+    starts = {}
+    for each in ranks:
+        if each.state in (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED):
+            continue
+        pod = each.pod if each.state is ReplicaState.RUNNING else None
+        status = pod.main_status(job.kind.main_container) if pod else None
+        if pod is None or status is None or not status.state.running or pod.node_is_lost:
+            return None
+        starts[each.name] = runs.started_at(pod, status) or LONG_AGO
+    return starts
+
+
+def _watched(ranks: list[Replica], starts: dict[str, datetime]) -> list[Pod]:
+    """Scripts print on the first rank or the last. The oldest and the newest run tell most."""
+    running = [each for each in ranks if each.name in starts]
+    by_age = sorted(running, key=lambda each: starts[each.name])
+    chosen = (*running[:1], *running[-1:], *by_age[:1], *by_age[-1:])
+    return list({each.name: each.pod for each in chosen if each.pod}.values())
+
+
+def _stopped_with(steps: StepTimes, rejoin: Rejoin) -> bool:
+    """True if the rank was taking regular steps up to the loss."""
+    is_regular = steps.count >= _STEPS_OF_A_RHYTHM
+    return is_regular and after(steps.last, 5 + 2 * steps.longest_gap) >= rejoin.since
+
+
+def _left_with(replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
+    pod = replica.pod if replica.state is ReplicaState.SUCCEEDED else None
+    ended = pod.timeline.ended if pod else None
+    earliest, latest = after(rejoin.since, -_TOGETHER_SECONDS), after(lost_at, _TOGETHER_SECONDS)
+    return ended is not None and earliest <= ended <= latest

@@ -1,0 +1,131 @@
+"""A run is one start of a pod's main container. This reads its times, its exit and its log."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from controller.api.error_classes import ERROR_CLASSES, PEER_IS_GONE, RENDEZVOUS_FAILED
+from controller.api.logs import LogRequest, StepTimes
+from controller.api.pod import ContainerStatus, Exit, Pod, number_in
+from controller.api.root_cause import ProgramError
+from controller.api.timer import Timer
+from controller.api.times import after
+from controller.diagnosis.logs.parser import LogReport, read_log
+from controller.lifecycle.observation import Observation
+
+# The kubelet drops the record of an old container when it cleans up, or when its node reboots.
+_FORGOTTEN_EXIT = Exit(137, "ContainerStatusUnknown")
+# Until that many seconds have passed, logs are read at this interval.
+_POLL_INTERVALS = ((10, 2), (60, 5), (300, 30))
+_SLOWEST_POLL_SECONDS = 120
+# A script that resumes prints its step once, and its settings all at once. Training takes longer.
+_LEAST_TRAINING_SECONDS = 0.5
+
+
+def started_at(pod: Pod, status: ContainerStatus) -> datetime | None:
+    """On the API server's clock. None while the container waits."""
+    run = status.state.running or status.state.terminated
+    return pod.cluster_time(run.started_at) if run and run.started_at else None
+
+
+def last_crash(pod: Pod, status: ContainerStatus) -> Exit | None:
+    """The container's latest exit, if that was a failure and not a stop that we asked for."""
+    exit_ = status.last_exit or (_FORGOTTEN_EXIT if status.restart_count else None)
+    return exit_ if exit_ and exit_.exit_code and not was_stopped_by_us(pod, status) else None
+
+
+def was_stopped_by_us(pod: Pod, status: ContainerStatus) -> bool:
+    """True if its latest exit came from parking the pod."""
+    marks = pod.metadata.annotations
+    if marks.parked_image:
+        return True
+    first_run = number_in(marks.first_run)
+    has_exited_since = status.restart_count == first_run and not status.state.running
+    return first_run is not None and status.restart_count <= first_run and not has_exited_since
+
+
+def request_for_exit(pod: Pod, status: ContainerStatus, exit_: Exit) -> LogRequest:
+    where = pod.name, pod.uid, pod.spec.node_name, status.name, exit_.started_at
+    is_previous = exit_ is status.last_state.terminated
+    return LogRequest(*where, exit_.finished_at, exit_.exit_code, previous=is_previous)
+
+
+def request_for_running(pod: Pod, status: ContainerStatus, reading: int) -> LogRequest:
+    since = status.state.running.started_at if status.state.running else None
+    return LogRequest(pod.name, pod.uid, pod.spec.node_name, status.name, since, reading=reading)
+
+
+def report_of_exit(seen: Observation, pod: Pod) -> LogReport | None:
+    """What the main container's log says of its latest exit, or else its termination message."""
+    status = pod.main_status(seen.job.kind.main_container)
+    if (exit_ := status.last_exit) is None:
+        return None
+    report = (seen.logs or {}).get(request_for_exit(pod, status, exit_))
+    if not (report and report.error) and exit_.message and exit_.exit_code:
+        return read_log(exit_.message.encode(), exit_code=exit_.exit_code)
+    return report
+
+
+def error_of_exit(seen: Observation, pod: Pod) -> ProgramError | None:
+    exit_ = pod.main_status(seen.job.kind.main_container).last_exit
+    report = report_of_exit(seen, pod) if exit_ and exit_.reason != "OOMKilled" else None
+    return report.error if report else None
+
+
+def misses_a_peer(error: ProgramError | None) -> bool:
+    """True if the error says only that another replica has gone, or cannot be reached."""
+    return error is not None and (
+        ERROR_CLASSES[error.error_class].is_echo or error.line.startswith(PEER_IS_GONE)
+    )
+
+
+def never_met_peers(error: ProgramError | None) -> bool:
+    return error is not None and (
+        error.error_class == RENDEZVOUS_FAILED or error.line.startswith(PEER_IS_GONE[0])
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What the logs of some running pods showed of their steps."""
+
+    requests: list[LogRequest] = field(default_factory=list)
+    # When they were asked for. None until a first reading is complete.
+    at: datetime | None = None
+    # On the API server's clock, by the name of each pod that has printed any.
+    steps: Mapping[str, StepTimes] = field(default_factory=dict)
+
+    def shows_training_after(self, moment: datetime) -> bool:
+        return any(
+            each.last > moment and each.last >= after(each.first, _LEAST_TRAINING_SECONDS)
+            for each in self.steps.values()
+        )
+
+
+def read_steps(seen: Observation, pods: Iterable[Pod], since: datetime, timer: Timer) -> Reading:
+    """Reads the pods' logs again and again, at intervals that grow with the time since `since`."""
+    due = list(_poll_times(since, timer))[-2:]
+    if seen.logs is None:
+        return Reading(at=seen.now)
+    main, requests, latest = seen.job.kind.main_container, list[LogRequest](), Reading()
+    pods = list(pods)
+    # The reading before the latest stands in while the latest is on its way.
+    for moment in due:
+        asked = [request_for_running(p, p.main_status(main), int(moment.timestamp())) for p in pods]
+        is_complete = all(request in seen.logs for request in asked)
+        requests += asked if is_complete or moment is due[-1] else ()
+        if is_complete:
+            reports = zip(pods, map(seen.logs.get, asked), strict=True)
+            steps = {p.name: r.steps.converted(p.cluster_time) for p, r in reports if r and r.steps}
+            latest = Reading(at=moment, steps=steps)
+    return Reading(requests, latest.at, latest.steps)
+
+
+def _poll_times(since: datetime, timer: Timer) -> Iterator[datetime]:
+    """Those that have come. The first that has not is when the job is woken."""
+    elapsed = (timer.now - since).total_seconds()
+    offset = max(0, (int(elapsed) // _SLOWEST_POLL_SECONDS - 2) * _SLOWEST_POLL_SECONDS)
+    while timer.passed(since, offset):
+        yield after(since, offset)
+        intervals = (seconds for until, seconds in _POLL_INTERVALS if offset < until)
+        offset += next(intervals, _SLOWEST_POLL_SECONDS - offset % _SLOWEST_POLL_SECONDS)
