@@ -74,7 +74,9 @@ class PodSimulation:
                 message = "Pod was active on the node longer than the specified deadline"
                 self._fail("DeadlineExceeded", message)
                 return None
-        for wanted, container in zip(self._pod.spec.containers, self._status.container_statuses, strict=False):
+        for wanted, container in zip(
+            self._pod.spec.containers, self._status.container_statuses, strict=False
+        ):
             self._follow_image(container, wanted.image)
             if self._is_told_to_stop(container) and container.state.running:
                 self._end(container, Terminated(_SIGTERMED))

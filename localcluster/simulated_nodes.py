@@ -151,7 +151,10 @@ class SimulatedNodes:
             return None
         now = datetime.now(UTC)
         simulation, script = self._admit(pod, now)
-        if script.mode is Mode.MANUAL and 0 < pod.status.observed_generation < pod.metadata.generation:
+        if (
+            script.mode is Mode.MANUAL
+            and 0 < pod.status.observed_generation < pod.metadata.generation
+        ):
             self._write(pod, Status(observed_generation=pod.metadata.generation))
         if script.mode in (Mode.MANUAL, Mode.SILENT):
             return None

@@ -86,7 +86,9 @@ def _plan(seen: Observation, timer: Timer) -> Plan:
     if _stage(plan.status) == _stage(old.status):
         plan.steps.changes += stopping.last_resorts(as_it_is, plan.steps, timer)
     if findings:
-        plan.log_requests = list(dict.fromkeys((*findings.investigation.requests, *plan.log_requests)))
+        plan.log_requests = list(
+            dict.fromkeys((*findings.investigation.requests, *plan.log_requests))
+        )
         plan.follows_departures = findings.is_open
         plan.kept_log = findings.log_to_keep(old.state, plan.state) or plan.kept_log
     plan.demand = plan.demand or quota.holding(seen)
@@ -118,7 +120,9 @@ def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
     notices = events.of_exits(update.judged)
 
     of_role = completion.role_failure(update)
-    if not (job.state.restarting or of_role or state.confirming) and job.kind.has_succeeded(job, progress):
+    if not (job.state.restarting or of_role or state.confirming) and job.kind.has_succeeded(
+        job, progress
+    ):
         if not update.replacements and launcher.is_about_to_complete(seen, timer):
             return Plan(state, status=job.status)
         remarks = leftovers.at_success(job, replicas)
@@ -131,11 +135,15 @@ def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
     if restart := completion.restart_instead(job, of_role, seen.now):
         update = with_role_restart(update, job.state, restart)
     success = update.state.confirming
-    is_prompt = success and not (failures or timer.passed(success.since, confirmation.PROMPT_SECONDS))
+    is_prompt = success and not (
+        failures or timer.passed(success.since, confirmation.PROMPT_SECONDS)
+    )
     ending = None if is_prompt else completion.failure(seen, replicas, update, timer)
     is_interrupted = job.policy.suspend or job.restart_request not in ("", state.restart_request)
     if ending:
-        ending = completion.with_unread_logs(ending, findings.investigation.unreadable if failures else ())
+        ending = completion.with_unread_logs(
+            ending, findings.investigation.unreadable if failures else ()
+        )
         # If only the launcher Job reports the failure, list the pods first: our cache may be stale.
         is_unconfirmed = launcher.has_ended(seen) and not update.judged
         # Only the cause is stored: if the status were then lost, the failure must be judged again.
@@ -186,7 +194,9 @@ def _go_on(
         plan.progress_watch, plan.rank_watch = headway.of_output, headway.of_ranks
         stalled, plan.is_training = headway.cause, is_training(seen.job, replicas, progress)
     blocked_by = _keep_running(seen, replicas, progress, plan, stalled, timer)
-    plan.status = transitions.run(seen, status, replicas, progress, update, blocked_by, ranks.stalled_by)
+    plan.status = transitions.run(
+        seen, status, replicas, progress, update, blocked_by, ranks.stalled_by
+    )
     return plan
 
 

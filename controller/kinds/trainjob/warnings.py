@@ -26,7 +26,10 @@ def of_job(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     for role in {role.group: role for role in job.roles.values()}.values():
         yield from misplaced_annotations(role)
         for warning in unchecked_pipe(job, role):
-            is_own = jobset.trainer is jobset.jobs[role.group] and given.keys() & {"command", "args"}
+            is_own = jobset.trainer is jobset.jobs[role.group] and given.keys() & {
+                "command",
+                "args",
+            }
             field = warning.path.rpartition(".")[2]
             yield replace(warning, path=f"spec.trainer.{field}") if is_own else warning
         for field in ("ttlSecondsAfterFinished", "selector"):

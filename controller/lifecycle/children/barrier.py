@@ -107,7 +107,9 @@ def _fit(seen: Observation, state: JobState) -> dict[str, Pod]:
     if not seen.gated or job.faults or state.handling != job.recovery.handling:
         return {}
     suspect = _suspect(state)
-    healthy = (pod for pod in seen.gated.values() if pod.name != suspect and _is_healthy(pod, state))
+    healthy = (
+        pod for pod in seen.gated.values() if pod.name != suspect and _is_healthy(pod, state)
+    )
     return {pod.name: pod for pod in current_pods(job, healthy)}
 
 

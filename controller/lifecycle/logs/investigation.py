@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from controller.api.logs import LogRequest
-from controller.api.pod import ContainerStatus, Exit, Pod
+from controller.api.pod import Exit, Pod
 from controller.api.roles import Duty, Role
 from controller.api.root_cause import RootCause
 from controller.api.timer import Timer
@@ -164,10 +164,16 @@ def _failed_runs(seen: Observation) -> Iterator[_Run]:
             if role.rule.duty is Duty.SERVER and _lost_memory(exit_):
                 # Under cgroup v1 only the rank is killed, which shows once its server stops.
                 yield _Run(
-                    pod, role, exit_, pod.time_of(exit_) or seen.now, request_for_exit(pod, status, exit_)
+                    pod,
+                    role,
+                    exit_,
+                    pod.time_of(exit_) or seen.now,
+                    request_for_exit(pod, status, exit_),
                 )
                 continue
-            if exit_ is status.state.terminated and (pod.was_stopped or _is_interrupted(seen, pod, pod.uid in gone)):
+            if exit_ is status.state.terminated and (
+                pod.was_stopped or _is_interrupted(seen, pod, pod.uid in gone)
+            ):
                 exit_ = status.last_state.terminated
             has_failed = exit_ and (exit_.exit_code or is_hidden)
             if exit_ and has_failed and status.name not in job.kind.added_containers(role):

@@ -15,7 +15,7 @@ from controller.api import commands, labels
 from controller.api.children import Progress
 from controller.api.job import Job
 from controller.api.logs import LogRequest
-from controller.api.outcome import Disruption, Loss, Outcome
+from controller.api.outcome import Disruption, Loss
 from controller.api.pod import Pod
 from controller.api.reasons import Block, Cause
 from controller.api.roles import Duty
@@ -149,7 +149,9 @@ def check(
     if not pods:
         return Check()
     answers = _of_kubelets(seen, pods, success, timer)
-    has_tasks = any(r.role.rule.duty is Duty.TASK and r.state is ReplicaState.RUNNING for r in peers)
+    has_tasks = any(
+        r.role.rule.duty is Duty.TASK and r.state is ReplicaState.RUNNING for r in peers
+    )
     if (has_tasks and not timer.passed(success.since, WINDOW_SECONDS)) or answers.waits_for:
         # One wording for both waits spares a healthy job a status write.
         waits_for = f"{name_some([pod.name for pod in pods])} to end, or to be seen alive"

@@ -22,7 +22,14 @@ from controller.api.timer import Timer
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
-from controller.lifecycle.restarts import confirmation, losses, recent, role_limits, servers, startup
+from controller.lifecycle.restarts import (
+    confirmation,
+    losses,
+    recent,
+    role_limits,
+    servers,
+    startup,
+)
 from controller.lifecycle.restarts.judgement import judge
 
 ON_REQUEST = "a user's request"

@@ -113,7 +113,9 @@ def follow(
 
 def _takes_part(job: Job, replica: Replica) -> bool:
     role = replica.role
-    return not (role.rule.auxiliary or role.rule.works_alone or job.kind.outlives_loss_of(job, role))
+    return not (
+        role.rule.auxiliary or role.rule.works_alone or job.kind.outlives_loss_of(job, role)
+    )
 
 
 def _with_losses(seen: Observation, state: JobState, sighted: list[SeenLoss]) -> JobState:

@@ -8,13 +8,36 @@ import msgspec
 from msgspec.structs import replace
 
 from controller.api.objects import Annotations, BatchJob, ObservedCondition, OwnerReference
-from controller.api.pod import ContainerState, ContainerStatus, Exit, Pod, PodStatus, Running
+from controller.api.pod import (
+    ContainerState,
+    ContainerStatus,
+    Exit,
+    Pod,
+    PodStatus,
+    Running,
+    Waiting,
+)
 from controller.lifecycle.children.drift import merge
 from controller.lifecycle.replicas import replica_name
 from tests.support.observations import NOW
 
 GRACE = 30
-SURVIVAL = timedelta(seconds=60)
+
+
+@dataclass(eq=False)
+class Run:
+    """What really happened to the processes of one start of a container."""
+
+    life: "Life" = field(repr=False)
+    # True if it needs its peers, and one of them was lost while it ran. It may then exit with 0.
+    lost_a_peer: bool = False
+    # True if it needs its peers, and began when they could no longer train. It waits for ever.
+    is_stuck: bool = False
+    # True if it did all of its work.
+    finished: bool = False
+    ended: object = None
+    # The runs that crashed or were stopped during this one, or crashed a moment after it.
+    casualties: list = field(default_factory=list, repr=False)
 
 
 @dataclass
@@ -27,9 +50,13 @@ class Life:
     started: object = None
     disrupted: object = None
     stopped: object = None
-    # True if it exited 0 by itself, and if no peer had just been taken from it.
+    # True if it exited 0 by itself, whether or not it had finished its work.
     exited_zero: bool = False
-    whole: bool = False
+    runs: list = field(default_factory=list)
+    # What its kubelet has yet to report, and whether that kubelet will ever report again.
+    unreported: object = None
+    node_is_dead: bool = False
+    swallowed_a_crash: bool = False
     # The attempt of each failure, and that of its processes while it has any.
     failures: list = field(default_factory=list)
     attempt: str | None = None
@@ -38,7 +65,15 @@ class Life:
     known: bool = False
     # True if the controller cannot have seen all of its versions.
     missed: bool = False
-    peers: list = field(default_factory=list, repr=False)
+
+    @property
+    def is_silent_about_a_crash(self):
+        return bool(self.unreported) or self.swallowed_a_crash
+
+    @property
+    def alive(self):
+        """Its present run, if that has not ended."""
+        return next((run for run in self.runs[-1:] if run.ended is None), None)
 
     @property
     def replica(self):
@@ -56,7 +91,9 @@ class Life:
 
 
 class Cluster:
-    def __init__(self, skews):
+    def __init__(self, skews, *, coupled):
+        """Ranks that are `coupled` can finish their work only together."""
+        self.coupled = coupled
         self.now = NOW
         self.run = 0
         self.lives = []
@@ -64,6 +101,7 @@ class Cluster:
         # Each is a version of a pod, and whether it is the last.
         self.events = []
         self._skews = skews
+        self._nodes = [f"node-{number}" for number in range(len(skews))]
         self._serial = count()
 
     def tick(self, seconds=0.001):
@@ -75,7 +113,9 @@ class Cluster:
     def create_pod(self, body, owner=None):
         serial = next(self._serial)
         pod = msgspec.convert({**body, "metadata": {"name": "", **body["metadata"]}}, Pod)
-        metadata = replace(pod.metadata, uid=f"{serial:012}", creation_timestamp=self.now)
+        metadata = replace(
+            pod.metadata, uid=f"{serial:012}", creation_timestamp=self.now, generation=1
+        )
         if owner:
             reference = OwnerReference("Job", owner.name, owner.uid, controller=True)
             metadata = replace(
@@ -87,15 +127,64 @@ class Cluster:
         skew = timedelta(seconds=self._skews[node])
         bound = ObservedCondition("PodScheduled", "True", last_transition_time=self.now)
         status = PodStatus(start_time=self.now + skew, conditions=(bound,))
-        spec = replace(pod.spec, node_name=f"node-{node}")
+        spec = replace(pod.spec, node_name=self._nodes[node])
         self.lives.append(Life(replace(pod, metadata=metadata, spec=spec), skew, self.run))
         self._write(self.lives[-1], status=status)
 
     def start(self, life):
         self._run_processes(life)
         running = ContainerState(running=Running(self.now + life.skew))
-        conditions = (*life.pod.status.conditions, ObservedCondition("Ready", "True"))
-        self._report(life, "Running", running, conditions=conditions)
+        ready = (ObservedCondition(type_, "True") for type_ in ("Ready", "ContainersReady"))
+        self._report(life, "Running", running, conditions=(*life.pod.status.conditions, *ready))
+
+    def sync_kubelet(self, life):
+        """A live kubelet reports every exit on its node, and then acts on this pod's spec."""
+        if life.node_is_dead:
+            return
+        for other in self.present(lambda pod: pod.spec.node_name == life.pod.spec.node_name):
+            self.report(other)
+        pod, container = life.pod, life.container
+        if pod.status.phase != "Running" or pod.terminating:
+            return
+        if pod.metadata.annotations.parked_image and not container.state.waiting:
+            self._end(life, 143, "Running")
+            waiting = ContainerState(waiting=Waiting("InvalidImageName"))
+            self._show(life, replace(container, state=waiting, last_state=life.container.state))
+        elif container.state.waiting and not pod.metadata.annotations.parked_image:
+            self._restart(life, container.last_state)
+        elif pod.status.observed_generation < pod.metadata.generation:
+            self._show(life, container)
+        self.sync_gate(life)
+
+    def report(self, life):
+        report, life.unreported = life.unreported, None
+        if report:
+            report()
+
+    def crash_unreported(self, life):
+        life.fails()
+        self._stop_processes(life, is_casualty=True)
+        life.unreported = lambda: self._report_exit(life, 137)
+
+    def lose_node(self, node):
+        """Its pods go on looking as they did."""
+        for life in self.present(lambda pod: pod.spec.node_name == node and not pod.ended):
+            life.swallowed_a_crash |= bool(life.unreported)
+            life.node_is_dead, life.unreported = True, None
+            life.disrupted = life.disrupted or self.now
+            self._stop_processes(life, is_casualty=True)
+        # Pods that come later go to the node that takes its place.
+        self._nodes = [f"{each}x" if each == node else each for each in self._nodes]
+
+    def notice_dead_nodes(self):
+        for life in self.present(lambda pod: pod.ready):
+            if life.node_is_dead:
+                status = life.pod.status
+                unready = (
+                    replace(c, status="False") if c.type == "Ready" else c
+                    for c in status.conditions
+                )
+                self._write(life, status=replace(status, conditions=tuple(unready)))
 
     def sync_gate(self, life):
         """One turn of the kubelet and the agent, in a running pod that restarts in place."""
@@ -118,41 +207,55 @@ class Cluster:
         marks = msgspec.convert(marks, Annotations)
         self._write(life, metadata=replace(life.pod.metadata, annotations=marks))
 
+    def edit(self, life, operations):
+        """A JSON patch. All of ours change the spec, of which the cached pod has no part."""
+        prefix, marks = "/metadata/annotations/", {}
+        for each in operations:
+            for field_, value in (("from", ""), ("path", each.get("value", "the-image"))):
+                if each.get(field_, "").startswith(prefix):
+                    marks[each[field_].removeprefix(prefix).replace("~1", "/")] = value
+        metadata = life.pod.metadata
+        life.pod = replace(life.pod, metadata=replace(metadata, generation=metadata.generation + 1))
+        self.annotate(life, marks)
+
     def exit(self, life, code):
+        """Does nothing if the program could not end in that way now."""
+        self.report(life)
+        run = life.alive
         is_gated = life.pod.attempt_run is not None and not life.pod.terminating
-        if is_gated and life.attempt is None:
+        if is_gated and run is None and not life.node_is_dead:
             # A container at the gate can be killed, but has no program that could end.
             if code and life.container.state.running:
                 if life.container.restart_count == life.pod.attempt_run:
                     life.fails()
                 self._end(life, code, "Running")
             return
+        if run is None or (run.is_stuck and code == 0 and life.disrupted is None):
+            return
         if life.disrupted is None:
             if code:
                 life.fails()
             life.exited_zero = code == 0
-            life.whole = code == 0 and not any(map(self._was_just_lost, life.peers))
-        if code and is_gated:
-            self._end(life, code, "Running")
-        elif code and life.pod.spec.restart_policy == "OnFailure" and not life.pod.terminating:
-            [old] = life.pod.status.container_statuses
-            last = ContainerState(terminated=Exit(code))
-            again = replace(old, restart_count=old.restart_count + 1, last_state=last)
-            self._write(life, status=replace(life.pod.status, container_statuses=(again,)))
-        else:
-            self._end(life, code, "Failed" if code else "Succeeded")
+            run.finished = code == 0 and not run.lost_a_peer
+        self._stop_processes(life, is_casualty=not life.exited_zero)
+        self._report_exit(life, code)
 
     def kill(self, life, code, reason, message, *, own_fault):
         """The kubelet stops the pod, and says why only when it reports the end."""
+        self.report(life)
+        if life.node_is_dead or life.pod.ended:
+            return
         life.disrupted = self.now
         if own_fault:
             life.fails()
         self._end(life, code, "Failed", reason=reason, message=message)
 
     def delete(self, life, reason=""):
+        self.report(life)
         pod = life.pod
         if not pod.ended:
             life.disrupted = life.disrupted or self.now
+            self._warn_peers(life.alive)  # A rank that gets SIGTERM may have them all leave.
         if reason:
             target = ObservedCondition("DisruptionTarget", "True", reason, "", self.now)
             self._write(
@@ -167,7 +270,9 @@ class Cluster:
         """A delete without a grace period, as the kubelet's last one is."""
         if not life.pod.ended:
             life.disrupted = life.disrupted or self.now
-        life.stopped, life.attempt = life.stopped or self.now, None
+        life.swallowed_a_crash |= bool(life.unreported)
+        life.unreported = None
+        self._stop_processes(life, is_casualty=True)
         self._mark_deleted(life, 0)
         life.removed = True
         self.events.append((life.pod, True))
@@ -210,31 +315,80 @@ class Cluster:
             self.create_pod(self._template, job)
 
     def _run_processes(self, life):
-        life.started, life.stopped, life.run = self.now, None, self.run
-        life.peers = [other for other in self.present() if other.attempt is not None]
+        life.started, life.run = self.now, self.run
         life.attempt = life.pod.metadata.annotations.attempt
-        for other in life.peers:
-            other.peers.append(life)
+        others = [each for each in self.lives if each.replica != life.replica and each.runs]
+        # A rank that has left in this attempt does not come back to meet the new one.
+        is_broken = any(
+            (each.alive and (each.alive.lost_a_peer or each.alive.is_stuck or each.disrupted))
+            or (each.exited_zero and each.run == self.run and not each.runs[-1].finished)
+            for each in others
+            if not self._serves(each)
+        )
+        life.runs.append(Run(life, is_stuck=self.coupled and is_broken and not self._serves(life)))
+
+    def _stop_processes(self, life, *, is_casualty):
+        run, life.attempt = life.alive, None
+        if run is None:
+            return
+        life.stopped = run.ended = self.now
+        if is_casualty:
+            self._warn_peers(run)
+        if is_casualty and life.disrupted is None:
+            for other in (each.runs[-1] for each in self.lives if each.exited_zero):
+                other.casualties += [run] * (self.now < other.ended + timedelta(seconds=1))
+
+    def _warn_peers(self, lost):
+        for life in self.present() if lost else ():
+            if life.alive and life.replica != lost.life.replica and not self._serves(life):
+                life.alive.casualties.append(lost)
+                life.alive.lost_a_peer |= self.coupled
+
+    def _serves(self, life):
+        return "mpi" in life.pod.metadata.labels.operator_name and life.pod.owner.kind != "Job"
+
+    def _report_exit(self, life, code):
+        pod = life.pod
+        if code and pod.attempt_run is not None and not pod.terminating:
+            self._end(life, code, "Running")
+        elif code and pod.spec.restart_policy == "OnFailure" and not pod.terminating:
+            last = ContainerState(terminated=self._exit(life, code))
+            if pod.metadata.annotations.parked_image:
+                waiting = ContainerState(waiting=Waiting("InvalidImageName"))
+                self._show(life, replace(life.container, state=waiting, last_state=last))
+            else:
+                self._restart(life, last)
+        else:
+            self._end(life, code, "Failed" if code else "Succeeded")
+
+    def _restart(self, life, last_state):
+        self.tick()
+        self._run_processes(life)
+        running, old = ContainerState(running=Running(self.now + life.skew)), life.container
+        count = old.restart_count + 1
+        self._show(life, replace(old, restart_count=count, state=running, last_state=last_state))
+
+    def _show(self, life, container):
+        pod = life.pod
+        status = replace(pod.status, container_statuses=(container,))
+        self._write(life, status=replace(status, observed_generation=pod.metadata.generation))
 
     def _conclude(self, verdict):
         status = replace(self.launcher.status, conditions=(verdict,))
         self.launcher = replace(self.launcher, status=status)
 
-    def _was_just_lost(self, peer):
-        # Nothing can tell of a pod that came and went while no controller was looking.
-        is_traceable = peer.known or not peer.missed
-        is_recent = peer.stopped is None or self.now < peer.stopped + SURVIVAL
-        return peer.disrupted is not None and is_recent and is_traceable
-
     def _end(self, life, code, phase, **words):
-        life.stopped, life.attempt = self.now, None
-        exit_ = Exit(code, started_at=life.started + life.skew, finished_at=self.now + life.skew)
-        self._report(life, phase, ContainerState(terminated=exit_), **words)
+        self._stop_processes(life, is_casualty=True)
+        self._report(life, phase, ContainerState(terminated=self._exit(life, code)), **words)
+
+    def _exit(self, life, code):
+        return Exit(code, started_at=life.started + life.skew, finished_at=life.stopped + life.skew)
 
     def _report(self, life, phase, state, **words):
         pod = life.pod
         [old] = pod.status.container_statuses or [ContainerStatus(pod.spec.containers[0].name)]
         statuses = (replace(old, state=state),)
+        words["observed_generation"] = pod.metadata.generation
         self._write(
             life, status=replace(pod.status, phase=phase, container_statuses=statuses, **words)
         )
@@ -242,6 +396,7 @@ class Cluster:
     def _mark_deleted(self, life, grace):
         due = self.now + timedelta(seconds=grace)
         metadata = life.pod.metadata
+        metadata = replace(metadata, generation=metadata.generation + (not life.pod.terminating))
         self._write(
             life,
             metadata=replace(metadata, deletion_timestamp=due, deletion_grace_period_seconds=grace),

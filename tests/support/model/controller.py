@@ -9,7 +9,7 @@ from controller.api.status import Phase
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.decide import decide
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Create, Delete
+from controller.lifecycle.plan import Create, Delete, JsonPatch
 from controller.lifecycle.replicas import slots
 from controller.reconcile.departures import Departures
 from tests.support.observations import UID, actions
@@ -134,7 +134,11 @@ class Controller:
                 version = life.pod.metadata.resource_version
                 if isinstance(step, Delete):
                     cluster.delete(life)
-                elif not step.exact or version == step.child.metadata.resource_version:
+                elif step.exact and version != step.child.metadata.resource_version:
+                    continue
+                elif isinstance(step, JsonPatch):
+                    cluster.edit(life, step.body()["operations"])
+                else:
                     cluster.annotate(life, step.body()["metadata"]["annotations"])
         elif isinstance(step, Delete):
             cluster.delete_launcher()

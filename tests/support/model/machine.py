@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 from hypothesis import strategies as st
@@ -10,18 +11,19 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from controller.api.recovery import Scope
 from controller.api.roles import Duty
 from controller.api.status import Phase
+from controller.lifecycle.replicas import replica_name
 from tests.support import jobs
 from tests.support.jobs import mpi, pytorch, recovering
 from tests.support.model.cluster import Cluster
 from tests.support.model.controller import Controller
-from tests.support.observations import parsed
+from tests.support.observations import NOW, parsed
 
-# Only a container with a command gets the agent.
-role = partial(jobs.role, command="train")
 SHAPES = {
-    "master": lambda policy: pytorch(roles={"Master": role(1, policy), "Worker": role(2, policy)}),
-    "workers": lambda policy: pytorch(roles={"Worker": role(2, policy)}),
-    "mpi": lambda policy: mpi(
+    "master": lambda role, policy: pytorch(
+        roles={"Master": role(1, policy), "Worker": role(2, policy)}
+    ),
+    "workers": lambda role, policy: pytorch(roles={"Worker": role(2, policy)}),
+    "mpi": lambda role, policy: mpi(
         roles={
             "Launcher": role(1, "Never" if policy == "ExitCode" else policy),
             "Worker": role(2, "OnFailure"),
@@ -29,8 +31,19 @@ SHAPES = {
         policy={"backoffLimit": 1000},
     ),
 }
+# The ranks of all but the last need each other, and only the first two commands show it.
+PROGRAMS = {
+    "launched": {"command": "torchrun train.py"},
+    "launched, with a volume": {
+        "command": "torchrun train.py",
+        "volumes": [{"name": "work", "emptyDir": {}}],
+        "container": {"volumeMounts": [{"name": "work", "mountPath": "/work"}]},
+    },
+    "coupled": {"command": "train"},
+    "independent": {"command": "train"},
+}
 RECOVERIES = {
-    "pod": {"restart_scope": "pod"},
+    "default": {},
     "job": {"restart_scope": "job"},
     "in place": {"restart_scope": "job", "agent": "true", "restart_in_place": "true"},
 }
@@ -38,6 +51,7 @@ OVER_LIMIT = 'Container c exceeded its local ephemeral storage limit "1Gi".'
 MAX_PASSES = 60
 
 which = st.integers(0, 5)
+delay = st.sampled_from([0, 0, 6, 100, 1800])
 # What the controller does right after a step: nothing, read its watch, or also run a pass.
 reaction = st.sampled_from(["pass", "pass", "watch", "nothing"])
 
@@ -53,13 +67,16 @@ class OneJob(RuleBasedStateMachine):
     @initialize(
         shape=st.sampled_from(list(SHAPES)),
         policy=st.sampled_from(["OnFailure", "ExitCode", "Never"]),
-        scope=st.sampled_from(list(RECOVERIES)),
+        scope=st.sampled_from(["default", *RECOVERIES]),
+        program=st.sampled_from(list(PROGRAMS)),
         skews=st.lists(st.sampled_from([0, -3, 3, -900, 900]), min_size=1, max_size=2),
         starts_well=st.sampled_from([True, True, False]),
     )
-    def submit(self, shape, policy, scope, skews, starts_well):
-        self.cluster = Cluster(skews)
-        job = parsed(recovering(SHAPES[shape](policy), **RECOVERIES[scope]))
+    def submit(self, shape, policy, scope, skews, starts_well, program="coupled"):
+        self.program = program
+        self.cluster = Cluster(skews, coupled=program != "independent")
+        role = partial(jobs.role, **PROGRAMS[program])
+        job = parsed(recovering(SHAPES[shape](role, policy), **RECOVERIES[scope]))
         self.controller = Controller(self.cluster, job, self.no_finished_replica_runs_again)
         self.was_suspended = False
         if starts_well:
@@ -87,13 +104,45 @@ class OneJob(RuleBasedStateMachine):
     @rule(number=which, then=reaction)
     def start(self, number, then):
         for life in self.pick(number, lambda pod: pod.status.phase == "Pending"):
-            self.cluster.start(life)
+            if not life.node_is_dead:
+                self.cluster.start(life)
         self.react(then)
 
     @rule(number=which, then=reaction)
-    def sync_gate(self, number, then):
+    def sync_kubelet(self, number, then):
         for life in self.pick(number, is_running):
-            self.cluster.sync_gate(life)
+            self.cluster.sync_kubelet(life)
+        self.react(then)
+
+    @rule(number=which, how=st.sampled_from(["crash", "node", "reported"]), seconds=delay)
+    def lead_leaves_after_a_loss(self, number, how, seconds):
+        """The loss is reported after the exit 0, or is not yet, or the exit comes much later."""
+        for life in self.pick(number, lambda pod: is_running(pod) and not pod.terminating):
+            if how == "node":
+                self.cluster.lose_node(life.pod.spec.node_name)
+            elif life.alive and self.role_of(life).rule.duty is not Duty.SERVER:
+                self.cluster.crash_unreported(life)
+                if how == "reported":
+                    self.cluster.report(life)
+                    self.react("pass")
+        self.wait(seconds, "pass")
+        self.lead_exits(then="pass")
+
+    @rule(then=reaction)
+    def lead_exits(self, then):
+        lead = self.job.pod_name(next(iter(self.job.roles)), 0)
+        for life in self.pick(0, lambda pod: is_running(pod) and replica_name(pod) == lead):
+            self.cluster.exit(life, 0)
+        self.react(then)
+
+    @rule(number=which)
+    def peer_fails_as_the_lead_ends(self, number):
+        self.lead_exits(then="pass")
+        self.exit(number, 137, "pass")
+
+    @rule(then=reaction)
+    def notice_dead_nodes(self, then):
+        self.cluster.notice_dead_nodes()
         self.react(then)
 
     @rule(number=which, code=st.sampled_from([0, 0, 137]), then=reaction)
@@ -111,7 +160,7 @@ class OneJob(RuleBasedStateMachine):
             for _ in range(4):
                 self.wait(4, "pass")
                 if not life.removed and is_running(life.pod):
-                    self.cluster.sync_gate(life)
+                    self.cluster.sync_kubelet(life)
 
     @rule(number=which, reason=st.sampled_from(["", "EvictionByEvictionAPI"]), then=reaction)
     def delete(self, number, reason, then):
@@ -165,10 +214,12 @@ class OneJob(RuleBasedStateMachine):
             for life in self.cluster.present():
                 if life.pod.terminating:
                     self.cluster.remove(life)
+                elif life.node_is_dead:
+                    self.cluster.delete(life, "DeletionByPodGC")
                 elif life.pod.status.phase == "Pending":
                     self.cluster.start(life)
                 elif is_running(life.pod):
-                    self.cluster.sync_gate(life)
+                    self.cluster.sync_kubelet(life)
         self.react("pass" if watched else "nothing")
 
     # What goes wrong with the controller.
@@ -190,17 +241,60 @@ class OneJob(RuleBasedStateMachine):
     # What must hold.
 
     @invariant()
-    def succeeded_only_after_a_whole_run(self):
+    def succeeded_only_if_every_rank_finished_its_work(self):
+        """A peer that is still at work when the lead has finished is left to it."""
         OneJob.steps += 1
         if not self.job.status.holds(Phase.SUCCEEDED):
             return
         lead = next(iter(self.job.roles.values()))
         for name in self.job.pod_names(lead.name):
-            results = [life for life in self.cluster.lives if life.replica == name and life.whole]
-            assert results, f"{name} never ran to its end undisturbed"
+            ends = [run for run in self.runs_of(name) if run is run.life.runs[-1]]
+            results = [run for run in ends if run.life.exited_zero and self.is_whole(run)]
+            assert results, f"{name} never finished its work together with its peers"
             if self.job.state.marks_pods:
-                attempts = {int(each.pod.metadata.annotations.attempt or 1) for each in results}
+                attempts = {
+                    int(each.life.pod.metadata.annotations.attempt or 1) for each in results
+                }
                 assert self.job.state.attempt in attempts, f"{name} ran in an earlier attempt"
+
+    def is_whole(self, run):
+        # Nothing can tell of a pod that came and went while no controller was looking.
+        lost = [each for each in run.casualties if each.life.known or not each.life.missed]
+        if run.lost_a_peer and lost:
+            return False
+        return all(
+            any(later.finished for later in self.runs_of(each.life.replica)) for each in lost
+        )
+
+    def runs_of(self, name):
+        return [run for life in self.cluster.lives if life.replica == name for run in life.runs]
+
+    @invariant()
+    def independent_workers_are_left_alone(self):
+        if self.program == "independent" and self.job.state.handling.scope is Scope.POD:
+            has_ended = any(life.exited_zero for life in self.cluster.lives)
+            assert has_ended or self.job.has_servers or not self.job.state.reruns
+
+    @rule()
+    def launched_ranks_train_again(self):
+        """Given a working cluster and a few minutes, no rank is left to wait for ever."""
+        is_ours_to_mend = self.program.startswith("launched") and not self.job.policy.suspend
+        for _ in range(16 * is_ours_to_mend):
+            self.let_things_work(rounds=1)
+            if self.job.status.finished or not self.waiting_ranks():
+                return
+            self.wait(15, "pass")
+        assert not is_ours_to_mend or self.is_beyond_help(), f"{self.waiting_ranks()} wait for ever"
+
+    def waiting_ranks(self):
+        alive = filter(None, (life.alive for life in self.cluster.present()))
+        return [run.life.replica for run in alive if run.lost_a_peer or run.is_stuck]
+
+    def is_beyond_help(self):
+        """True after a loss that we could not see, or saw only once real ranks have timed out."""
+        lost = [run for life in self.cluster.lives for run in life.runs if run.ended]
+        is_unseen = any(run.life.missed and not run.life.known for run in lost)
+        return is_unseen or self.cluster.now > NOW + timedelta(minutes=30)
 
     @invariant()
     def one_attempt_runs_at_a_time(self):
@@ -253,6 +347,8 @@ class OneJob(RuleBasedStateMachine):
         assert is_working or self.job.status.phase in (Phase.BLOCKED, Phase.SUSPENDED)
 
     def every_failure_is_charged(self):
+        if any(life.is_silent_about_a_crash for life in self.cluster.lives):
+            return
         # A suspension or a job restart ends the judging of its pods.
         if self.was_suspended or self.job.state.reruns or self.job.state.cause:
             return
@@ -282,4 +378,4 @@ class OneJob(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "controller"):
             self.settle()
-            self.succeeded_only_after_a_whole_run()
+            self.succeeded_only_if_every_rank_finished_its_work()

@@ -8,7 +8,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from controller.lifecycle import outcome
 from controller.lifecycle.children import barrier
-from controller.lifecycle.restarts import losses
+from controller.lifecycle.restarts import confirmation, losses, rejoin
 from controller.reconcile.departures import Departures
 from tests.support.model.machine import OneJob
 
@@ -33,7 +33,13 @@ def by_the_nodes_clock(pod, main_container):
 
 
 FIXES = {
-    "an exit 0 after a lost peer is void": (losses, "voided", lambda *_: {}),
+    "an exit 0 after a lost peer is void": (losses, "outstanding", lambda *_: losses.Losses()),
+    "a peer's kubelet has to answer": (
+        confirmation,
+        "_of_kubelets",
+        lambda *_: confirmation.Check(),
+    ),
+    "ranks that need each other restart together": (rejoin, "PATIENCE_SECONDS", 10**6),
     "order comes from our watch": (outcome, "_ended_before_deletion", by_the_nodes_clock),
     "a deleted pod keeps its outcome": (Departures, "add", lambda *_: None),
     "a storage limit is the job's own": (outcome, "_OVER_STORAGE_LIMIT", re.compile("^$")),
@@ -69,7 +75,7 @@ def test_a_launchers_pod_from_before_a_suspension_does_not_take_the_attempt_back
 
 def test_a_resumed_launcher_that_had_lost_its_pod_and_gets_no_other_is_blocked():
     model = OneJob()
-    model.submit(shape="mpi", policy="OnFailure", scope="pod", skews=[0], starts_well=True)
+    model.submit(shape="mpi", policy="OnFailure", scope="default", skews=[0], starts_well=True)
     model.delete(number=2, reason="", then="pass")
     model.toggle_suspension(then="pass")
     model.react("pass")
