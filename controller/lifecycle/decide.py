@@ -157,7 +157,7 @@ def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
         plan = _go_on(seen, replicas, progress, status, update, headway, timer)
         plan.notices[:0] = notices
     plan.kept_log, plan.stall = headway.stacks_to_keep(seen), headway.stall
-    plan.node_failures = [(f.node, f.cause) for f in bad_nodes.failures_by_node(update, job.state)]
+    plan.node_failures = bad_nodes.failures_to_count(seen, update)
     return plan
 
 

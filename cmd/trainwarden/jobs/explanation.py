@@ -19,6 +19,7 @@ from controller.diagnosis.wording import describe_exit, describe_pod, describe_r
 from controller.lifecycle.history.record import as_of
 from controller.lifecycle.order import later_roles
 from controller.lifecycle.replicas import replica_name
+from controller.lifecycle.runs import was_stopped_by_us
 from trainwarden.jobs.advice import advise
 from trainwarden.jobs.events import Event, summarize_deleted
 from trainwarden.jobs.gpu_hours import GpuHours, in_hours
@@ -138,10 +139,13 @@ def _crashes(job: Job, pods: Sequence[Pod]) -> Iterator[tuple[Pod, ContainerStat
     if job.status.holds(Phase.SUCCEEDED):
         return
     for pod in pods:
-        judged = pod.main_status(job.kind.main_container).state.terminated
+        main = pod.main_status(job.kind.main_container)
+        judged = main.state.terminated
         for status in () if pod.terminating or pod.was_stopped_in_place else pod.statuses:
             exit_ = status.last_exit
             if exit_ is None or exit_.exit_code == 0:
+                continue
+            if status is main and was_stopped_by_us(pod, status):
                 continue
             at = pod.cluster_time(exit_.finished_at) if exit_.finished_at else ended
             outlived = judged and judged is not exit_ and (pod.time_of(judged) or at) <= at

@@ -126,6 +126,7 @@ def _corrected(state: JobState, old: RootCause, new: RootCause) -> JobState:
         cause=of_outcome(state.cause),
         recent_restarts=tuple(map(of_restart, state.recent_restarts)),
         first_incident=_with_cause(state.first_incident, state, new),
+        first_failure=_with_cause(state.first_failure, state, new),
     )
 
 

@@ -53,9 +53,9 @@ INVALID = pytorch(policy={"backoffLimit": -1})
 MASTER = pod(M, "Running", container(running(-50)))
 
 CASES = {
-    "the master's success does not await the workers": (
+    "the master's success is not taken for granted": (
         observe(never(), ended(M, 0), pod(W0), pod(W1)),
-        "Succeeded",
+        "Running",
     ),
     "the workers' success is not the master's": (
         observe(never(), pod(M), ended(W0, 0), ended(W1, 0)),
@@ -70,7 +70,10 @@ CASES = {
         observe(parsed(WORKERS_ONLY, succeeded={"Worker": "0"}), ended(W1, 0)),
         "Succeeded",
     ),
-    "success wins a tie with a failure": (observe(never(), ended(M, 0), ended(W0, 1)), "Succeeded"),
+    "a failure wins a tie with success": (
+        observe(never(), ended(M, 0), ended(W0, 1)),
+        "Failed/ReplicaFailed",
+    ),
     "success wins a tie with the deadline": (
         observe(under_way(never(policy={"activeDeadlineSeconds": 1})), ended(M, 0)),
         "Succeeded",
@@ -92,7 +95,7 @@ CASES = {
     "a bad edit of a job that runs": (observe(INVALID, pod(M)), "Blocked/InvalidSpec"),
     "a bad edit of a job that has run": (observe(parsed(INVALID, ran=True)), "Blocked/InvalidSpec"),
     "a bad edit does not keep it from succeeding": (
-        observe(parsed({**INVALID, "spec": 7}, ran=True), ended(M, 0), pod(W0)),
+        observe(parsed({**INVALID, "spec": 7}, ran=True), ended(M, 0), ended(W0, 0)),
         "Succeeded",
     ),
     "a rejected pod": (observe(never(), refusal=REJECTED), "Failed/PodRejected"),

@@ -87,7 +87,7 @@ def test_a_normal_run_ends_with_the_conditions_that_kubeflows_clients_expect():
     job = stored(pytorch(), plan_for(pytorch()))
     job = stored(job, plan_for(job, *UP))
 
-    plan = plan_for(job, ended(M, 0), *UP[1:], now=9)
+    plan = plan_for(job, ended(M, 0), ended(W0, 0), ended(W1, 0), now=9)
 
     assert conditions(plan) == [
         "Created=True/PyTorchJobCreated",

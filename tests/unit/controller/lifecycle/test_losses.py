@@ -1,11 +1,9 @@
-"""For how long after the loss of a replica its peers' exit 0 is no result."""
+"""What counts as the loss of a replica, after which its peers' exit 0 is no result."""
 
 import pytest
 
-from controller.lifecycle.restarts.losses import SURVIVAL_SECONDS
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.observations import (
-    at,
     condition,
     container,
     ended,
@@ -20,44 +18,32 @@ from tests.support.observations import (
     stored,
     waiting,
 )
+from tests.support.stories import Story
 
 M, W = "j-master-0", "j-worker-0"
 JOB = pytorch(roles={"Master": role(), "Worker": role()})
 
 
-def after_a_deletion():
-    """The worker was deleted at 0, stopped at 20, and has been replaced."""
-    job = stored(JOB, plan_for(JOB, pod(M), pod(W, deleted=0)))
-    plan = plan_for(job, pod(M), departed=[ended(W, 143, 20, deleted=0)], now=20)
-    return stored(job, plan), pod(W, uid="next")
+@pytest.mark.parametrize("when", [30, 100, 3600])
+def test_a_loss_does_not_expire(when):
+    story = Story(JOB, pod(M), pod(W)).until(0).see(pod(W, deleted=0)).until(20)
+    story.see(departed=[ended(W, 143, 20, deleted=0)])
+    story.see(pod(W, "Running", container(running(21)), uid="next"))
 
+    story.until(when).see(ended(M, 0, when)).until(when + 60)
 
-def test_the_minute_counts_from_when_the_lost_pod_stopped():
-    job, worker = after_a_deletion()
-    end = 20 + SURVIVAL_SECONDS
-
-    assert plan_for(job, pod(M), worker, now=end - 1).wake_at == at(end)
-    assert shown(plan_for(job, ended(M, 0, end - 1), worker, now=end - 1)) == "Restarting"
-    survived = plan_for(job, pod(M), worker, now=end)
-    assert survived.needs_current_pods
-    assert shown(plan_for(stored(job, survived), ended(M, 0, end), worker, now=end)) == "Succeeded"
-
-
-def test_an_exit_that_nobody_saw_in_that_minute_or_after_it_is_in_doubt():
-    job, worker = after_a_deletion()
-
-    assert shown(plan_for(job, ended(M, 0, 3600), worker, now=3600)) == "Restarting"
+    assert (story.shown, story.state.restarting, story.state.charges) == ("Restarting", True, 0)
 
 
 def test_a_replacement_is_not_held_to_account_for_its_own_predecessor():
-    job = stored(JOB, plan_for(JOB, pod(W), departed=[pod(M)]))
+    story = Story(JOB, pod(M), pod(W)).see(departed=[pod(M)]).until(5)
 
-    assert shown(plan_for(job, ended(M, 0, 5, uid="next"), pod(W), now=5)) == "Succeeded"
+    assert story.see(ended(M, 0, 5, uid="next")).until(10).shown == "Succeeded"
 
 
 def test_a_scale_down_voids_the_exits_that_follow_it_and_no_earlier_one():
     extra = pod("j-worker-1")
-    assert shown(plan_for(JOB, ended(M, 0, -1), pod(W), extra)) == "Succeeded"
+    assert Story(JOB, ended(M, 0, -1), pod(W), extra).until(5).shown == "Succeeded"
 
     job = stored(JOB, plan_for(JOB, pod(M), pod(W), extra))
     plan = plan_for(job, ended(M, 0, 5), pod(W), now=5)
@@ -81,9 +67,9 @@ PEERS = {
 
 @pytest.mark.parametrize(("worker", "expected"), PEERS.values(), ids=PEERS)
 def test_which_peers_count_as_lost(worker, expected):
-    plan = plan_for(JOB, ended(M, 0, -10), worker)
+    story = Story(JOB, ended(M, 0, -10), worker).until(5)
 
-    assert (shown(plan), plan.state.restarting) == (expected, expected != "Succeeded")
+    assert (story.shown, story.state.restarting) == (expected, expected != "Succeeded")
 
 
 @pytest.mark.parametrize(("when", "charges"), [(-20, 1), (-200, 0)])
@@ -93,7 +79,7 @@ def test_an_mpi_worker_that_was_killed_and_restarted_in_place_is_lost_too(when, 
 
     plan = plan_for(document, worker, launcher=launcher_job(), launcher_pods=[ended("l", 0)])
 
-    assert (plan.state.charges, plan.status.finished) == (charges, not charges)
+    assert (plan.state.charges, plan.state.restarting) == (charges, bool(charges))
 
 
 def test_a_suspension_does_not_excuse_a_failure_that_came_just_before_it():

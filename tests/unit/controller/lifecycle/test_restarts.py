@@ -135,7 +135,9 @@ def test_a_suspension_refunds_nothing():
 
 
 def test_a_new_launcher_job_gets_only_the_retries_and_the_time_that_are_left():
-    document = mpi(policy={"backoffLimit": 5, "activeDeadlineSeconds": 300})
+    document = mpi(
+        policy={"backoffLimit": 5, "activeDeadlineSeconds": 300, "cleanPodPolicy": "All"}
+    )
     current = parsed(document, status=status_of())
     failed = [ended(name, 1) for name in ("j-launcher-a", "j-launcher-b")]
     current = stored(current, plan_for(current, launcher=launcher_job(), launcher_pods=failed))

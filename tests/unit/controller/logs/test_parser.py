@@ -60,8 +60,10 @@ def test_the_time_is_that_of_the_errors_line():
     assert report.logged_at == START + timedelta(seconds=5)
 
 
-def test_a_program_that_exits_0_survived_everything():
-    assert line_of(traceback("KeyError: 1"), exit_code=0) is None
+def test_a_program_that_exits_0_survived_what_it_went_on_after():
+    assert line_of(traceback("KeyError: 1"), *STEPS, exit_code=0) is None
+    assert line_of(traceback("KeyError: 1", caught=True), exit_code=0) is None
+    assert line_of(*STEPS, traceback("KeyError: 1"), exit_code=0) == "KeyError: 1"
 
 
 @pytest.mark.parametrize("exit_code", [1, 137, None])
