@@ -51,6 +51,8 @@ _LEAVING_SECONDS = 10
 # If this many peers only report the leaving, those whose logs are not read are taken to do so too.
 _ENOUGH_ECHOES = 8
 _MAX_LOG_REQUESTS = 32
+# A controller that is at work has stored which replicas are live once a run has lasted this long.
+_WITNESSED_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +143,8 @@ def check(
     excused_pods: Collection[str],
     timer: Timer,
 ) -> Check:
+    if loss := next(_unwitnessed(seen.job, replicas, success), None):
+        return Check(loss)
     behind = _of_lost_replicas(seen, replicas, success, lost, timer)
     if behind.loss or behind.waits_for:
         return behind
@@ -161,11 +165,25 @@ def check(
     return Check()
 
 
+def _unwitnessed(job: Job, replicas: Replicas, success: Confirmation) -> Iterator[Loss]:
+    """If no controller saw any of the run, a peer that has no pod may have come and gone."""
+    began, ended = success.began_at, success.ended_at
+    if job.state.live or job.state.confirming or not (began and ended):
+        return
+    for each in replicas.all if after(began, _WITNESSED_SECONDS) <= ended else ():
+        outcome = vanished(each.name, each.role.name, each.index)
+        if each.state is ReplicaState.MISSING and has_peers(job, outcome):
+            yield Loss(outcome)
+
+
 def _may_be_dead(job: Job, replica: Replica, excused_pods: Collection[str]) -> bool:
-    """True if all that we know of it is that it was running."""
+    """True if all that we know of it is that it was running, or was about to."""
     pod = replica.pod
-    if pod is None or pod.status.phase != "Running" or replica.role.rule.works_alone:
+    if pod is None or replica.role.rule.works_alone:
         return False
+    if pod.status.phase != "Running":
+        # A node can die after a container has started, and before its kubelet has said so.
+        return replica.state is ReplicaState.PENDING and pod.status.start_time is not None
     if pod.terminating:
         return pod.name in excused_pods
     main = job.kind.main_container

@@ -186,7 +186,12 @@ def _of_ended_pods(seen: Observation, ends: list[PodEnd]) -> Iterator[SeenLoss]:
         exit_ = outcome.main_exit
         has_crashed = exit_ and exit_.failed and _ends_ranks(role, exit_.code, exit_.reason)
         was_stopped = outcome.interrupted or (outcome.reason and not outcome.succeeded)
-        if not (has_crashed or was_stopped) or (pod and not _had_joined(pod, main)):
+        # Its kubelet was asked whether it had started, and never answered.
+        is_unanswered = job.state.confirming and pod and pod.status.start_time and not pod.ended
+        may_have_joined = is_unanswered and (end.gone or outcome.disruption is Disruption.NODE_LOST)
+        if not (has_crashed or was_stopped):
+            continue
+        if pod and not (may_have_joined or _had_joined(pod, main)):
             continue
         has_stopped = end.gone or (pod and pod.ended)
         stopped_at = (pod and pod.timeline.ended) or (seen.now if has_stopped else None)

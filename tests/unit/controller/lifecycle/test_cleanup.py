@@ -196,7 +196,7 @@ def test_the_ttl_of_an_mpijob_goes_to_its_launcher_job_only_once_the_ending_is_w
     complete = launcher_job(condition("Complete"))
 
     ending = plan_for(
-        mpi(policy={"ttlSecondsAfterFinished": 0}),
+        mpi(roles={"Launcher": role()}, policy={"ttlSecondsAfterFinished": 0}),
         launcher=complete,
         launcher_pods=[ended("j-launcher-x", 0)],
     )

@@ -51,6 +51,7 @@ def gave_up(since, code=1, reason=""):
 WORKERS_ONLY = pytorch(roles={"Worker": role(2)})
 INVALID = pytorch(policy={"backoffLimit": -1})
 MASTER = pod(M, "Running", container(running(-50)))
+ALL_DONE = [ended(name, 0) for name in (M, W0, W1)]
 
 CASES = {
     "the master's success is not taken for granted": (
@@ -75,11 +76,11 @@ CASES = {
         "Failed/ReplicaFailed",
     ),
     "success wins a tie with the deadline": (
-        observe(under_way(never(policy={"activeDeadlineSeconds": 1})), ended(M, 0)),
+        observe(under_way(never(policy={"activeDeadlineSeconds": 1})), *ALL_DONE),
         "Succeeded",
     ),
     "success wins a tie with a suspension": (
-        observe(never(policy={"suspend": True}), ended(M, 0)),
+        observe(never(policy={"suspend": True}), *ALL_DONE),
         "Succeeded",
     ),
     "a failed worker": (observe(never(), pod(M), ended(W0, 1)), "Failed/ReplicaFailed"),
@@ -135,7 +136,13 @@ CASES = {
         "Created",
     ),
     "a launcher that succeeded, before its Job says so": (
-        observe(mpi(), ended(W0, 1), launcher=launcher_job(), launcher_pods=[ended("l", 0)]),
+        observe(
+            mpi(),
+            ended(W0, 1),
+            ended(W1, 1),
+            launcher=launcher_job(),
+            launcher_pods=[ended("l", 0)],
+        ),
         "Succeeded",
     ),
     "a launcher Job that completed, with no pod to show for it": (
@@ -233,7 +240,9 @@ def test_an_unreachable_master_is_named_with_the_time_waited():
 def test_an_mpijob_ends_when_its_launcher_job_did():
     launcher = launcher_job(condition("Complete"), completed=-7)
 
-    plan = plan_for(mpi(), launcher=launcher, launcher_pods=[ended("l", 0)])
+    plan = plan_for(
+        mpi(roles={"Launcher": role()}), launcher=launcher, launcher_pods=[ended("l", 0)]
+    )
 
     assert plan.status.completion_time == stamp(-7)
 

@@ -14,6 +14,8 @@ from tests.support.observations import (
     message,
     pod,
     running,
+    stamp,
+    waiting,
 )
 from tests.support.stories import ECHO, Story, crash
 
@@ -137,6 +139,36 @@ def test_an_old_kubelet_is_asked_for_a_log_or_else_given_time_to_be_missed(reads
 
     assert not story.until(seconds - 3).job.status.finished
     assert story.until(seconds).shown == "Succeeded"
+
+
+def test_a_peer_that_is_missing_after_a_run_that_nobody_saw_may_have_been_lost():
+    assert W in cause_of_restart(Story(pair(), ended(M, 0)))
+    assert Story(pair(), pod(M)).until(0).see(ended(M, 0, 0)).shown == "Succeeded"
+
+
+def starting(**options):
+    status = container(waiting("PodInitializing"))
+    return pod(W, "Pending", status, spec=ELSEWHERE, startTime=stamp(-5), **options)
+
+
+def test_a_worker_that_its_kubelet_shows_as_still_starting_took_no_part():
+    story = Story(pair(), pod(M), starting()).until(0).see(ended(M, 0, 0))
+
+    assert story.until(PROMPT_SECONDS).shown == "Succeeded"
+    assert "had not started training" in message(story.plan)
+
+
+EVICTED = [condition("DisruptionTarget", when=400, reason="DeletionByTaintManager")]
+
+
+@pytest.mark.parametrize("news", [restarted(137, 0), starting(conditions=EVICTED, deleted=400)])
+def test_a_node_that_dies_before_it_has_reported_a_start_voids_the_exit(news):
+    story = Story(pair(), pod(M), starting()).until(0)
+    story.dead_nodes.add("node-2")
+
+    assert story.see(ended(M, 0, 0)).until(400).shown == "Blocked/SuccessUnconfirmed"
+    story.dead_nodes.clear()
+    assert W in cause_of_restart(story.see(news).until(460))
 
 
 def test_a_worker_that_fails_after_the_master_with_an_error_of_its_own_fails_the_job():
