@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 
 from controller.api.durations import format_duration
-from controller.api.history import KEPT_FIRST, History, Period, RunState
+from controller.api.history import KEPT_FIRST, RESTART, History, Period, RunState
 from controller.api.job import Job
 from controller.api.times import LONG_AGO
 from trainwarden.terminal import COLOURS, styled
@@ -48,9 +48,15 @@ def moments_of(job: Job, history: History) -> list[Moment]:
     for position, period in enumerate(periods):
         if history.omitted and position == KEPT_FIRST:
             moments.append(Moment(periods[position - 1].at, GAP, f"{history.omitted} more"))
-        if position or period.state is not RunState.STARTING:
+        is_news = position or period.state is not RunState.STARTING
+        if is_news and not (position and _follows_its_loss(periods[position - 1], period)):
             moments.append(_moment(job, period))
     return moments
+
+
+def _follows_its_loss(before: Period, period: Period) -> bool:
+    """A job stops training at a loss, which is a moment before the restart for it is counted."""
+    return (before.state, before.reason, before.note) == (period.state, RESTART, period.note)
 
 
 def _moment(job: Job, period: Period) -> Moment:

@@ -73,7 +73,8 @@ def is_resting(job: Job, pod: Pod) -> bool:
     status, first_run = _main(job, pod), number_in(pod.metadata.annotations.first_run) or 0
     waiting = status.state.waiting
     is_unstarted = status.restart_count < first_run
-    is_ours = waiting is None or waiting.reason == "InvalidImageName"
+    # The kubelet backs off before it starts a container again, even one that we stopped.
+    is_ours = waiting is None or waiting.reason in ("InvalidImageName", "CrashLoopBackOff")
     return (job.state.restarting and _is_parked(pod)) or (is_unstarted and is_ours)
 
 

@@ -34,12 +34,6 @@ def by_the_nodes_clock(pod, main_container):
 
 FIXES = {
     "an exit 0 after a lost peer is void": (losses, "outstanding", lambda *_: losses.Losses()),
-    "a peer's kubelet has to answer": (
-        confirmation,
-        "_of_kubelets",
-        lambda *_: confirmation.Check(),
-    ),
-    "ranks that need each other restart together": (rejoin, "PATIENCE_SECONDS", 10**6),
     "order comes from our watch": (outcome, "_ended_before_deletion", by_the_nodes_clock),
     "a deleted pod keeps its outcome": (Departures, "add", lambda *_: None),
     "a storage limit is the job's own": (outcome, "_OVER_STORAGE_LIMIT", re.compile("^$")),
@@ -56,6 +50,47 @@ def test_the_model_fails_without_the_rule_that(removal, monkeypatch):
 
     with pytest.raises(AssertionError):
         run_state_machine_as_test(OneJob, settings=until_it_fails)
+
+
+def lead_leaves(how, seconds):
+    def order(model):
+        model.lead_leaves_after_a_loss(number=1, how=how, seconds=seconds)
+        for _ in range(8):
+            model.wait(4, "pass")
+            model.let_things_work(rounds=1)
+            model.succeeded_only_if_every_rank_finished_its_work()
+
+    return order
+
+
+def worker_is_deleted(model):
+    model.delete_and_finish(number=1, code=143, then="pass")
+    model.launched_ranks_train_again()
+
+
+NO_LOSSES = (losses, "outstanding", lambda *_: losses.Losses())
+NO_QUESTIONS = (confirmation, "_of_kubelets", lambda *_: confirmation.Check())
+ORDERS = {
+    "a crash, and then the lead's exit 0": (lead_leaves("reported", 6), NO_LOSSES),
+    "a crash, and the lead's exit 0 much later": (lead_leaves("reported", 100), NO_LOSSES),
+    "a crash that is reported after that exit": (lead_leaves("crash", 0), NO_QUESTIONS),
+    "a node that dies unnoticed": (lead_leaves("node", 0), NO_QUESTIONS),
+    "a new rank beside old ones": (worker_is_deleted, (rejoin, "PATIENCE_SECONDS", 10**6)),
+}
+
+
+@pytest.mark.parametrize(("order", "removal"), ORDERS.values(), ids=ORDERS)
+def test_an_order_of_events_goes_wrong_only_without_its_rule(order, removal, monkeypatch):
+    def play():
+        model = OneJob()
+        program = "launched" if order is worker_is_deleted else "coupled"
+        model.submit("master", "OnFailure", "default", [0, 3], starts_well=True, program=program)
+        order(model)
+
+    play()
+    monkeypatch.setattr(*removal)
+    with pytest.raises(AssertionError):
+        play()
 
 
 def test_a_launchers_pod_from_before_a_suspension_does_not_take_the_attempt_back():
