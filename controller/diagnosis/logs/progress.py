@@ -47,8 +47,9 @@ class ProgressTracker:
 
     def poll(self, read: Read, monotonic: float, now: datetime) -> float:
         """Returns the seconds until the next poll."""
-        # A long wait for this poll was an outage of ours, and is not held against the job.
-        elapsed = min(monotonic - self._polled_at, 2 * self.period)
+        # A long wait for this poll was an outage of ours, and is not held against the job. A poll
+        # that heard the job may have waited for the budget first, so only its pause counts.
+        elapsed = min(monotonic - self._polled_at, self.period * (2 if self._quiet else 1))
         self._polled_at = monotonic
         try:
             if self._speaker is None:

@@ -66,6 +66,15 @@ def test_a_timeout_is_never_early_and_at_most_half_as_late_again(timeout, stops)
     assert stops + timeout <= run.until(2 * HOUR) <= stops + 1.5 * timeout
 
 
+def test_the_time_that_a_read_waited_for_the_budget_is_no_silence():
+    run = Run(MINUTE, report_after=None).logs("master-0", range(101))
+    run.until(50)
+    began, run.now = run.now, 100  # This poll's read is held up until the job's last line.
+    run.now += run.tracker.poll(run.read, began, at(began))
+
+    assert run.until(HOUR) >= 100 + MINUTE
+
+
 def test_a_healthy_job_costs_one_request_per_poll_whichever_rank_logs():
     run = Run().logs("master-0", [0]).logs("worker-1", range(0, 5 * HOUR, 30))
     assert run.until(HOUR) is None
