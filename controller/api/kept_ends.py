@@ -32,8 +32,12 @@ class Run(Stored, frozen=True):
     container: str
     # On the node's clock, as the pod's status has it. It tells the container's runs apart.
     started_at: AwareTime | None = None
-    # None if it was still running when its log was read.
+    # None if it did not end by itself, but was stopped.
     exit_code: int | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, datetime | None]:
+        return self.uid, self.container, self.started_at
 
 
 class KeptEnd(NamedTuple):
@@ -54,11 +58,15 @@ class KeptEnd(NamedTuple):
 
 def kept_ends_in(data: Mapping[str, str]) -> Iterator[KeptEnd]:
     """Anyone who may edit the ConfigMap can damage an entry, which is then left out."""
+    found = set[object]()
     for slot in Slot:
         try:
             run = msgspec.json.decode(data.get(f"{slot}.json", ""), type=Run)
         except (msgspec.DecodeError, RecursionError):
             continue
         rows = (row.partition(" ") for row in data.get(f"{slot}.log", "").split("\n"))
-        if lines := tuple((at, text) for stamp, _, text in rows if (at := parse_time(stamp))):
+        lines = tuple((at, text) for stamp, _, text in rows if (at := parse_time(stamp)))
+        # A run may have been kept as the lead's before or after it was known to be the culprit.
+        if lines and run.identity not in found:
+            found.add(run.identity)
             yield KeptEnd(slot, run, lines)

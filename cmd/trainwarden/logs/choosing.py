@@ -48,14 +48,17 @@ def latest_runs(
         # The kubelet may have started the container again before the job could be ended.
         last_pods = {pod.uid for pod in pods} | {end.run.uid for end in chosen}
         shown = [*chosen, *(source.stand_in for source in sources)]
-        chosen += (e for e in ends if e.run.exit_code and e.run.uid in last_pods and e not in shown)
+        failed = [end for end in ends if end.run.exit_code and end.run.uid in last_pods]
+        # Where the culprit is known, the lead replica's failed run may be of an earlier attempt.
+        culprits = [end for end in failed if end.slot is Slot.CULPRIT]
+        chosen += (end for end in culprits or failed if end not in shown)
     return Choice(sources, chosen)
 
 
 def previous_runs(
     job: Job, pods: Sequence[Pod], ends: Sequence[KeptEnd], status_of: StatusOf
 ) -> Choice:
-    """Each replica's run before its latest restart, or else the runs that failed."""
+    """Each replica's run before its latest restart, and the latest run that failed."""
     statuses = [(pod, status_of(pod)) for pod in pods]
     sources = [_source(pod, s, True, ends) for pod, s in statuses if s.last_state.terminated]
     covered = {short_name(job, source.pod) for source in sources}
@@ -68,21 +71,26 @@ def previous_runs(
 
     earlier = (end for end in ends if end.run.replica not in covered and end not in latest)
     chosen = {end.run.replica: end for end in sorted(earlier, key=preference)}
-    if not (sources or chosen):
+    # The culprit may have run again, in vain, before the whole job was restarted.
+    shown = [*latest, *chosen.values(), *(source.stand_in for source in sources)]
+    kept = [*chosen.values(), *(e for e in ends if e.slot is Slot.CULPRIT and e not in shown)]
+    if not (sources or kept):
         exits = ((pod, status, status.state.terminated) for pod, status in statuses)
         sources = [
             _source(pod, status, False, ends)
             for pod, status, exit_ in exits
             if exit_ and exit_.exit_code and not (pod.was_stopped or pod.terminating)
         ]
-    return Choice(sources, list(chosen.values()))
+    return Choice(sources, kept)
 
 
 def _source(pod: Pod, status: ContainerStatus, previous: bool, ends: Sequence[KeptEnd]) -> Source:
     run = status.last_state.terminated if previous else status.state.running or status.last_exit
+    if run and not run.started_at:
+        # The pod ended before this run began, and the kubelet serves the log of the one before.
+        run = status.last_state.terminated
     identity = pod.uid, status.name, run.started_at if run else None
-    same = (end for end in ends if (end.run.uid, end.run.container, end.run.started_at) == identity)
-    return Source(pod, previous, next(same, None))
+    return Source(pod, previous, next((end for end in ends if end.run.identity == identity), None))
 
 
 def _has_run(status: ContainerStatus) -> bool:

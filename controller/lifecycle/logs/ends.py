@@ -14,10 +14,12 @@ from controller.api.kept_ends import Run, Slot
 from controller.api.logs import LogRequest
 from controller.api.pod import Exit, Pod
 from controller.api.roles import Duty, RestartPolicy, Role
+from controller.api.root_cause import RootCause
 from controller.api.status import Phase
 from controller.api.timer import Timer
 from controller.api.times import LONG_AGO, after, parse_time
 from controller.kube.resources import BATCH_JOBS, PODS
+from controller.lifecycle import runs
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import outcome_of
 from controller.lifecycle.plan import Delete, Patch, Plan
@@ -29,7 +31,9 @@ _TOGETHER_SECONDS = 20
 # covers the longest wait of a kubelet before a restart, which is when an exit is judged.
 _RECENT_EXIT_SECONDS, _RECENT_ENDING_SECONDS = 600, 120
 # No decision's reading of a live log has this number, so none is mistaken for its last.
-_LAST_READING = -1
+_LAST_READING = -2
+# The exit codes of SIGKILL and SIGTERM.
+_SIGNALLED = (137, 143)
 # As opposed to parameter servers and schedulers, which come first in some kinds.
 _TRAINING_ROLES = ("Chief", "Master", "Worker")
 
@@ -155,7 +159,19 @@ def _culprit(seen: Observation, plan: Plan, gone: set[str]) -> _Candidate | None
         started = run.request.started_at if run else None
         if started and pod.cluster_time(started) < cause.at:
             return run
-    return _failed_run(seen, pod, gone)
+    if runs.was_stopped_by_us(pod, pod.main_status(seen.job.kind.main_container)):
+        return None
+    run = _failed_run(seen, pod, gone)
+    return None if run and cause and _only_follows(seen, run, cause) else run
+
+
+def _only_follows(seen: Observation, run: _Candidate, cause: RootCause) -> bool:
+    """True for a later run of the culprit's pod, unless its log has an error of its own."""
+    if run.ended_at <= after(cause.at, 1):
+        return False
+    started, report = run.request.started_at, (seen.logs or {}).get(run.request)
+    is_later = started is not None and run.pod.cluster_time(started) >= cause.at
+    return is_later and (report is None or runs.misses_a_peer(report.error))
 
 
 def _has_hung(plan: Plan) -> bool:
@@ -184,9 +200,8 @@ def _latest_run(seen: Observation, pod: Pod) -> _Candidate | None:
     if attempt_run is not None and main.restart_count > attempt_run:
         is_last = main.restart_count == attempt_run + 1
         return _ended_run(seen, pod, main.last_state.terminated if is_last else None)
-    if running := main.state.running:
-        where = pod.name, pod.uid, pod.spec.node_name, main.name, running.started_at
-        return _Candidate(pod, LogRequest(*where, reading=_LAST_READING))
+    if main.state.running:
+        return _Candidate(pod, runs.request_for_running(pod, main, _LAST_READING))
     return _ended_run(seen, pod, main.last_exit)
 
 
@@ -212,13 +227,23 @@ def _ended_run(seen: Observation, pod: Pod, exit_: Exit | None) -> _Candidate | 
     if exit_ is None:
         return None
     main = pod.main_status(seen.job.kind.main_container)
-    where = pod.name, pod.uid, pod.spec.node_name, main.name, exit_.started_at
-    end, previous = (exit_.finished_at, exit_.exit_code), exit_ is main.last_state.terminated
-    return _Candidate(pod, LogRequest(*where, *end, previous=previous))
+    return _Candidate(pod, runs.request_for_exit(pod, main, exit_))
+
+
+def _was_stopped(seen: Observation, run: _Candidate) -> bool:
+    """True if its exit code is only that of our own signal, which would read as a crash."""
+    pod, main = run.pod, run.pod.main_status(seen.job.kind.main_container)
+    exit_ = main.last_exit
+    if exit_ is None or exit_.exit_code not in _SIGNALLED or exit_.reason == "OOMKilled":
+        return False
+    is_ending = main.state.terminated is not None and (pod.terminating or pod.was_stopped)
+    is_ours = is_ending or pod.was_stopped_in_place or runs.was_stopped_by_us(pod, main)
+    return is_ours and exit_.started_at == run.request.started_at
 
 
 def _wanted(seen: Observation, slot: Slot, chosen: _Candidate, *, is_doomed: bool) -> WantedEnd:
     pod, request = chosen
     replica = replica_name(pod).removeprefix(f"{seen.job.name}-")
-    run = Run(replica, pod.name, pod.uid, request.container, request.started_at, request.exit_code)
+    code = None if slot is Slot.LEAD and _was_stopped(seen, chosen) else request.exit_code
+    run = Run(replica, pod.name, pod.uid, request.container, request.started_at, code)
     return WantedEnd(slot, request, run, pod.cluster_time(seen.now) - seen.now, is_doomed)

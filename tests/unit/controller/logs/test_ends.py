@@ -46,6 +46,11 @@ def restarted(name, code=1, when=-10):
     return pod(name, "Running", status, spec=RESTARTS)
 
 
+def marked(found, **marks):
+    annotations = changed(found.metadata.annotations, **marks)
+    return changed(found, metadata=changed(found.metadata, annotations=annotations))
+
+
 def test_a_healthy_job_keeps_nothing():
     assert wanted(pair(), pod("j-master-0"), pod("j-worker-0")) == {}
 
@@ -100,10 +105,30 @@ def test_a_victim_never_takes_the_culprits_place():
     assert Slot.CULPRIT not in wanted(o.stored(seen.job, plan), victim, says=says)
 
 
+@pytest.mark.parametrize(
+    ("last_words", "marks", "is_culprit"),
+    [
+        ("KeyError: 'x'", {}, True),
+        ("RuntimeError: Connection closed by peer", {}, False),
+        ("", {"parked_image": "train:1"}, False),
+    ],
+)
+def test_a_later_run_takes_the_culprits_place_only_by_its_own_error(last_words, marks, is_culprit):
+    master, says = pod("j-master-0"), {"j-worker-0": "KeyError: 'x'"}
+    seen, plan = decided(pair(), master, restarted("j-worker-0"), says=says)
+    second_run = {"terminated": exited(1, -3)["terminated"] | {"startedAt": o.stamp(-10)}}
+    again = container(running(-2), last=second_run, restarts=2)
+    worker = marked(pod("j-worker-0", "Running", again, spec=RESTARTS), **marks)
+
+    found = wanted(o.stored(seen.job, plan), master, worker, says={"j-worker-0": last_words})
+
+    assert (Slot.CULPRIT in found) == is_culprit
+
+
 def test_an_exit_that_answers_our_deletion_is_no_failure():
     suspended = pair("OnFailure", "Suspended", policy=SUSPENDED)
     pods = (o.ended(name, 143, deleted=-20) for name in ("j-master-0", "j-worker-0"))
-    assert wanted(suspended, *pods) == {Slot.LEAD: ("master-0", 143, False)}
+    assert wanted(suspended, *pods) == {Slot.LEAD: ("master-0", None, False)}
 
 
 def test_a_job_that_ended_long_ago_costs_a_new_controller_no_read():
@@ -148,6 +173,11 @@ def test_a_log_that_cannot_be_read_overwrites_nothing_and_holds_up_nothing():
     assert not ends.holds_up_steps(Timer(o.NOW))
 
 
+def test_a_run_that_is_in_both_slots_counts_once():
+    culprit, lead = (end_of(pod("j-master-0"), slot, 1) for slot in Slot)
+    assert list(kept_ends_in(lead.entries() | culprit.entries())) == [culprit]
+
+
 def test_a_damaged_entry_is_left_out():
     assert list(kept_ends_in({"end-of-lead.json": "[", "end-of-culprit.log": "x"})) == []
 
@@ -174,7 +204,20 @@ def test_the_failed_run_is_shown_beside_a_later_one_only_once_the_job_has_failed
 def test_an_end_never_stands_in_for_another_run():
     worker = restarted("j-worker-0")
     older = end_of(worker, Slot.CULPRIT, 1, since=-500)
-    assert shown(previous_runs, pair(), [worker], [older]) == ([("j-worker-0", True, None)], [])
+    assert shown(previous_runs, pair(), [worker], [older]) == (
+        [("j-worker-0", True, None)],
+        [older],
+    )
+
+
+def test_a_run_is_shown_once_when_its_pod_ended_before_the_next_began():
+    never_began = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
+    worker = pod("j-worker-0", "Failed", container(never_began, last=exited(1), restarts=1))
+    ends = [end_of(worker, Slot.CULPRIT, 1), end_of(worker, Slot.LEAD, 1, since=-500)]
+
+    found = shown(latest_runs, pair("OnFailure", "Failed"), [worker], ends)
+
+    assert found == ([("j-worker-0", False, ends[0])], [])
 
 
 def test_a_suspended_job_shows_its_last_run_and_before_that_the_one_that_failed():
@@ -184,7 +227,7 @@ def test_a_suspended_job_shows_its_last_run_and_before_that_the_one_that_failed(
 
     assert shown(latest_runs, suspended, [], ends) == ([], [stopped])
     assert shown(previous_runs, suspended, [], ends) == ([], [failed])
-    assert shown(previous_runs, pair(), [pod("j-master-0")], ends) == ([], [stopped])
+    assert shown(previous_runs, pair(), [pod("j-master-0")], ends) == ([], [stopped, failed])
     assert shown(latest_runs, pair("OnFailure", "Succeeded"), [], ends) == ([], [])
 
 
@@ -195,9 +238,7 @@ def test_previous_shows_the_failed_run_of_a_job_that_never_restarted():
 
 
 def test_a_container_that_only_waits_at_the_gate_is_no_run():
-    gated = restarted("j-master-0")
-    annotations = changed(gated.metadata.annotations, attempt_run="0")
-    gated = changed(gated, metadata=changed(gated.metadata, annotations=annotations))
+    gated = marked(restarted("j-master-0"), attempt_run="0")
 
     found = wanted(pair("OnFailure", "Suspended", policy=SUSPENDED), gated)
 
