@@ -5,6 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from controller.api.outcome import Outcome
 from controller.api.state import JobState, Restart
 from controller.api.text import abridge
 from controller.api.timer import Timer
@@ -36,7 +37,11 @@ def record(state: JobState, restarts: Sequence[Restart], number: int, now: datet
         for each in restarts[:MAX_RECENT_RESTARTS]
     )
     first = recent_first_incident(state, now)
-    failures = (each.cause for each in restarts if each.outcome and not each.outcome.disruption)
+    failures = (
+        first if first and _may_be_echo(each.outcome) else each.cause
+        for each in restarts
+        if each.outcome and not each.outcome.disruption
+    )
     return replace(
         state,
         first_failure=state.first_failure or abridge(next(failures, ""), MAX_CAUSE),
@@ -46,6 +51,12 @@ def record(state: JobState, restarts: Sequence[Restart], number: int, now: datet
         last_incident_at=second,
         backoff_round=state.backoff_round if first else 0,
     )
+
+
+def _may_be_echo(outcome: Outcome) -> bool:
+    """Exit code 1, with no error of its own, is how a rank ends that has lost a peer."""
+    is_explained = outcome.root_cause is not None and outcome.root_cause.certain
+    return outcome.exit is not None and outcome.exit.code == 1 and not is_explained
 
 
 def note(state: JobState, cause: str, at: datetime, now: datetime) -> JobState:

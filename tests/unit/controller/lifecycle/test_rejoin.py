@@ -76,6 +76,7 @@ def test_a_new_worker_that_met_the_old_master_is_restarted_with_the_new_one():
     assert (story.shown, story.state.restarting) == ("Restarting", False)
     assert story.until(60).state.restarting
     assert W in story.state.recent_restarts[-1].cause
+    assert story.state.first_failure == "pod j-worker-0 on node node-1: was deleted"
 
 
 @pytest.mark.parametrize("command", [LAUNCHER, SCRIPT])

@@ -1,5 +1,7 @@
 """The orders of events in which an exit 0 is a success, and those in which it is not."""
 
+from cProfile import Profile
+
 import pytest
 
 from controller.lifecycle.restarts.confirmation import NODE_MONITOR_SECONDS, PROMPT_SECONDS
@@ -12,6 +14,7 @@ from tests.support.observations import (
     exited,
     launcher_job,
     message,
+    plan_for,
     pod,
     running,
     stamp,
@@ -290,3 +293,25 @@ def test_an_ending_says_if_the_log_stayed_unreadable():
 
     assert story.shown == "Failed/ReplicaFailed"
     assert "The log of j-worker-0 could not be read" in message(story.plan)
+
+
+def test_the_first_failure_outlasts_a_quiet_spell_and_a_later_failure():
+    story = under_way().prints(W, 0, crash("KeyError: 'first'")).until(1).see(restarted(1, 0))
+    again = container(running(5001), last=exited(1, 5000, since=1), restarts=2)
+
+    story.prints(W, 5000, crash("ValueError: later")).until(5001).see(worker(again))
+
+    assert "ValueError: later" in story.state.recent_restarts[-1].cause
+    assert "KeyError: 'first'" in story.state.first_failure
+
+
+def test_a_pass_takes_time_in_proportion_to_its_pods():
+    def calls(size):
+        document = pytorch(roles={"Worker": role(size)})
+        done = [ended(f"j-worker-{index}", 0) for index in range(size // 2)]
+        gone = [ended(f"j-worker-{index}", 143, deleted=-20) for index in range(size // 2, size)]
+        with Profile() as profile:
+            plan_for(document, *done, departed=gone, logs={})
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(800) < 4.5 * calls(200)
