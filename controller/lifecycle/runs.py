@@ -1,7 +1,7 @@
 """A run is one start of a pod's main container. This reads its times, its exit and its log."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from controller.api.error_classes import ERROR_CLASSES, PEER_IS_GONE, RENDEZVOUS_FAILED
@@ -94,6 +94,7 @@ class Reading:
     at: datetime | None = None
     # On the API server's clock, by the name of each pod that has printed any.
     steps: Mapping[str, StepTimes] = field(default_factory=dict)
+    has_peers_elsewhere: bool = False
 
     def shows_training_after(self, moment: datetime) -> bool:
         return any(
@@ -115,10 +116,10 @@ def read_steps(seen: Observation, pods: Iterable[Pod], since: datetime, timer: T
         is_complete = all(request in seen.logs for request in asked)
         requests += asked if is_complete or moment is due[-1] else ()
         if is_complete:
-            reports = zip(pods, map(seen.logs.get, asked), strict=True)
-            steps = {p.name: r.steps.converted(p.cluster_time) for p, r in reports if r and r.steps}
-            latest = Reading(at=moment, steps=steps)
-    return Reading(requests, latest.at, latest.steps)
+            reports = [(p, r) for p, r in zip(pods, map(seen.logs.get, asked), strict=True) if r]
+            steps = {p.name: r.steps.converted(p.cluster_time) for p, r in reports if r.steps}
+            latest = Reading([], moment, steps, any(r.has_peers_elsewhere for _, r in reports))
+    return replace(latest, requests=requests)
 
 
 def _poll_times(since: datetime, timer: Timer) -> Iterator[datetime]:

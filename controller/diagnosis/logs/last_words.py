@@ -1,5 +1,6 @@
 """Reads how a log ends: with a failure that nothing followed, or with steps of training."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -11,6 +12,8 @@ from controller.diagnosis.logs.output import is_own_output, is_progress, is_warn
 
 # A shell script that goes on after a failure may echo this much, at once, before it exits.
 _ECHOED_LINES, _ECHO_SECONDS = 3, 0.5
+# Lightning needs no launcher, and each of its ranks prints this.
+_JOINS_GROUP = re.compile(r"Initializing distributed: GLOBAL_RANK: (\d{1,9}),")
 
 
 def final_report(lines: Sequence[Line], findings: Sequence[Finding]) -> FinalReport | None:
@@ -35,3 +38,9 @@ def step_times(lines: Sequence[Line]) -> StepTimes | None:
     gaps = ((later - earlier).total_seconds() for earlier, later in pairwise(times))
     last_output = lines[-1].at or times[-1]
     return StepTimes(len(times), times[0], times[-1], max(gaps, default=0), last_output)
+
+
+def has_peers_elsewhere(lines: Sequence[Line]) -> bool:
+    """True if ranks have joined a group in this pod, and rank 0 is not among them."""
+    matches = filter(None, (_JOINS_GROUP.search(line.text) for line in lines))
+    return min((int(match[1]) for match in matches), default=0) > 0

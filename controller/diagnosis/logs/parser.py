@@ -1,6 +1,6 @@
 """Reads one container's log, and reports the error that ended its program."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from controller.api.logs import FinalReport, StepTimes
@@ -25,13 +25,15 @@ class LogReport:
     final: FinalReport | None = None
     # On the node's clock.
     steps: StepTimes | None = None
+    # Only while it runs: true if its ranks say that they belong to a group that spans other pods.
+    has_peers_elsewhere: bool = False
 
 
 def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
     """`data` is a log's tail with timestamps. `exit_code` is None while the container runs."""
     # Imported late: a controller whose jobs all run well need not spend the time or the memory.
     from controller.diagnosis.logs.excerpt import excerpt_of, one_line
-    from controller.diagnosis.logs.last_words import final_report, step_times
+    from controller.diagnosis.logs.last_words import final_report, has_peers_elsewhere, step_times
     from controller.diagnosis.logs.launchers import RankExit, last_run, read_exits
     from controller.diagnosis.logs.lines import split_lines
     from controller.diagnosis.logs.search import find_errors
@@ -48,7 +50,8 @@ def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
     findings = list(not_survived(found, lines, reports, exits, 1 if final else exit_code))
     finding = choose(findings, exits)
     if finding is None:
-        return LogReport(excerpt=excerpt_of(whole, None), final=final, steps=steps)
+        report = LogReport(excerpt=excerpt_of(whole, None), final=final, steps=steps)
+        return replace(report, has_peers_elsewhere=exit_code is None and has_peers_elsewhere(lines))
     rank_exit = exit_of(finding, findings, exits) or RankExit(finding.line)
     return LogReport(
         error=ProgramError(

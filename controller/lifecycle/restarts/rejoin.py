@@ -82,8 +82,12 @@ def follow(
     reading = runs.read_steps(seen, _watched(speakers, starts), back_at, timer)
     if reading.shows_training_after(back_at) or seen.now > after(back_at, _LONGEST_SECONDS):
         return Finding(replace(state, rejoin=None))
-    if reading.steps and not rejoin.prints_steps:
-        state = replace(state, rejoin=(rejoin := replace(rejoin, prints_steps=True)))
+    rejoin = replace(
+        rejoin,
+        is_coupled=rejoin.is_coupled or reading.has_peers_elsewhere,
+        prints_steps=rejoin.prints_steps or bool(reading.steps),
+    )
+    state = replace(state, rejoin=rejoin)
 
     older = [each for each in speakers if starts.get(each.name, LONG_AGO) <= lost_at]
     rhythms = (reading.steps.get(each.pod.name) for each in older if each.pod)
@@ -99,7 +103,9 @@ def follow(
         due = max(due, after(back_at, PATIENCE_SECONDS))
     else:
         is_starting = rejoin.is_coupled and rejoin.prints_steps
-        if timer.passed(back_at, START_SECONDS if is_starting else _TOGETHER_SECONDS) and (
+        # The new rank may yet say that it needs the older ones, once it has loaded.
+        is_open = is_starting or (older and seen.logs is not None)
+        if timer.passed(back_at, START_SECONDS if is_open else _TOGETHER_SECONDS) and (
             reading.at or timer.passed(back_at, START_SECONDS)
         ):
             return Finding(replace(state, rejoin=None))
@@ -108,7 +114,9 @@ def follow(
     if reading.at is None or reading.at < due:
         return Finding(state, cause if is_stalled else "", log_requests=reading.requests)
     why = f"{abridge(cause, 600)}. The ranks did not train together again by themselves"
-    return Finding(state, cause, Restart(seen.now, why, charged=False))
+    # A loss in the next attempt is a cause of its own.
+    rejoin = replace(rejoin, cause=cause, since=seen.now.replace(microsecond=0))
+    return Finding(replace(state, rejoin=rejoin), cause, Restart(seen.now, why, charged=False))
 
 
 def _takes_part(job: Job, replica: Replica) -> bool:

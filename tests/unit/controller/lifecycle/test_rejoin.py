@@ -92,6 +92,15 @@ def test_silent_workers_that_show_no_need_of_each_other_are_left_alone():
     assert (story.shown, story.state.restart_count, story.state.rejoin) == ("Running", 1, None)
 
 
+@pytest.mark.parametrize(("ranks", "is_restarted"), [((2, 3), True), ((0, 1), False)])
+def test_lightning_behind_a_progress_bar_says_whether_its_group_spans_pods(ranks, is_restarted):
+    story = Story(pair(SCRIPT), up(M), up(W))
+    for rank in ranks:
+        story.prints(W, 40, f"Initializing distributed: GLOBAL_RANK: {rank}, MEMBER: {rank + 1}/4")
+
+    assert story.until(1).see(restarted(W, 0)).until(120).state.restarting == is_restarted
+
+
 def test_ranks_that_the_kubelets_restarted_together_get_time_to_load():
     story = after_a_kill(pair(LAUNCHER)).prints(M, 0, crash(ECHO)).trains(M, 80, 200)
 
