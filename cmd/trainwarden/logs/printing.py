@@ -110,9 +110,10 @@ class Logs:
                 else:
                     failures.append((pod, error))
 
+        with_pods = {short_name(self.job, source.pod) for source in choice.sources}
         with closing(Merger()) as merger:
             for end in choice.ends:
-                merger.add(self._lines_of_end(end))
+                merger.add(self._lines_of_end(end, is_followed=end.run.replica in with_pods))
             pool = ThreadPoolExecutor(_PARALLEL_READS)
             try:
                 list(pool.map(lambda source: merger.add(lines_of(source)), choice.sources))
@@ -179,7 +180,8 @@ class Logs:
         asked = self.options.replicas
         return not asked or bool(asked & {pod_name, *names_of_replica(self.job, replica)})
 
-    def _lines_of_end(self, end: KeptEnd) -> Iterator[Line]:
+    def _lines_of_end(self, end: KeptEnd, *, is_followed: bool = False) -> Iterator[Line]:
+        """If the replica's own log follows, a mark keeps that from passing for the same run."""
         options, run, now = self.options, end.run, datetime.now(UTC)
         lines = end.lines if options.tail is None else end.lines[::-1][: options.tail][::-1]
         since = -inf if options.since is None else now.timestamp() - options.since
@@ -190,6 +192,8 @@ class Logs:
             what = f"a run of {run.replica} that {how}, up to {clock(end.ended_at, now)}"
             yield Line(shown[0].time, "", f"The kept end of the log of {what}. Secrets are masked.")
             yield from shown
+            if is_followed:
+                yield Line(shown[-1].time, "", f"The kept log of {run.replica} ends here.")
 
     def _print_traceback(self, replica: str | None = None) -> bool:
         """Stands in for a failed run whose end was not kept. False if there is none to show."""
@@ -197,6 +201,8 @@ class Logs:
         if cause is None or not (self.options.previous or job.status.holds(Phase.FAILED)):
             return False
         if replica not in (None, cause.replica) or not self._is_asked_for(cause.replica, cause.pod):
+            return False
+        if self.options.container not in (None, job.kind.main_container):
             return False
         if lines := self._kept.traceback():
             self.write(Line(0, "", "The log has gone. This was kept of the latest error."))
