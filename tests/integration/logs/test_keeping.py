@@ -32,6 +32,16 @@ def test_a_read_that_fails_is_tried_again(api, controller, logs, nodes):
     assert [each["charged"] for each in restarts(api, job)[1]] == [False]
 
 
+def test_an_ending_says_that_the_log_stayed_unreadable(api, controller, logs, nodes):
+    job = solo(api)
+    logs.hang_ups["j-master-0"] = 1000
+
+    nodes.exit("j-master-0", 1)
+
+    assert "could not be read" in api.wait_for(job, "Failed")["message"]
+    assert logs.requests.count("j-master-0") > 1
+
+
 def test_a_write_that_fails_is_tried_again_after_the_pod_has_gone(
     api, controller, logs, nodes, cli
 ):

@@ -34,13 +34,13 @@ def test_only_the_trainers_silence_is_a_hang(api, start_controller, logs, nodes)
     wait_until_healthy(api, job, "download-0-0")
     wait_for_more(lambda: [pod for pod in logs.requests if pod == "clock-node-0-0"], 8)
     assert restarts(api, job)[0] == 0
+    assert "j-download-0-0" not in logs.requests
 
     logs.write("j-node-0-0", "step 1")
     nodes.exit("j-download-0-0", 0)
     wait_until_healthy(api, job, attempt=1)
     assert "a hang" in restarts(api, job)[1][0]["cause"]
     assert existing(api, "j-download-0-0")["status"]["phase"] == "Succeeded"
-    assert "j-download-0-0" not in logs.requests
 
 
 def test_the_error_in_the_main_containers_log_is_the_cause(api, start_controller, logs, nodes):
