@@ -151,6 +151,10 @@ def test_install_says_why_it_is_not_ready_and_uninstall_leaves_a_job_running(api
     command(cluster, "install", "--image=absent:1", "--timeout=0")
     cause = "cannot get the image absent:1"
     eventually(lambda: cause in command(cluster, "install", "--timeout=1s", code=4), 60)
+    command(cluster, "install", f"--image={our_image().name}", "--timeout=0")
+    unassigned = {"spec": {"template": {"spec": {"securityContext": {"runAsUser": None}}}}}
+    cluster.kubectl("patch", "deployment/trainwarden", HOME, f"-p={json.dumps(unassigned)}")
+    eventually(lambda: "numeric USER" in command(cluster, "install", "--timeout=1s", code=4), 60)
     command(cluster, "uninstall")
 
     assert not home.list(PODS)

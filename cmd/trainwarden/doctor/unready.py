@@ -56,6 +56,8 @@ def why_unready(session: Session, install: Installed) -> tuple[str, str]:
     if not status.state.running:
         words = ": ".join(filter(None, (waiting.reason, waiting.message))) if waiting else "Pending"
         fix = f"if this lasts: kubectl describe pod -n {install.namespace} {pod.name}"
+        if "runAsNonRoot" in words:  # The kubelet gives this no reason of its own.
+            fix = "build the image with a numeric USER that is not root, or set the pod's runAsUser"
         return f"{subject} has not started: {shorten(words, _MAX_WORDS)}", fix
     words = _latest_trouble(session, pod)
     return f"{subject} runs, but is not ready" + f". It logged: {words}" * bool(words), read_log

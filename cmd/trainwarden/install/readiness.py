@@ -41,11 +41,12 @@ def _obstacle(session: Session, objects: Objects, install: Install) -> tuple[str
         raise NoAnswerError(f"Deployment {install.namespace}/{install.name} was deleted meanwhile")
     if not installed.is_rolled_out:
         return why_unready(session, installed)
-    read_log = f"read: kubectl logs -n {install.namespace} deployment/{install.name}"
+    read_log = f"see why with: kubectl logs -n {install.namespace} deployment/{install.name}"
     if installed.settings.leader_elect and not leader_of(session, installed):
         return "no replica leads yet", read_log
     if install.webhook:
         hooks = (objects.read(webhook_configuration(install)) or {}).get("webhooks")
         if not hooks or not all(is_complete(hook["clientConfig"]) for hook in hooks):
-            return "the leader has not registered the webhook yet", read_log
+            fix = f"if {installed.image} is an earlier release, give --image; otherwise {read_log}"
+            return "the leader has not registered the webhook yet", fix
     return None

@@ -1,9 +1,10 @@
 """The shipped webhook, which the API server here reaches by URL in place of its Service."""
 
 import json
+import socket
 import ssl
 from base64 import b64decode, b64encode
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from http.client import HTTPSConnection
 from urllib.parse import urlsplit
@@ -12,7 +13,10 @@ import pytest
 
 from controller.kube.errors import ApiError
 from controller.kube.resources import SECRETS, VALIDATING_WEBHOOKS
-from controller.webhook import certificates
+from controller.runtime.bind_address import BindAddress
+from controller.runtime.http_server import HttpServer
+from controller.webhook import certificates, registration
+from controller.webhook.keeper import Keeper
 from tests.support.admission import limit_pods, refusal_of, wait_until_refused
 from tests.support.controller import Controller, as_list
 from tests.support.health import token_kubeconfig
@@ -123,6 +127,34 @@ def test_it_answers_only_at_its_secret_path(api, install):
         for path in ("/validate", "/validate/", url.path[:-1], f"{url.path}0", "/validate/%ff"):
             assert post(path) == (404, False)
         assert url.path.rpartition("/")[2] not in replica.log + replica.get("/metrics")[1]
+
+
+def test_a_new_replica_answers_before_the_leader_has_registered_it(api, install):
+    pair = certificates.issue([f"{install.name}.{api.namespace}.svc"], datetime.now(UTC))
+    data = {"tls.crt": pair.certificate.decode(), "tls.key": pair.key.decode()}
+    data["path-token"] = registration.new_token()
+    api.client.merge_patch(SECRETS, api.namespace, install.name, {"stringData": data})
+    [configuration] = (each for each in install.documents if "webhooks" in each)
+    api.client.create(VALIDATING_WEBHOOKS, None, configuration)
+    trusting = ssl.create_default_context(cadata=data["tls.crt"])
+    trusting.check_hostname = False
+
+    def shakes_hands():
+        with suppress(ssl.SSLError, ConnectionError), socket.create_connection(address) as plain:
+            trusting.wrap_socket(plain).close()
+            return True
+
+    keeper = Keeper(api.client, api.namespace, install.name, leads=lambda: False)
+    server = HttpServer(BindAddress("127.0.0.1", 0), {}, tls=keeper.tls)
+    server.start()
+    keeper.start()
+    try:
+        address = ("127.0.0.1", server.port)
+        eventually(shakes_hands)
+    finally:
+        keeper.stop()
+        server.stop()
+    assert "caBundle" not in install.endpoint()
 
 
 def test_it_fails_open_and_never_stands_in_the_way_of_mending_or_ending(api, install):
