@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.examples import TIMEOUT, log_so_far, succeeds
 from tests.support.jobs import mpi, pytorch, role
-from tests.support.lifecycle import existing, name_of, replacement, restarts, running_launcher
-from tests.support.real_pods import runs
+from tests.support.lifecycle import existing, name_of, replacement, restarts, running_launcher, uids
+from tests.support.real_pods import kill_processes, runs
 from tests.support.waiting import eventually
 
 # Only the first run is long. The test edits the job so that the second one finishes.
@@ -84,6 +84,68 @@ def test_mpirun_that_loses_a_daemon_runs_again(api, controller, lost, left):
     assert_ran_again_free(api, job, lost)
     [last] = (name for name in api.children(job) if "launcher" in name)
     assert api.logs(last).count("finished") == left
+
+
+def under_torchrun(script, line, restart, **options):
+    env = [{"name": "SCRIPT", "value": script}, {"name": "OMP_NUM_THREADS", "value": "1"}]
+    command = f'printf %s "$SCRIPT" > /tmp/train.py; {line}'
+    main = {"image": "example.test/pytorch:2.13", "env": env, **options.pop("container", {})}
+    roles = {n: runs(command, restart, container=main, **options) for n in ("Master", "Worker")}
+    return pytorch(roles=roles, nprocPerNode="1")
+
+
+CRASHES = """
+import torch.distributed as dist
+dist.init_process_group("gloo")
+if dist.get_rank():
+    raise ValueError("no such column")
+dist.barrier()
+"""
+
+
+@pytest.mark.timeout(2 * TIMEOUT)
+def test_a_crash_behind_a_pipe_fails_the_job_with_its_error(api, controller):
+    job = api.create(under_torchrun(CRASHES, "torchrun /tmp/train.py 2>&1 | tee /tmp/log", "Never"))
+
+    message = api.wait_for(job, "Failed", "ReplicaFailed", TIMEOUT)["message"]
+
+    assert message.startswith("worker-0 (rank 1)")
+    assert "ValueError: no such column" in message
+
+
+# In its first run the master never notices a loss, as under NCCL.
+HANGS_ONCE = """
+import pathlib, time, torch.distributed as dist
+dist.init_process_group("gloo")
+checkpoint = pathlib.Path("/scratch/checkpoint")
+if not checkpoint.exists():
+    checkpoint.touch()
+    print("saved", flush=True)
+    time.sleep(3600)
+dist.barrier()
+print("resumed")
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.timeout(3 * TIMEOUT)
+def test_ranks_that_cannot_rejoin_restart_together_and_keep_their_empty_dirs(api, controller):
+    scratch = {
+        "volumes": [{"name": "scratch", "emptyDir": {}}],
+        "container": {"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]},
+    }
+    job = api.create(under_torchrun(HANGS_ONCE, "exec torchrun /tmp/train.py", None, **scratch))
+    for name in ("j-master-0", "j-worker-0"):
+        eventually(lambda name=name: "saved" in log_so_far(api, name), TIMEOUT, interval=0.5)
+    pods = uids(api, job)
+
+    assert kill_processes(existing(api, "j-worker-0"))
+
+    assert "Waiting for the ranks to train again" in api.wait_for(job, "Restarting")["message"]
+    succeeds(api, job)
+    assert uids(api, job) == pods
+    assert "resumed" in api.logs("j-master-0")
+    assert not restarts(api, job)[1][-1]["charged"]
 
 
 def test_a_pod_that_overfills_its_volume_is_charged(api, controller):

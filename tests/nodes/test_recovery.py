@@ -5,8 +5,9 @@ import re
 
 from bench.ddp import ddp_job
 from tests.support.examples import TIMEOUT, log_so_far, succeeds
+from tests.support.jobs import pytorch
 from tests.support.lifecycle import becomes, event_counts, phases, restarts, uids
-from tests.support.real_pods import agent_timeout
+from tests.support.real_pods import FOREVER, agent_timeout, runs
 from tests.support.waiting import eventually
 
 IN_PLACE = {"restart-scope": "job", "agent": "true", "restart-in-place": "true"}
@@ -112,3 +113,20 @@ def test_a_job_survives_a_lost_node(cluster, api, controller):
         number, [restart] = restarts(api, job)
         assert (number, restart["charged"]) == (1, False)
         assert "node local-2 has stopped reporting" in restart["cause"]
+
+
+def test_a_master_that_exits_0_as_its_workers_node_dies_runs_again(cluster, api, controller):
+    def on(node, command):
+        return runs(command, "OnFailure", nodeSelector={"kubernetes.io/hostname": node})
+
+    master = on("local", "until [ -e /tmp/leave ]; do sleep 0.1; done")
+    job = api.create(pytorch(roles={"Master": master, "Worker": on("local-3", FOREVER)}))
+    api.wait_for_pods(job, 2, "Running", TIMEOUT)
+
+    with cluster.cut_off("local-3"):
+        cluster.kubectl("exec", f"-n={api.namespace}", "j-master-0", "--", "touch", "/tmp/leave")
+        [restart] = eventually(lambda: restarts(api, job)[1])
+
+    assert not restart["charged"]
+    assert "j-worker-0 on node local-3" in restart["cause"]
+    api.wait_for(job, "Running", timeout=TIMEOUT)
