@@ -8,10 +8,12 @@ from controller.api.logs import FinalReport, StepTimes
 from controller.diagnosis.logs.findings import Finding
 from controller.diagnosis.logs.launchers import final_report_end
 from controller.diagnosis.logs.lines import Line
-from controller.diagnosis.logs.output import is_own_output, is_progress, is_warning
+from controller.diagnosis.logs.output import is_own_output, is_progress, is_save, is_warning
 
 # A shell script that goes on after a failure may echo this much, at once, before it exits.
 _ECHOED_LINES, _ECHO_SECONDS = 3, 0.5
+# Fewer reports of a checkpoint than this may all be from one last save before an exit.
+_REGULAR_SAVES = 3
 # Lightning needs no launcher, and each of its ranks prints this.
 _JOINS_GROUP = re.compile(r"Initializing distributed: GLOBAL_RANK: (\d{1,9}),")
 
@@ -32,7 +34,9 @@ def final_report(lines: Sequence[Line], findings: Sequence[Finding]) -> FinalRep
 
 
 def step_times(lines: Sequence[Line]) -> StepTimes | None:
-    times = [line.at for line in lines if line.at and is_progress(line)]
+    saves = [line.at for line in lines if line.at and is_save(line)]
+    steps = [line.at for line in lines if line.at and is_progress(line)]
+    times = sorted(steps + saves * (len(saves) >= _REGULAR_SAVES))
     if not times:
         return None
     gaps = ((later - earlier).total_seconds() for earlier, later in pairwise(times))

@@ -15,6 +15,7 @@ _LIBRARY = lazy_regex(
 _STEP = lazy_regex(
     r"(?i)(?<![a-z])(?:step|epoch|iter|iteration|batch|loss)\W{0,4}\d|\d(?:it/s|s/it|m?s/step)"
 )
+_SAVE = lazy_regex(r"(?i)sav(?:ed|ing)")
 _GOING_DOWN = lazy_regex(r"(?i)sav(?:ed|ing)|fail|error|abort|exit|stopp|crash|interrupt")
 
 
@@ -37,3 +38,8 @@ def is_from_library(line: Line) -> bool:
 def is_progress(line: Line) -> bool:
     """True if the line reports a step of training."""
     return bool(_STEP().search(line.text)) and not _GOING_DOWN().search(line.text)
+
+
+def is_save(line: Line) -> bool:
+    """True if the line reports a checkpoint of some step."""
+    return bool(_SAVE().search(line.text) and _STEP().search(line.text))

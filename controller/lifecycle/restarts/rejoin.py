@@ -80,7 +80,10 @@ def follow(
     back_at = min(max(lost_at, *starts.values(), rejoin.since), seen.now)
     speakers = [each for each in ranks if each.role.rule.duty is not Duty.SERVER]
     reading = runs.read_steps(seen, _watched(speakers, starts), back_at, timer)
-    if reading.shows_training_after(back_at) or seen.now > after(back_at, _LONGEST_SECONDS):
+    if reading.shows_training_after(back_at):
+        # A job that trains between its losses is in no crash loop, so its next one need not wait.
+        return Finding(replace(state, rejoin=None, backoff_round=0))
+    if seen.now > after(back_at, _LONGEST_SECONDS):
         return Finding(replace(state, rejoin=None))
     rejoin = replace(
         rejoin,

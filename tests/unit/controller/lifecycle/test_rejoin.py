@@ -86,6 +86,17 @@ def test_ranks_that_go_on_or_rejoin_by_themselves_are_left_alone(command):
     assert (story.shown, story.state.restart_count, story.state.rejoin) == ("Running", 1, None)
 
 
+@pytest.mark.parametrize(("saves", "trains"), [([5], False), ([5, 10, 15], True)])
+def test_regular_checkpoints_show_training_and_a_last_one_does_not(saves, trains):
+    story = after_a_kill(pair(LAUNCHER))
+    for when in saves:
+        story.prints(M, when, f"saved step {when}")
+
+    story.see(departed=[ended(W, 143, 0, deleted=-1)]).until(3).see(up(W, 3, uid="next")).until(60)
+
+    assert (story.shown == "Running", story.state.backoff_round == 0) == (trains, trains)
+
+
 def test_silent_workers_that_show_no_need_of_each_other_are_left_alone():
     story = Story(pair(SCRIPT), up(M), up(W)).until(1).see(restarted(W, 0)).until(3000)
 
