@@ -112,8 +112,8 @@ class Keeper:
                 self._store(secret, data | issued)
                 log.info("Issued a certificate for the webhook", extra={"expires": new.expiry()})
             return False
-        if self._in_use is None:
-            # It has no trusted certificate to lose, so it is answering by the time that the leader
+        if self._current is None:
+            # It has no other certificate to lose, so it is answering by the time that the leader
             # registers this one and `trainwarden install` says that all is ready.
             self._current = _context_of(pair)
         bundle = b64encode(pair.certificate + data.get(_PREVIOUS, b"")).decode()

@@ -190,7 +190,7 @@ def test_a_standby_serves_it_and_follows_a_renewed_certificate(api, install):
             data = {"tls.crt": old.certificate, "tls.key": old.key}
             encoded = {key: b64encode(value).decode() for key, value in data.items()}
             url = install.endpoint()["url"]
-            served = standby.log.count("Serving the webhook")
+            served = eventually(lambda: standby.log.count("Serving the webhook"))
 
             api.client.merge_patch(SECRETS, api.namespace, install.name, {"data": encoded})
 
