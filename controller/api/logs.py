@@ -23,6 +23,8 @@ class LogRequest:
     reading: int = 0
     # True if the kubelet has moved on to the container's next run.
     previous: bool = field(default=False, compare=False)
+    # For how many seconds it is tried, if that is to be longer than usual.
+    patience: float = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

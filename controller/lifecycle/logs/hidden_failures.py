@@ -1,6 +1,6 @@
 """Finds the crashes that a shell turns into an exit 0, as `torchrun train.py | tee log` does."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from controller.api import commands
 from controller.api.job import Job
@@ -37,7 +37,7 @@ def find(seen: Observation, timer: Timer) -> HiddenFailures:
     slot_of, gone = slot_finder(job), {pod.uid for pod in seen.departed}
     judged = {name: parse_indexes(text) for name, text in job.state.succeeded.items()}
     piped: dict[str, bool] = {}
-    requests, failed, patience = [], set(), 0
+    requests, failed, patience = list[LogRequest](), set(), 0
     for pod in ended:
         name, index = slot_of(replica_name(pod)) or ("", 0)
         role, status = job.roles.get(name), pod.main_status(job.kind.main_container)
@@ -52,7 +52,9 @@ def find(seen: Observation, timer: Timer) -> HiddenFailures:
             pod.uid in gone and request not in logs
         ):
             continue
-        requests.append(request)
+        # One log must outlast a busy budget or a brief outage, or a crash would pass for success.
+        is_vital = piped[name] and not any(each.patience for each in requests)
+        requests.append(replace(request, patience=_PIPE_PATIENCE_SECONDS) if is_vital else request)
         if request not in logs:
             patience = max(patience, _PIPE_PATIENCE_SECONDS if piped[name] else _PATIENCE_SECONDS)
         elif (report := logs[request]) and _is_failure(job, role, report.final, piped[name]):

@@ -25,7 +25,7 @@ _FEWER_LINES = 60
 # A little more than is kept of a log's end.
 _HELD_BYTES = 56 * 1024
 # It doubles, which makes five tries in the time that a read has.
-_FIRST_PAUSE_SECONDS = 0.25
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 2.0
 
 
 class Reading(NamedTuple):
@@ -55,7 +55,7 @@ class _Task:
 
 
 class FailureLogs:
-    """A read that fails is tried again until `TIMEOUT_SECONDS` after it was asked for."""
+    """A read that fails is tried again for `TIMEOUT_SECONDS`, or for its request's patience."""
 
     def __init__(self, client: Client, budget: LogBudget, wake: Wake) -> None:
         self._client = client
@@ -77,12 +77,12 @@ class FailureLogs:
 
     def want(self, key: JobKey, requests: Mapping[LogRequest, Urgency]) -> None:
         """Reads those that are new, wakes the job for each, and forgets its others."""
-        deadline = time.monotonic() + TIMEOUT_SECONDS
+        now = time.monotonic()
         with self._lock:
             before = self._wanted.pop(key, {})
             for request, urgency in requests.items():
                 if (task := before.get(request)) is None:
-                    task = _Task(key, request, deadline)
+                    task = _Task(key, request, now + max(TIMEOUT_SECONDS, request.patience))
                     lane = _Lane(key.namespace, request.node, urgency)
                     self._lanes.setdefault(lane, []).append(task)
                     self._schedule(lane, 0)
@@ -123,7 +123,8 @@ class FailureLogs:
                 report = read_log(found[-_PARSED_BYTES:], exit_code=task.request.exit_code)
                 task.reading = Reading(report, found[-_HELD_BYTES:])
         finally:
-            task.due, task.pause = time.monotonic() + task.pause, 2 * task.pause
+            task.due = time.monotonic() + task.pause
+            task.pause = min(2 * task.pause, _MAX_PAUSE_SECONDS)
             if found is not Unread.FAILED or task.due >= task.deadline:
                 task.is_over = True
                 self._wake(task.key)
@@ -152,7 +153,8 @@ class FailureLogs:
             return Unread.FAILED
         which: Query = {"container": request.container, "previous": previous, "timestamps": True}
         query: Query = {**which, "tailLines": lines, "limitBytes": _FETCHED_BYTES}
-        return fetch_log(self._client, namespace, request.pod, query, deadline - time.monotonic())
+        timeout = min(deadline - time.monotonic(), TIMEOUT_SECONDS)
+        return fetch_log(self._client, namespace, request.pod, query, timeout)
 
 
 def _is_of_run(data: bytes, request: LogRequest) -> bool:

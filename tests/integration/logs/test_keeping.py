@@ -42,6 +42,20 @@ def test_an_ending_says_that_the_log_stayed_unreadable(api, controller, logs, no
     assert logs.requests.count("j-master-0") > 1
 
 
+def test_a_crash_behind_a_pipe_is_found_after_an_outage(api, controller, logs, nodes):
+    piped = role(1, "Never", command="python train.py 2>&1 | tee log")
+    job = api.create(pytorch(roles={"Master": piped}))
+    wait_until_running(api, job, 1)
+    logs.write(
+        "j-master-0", 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1'
+    )
+    logs.hang_ups["j-master-0"] = 6  # These outlast the time that an ordinary read has.
+
+    nodes.exit("j-master-0", 0)
+
+    assert "KeyError" in api.wait_for(job, "Failed")["message"]
+
+
 def test_a_write_that_fails_is_tried_again_after_the_pod_has_gone(
     api, controller, logs, nodes, cli
 ):
