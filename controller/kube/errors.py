@@ -5,6 +5,8 @@ from typing import Self
 
 import msgspec
 
+from controller.masking import mask
+
 # A proxy's error page can be any size; its start is enough to recognise it.
 _MAX_FOREIGN_BODY = 512
 
@@ -66,6 +68,8 @@ class ApiError(KubeError):
         *,
         is_status: bool = True,
     ) -> None:
+        # A refusal may quote a job's command or its variables.
+        message = mask(message)
         super().__init__(code, reason, message)
         self.code = code
         self.reason = reason

@@ -97,6 +97,14 @@ def test_a_termination_message_is_masked_everywhere(api, controller, nodes, cli)
     assert "hunter2" not in json.dumps([story, api.refresh(job), controller.records()])
 
 
+def test_a_refusal_that_quotes_a_command_is_masked(api, controller):
+    with policy(api, "true", "may not run train.py --token hunter2", on=["CREATE pods"]):
+        job = api.create(pytorch(roles={"Master": role()}))
+        assert "--token ***" in api.wait_for(job, "Blocked")["message"]
+
+    assert "hunter2" not in json.dumps([api.refresh(job), controller.records()])
+
+
 def test_a_hang_timeout_neither_lifts_the_budget_nor_delays_a_failure(api, controller, logs, nodes):
     began = time.monotonic()
     for number in range(8):
