@@ -22,6 +22,7 @@ _RESTARTS_RANKS = re.compile(
     r"max[-_]restarts[= ][1-9]|nnodes[= ]\d{1,9}:\d|host-discovery-script|elastic_server", re.I
 )
 _PROGRAM = re.compile(r"\bpython[\d.]{0,5}\b|\.(?:py|sh)\b")
+_SHELL_SCRIPT = re.compile(r"\.sh\b")
 _PIPES = ("|", "|&")
 # Parsing a script takes time in proportion to its length, and a pipe comes near its end.
 _MAX_SCRIPT = 64 * 1024
@@ -66,6 +67,11 @@ def has_unchecked_pipe(container: Json) -> bool:
         else:
             command = [] if _ends_command(word) else [*command[-50:], word]
     return False
+
+
+def runs_shell_script(container: Json) -> bool:
+    """True if it names a script, whose pipes we cannot see."""
+    return any(map(_SHELL_SCRIPT.search, _argv(container)))
 
 
 def handles_failures(container: Json) -> bool:

@@ -83,6 +83,7 @@ def _plan(seen: Observation, timer: Timer) -> Plan:
         findings = root_causes.examine(evolve(seen_now, hidden_failures=hidden.pods))
         plan = _wait_for_logs(findings.seen) if hidden.must_wait else _under_way(findings, timer)
         plan.log_requests += hidden.requests
+        plan.blocked_by = hidden.blocked_by
     if _stage(plan.status) == _stage(old.status):
         plan.steps.changes += stopping.last_resorts(as_it_is, plan.steps, timer)
     if findings:

@@ -9,6 +9,7 @@ from controller.api.history import History
 from controller.api.logs import LogRequest, ProgressWatch
 from controller.api.objects import Child
 from controller.api.ranks import RankWatch, Stall
+from controller.api.reasons import Cause
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.status import JobStatus
@@ -137,6 +138,8 @@ class Plan:
     # The logs that the next decision should see. If it waits for them, nothing else is done.
     log_requests: list[LogRequest] = field(default_factory=list)
     waits_for_logs: bool = False
+    # What the job is to show if that wait is a long one.
+    blocked_by: Cause | None = None
     # True if the job has ended, but the next decision still needs to see the pods that go.
     follows_departures: bool = False
     # `state` refers to it, so it is written first. If that fails, it is retried on the side.

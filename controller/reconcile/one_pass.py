@@ -200,6 +200,8 @@ class Pass:
         self._memory.waiting_for_logs_since = self._memory.waiting_for_logs_since or self._now
         # Its failed pods have released room that it has not yet asked to keep.
         self._context.triggers.pod_released_room(self._key)
+        if plan.blocked_by:
+            self.block(plan.blocked_by)
         return 0.0 if is_first else _seconds_until(plan.wake_at)
 
     def _commit(self, seen: Observation, plan: Plan) -> None:

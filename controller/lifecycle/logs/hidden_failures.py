@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from controller.api import commands
 from controller.api.job import Job
 from controller.api.logs import FinalReport, LogRequest
+from controller.api.reasons import Block, Cause
 from controller.api.roles import Duty, Role
 from controller.api.state import parse_indexes
 from controller.api.timer import Timer
@@ -16,8 +17,9 @@ from controller.lifecycle.replicas import replica_name, slot_finder
 # A crash ends every rank of a launcher, so a role's first few replicas are enough to show it.
 # All are read if the command is seen to hide its exit code.
 _REPLICAS_READ = 8
-# A log that is slow to come holds up the job for this long: the second if the command has a pipe.
-_PATIENCE_SECONDS, _PIPE_PATIENCE_SECONDS = 2, 30
+# A log that is slow to come holds up the job for this long. The second is for a command that may
+# well hide a crash, and outlasts a brief outage, or a whole sweep's turns at the log budget.
+_PATIENCE_SECONDS, _LONG_PATIENCE_SECONDS = 5, 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,8 @@ class HiddenFailures:
     pods: frozenset[str] = frozenset()
     # True if no exit 0 is to be judged yet, because a log has still to be read.
     must_wait: bool = False
+    # Set once that has taken longer than usual.
+    blocked_by: Cause | None = None
 
 
 def find(seen: Observation, timer: Timer) -> HiddenFailures:
@@ -37,7 +41,7 @@ def find(seen: Observation, timer: Timer) -> HiddenFailures:
     slot_of, gone = slot_finder(job), {pod.uid for pod in seen.departed}
     judged = {name: parse_indexes(text) for name, text in job.state.succeeded.items()}
     piped: dict[str, bool] = {}
-    requests, failed, patience = list[LogRequest](), set(), 0
+    requests, failed, is_first = list[LogRequest](), set(), True
     for pod in ended:
         name, index = slot_of(replica_name(pod)) or ("", 0)
         role, status = job.roles.get(name), pod.main_status(job.kind.main_container)
@@ -45,23 +49,29 @@ def find(seen: Observation, timer: Timer) -> HiddenFailures:
             continue
         if status.state.terminated is None or is_stale(job.state, pod.metadata.annotations.attempt):
             continue
+        main = commands.main_container(job, role)
         if name not in piped:
-            piped[name] = commands.has_unchecked_pipe(commands.main_container(job, role))
+            piped[name] = commands.has_unchecked_pipe(main)
         request = runs.request_for_exit(pod, status, status.state.terminated)
         if (index >= _REPLICAS_READ and not piped[name]) or (
             pod.uid in gone and request not in logs
         ):
             continue
-        # One log must outlast a busy budget or a brief outage, or a crash would pass for success.
-        is_vital = piped[name] and not any(each.patience for each in requests)
-        requests.append(replace(request, patience=_PIPE_PATIENCE_SECONDS) if is_vital else request)
-        if request not in logs:
-            patience = max(patience, _PIPE_PATIENCE_SECONDS if piped[name] else _PATIENCE_SECONDS)
-        elif (report := logs[request]) and _is_failure(job, role, report.final, piped[name]):
+        # Every rank's log shows a crash, so it is enough that one is tried for long.
+        if is_first and (piped[name] or commands.runs_shell_script(main)):
+            request, is_first = replace(request, patience=_LONG_PATIENCE_SECONDS), False
+        requests.append(request)
+        if (report := logs.get(request)) and _is_failure(job, role, report.final, piped[name]):
             failed.add(pod.uid)
     since = seen.waiting_for_logs_since or seen.now
-    must_wait = bool(patience) and not timer.passed(since, patience)
-    return HiddenFailures(requests, frozenset(failed), must_wait)
+    unread = (each for each in requests if each not in logs)
+    awaited = [e for e in unread if not timer.passed(since, e.patience or _PATIENCE_SECONDS)]
+    blocked_by = None
+    if awaited and timer.passed(since, _PATIENCE_SECONDS):
+        why = "which may show a crash that its shell has hidden"
+        message = f"{awaited[0].pod} has exited with 0. The job waits to read its log, {why}"
+        blocked_by = Cause(Block.SUCCESS_UNCONFIRMED, message)
+    return HiddenFailures(requests, frozenset(failed), bool(awaited), blocked_by)
 
 
 def _is_failure(job: Job, role: Role, final: FinalReport | None, has_pipe: bool) -> bool:

@@ -39,7 +39,7 @@ class Investigation:
     # By UID, the pods that failed together, each with its rank's own exit code if that is known.
     failed: dict[str, int | None] = field(default_factory=dict)
     has_unread: bool = False
-    # The pods that failed, and whose logs could not be read.
+    # The pods that failed with no word of why, and whose logs could not be read.
     unreadable: list[str] = field(default_factory=list)
     # True if the logs show only echoes, and a replica that still runs may yet show the cause.
     awaits_culprit: bool = False
@@ -89,6 +89,10 @@ def investigate(seen: Observation) -> Investigation:
             best = likeliest(evidence)
     # A kubelet that does not answer will not report an exit either.
     hopeful = [run for run in survivors if run.request not in logs or logs[run.request]]
+    unread = (
+        run for run in readable[:_MOST] if run.request in requests and not logs.get(run.request)
+    )
+    unexplained = (run for run in unread if run.exit and not _speaks_for_itself(run.exit))
     codes = (e.report.rank_exit_code if e.report else None for e in evidence)
     return Investigation(
         requests,
@@ -96,7 +100,7 @@ def investigate(seen: Observation) -> Investigation:
         best.report.excerpt if best and best.report else "",
         dict(zip((run.pod.uid for run in together), codes, strict=False)),
         has_unread=any(request not in logs for request in requests),
-        unreadable=[r.pod for r in requests if r.exit_code is not None and not logs.get(r)],
+        unreadable=[run.pod.name for run in unexplained],
         awaits_culprit=bool(best and best.is_echo and hopeful),
     )
 
@@ -180,6 +184,10 @@ def _failed_runs(seen: Observation) -> Iterator[_Run]:
                 at = pod.time_of(exit_) or seen.now
                 if pod.ended or seen.now < after(at, QUIET_SECONDS):
                     yield _Run(pod, role, exit_, at, request_for_exit(pod, status, exit_))
+
+
+def _speaks_for_itself(exit_: Exit) -> bool:
+    return bool(exit_.message) or _lost_memory(exit_)
 
 
 def _lost_memory(exit_: Exit) -> bool:

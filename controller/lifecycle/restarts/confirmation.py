@@ -226,6 +226,8 @@ def _of_lost_replicas(
     back_at = max(latest, *(runs.started_at(p, p.main_status(main)) or latest for p in pods))
     lag = (back_at - (success.began_at or back_at)).total_seconds()
     patience = min(max(lag + 2, WINDOW_SECONDS), CATCH_UP_SECONDS)
+    if after(back_at, _TOLERATED_AFTER_SECONDS) <= (success.ended_at or success.since):
+        patience = CATCH_UP_SECONDS  # It may have trained with the lead ever since.
     reading = runs.read_steps(seen, pods[:1], success.since, timer)
     # It is not hurried while it takes steps of its own, at their usual pace.
     is_training = reading.shows_training_after(success.ended_at or success.since) and any(

@@ -92,7 +92,8 @@ def _late_news(seen: Observation, message: str, ended_at: datetime) -> Iterator[
     gave_up = verdict is not None and verdict.reason == Failure.BACKOFF_LIMIT_EXCEEDED
     kubelet_restarts = lead is not None and lead.restart_policy is RestartPolicy.ON_FAILURE
     if gave_up and kubelet_restarts and not job.state.handling.managed and not seen.launcher_pods:
-        lost = "the launcher's Job deleted its pod and log; restartPolicy Never keeps them"
+        kept = "trainwarden logs shows any end that was kept, and " if seen.keeps_logs else ""
+        lost = f"the launcher's Job deleted its pod and log; {kept}restartPolicy Never keeps both"
         yield Notice("Warning", "LauncherPodDeleted", lost)
 
 

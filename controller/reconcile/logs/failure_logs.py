@@ -140,6 +140,8 @@ class FailureLogs:
                 data = self._fetch(task, urgency, previous, _FEWER_LINES)
             if data is Unread.FAILED:
                 return data
+            if data is Unread.NO_RUN and not (has_ended or request.started_at):
+                return b""  # It has yet to start, and its kubelet is alive to say so.
             if isinstance(data, bytes) and _is_of_run(data, request):
                 result = data
                 # An empty log may be that of the container that replaced a failed one.

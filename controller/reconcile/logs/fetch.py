@@ -12,8 +12,8 @@ from controller.kube.resources import PODS
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 4.5
-# The pod has gone, its container has no such run, or we may not ask.
-_FINAL_CODES = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+# We may not ask, or the pod has gone.
+_FINAL_CODES = (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 # The API server's words, under code 500, for a node that has no kubelet, such as a simulated one.
 _NO_KUBELET = "no preferred addresses found"
 
@@ -22,6 +22,8 @@ class Unread(Enum):
     """Why there is no log, which is common: pods go, and nodes fail."""
 
     GONE = auto()
+    # The kubelet has answered that the container has no such run.
+    NO_RUN = auto()
     # Asking again may help.
     FAILED = auto()
 
@@ -35,10 +37,13 @@ def fetch_log(
         return client.request("GET", path, query=dict(query), timeout=timeout, throttled=False)
     except KubeError as error:
         log.debug("Cannot read a log", extra={"pod": f"{namespace}/{pod}", "error": error})
-        return Unread.GONE if _is_final(error) else Unread.FAILED
+        return _reason_of(error)
 
 
-def _is_final(error: KubeError) -> bool:
+def _reason_of(error: KubeError) -> Unread:
     if not (isinstance(error, ApiError) and error.is_status):
-        return False
-    return error.code in _FINAL_CODES or _NO_KUBELET in error.message
+        return Unread.FAILED
+    if error.code == HTTPStatus.BAD_REQUEST:
+        return Unread.NO_RUN
+    is_final = error.code in _FINAL_CODES or _NO_KUBELET in error.message
+    return Unread.GONE if is_final else Unread.FAILED

@@ -79,7 +79,7 @@ def test_crashes_are_left_to_the_kubelet_under_on_failure_and_always(api, contro
     api.wait_for_pods(job, 2, "Running")
     before = uids(api, job)
 
-    for pod, code in (("j-worker-0", 0), ("j-worker-0", 1), ("j-master-0", 1), ("j-master-0", 0)):
+    for pod, code in (("j-worker-0", 1), ("j-worker-0", 0), ("j-master-0", 1), ("j-master-0", 0)):
         nodes.exit(pod, code)
 
     api.wait_for(job, "Succeeded")

@@ -126,7 +126,7 @@ def test_a_failure_names_the_first_pod_to_fail_and_all_that_is_known_of_it(api, 
     becomes(lambda: event_counts(api, job).get("PyTorchJobFailed"), 1)
 
 
-def test_success_wins_a_tie_and_either_ending_is_final(api, controller, nodes):
+def test_a_failure_wins_a_tie_and_is_final(api, controller, nodes):
     def never(name):
         return pytorch(name, {"Master": role(1, "Never"), "Worker": role(1, "Never")})
 
@@ -143,8 +143,8 @@ def test_success_wins_a_tie_and_either_ending_is_final(api, controller, nodes):
     nodes.exit("failed-master-0", 0)
     controller.start()
 
-    api.wait_for(tie, "Succeeded")
-    assert condition(api.refresh(tie), "Failed") is None
+    assert "tie-worker-0" in api.wait_for(tie, "Failed", "ReplicaFailed")["message"]
+    assert condition(api.refresh(tie), "Succeeded") is None
     becomes(lambda: counts(api, failed), {"Worker": {"failed": 1}})
     for field in ("conditions", "completionTime"):
         assert status(api, failed)[field] == verdict[field]

@@ -8,6 +8,7 @@ from controller.lifecycle.restarts.confirmation import NODE_MONITOR_SECONDS, PRO
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.kinds import paddle, tf, xgboost
 from tests.support.observations import (
+    at,
     condition,
     container,
     ended,
@@ -212,6 +213,13 @@ def test_a_retried_worker_that_still_takes_steps_is_left_to_finish():
     assert story.see(pod(W, "Succeeded", done)).shown == "Succeeded"
 
 
+def test_a_worker_that_came_back_long_ago_gets_time_to_write_its_shard():
+    story = under_way().until(1).see(restarted(1, -59)).until(5000).see(ended(M, 0, 5000))
+    done = container(exited(0, 5020, since=-58), last=exited(1, -59), restarts=1)
+
+    assert story.until(5020).see(pod(W, "Succeeded", done)).shown == "Succeeded"
+
+
 def test_a_master_that_started_after_the_loss_is_not_in_doubt():
     again = container(running(5), last=exited(1, 1), restarts=1)
     story = under_way().until(5).see(restarted(137, 0), pod(M, "Running", again)).until(500)
@@ -276,6 +284,18 @@ def test_a_log_that_ends_with_a_failure_outranks_an_exit_0(command, end, expecte
 
     assert story.shown == expected
     assert ("ValueError: bad batch" in message(story.plan)) == (expected != "Succeeded")
+
+
+@pytest.mark.parametrize("command", [PIPED, "bash train.sh"])
+def test_a_job_says_that_it_waits_for_a_log_that_may_show_a_crash(command):
+    job = pytorch(roles={"Master": role(1, "Never", command=command)})
+
+    def plan_at(now):
+        return plan_for(job, ended(M, 0, 0), logs={}, waiting_for_logs_since=at(0), now=now)
+
+    assert (plan_at(1).waits_for_logs, plan_at(1).blocked_by) == (True, None)
+    assert plan_at(10).blocked_by.reason == "SuccessUnconfirmed"
+    assert plan_at(61).status.finished
 
 
 def test_trust_exit_zero_keeps_the_answer_of_a_pipe():
