@@ -33,6 +33,7 @@ from controller.lifecycle.replicas import PodEnd, Replica, Replicas, slots
 
 # The state lists every lost replica, but has the details of only this many, the latest first.
 MAX_STORED = 2
+_NEVER_RAN = "StartError"
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,9 +183,8 @@ def _has_ended_well(job: Job, replica: Replica, successes: Collection[tuple[str,
 def _of_ended_pods(seen: Observation, ends: list[PodEnd]) -> Iterator[SeenLoss]:
     job, main = seen.job, seen.job.kind.main_container
     for end in ends:
-        outcome, pod, role = end.outcome, end.pod, job.roles[end.outcome.role]
-        exit_ = outcome.main_exit
-        has_crashed = exit_ and exit_.failed and _ends_ranks(role, exit_.code, exit_.reason)
+        outcome, pod, exit_ = end.outcome, end.pod, end.outcome.main_exit
+        has_crashed = exit_ and exit_.failed and exit_.reason != _NEVER_RAN
         was_stopped = outcome.interrupted or (outcome.reason and not outcome.succeeded)
         # Its kubelet was asked whether it had started, and never answered.
         is_unanswered = job.state.confirming and pod and pod.status.start_time and not pod.ended
@@ -214,9 +214,7 @@ def _of_live_pods(seen: Observation, replicas: Replicas) -> Iterator[SeenLoss]:
         elif pod.node_is_lost:
             silent = replace(outcome(), disruption=Disruption.NODE_LOST, reason="NodeLost")
             yield SeenLoss(Loss(silent), pod, is_certain=False)
-        elif (crash := runs.last_crash(pod, status)) and _ends_ranks(
-            role, crash.exit_code, crash.reason
-        ):
+        elif (crash := runs.last_crash(pod, status)) and crash.reason != _NEVER_RAN:
             # A node that has rebooted does not know when the run ended, only that it has.
             at = pod.time_of(crash) if crash.finished_at else runs.started_at(pod, status)
             is_charged = role.rule.duty is not Duty.SERVER or role.limits is not None
@@ -236,13 +234,6 @@ def _of_scale_down(job: Job, replicas: Replicas) -> Iterator[SeenLoss]:
             outcome = replace(vanished(pod.name, role, index), reason="ScaledDown")
             outcome = replace(outcome, node=pod.spec.node_name, seen_at=seen_at)
             yield SeenLoss(Loss(outcome), pod, is_certain=False)
-
-
-def _ends_ranks(role: Role, exit_code: int, reason: str) -> bool:
-    """A launcher's ranks run inside its servers, and die when one of those is killed."""
-    if reason == "StartError":
-        return False
-    return role.rule.duty is not Duty.SERVER or exit_code > 128 or reason == "OOMKilled"
 
 
 def _had_joined(pod: Pod, main_container: str | None) -> bool:

@@ -18,12 +18,12 @@ from tests.support.lifecycle import (
     let_go,
     name_of,
     replacement,
+    restarts,
     running_launcher,
     set_policy,
     states,
     status,
     uid_of,
-    wait_for_pass,
 )
 
 
@@ -227,7 +227,9 @@ def test_a_launcher_held_back_by_a_worker_that_is_not_ready(api, controller, nod
     assert_runs(api, job)
 
 
-def test_an_ended_mpi_worker_under_never_blocks_but_the_launcher_decides(api, controller, nodes):
+def test_an_ended_mpi_worker_under_never_blocks_and_voids_the_launchers_exit(
+    api, controller, nodes
+):
     job = api.create(mpi())
     api.wait_for(job, "Running")
     worker = existing(api, "j-worker-1")
@@ -239,7 +241,9 @@ def test_an_ended_mpi_worker_under_never_blocks_but_the_launcher_decides(api, co
 
     nodes.exit(name_of(running_launcher(api, job)))
 
-    api.wait_for(job, "Succeeded")
+    replacement(api, worker)
+    api.wait_for(job, "Running")
     assert condition(api.refresh(job), "Blocked") is None
-    wait_for_pass(api, controller, mpi)
-    assert uid_of(api.refresh(worker)) == uid_of(worker)
+    [restart] = restarts(api, job)[1]
+    assert restart["charged"]
+    assert "j-worker-1" in restart["cause"]

@@ -242,7 +242,7 @@ def test_a_native_sidecar_is_neither_charged_nor_matched_by_a_rule(api, controll
 
 
 def test_a_replacement_launcher_job_gets_what_is_left_of_the_deadline(api, controller):
-    job, _ = running(api, mpi(policy={"activeDeadlineSeconds": 1000}))
+    job, _ = running(api, mpi(policy={"activeDeadlineSeconds": 1000, "cleanPodPolicy": "All"}))
     first = launcher_job(api, job)
     started = format_time(datetime.now(UTC) - timedelta(seconds=400))
     api.patch(job, {"status": {"startTime": started}}, "status")

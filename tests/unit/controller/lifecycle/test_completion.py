@@ -138,8 +138,8 @@ CASES = {
     "a launcher that succeeded, before its Job says so": (
         observe(
             mpi(),
-            ended(W0, 1),
-            ended(W1, 1),
+            ended(W0, 0),
+            ended(W1, 0),
             launcher=launcher_job(),
             launcher_pods=[ended("l", 0)],
         ),
