@@ -172,7 +172,7 @@ def test_an_mpi_job_runs_when_all_its_pods_do_and_ends_with_its_launcher(api, co
     becomes(lambda: counts(api, job), {"Launcher": {"succeeded": 1}, "Worker": {"active": 2}})
     assert status(api, job)["completionTime"] == launcher_job(api, job)["status"]["completionTime"]
     created = ["Pod j-worker-0", "Pod j-worker-1", "Service j"]
-    others = {"MPIJobCreated": 1, "MPIJobRunning": 1, "MPIJobSucceeded": 1}
+    others = {"MPIJobCreated": 1, "MPIJobRunning": 1, "ExitedWithCode": 1, "MPIJobSucceeded": 1}
     assert_final_events(api, controller, job, created, others)
     assert {each["source"]["component"] for each in api.events(job)} == {"mpi-job-controller"}
 
