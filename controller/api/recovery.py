@@ -52,7 +52,7 @@ class Recovery:
     start_timeout: float | None = None
     force_delete_after: float | None = None
     sidecar_grace: float | None = None
-    # True if restart-scope is set to pod, so that no rank is ever restarted for another's sake.
+    # True if restart-scope is set to pod, so that no running rank is restarted for another's sake.
     restarts_alone: bool = False
     # True if an exit 0 counts at once, whatever its log and its peers show.
     trust_exit_zero: bool = False

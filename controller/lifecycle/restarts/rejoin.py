@@ -65,7 +65,7 @@ def follow(
     job = seen.job
     if state.restarting or job.faults or job.policy.suspend or not (sighted or state.rejoin):
         return Finding(state)
-    if state.handling.scope is Scope.JOB or job.recovery.restarts_alone:
+    if state.handling.scope is Scope.JOB:
         return Finding(replace(state, rejoin=None))
     ranks = [each for each in replicas.all if _takes_part(job, each)]
     state = _with_losses(seen, state, sighted) if len(ranks) > 1 else replace(state, rejoin=None)
@@ -74,6 +74,13 @@ def follow(
         return Finding(state)
     cause = _cause_of(state, rejoin)
     starts = _starts(job, ranks)
+    # Ranks that are to restart alone still cannot go on without one that has left.
+    has_left = not job.recovery.trust_exit_zero and any(
+        _left_with(job, r, rejoin, lost_at) for r in ranks
+    )
+    if job.recovery.restarts_alone and not has_left:
+        is_over = starts is not None and timer.passed(max(lost_at, rejoin.since), START_SECONDS)
+        return Finding(replace(state, rejoin=None) if is_over else state)
     if starts is None:
         return Finding(state, cause if rejoin.is_coupled else "")
 
@@ -97,7 +104,7 @@ def follow(
     stopped = [each for each in rhythms if each and _stopped_with(each, rejoin)]
     if older and rejoin.is_coupled:
         is_stalled, due = True, after(back_at, PATIENCE_SECONDS)
-    elif any(_left_with(each, rejoin, lost_at) for each in older):
+    elif has_left:
         is_stalled, due = False, after(back_at, DOUBT_SECONDS)
     elif stopped:
         overdue = max(after(each.last, 5 + 2 * each.longest_gap) for each in stopped)
@@ -194,8 +201,12 @@ def _stopped_with(steps: StepTimes, rejoin: Rejoin) -> bool:
     return is_regular and after(steps.last, 5 + 2 * steps.longest_gap) >= rejoin.since
 
 
-def _left_with(replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
+def _left_with(job: Job, replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
     pod = replica.pod if replica.state is ReplicaState.SUCCEEDED else None
-    ended = pod.timeline.ended if pod else None
+    if pod is None or replica.role.rule.duty is Duty.SERVER:
+        return False
+    status = pod.main_status(job.kind.main_container)
+    ended = pod.time_of(status.last_exit) if status.last_exit else None
     earliest, latest = after(rejoin.since, -_TOGETHER_SECONDS), after(lost_at, _TOGETHER_SECONDS)
-    return ended is not None and earliest <= ended <= latest
+    # A loss that we saw late has no time of its own, so when we saw the exit counts too.
+    return any(earliest <= at <= latest for at in (ended, pod.timeline.ended) if at)

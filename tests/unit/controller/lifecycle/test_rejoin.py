@@ -135,6 +135,18 @@ def test_a_job_can_ask_that_each_rank_restarts_alone(document):
     assert (story.shown, story.state.restarting) == ("Running", False)
 
 
+@pytest.mark.parametrize("settings", [{}, {"restart_scope": "pod"}])
+@pytest.mark.parametrize(("left_at", "runs_again"), [(2, True), (-30, False), (100, False)])
+def test_without_a_lead_an_exit_0_that_answers_a_loss_is_no_result(settings, left_at, runs_again):
+    document = recovering(pytorch(roles={"Worker": role(2, "OnFailure")}), **settings)
+    other = "j-worker-1"
+    story = Story(document, up(W), up(other)).until(1).see(restarted(other, 0))
+
+    story.until(max(left_at, 1)).see(ended(W, 0, left_at)).until(3000)
+
+    assert story.state.restarting == runs_again
+
+
 @pytest.mark.parametrize(("options", "is_kept"), [({}, False), (SCRATCH, True)])
 def test_a_pod_with_an_empty_dir_is_kept_and_only_its_container_is_stopped(options, is_kept):
     story = after_a_kill(pair(LAUNCHER, **options))
