@@ -74,6 +74,8 @@ class Rejoin(Stored, frozen=True):
     # True if the command or a log shows that the ranks need each other.
     is_coupled: bool = False
     prints_steps: bool = False
+    # True if a rank has exited with 0 at the moment of the loss, or may have.
+    is_deserted: bool = False
 
 
 class SuspectNode(Stored, frozen=True):

@@ -93,7 +93,11 @@ def outstanding(seen: Observation, replicas: Replicas, sighted: list[SeenLoss]) 
     if lead := lead_of(job, replicas):
         pod = successes.get((lead.role.name, 0)) or lead.pod
         status = pod.main_status(job.kind.main_container) if pod else None
-        is_up = lead.state is ReplicaState.RUNNING and status and status.state.running
+        # A launcher's crash is judged only once the kubelet restarts it, and needs the losses then.
+        has_run = status and (
+            status.state.running or (lead.role.rule.launches and status.last_exit)
+        )
+        is_up = lead.state is ReplicaState.RUNNING and has_run
         if not (is_up or _has_ended_well(job, lead, successes)):
             return Losses()  # Its next run will not have met any of them.
         if pod and status:

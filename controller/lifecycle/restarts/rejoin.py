@@ -75,9 +75,8 @@ def follow(
     cause = _cause_of(state, rejoin)
     starts = _starts(job, ranks)
     # Ranks that are to restart alone still cannot go on without one that has left.
-    has_left = not job.recovery.trust_exit_zero and any(
-        _left_with(job, r, rejoin, lost_at) for r in ranks
-    )
+    has_left = rejoin.is_deserted or any(_left_with(job, r, rejoin, lost_at) for r in ranks)
+    has_left = has_left and not job.recovery.trust_exit_zero
     if job.recovery.restarts_alone and not has_left:
         is_over = starts is not None and timer.passed(max(lost_at, rejoin.since), START_SECONDS)
         return Finding(replace(state, rejoin=None) if is_over else state)
@@ -125,7 +124,7 @@ def follow(
         return Finding(state, cause if is_stalled else "", log_requests=reading.requests)
     why = f"{abridge(cause, 600)}. The ranks did not train together again by themselves"
     # A loss in the next attempt is a cause of its own.
-    rejoin = replace(rejoin, cause=cause, since=seen.now.replace(microsecond=0))
+    rejoin = replace(rejoin, cause=cause, since=seen.now.replace(microsecond=0), is_deserted=False)
     return Finding(replace(state, rejoin=rejoin), cause, Restart(seen.now, why, charged=False))
 
 
@@ -157,6 +156,9 @@ def _with_losses(seen: Observation, state: JobState, sighted: list[SeenLoss]) ->
                 since = after(min(at or seen.now, seen.now), -_NODE_LOSS_SECONDS * is_late)
                 cause = abridge(describe(outcome), MAX_CAUSE)
                 rejoin = Rejoin(cause, since.replace(microsecond=0), commands.ranks_meet_once(job))
+        if rejoin and each.pod is None and state.succeeded != job.state.succeeded:
+            # Nothing tells when a pod went while no controller ran, or which came first.
+            rejoin = replace(rejoin, is_deserted=True)
         if rejoin and each.pod and (at or seen.now) >= rejoin.since:
             report = runs.report_of_exit(seen, each.pod)
             rejoin = replace(

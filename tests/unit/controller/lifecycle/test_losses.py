@@ -115,6 +115,22 @@ def test_a_launcher_that_crashes_for_want_of_a_drained_worker_is_not_charged(cra
     assert (shown(plan), plan.state.charges, plan.state.restarts) == ("Restarting", 0, {})
 
 
+def test_nor_is_it_if_the_worker_has_gone_by_the_time_that_the_kubelet_restarts_it():
+    job = mpi(roles={"Launcher": role(), "Worker": role()})
+    crash = exited(255, 1)
+    steps = [
+        (container(running()), [ended(W, 143, 0, deleted=0)]),
+        (container(crash), []),
+        (container(running(3), last=crash, restarts=1), []),
+    ]
+
+    for now, (status, gone) in enumerate(steps, 1):
+        launcher = {"launcher": launcher_job(), "launcher_pods": [pod("l", "Running", status)]}
+        job = stored(job, plan_for(job, departed=gone, now=now, **launcher))
+
+    assert (job.state.restarting, job.state.charges, job.state.restarts) == (True, 0, {})
+
+
 @pytest.mark.parametrize(("when", "expected"), [(-1, "Succeeded"), (1, "Suspended")])
 def test_an_exit_0_that_may_answer_a_suspension_is_never_trusted(when, expected):
     document = pytorch(roles={"Master": role(), "Worker": role()}, policy={"suspend": True})

@@ -147,6 +147,16 @@ def test_without_a_lead_an_exit_0_that_answers_a_loss_is_no_result(settings, lef
     assert story.state.restarting == runs_again
 
 
+def test_so_is_one_that_came_while_no_controller_ran_and_a_peer_vanished():
+    other = "j-worker-1"
+    story = Story(pytorch(roles={"Worker": role(2, "OnFailure")}), up(W), up(other)).until(500)
+    del story.pods[other]
+
+    story.see(ended(W, 0, 100)).until(502).see(up(other, 502, uid="next"))
+
+    assert story.until(600).state.restarting
+
+
 @pytest.mark.parametrize(("options", "is_kept"), [({}, False), (SCRATCH, True)])
 def test_a_pod_with_an_empty_dir_is_kept_and_only_its_container_is_stopped(options, is_kept):
     story = after_a_kill(pair(LAUNCHER, **options))
