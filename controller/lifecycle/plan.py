@@ -44,6 +44,8 @@ class Patch:
     exact: bool = True
     # True if the child is deleted if the patch is refused.
     or_delete: bool = False
+    # True if the job has another way forward, so that a refusal does not block it.
+    optional: bool = False
 
     @property
     def name(self) -> str:
@@ -53,9 +55,6 @@ class Patch:
 @dataclass(frozen=True, slots=True)
 class JsonPatch(Patch):
     """Edits one item of a list, which a merge patch cannot. Its body is `{"operations": [...]}`."""
-
-    # True if the job has another way forward, so that a refusal does not block it.
-    optional: bool = False
 
 
 @dataclass(frozen=True, slots=True)

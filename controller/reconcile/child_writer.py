@@ -72,7 +72,7 @@ class ChildWriter:
         except KubeError as error:
             expectations.cancel(action.resource, action.name)
             failure = self._explain(action, error)
-            if isinstance(action, JsonPatch) and action.optional and _is_refusal(failure):
+            if isinstance(action, Patch) and action.optional and _is_refusal(failure):
                 log.info("Optional patch refused", extra={"child": action.name, "error": error})
                 return None
             waits = failure is not None and failure.severity is Severity.WAITING

@@ -1,12 +1,13 @@
 """Plays one job's passes on virtual time, with kubelets that answer and logs that can be read."""
 
-from msgspec import json
+from msgspec import convert, json
 from msgspec.structs import replace
 
 from controller.api import labels
+from controller.api.objects import Annotations
 from controller.api.pod import Pod
 from controller.diagnosis.logs.parser import read_log
-from controller.lifecycle.plan import JsonPatch
+from controller.lifecycle.plan import JsonPatch, Patch
 from tests.support.observations import NOW, actions, at, parsed, plan_for, shown, stored
 
 ECHO = "RuntimeError: Connection closed by peer [10.0.0.1]:4000"
@@ -100,6 +101,10 @@ class Story:
         for action in actions(plan):
             if isinstance(action, JsonPatch):
                 self._ask(self.pods[action.name], action.body()["operations"][-1])
+            elif isinstance(action, Patch) and action.optional:
+                marks = convert(action.body()["metadata"]["annotations"], Annotations)
+                metadata = replace(action.child.metadata, annotations=marks)
+                self.pods[action.name] = replace(action.child, metadata=metadata)
 
     def _read(self, request):
         if request.node in self.dead_nodes:

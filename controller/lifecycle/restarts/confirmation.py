@@ -15,6 +15,7 @@ from controller.api import commands, labels
 from controller.api.children import Progress
 from controller.api.job import Job
 from controller.api.logs import LogRequest
+from controller.api.objects import Annotations
 from controller.api.outcome import Disruption, Loss
 from controller.api.pod import Pod
 from controller.api.reasons import Block, Cause
@@ -30,7 +31,7 @@ from controller.lifecycle import runs
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import vanished
-from controller.lifecycle.plan import JsonPatch
+from controller.lifecycle.plan import JsonPatch, Patch
 from controller.lifecycle.replicas import Replica, Replicas, with_results
 from controller.lifecycle.restarts.losses import Losses, has_peers
 
@@ -62,7 +63,7 @@ class Check:
     loss: Loss | None = None
     waits_for: str = ""
     blocked_by: Cause | None = None
-    questions: list[JsonPatch] = field(default_factory=list)
+    questions: list[Patch] = field(default_factory=list)
     log_requests: list[LogRequest] = field(default_factory=list)
 
 
@@ -261,7 +262,7 @@ def _of_kubelets(seen: Observation, pods: list[Pod], success: Confirmation, time
     """A kubelet that answers for one pod has reported the exits of all of its pods."""
     token, main = format_time(success.exit.seen_at or success.since), seen.job.kind.main_container
     is_due = timer.passed(success.since, ASK_SECONDS)
-    silent, questions, requests = list[Pod](), list[JsonPatch](), list[LogRequest]()
+    silent, questions, requests = list[Pod](), list[Patch](), list[LogRequest]()
     for pod in _one_for_each_node(pods, token):
         reported = pod.status.observed_generation
         # A deletion raises the generation too.
@@ -279,8 +280,7 @@ def _of_kubelets(seen: Observation, pods: list[Pod], success: Confirmation, time
         if not timer.passed(success.since, NODE_MONITOR_SECONDS) or (reported and not pod.ready):
             silent.append(pod)
             if is_due and reported:
-                body = partial(_question, token)
-                questions.append(JsonPatch(PODS, pod, body, exact=False, optional=True))
+                questions.append(_ask(pod, token))
     if not silent:
         return Check()
     waits_for = f"the kubelet of {describe_pod(silent[0])} to show that it is alive"
@@ -296,6 +296,14 @@ def _one_for_each_node(pods: list[Pod], token: str) -> Iterator[Pod]:
         if pod.spec.node_name not in by_node or pod.metadata.annotations.asked_at == token:
             by_node[pod.spec.node_name] = pod
     return (pod for node, pod in by_node.items() if node)
+
+
+def _ask(pod: Pod, token: str) -> Patch:
+    if pod.metadata.annotations != Annotations():
+        return JsonPatch(PODS, pod, partial(_question, token), exact=False, optional=True)
+    # Another operator's pod may have no annotations at all, and a JSON patch cannot add to none.
+    body = {"metadata": {"annotations": {labels.ASKED_AT: "never"}}}
+    return Patch(PODS, pod, body.copy, exact=False, optional=True)
 
 
 def _question(token: str) -> Json:
