@@ -104,7 +104,7 @@ def test_error_with_restarts(api, submit, explained):
 
     story = explained(job)
     assert story["firstFailure"].startswith("worker-1 (rank 2)")
-    assert "restart-scope" in story["nextStep"]
+    assert "restart-scope" not in story["nextStep"], "ranks restart together by themselves"
 
 
 def test_fails_once(api, submit):

@@ -281,7 +281,8 @@ def test_the_timeline_keeps_every_run(api, controller, cli, nodes):
     nodes.exit("j-worker-0", 1)
     becomes(lambda: restarts(api, job)[0], 1)
     wait_until_running(api, job)
-    nodes.exit("j-master-0", 0)
+    for name in ("j-worker-0", "j-master-0"):
+        nodes.exit(name, 0)
     api.wait_for(job, "Succeeded")
 
     timeline = json.loads(cli("explain", "j", "-ojson").stdout)["timeline"]

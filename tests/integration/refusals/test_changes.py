@@ -76,13 +76,14 @@ def test_a_refused_state_annotation_blocks_a_job_and_holds_back_its_retries(
     retrying, finishing = (running(api, name, roles=roles) for name in ("retrying", "finishing"))
 
     with forbid(api, controller, "UPDATE pytorchjobs"):
-        for name in ("retrying", "finishing"):
-            cluster.nodes.exit(api.namespace, f"{name}-worker-0", 137)
+        for name, code in (("retrying", 137), ("finishing", 0)):
+            cluster.nodes.exit(api.namespace, f"{name}-worker-0", code)
         for job in (retrying, finishing):
             message = api.wait_for(job, "Blocked", "AdmissionDenied")["message"]
             assert "annotation" in message
             assert "hands off" in message
-        cluster.nodes.exit(api.namespace, "finishing-master-0", 0)
+        for name in ("finishing-worker-1", "finishing-master-0"):
+            cluster.nodes.exit(api.namespace, name, 0)
         api.wait_for(finishing, "Succeeded")
         # A replacement that was not charged first could be repeated without limit.
         assert controller.requests("delete", "pods") == []

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from controller.api import labels
 from controller.kube import resources
 from tests.support import kubeflow, release
 from tests.support.api import Api, condition
@@ -132,6 +133,10 @@ def _owned(job, children):
         metadata = child["metadata"]
         if metadata.get("ownerReferences", [{}])[0].get("uid") == uid_of(job):
             metadata.get("annotations", {}).pop(OCCASIONAL, None)
+            if child["kind"] == "Pod":
+                # To confirm a success, we add a toleration that has no effect.
+                tolerations = child["spec"]["tolerations"]
+                tolerations[:] = (each for each in tolerations if each["key"] != labels.ASKED_AT)
             kept = {key: metadata.get(key) or {} for key in ("labels", "annotations")}
             kept["owners"] = metadata["ownerReferences"]
             found[f"{child['kind']}/{name_of(child)}"] = {**child, "metadata": kept, "status": None}
