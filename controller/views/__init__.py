@@ -1,0 +1,1 @@
+"""What people are shown of a job. Pure functions of what the controller has stored."""
