@@ -4,7 +4,7 @@ It is one file for Python 3.8 and later. Its thread imports nothing, because a f
 import would leave the child with a lock that nobody releases. It reads no variables of the
 program. If anything here fails, the thread ends and training goes on.
 
-`controller.diagnosis.ranks.lines` reads the lines and describes their fields.
+`controller.logs.ranks.reports` reads the lines and describes their fields.
 """
 
 # pathlib and contextlib would cost every start more than all of this file does.

@@ -15,9 +15,9 @@ from controller.api.outcome import Outcome
 from controller.api.pod import Pod
 from controller.api.root_cause import RootCause
 from controller.api.workload import Workload
-from controller.diagnosis.logs.parser import LogReport
 from controller.diagnosis.refusals import Refusal
 from controller.kube.resources import BATCH_JOBS, PODS, Resource
+from controller.logs.errors.report import LogReport
 from controller.quota.demand import QuotaView
 
 Children = Mapping[Resource, Mapping[str, Child]]

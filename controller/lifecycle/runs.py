@@ -10,8 +10,8 @@ from controller.api.pod import ContainerStatus, Exit, Pod, number_in
 from controller.api.root_cause import ProgramError
 from controller.api.timer import Timer
 from controller.api.times import after
-from controller.diagnosis.logs.parser import LogReport, read_log
 from controller.lifecycle.observation import Observation
+from controller.logs.errors.report import LogReport, read_log
 
 # The kubelet drops the record of an old container when it cleans up, or when its node reboots.
 _FORGOTTEN_EXIT = Exit(137, "ContainerStatusUnknown")

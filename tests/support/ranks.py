@@ -16,8 +16,8 @@ from controller.api.objects import Metadata
 from controller.api.pod import Pod
 from controller.api.ranks import RankWatch
 from controller.api.times import parse_time
-from controller.diagnosis.ranks.lines import reports_of
-from controller.diagnosis.ranks.tracker import RankTracker
+from controller.logs.ranks.reports import reports_of
+from controller.logs.ranks.tracker import RankTracker
 
 
 class Logs:

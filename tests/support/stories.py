@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from controller.api import labels
 from controller.api.objects import Annotations
 from controller.api.pod import Pod
-from controller.diagnosis.logs.parser import read_log
 from controller.lifecycle.plan import JsonPatch, Patch
+from controller.logs.errors.report import read_log
 from tests.support.observations import NOW, actions, at, parsed, plan_for, shown, stored
 
 ECHO = "RuntimeError: Connection closed by peer [10.0.0.1]:4000"

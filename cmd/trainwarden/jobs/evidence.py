@@ -12,12 +12,12 @@ from controller.api.ranks import MARK
 from controller.api.reasons import Block
 from controller.api.status import Phase
 from controller.api.text import shorten
-from controller.diagnosis.logs.last_lines import LAST_LINE, Line, lines_of
-from controller.diagnosis.logs.lines import split_lines
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
 from controller.lifecycle.history.record import as_of
+from controller.logs.last_lines import LAST_LINE, Line, lines_of
+from controller.logs.lines import split_lines
 from controller.quota.wording import NEVER_FITS
 from controller.reconcile.logs.fetch import fetch_log
 from trainwarden.jobs.advice import FREE_IDLE_GPUS, NO_CONTROLLER

@@ -14,12 +14,12 @@ from controller.api.reasons import Block, Failure
 from controller.api.state import format_indexes, parse_indexes
 from controller.api.status import Phase
 from controller.api.times import NEVER, parse_time
-from controller.diagnosis.logs.last_lines import Line
 from controller.diagnosis.wording import describe_exit, describe_pod, describe_root_cause
 from controller.lifecycle.history.record import as_of
 from controller.lifecycle.order import later_roles
 from controller.lifecycle.replicas import replica_name
 from controller.lifecycle.runs import was_stopped_by_us
+from controller.logs.last_lines import Line
 from trainwarden.jobs.advice import advise
 from trainwarden.jobs.events import Event, summarize_deleted
 from trainwarden.jobs.gpu_hours import GpuHours, in_hours

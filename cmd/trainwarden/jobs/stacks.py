@@ -13,11 +13,11 @@ from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.ranks import STACKS_REQUEST
 from controller.api.text import name_some
-from controller.diagnosis.ranks.folding import fold, text_of
-from controller.diagnosis.ranks.lines import Report, cleaned, one_per_rank, replica_of, reports_of
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
+from controller.logs.ranks.folding import fold, text_of
+from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, reports_of
 from trainwarden.exits import Exit, NoAnswerError
 from trainwarden.jobs.pods import main_container, pods_of, selector_of, short_name
 from trainwarden.jobs.summary import summarize

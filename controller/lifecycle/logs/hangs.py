@@ -16,10 +16,10 @@ from controller.api.roles import Duty
 from controller.api.state import JobState
 from controller.api.status import Phase
 from controller.api.times import after, format_time
-from controller.diagnosis.logs.progress import TIMES_LONGEST
 from controller.lifecycle.failure_policy import ReplicaState, verdict_on
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import PodEnd, Replica, Replicas
+from controller.logs.silence import TIMES_LONGEST
 
 _NO_OUTPUT = "No replica wrote"
 _MAX_SHOWN = 5

@@ -11,7 +11,6 @@ from controller.api.roles import Duty, Role
 from controller.api.root_cause import RootCause
 from controller.api.timer import Timer
 from controller.api.times import after
-from controller.diagnosis.logs.root_cause import Evidence, likeliest
 from controller.diagnosis.wording import NO_ERROR
 from controller.lifecycle.attempts import is_stale
 from controller.lifecycle.observation import Observation
@@ -19,6 +18,7 @@ from controller.lifecycle.outcome import outcome_of
 from controller.lifecycle.replicas import replica_name, slots
 from controller.lifecycle.restarts.recent import QUIET_SECONDS
 from controller.lifecycle.runs import request_for_exit, request_for_running, was_stopped_by_us
+from controller.logs.errors.root_cause import Evidence, likeliest
 
 # Exits this close to the latest belong to one failure.
 TOGETHER_SECONDS = 20

@@ -57,7 +57,7 @@ class Ends:
 
 def _end_of(wanted: WantedEnd, data: bytes) -> KeptEnd | None:
     # Imported late: a controller whose jobs all run well need not spend the time or the memory.
-    from controller.diagnosis.logs.excerpt import tail_of
+    from controller.logs.errors.excerpt import tail_of
 
     offset = wanted.clock_offset.total_seconds()
     lines = tuple((after(at, offset), text) for at, text in tail_of(data))

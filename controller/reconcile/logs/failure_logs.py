@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from controller.api.logs import LogRequest
 from controller.api.times import after
-from controller.diagnosis.logs.last_lines import Query, lines_of
-from controller.diagnosis.logs.parser import LogReport, read_log
 from controller.kube.client import Client
+from controller.logs.errors.report import LogReport, read_log
+from controller.logs.last_lines import Query, lines_of
 from controller.reconcile.keys import JobKey, Wake
 from controller.reconcile.logs.budget import LogBudget, Urgency
 from controller.reconcile.logs.fetch import TIMEOUT_SECONDS, Unread, fetch_log

@@ -10,13 +10,13 @@ from controller.api.features import AGENT, KEPT_LOGS, LOGS
 from controller.api.logs import Activity, LogRequest, ProgressWatch, RankReading
 from controller.api.ranks import RankFindings, RankWatch
 from controller.api.timer import Timer
-from controller.diagnosis.logs.progress import ProgressTracker
-from controller.diagnosis.ranks.tracker import RankTracker
 from controller.kube.client import Client
 from controller.lifecycle.logs.ends import ends_to_keep
 from controller.lifecycle.logs.hangs import is_news
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice, Plan
+from controller.logs.ranks.tracker import RankTracker
+from controller.logs.silence import ProgressTracker
 from controller.reconcile.feature_caches import FeatureCaches
 from controller.reconcile.keys import JobKey, Wake
 from controller.reconcile.logs.budget import LogBudget, Urgency

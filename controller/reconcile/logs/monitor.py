@@ -9,8 +9,8 @@ from typing import Generic, Protocol, TypeVar
 from controller.api.logs import ProgressWatch
 from controller.api.pod import Pod
 from controller.api.ranks import RankWatch
-from controller.diagnosis.logs.last_lines import Query, Read
 from controller.kube.client import Client
+from controller.logs.last_lines import Query, Read
 from controller.reconcile.keys import JobKey, Wake
 from controller.reconcile.logs.budget import LogBudget, Urgency
 from controller.reconcile.logs.fetch import fetch_log

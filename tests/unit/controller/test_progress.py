@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from controller.api.logs import ProgressWatch
-from controller.diagnosis.logs.progress import ProgressTracker
+from controller.logs.silence import ProgressTracker
 from localcluster.log_server import render
 from tests.support.observations import at, condition, pod
 

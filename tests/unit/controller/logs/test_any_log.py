@@ -7,8 +7,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from controller.api.error_classes import ERROR_CLASSES
-from controller.diagnosis.logs.lines import MAX_BYTES, MAX_LINES, split_lines
-from controller.diagnosis.logs.parser import read_log
+from controller.logs.errors.report import read_log
+from controller.logs.lines import MAX_BYTES, MAX_LINES, split_lines
 
 LOGS = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("corpus/*/*.log"))]
 LINES = sorted({line for log in LOGS for line in log.splitlines(keepends=True)})

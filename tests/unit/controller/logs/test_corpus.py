@@ -17,7 +17,7 @@ import pytest
 import yaml
 
 from controller.api.error_classes import ERROR_CLASSES
-from controller.diagnosis.logs.parser import read_log
+from controller.logs.errors.report import read_log
 
 CORPUS = Path(__file__).parent / "corpus"
 LOGS = sorted(CORPUS.glob("*/*.log"))

@@ -7,10 +7,10 @@ from msgspec.structs import replace as changed
 
 from controller.api.kept_ends import KeptEnd, Run, Slot, kept_ends_in
 from controller.api.timer import Timer
-from controller.diagnosis.logs.excerpt import MAX_TAIL_BYTES
-from controller.diagnosis.logs.parser import read_log
 from controller.lifecycle.decide import decide
 from controller.lifecycle.logs.ends import ends_to_keep
+from controller.logs.errors.excerpt import MAX_TAIL_BYTES
+from controller.logs.errors.report import read_log
 from controller.reconcile.logs.ends import HOLD_SECONDS, Ends
 from tests.support import observations as o
 from tests.support.jobs import job, mpi, pytorch, role

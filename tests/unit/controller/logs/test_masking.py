@@ -6,8 +6,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from controller.diagnosis.logs.last_lines import lines_of
-from controller.diagnosis.logs.parser import read_log
+from controller.logs.errors.report import read_log
+from controller.logs.last_lines import lines_of
 from controller.masking import mask
 from tests.support import observations as o
 from tests.support.jobs import pytorch, role

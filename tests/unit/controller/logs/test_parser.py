@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from controller.diagnosis.logs.parser import LogReport, read_log
+from controller.logs.errors.report import LogReport, read_log
 
 CORPUS = Path(__file__).parent / "corpus"
 START = datetime(2026, 1, 5, 10, tzinfo=UTC)

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from controller.api.ranks import MARK, RankWatch
-from controller.diagnosis.ranks.roster import Roster
+from controller.logs.ranks.roster import Roster
 from tests.support.ranks import Logs
 
 START = datetime(2026, 1, 1, tzinfo=UTC)

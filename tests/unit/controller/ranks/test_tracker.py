@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controller.api.ranks import MARK
-from controller.diagnosis.ranks.lines import Report, reports_of
+from controller.logs.ranks.reports import Report, reports_of
 from tests.support.ranks import Logs
 
 START = datetime(2026, 1, 1, tzinfo=UTC)

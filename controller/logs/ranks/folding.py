@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from controller.api.text import name_some
-from controller.diagnosis.ranks.lines import Reporter, name_of
+from controller.logs.ranks.reports import Reporter, name_of
 
 MAX_BYTES = 16 * 1024
 _CUT = "\n..."

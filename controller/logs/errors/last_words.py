@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from controller.api.logs import FinalReport, StepTimes
-from controller.diagnosis.logs.findings import Finding
-from controller.diagnosis.logs.launchers import final_report_end
-from controller.diagnosis.logs.lines import Line
-from controller.diagnosis.logs.output import is_own_output, is_progress, is_save, is_warning
+from controller.logs.errors.findings import Finding
+from controller.logs.errors.launchers import final_report_end
+from controller.logs.lines import Line
+from controller.logs.output import is_own_output, is_progress, is_save, is_warning
 
 # A shell script that goes on after a failure may echo this much, at once, before it exits.
 _ECHOED_LINES, _ECHO_SECONDS = 3, 0.5

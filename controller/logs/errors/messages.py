@@ -3,13 +3,13 @@
 from collections.abc import Container, Iterator, Sequence
 from itertools import takewhile
 
-from controller.diagnosis.logs.findings import Evidence, Finding
-from controller.diagnosis.logs.frames import Frame, location_of, parse_frame
-from controller.diagnosis.logs.lazy_regex import lazy_regex
-from controller.diagnosis.logs.lines import MAX_SEARCHED, Line
-from controller.diagnosis.logs.output import is_warning
-from controller.diagnosis.logs.signatures import classify
-from controller.diagnosis.logs.tracebacks import exception_name
+from controller.logs.errors.findings import Evidence, Finding
+from controller.logs.errors.frames import Frame, location_of, parse_frame
+from controller.logs.errors.signatures import classify
+from controller.logs.errors.tracebacks import exception_name
+from controller.logs.lazy_regex import lazy_regex
+from controller.logs.lines import MAX_SEARCHED, Line
+from controller.logs.output import is_warning
 
 _NATIVE_CRASH = lazy_regex(
     r"terminate called |\[?F\d{4} |[\d:. -]{19,30}: F |\S{1,100}+ \S{1,300}+ .{0,200}Assertion `"

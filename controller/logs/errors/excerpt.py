@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from controller.diagnosis.logs.findings import Finding
-from controller.diagnosis.logs.lazy_regex import lazy_regex
-from controller.diagnosis.logs.lines import Line, split_lines
+from controller.logs.errors.findings import Finding
+from controller.logs.lazy_regex import lazy_regex
+from controller.logs.lines import Line, split_lines
 from controller.masking import mask
 
 MAX_EXCERPT_BYTES = 16 * 1024

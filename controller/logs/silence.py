@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from controller.api.logs import Activity, LastOutput, ProgressWatch, Silence
-from controller.diagnosis.logs.last_lines import LastLines, Line, Read, UnknownError
+from controller.logs.last_lines import LastLines, Line, Read, UnknownError
 
 # A silence is reported when it is this many times the longest that the job has come back from.
 TIMES_LONGEST = 5

@@ -1,7 +1,7 @@
 """Tells apart the kinds of line that are not errors."""
 
-from controller.diagnosis.logs.lazy_regex import lazy_regex
-from controller.diagnosis.logs.lines import Line
+from controller.logs.lazy_regex import lazy_regex
+from controller.logs.lines import Line
 
 _WARNING = lazy_regex(
     r"(?i:\bwarn(?:ing)?\b)|Warning:|^\[?W\d{3,4} |^\[W |^[\d:. -]{19,30}: W "

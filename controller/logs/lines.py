@@ -6,7 +6,7 @@ import msgspec
 
 from controller.api.ranks import MARK
 from controller.api.times import parse_time
-from controller.diagnosis.logs.lazy_regex import lazy_regex
+from controller.logs.lazy_regex import lazy_regex
 from controller.masking import mask, without_escape_codes
 
 # More than a caller is meant to pass. They bound the work whatever it does pass.

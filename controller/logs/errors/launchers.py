@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from controller.diagnosis.logs.lazy_regex import lazy_regex
-from controller.diagnosis.logs.lines import Line
-from controller.diagnosis.logs.output import is_progress
+from controller.logs.lazy_regex import lazy_regex
+from controller.logs.lines import Line
+from controller.logs.output import is_progress
 
 _TORCHRUN_NOTICE = lazy_regex(r"failed \(exitcode: (-?\d{1,3})\) local_rank: \d{1,7} \(pid: (\d++)")
 _TORCHRUN_STOPS = lazy_regex(r"Sending process (\d{1,10}) closing signal")

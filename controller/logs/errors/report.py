@@ -32,13 +32,13 @@ class LogReport:
 def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
     """`data` is a log's tail with timestamps. `exit_code` is None while the container runs."""
     # Imported late: a controller whose jobs all run well need not spend the time or the memory.
-    from controller.diagnosis.logs.excerpt import excerpt_of, one_line
-    from controller.diagnosis.logs.last_words import final_report, has_peers_elsewhere, step_times
-    from controller.diagnosis.logs.launchers import RankExit, last_run, read_exits
-    from controller.diagnosis.logs.lines import split_lines
-    from controller.diagnosis.logs.search import find_errors
-    from controller.diagnosis.logs.survival import not_survived
-    from controller.diagnosis.logs.verdict import choose, exit_of
+    from controller.logs.errors.choice import choose, exit_of
+    from controller.logs.errors.excerpt import excerpt_of, one_line
+    from controller.logs.errors.last_words import final_report, has_peers_elsewhere, step_times
+    from controller.logs.errors.launchers import RankExit, last_run, read_exits
+    from controller.logs.errors.search import find_errors
+    from controller.logs.errors.survival import not_survived
+    from controller.logs.lines import split_lines
 
     whole = split_lines(data)
     lines, steps = last_run(whole), step_times(whole)

@@ -5,10 +5,10 @@ from enum import Enum, auto
 
 import msgspec
 
-from controller.diagnosis.logs.frames import Frame, parse_frame
-from controller.diagnosis.logs.lazy_regex import lazy_regex
-from controller.diagnosis.logs.lines import Line
-from controller.diagnosis.logs.output import is_from_library, is_progress, is_warning
+from controller.logs.errors.frames import Frame, parse_frame
+from controller.logs.lazy_regex import lazy_regex
+from controller.logs.lines import Line
+from controller.logs.output import is_from_library, is_progress, is_warning
 
 _HEADER = "Traceback (most recent call last)"
 _EXCEPTION = lazy_regex(r"((?:[A-Za-z_][\w<>]*+\.)*+_?[A-Za-z]\w*+)(:(?: |$)|$)")

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from controller.diagnosis.logs.chains import finding_of
-from controller.diagnosis.logs.findings import Evidence, Finding
-from controller.diagnosis.logs.launchers import footer_lines, quoted_tracebacks
-from controller.diagnosis.logs.lines import Line
-from controller.diagnosis.logs.messages import find_messages
-from controller.diagnosis.logs.tracebacks import read_chains
+from controller.logs.errors.chains import finding_of
+from controller.logs.errors.findings import Evidence, Finding
+from controller.logs.errors.launchers import footer_lines, quoted_tracebacks
+from controller.logs.errors.messages import find_messages
+from controller.logs.errors.tracebacks import read_chains
+from controller.logs.lines import Line
 
 
 def find_errors(lines: Sequence[Line]) -> tuple[list[Finding], set[int]]:

@@ -12,17 +12,17 @@ from datetime import datetime
 from controller.api.ranks import RankFindings, RankWatch, Stall
 from controller.api.text import shorten
 from controller.api.times import after
-from controller.diagnosis.logs.last_lines import Read
-from controller.diagnosis.ranks.folding import bounded, fold, text_of
-from controller.diagnosis.ranks.roster import Rank, Roster
-from controller.diagnosis.ranks.stragglers import find_straggler, waits_much
-from controller.diagnosis.ranks.verdict import (
+from controller.logs.last_lines import Read
+from controller.logs.ranks.folding import bounded, fold, text_of
+from controller.logs.ranks.roster import Rank, Roster
+from controller.logs.ranks.stalls import (
     Verdict,
     is_moving,
     is_stalled,
     judge,
     without_progress,
 )
+from controller.logs.ranks.stragglers import find_straggler, waits_much
 
 _MIN_PERIOD_SECONDS = 0.25
 # These are in units of the stall limit.

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from controller.api.ranks import RankWatch
 from controller.api.times import format_time, parse_time
-from controller.diagnosis.logs.last_lines import Query, Read
-from controller.diagnosis.ranks.lines import Report, cleaned, one_per_rank, replica_of, reports_of
+from controller.logs.last_lines import Query, Read
+from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, reports_of
 
 WINDOWS = 3
 _TAIL_LINES, _TAIL_BYTES = 2000, 1024 * 1024

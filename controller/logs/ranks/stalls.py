@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from controller.api.ranks import RankWatch
 from controller.api.text import count, name_some
-from controller.diagnosis.ranks.lines import Report, name_of
-from controller.diagnosis.ranks.roster import Rank
+from controller.logs.ranks.reports import Report, name_of
+from controller.logs.ranks.roster import Rank
 
 # A rank that is not stalled speaks once per stall limit. This allows for it being a little late.
 _OVERDUE = 1.25

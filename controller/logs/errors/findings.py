@@ -5,7 +5,7 @@ from enum import IntEnum
 import msgspec
 
 from controller.api.error_classes import ERROR_CLASSES
-from controller.diagnosis.logs.lines import Line
+from controller.logs.lines import Line
 
 
 class Evidence(IntEnum):

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from controller.diagnosis.logs.findings import Evidence, Finding
-from controller.diagnosis.logs.launchers import RankExit
+from controller.logs.errors.findings import Evidence, Finding
+from controller.logs.errors.launchers import RankExit
 
 _KILLED = 137
 # The codes that follow an uncaught exception in Python and in C++, and an abort in MPI.

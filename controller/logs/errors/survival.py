@@ -5,10 +5,10 @@ from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from controller.diagnosis.logs.findings import Evidence, Finding
-from controller.diagnosis.logs.launchers import RankExit
-from controller.diagnosis.logs.lines import Line
-from controller.diagnosis.logs.output import is_own_output, is_progress
+from controller.logs.errors.findings import Evidence, Finding
+from controller.logs.errors.launchers import RankExit
+from controller.logs.lines import Line
+from controller.logs.output import is_own_output, is_progress
 
 # Standard output and standard error are separate pipes, so their lines can swap places.
 _REORDER_SECONDS = 0.05

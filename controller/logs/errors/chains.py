@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from controller.api.error_classes import ERROR_CLASSES
-from controller.diagnosis.logs.findings import Evidence, Finding
-from controller.diagnosis.logs.frames import Frame, location_of, parse_frame
-from controller.diagnosis.logs.signatures import classify
-from controller.diagnosis.logs.tracebacks import Link, Traceback, without_margin
+from controller.logs.errors.findings import Evidence, Finding
+from controller.logs.errors.frames import Frame, location_of, parse_frame
+from controller.logs.errors.signatures import classify
+from controller.logs.errors.tracebacks import Link, Traceback, without_margin
 
 # These say only that a child failed, or that the process was told to stop.
 _WRAPPERS = ("ChildFailedError", "SignalException", "ProcessExitedException", "KeyboardInterrupt")

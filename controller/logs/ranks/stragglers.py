@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from controller.api.ranks import SlowRank
-from controller.diagnosis.ranks.lines import name_of
-from controller.diagnosis.ranks.roster import WINDOWS, Rank
+from controller.logs.ranks.reports import name_of
+from controller.logs.ranks.roster import WINDOWS, Rank
 
 # A straggler waits this much less than the others, as a share of all time, in each of so many
 # windows. One pause that is too short for a stall cannot fill half of two.

@@ -7,8 +7,8 @@ from datetime import datetime
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.pod import Exit, Pod
 from controller.api.root_cause import UNEXPLAINED, ProgramError
-from controller.diagnosis.logs.parser import LogReport
 from controller.diagnosis.wording import NO_ERROR, OOM_KILLED
+from controller.logs.errors.report import LogReport
 
 # SIGABRT, SIGBUS, SIGKILL and SIGSEGV. A peer's loss seldom causes these without a word.
 _CRASH_CODES = (134, 135, 137, 139)
