@@ -41,5 +41,5 @@ def notices(seen: Observation) -> list[Notice]:
     job = seen.job
     if job.status.holds(Phase.CREATED) or seen.may_add_agent or not job.recovery.handling.agent:
         return []
-    message = "The job runs without the agent: the controller may not read logs and make ConfigMaps"
+    message = "The job runs without the agent: the controller was started with --no-read-logs"
     return [Notice("Warning", NOT_ADDED, message)]

@@ -82,7 +82,7 @@ class Manager:
             client, self._informers, settings.namespace, self._triggers, self._on_child_gone
         )
         admission = QuotaAdmission(client, self._caches.features, self._triggers.demands)
-        self._logs = JobLogs(client, self._caches.features, self._triggers.wake)
+        self._logs = JobLogs(client, self._triggers.wake)
         self._recorder, usage = EventRecorder(client), UsageCollector()
         self._pool = ThreadPoolExecutor(MAX_BATCH, thread_name_prefix="request")
         self._reconciler = Reconciler(

@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from controller.api.features import AGENT, KEPT_LOGS, LOGS
 from controller.api.logs import Activity, LogRequest, ProgressWatch, RankReading
 from controller.api.ranks import RankFindings, RankWatch
 from controller.api.timer import Timer
@@ -17,7 +16,6 @@ from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice, Plan
 from controller.logs.ranks.tracker import RankTracker
 from controller.logs.silence import ProgressTracker
-from controller.reconcile.feature_caches import FeatureCaches
 from controller.reconcile.keys import JobKey, Wake
 from controller.reconcile.logs.budget import LogBudget, Urgency
 from controller.reconcile.logs.ends import Ends
@@ -29,8 +27,7 @@ from controller.reconcile.logs.monitor import LogMonitor
 class JobLogs:
     """Shared between the workers."""
 
-    def __init__(self, client: Client, features: FeatureCaches, wake: Wake) -> None:
-        self._features = features
+    def __init__(self, client: Client, wake: Wake) -> None:
         budget = LogBudget()
         self._failures = FailureLogs(client, budget, wake)
         self._keeper = LogKeeper(client)
@@ -48,17 +45,18 @@ class JobLogs:
     def added_to(
         self, seen: Observation, key: JobKey, waiting_since: datetime | None
     ) -> Observation:
-        if LOGS not in self._features.enabled:
+        settings = seen.job.kind.settings
+        if not settings.read_logs:
             return seen
         progress, ranks = self._progress.tracker(key), self._ranks.tracker(key)
         readings = self._failures.readings(key).items()
         return replace(
             seen,
             logs={request: reading.report if reading else None for request, reading in readings},
-            keeps_logs=KEPT_LOGS in self._features.enabled,
+            keeps_logs=settings.keep_logs,
             waiting_for_logs_since=waiting_since,
             activity=progress.findings if progress else None,
-            may_add_agent=AGENT in self._features.enabled,
+            may_add_agent=True,
             ranks=RankReading(ranks.watch.run, ranks.findings) if ranks else None,
         )
 

@@ -5,8 +5,6 @@ import signal
 
 from controller.kube.resources import CONFIG_MAPS
 from tests.support.admission import named
-from tests.support.controller import Controller
-from tests.support.health import Account, shipped_grants
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import (
     existing,
@@ -180,16 +178,3 @@ def test_a_flag_turns_the_keeping_off(api, start_controller, logs, nodes):
 
     assert api.wait_for(job, "Failed")["message"].startswith(CAUSE)
     assert api.get(CONFIG_MAPS, "j-errors") is None
-
-
-def test_without_the_right_to_read_logs_none_is_asked_for(api, cluster, logs, nodes):
-    account = Account(cluster, api.namespace, shipped_grants() - {("get", "", "pods/log")})
-    with Controller(cluster, f"--namespace={api.namespace}", kubeconfig=account.kubeconfig) as ours:
-        job = started(api, trio())
-        crash(logs, nodes, "j-worker-1", KEY_ERROR)
-
-        assert api.wait_for(job, "Failed")["message"].startswith("pod j-worker-1")
-        off = [each["feature"] for each in ours.records() if "feature" in each]
-        # The account has a Role, which cannot let it read its Namespace's defaults.
-        assert off == ["defaults", "logs", "agent"]
-        assert logs.requests == []

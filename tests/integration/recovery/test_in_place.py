@@ -14,7 +14,6 @@ from tests.support.admission import limit_pods
 from tests.support.chaos.verdict import overlapping
 from tests.support.chaos.witness import Witness
 from tests.support.controller import Controller
-from tests.support.health import Account, shipped_grants
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     annotate,
@@ -316,16 +315,8 @@ def test_a_trainjob_keeps_its_pods(api, start_controller, nodes):
     api.wait_for(job, "Complete")
 
 
-@pytest.mark.parametrize(
-    ("denied", "flags"),
-    # A controller that serves MPIJobs does not start without the right to ConfigMaps.
-    [("configmaps", ["--enable-scheme=pytorchjob"]), ("pods/log", []), ("", ["--no-read-logs"])],
-    ids=["no ConfigMaps", "no logs", "flag"],
-)
-def test_a_controller_that_cannot_add_the_agent_says_so(cluster, api, denied, flags):
-    grants = {grant for grant in shipped_grants() if grant[2] != denied}
-    kubeconfig = Account(cluster, api.namespace, grants).kubeconfig
-    with Controller(cluster, f"--namespace={api.namespace}", *flags, kubeconfig=kubeconfig):
+def test_a_controller_that_cannot_add_the_agent_says_so(cluster, api):
+    with Controller(cluster, f"--namespace={api.namespace}", "--no-read-logs"):
         job = create(api)
         pods = wait_for_attempt(api, job, 1)
         assert "without the agent" in wait_for_event(api, job, "AgentNotAdded")["message"]
