@@ -112,7 +112,7 @@ def start_with_large_jobs(enter: Enter) -> Figures:
             peaks.append(contender.peak_mib())
             contender.stop()
     spec_bytes = len(msgspec.json.encode(jobs[0].as_training_job()["spec"]))
-    # As docs/operations.md gives it.
+    # As docs/how-to/install.md gives it.
     formula = 70 + sum(6 * job.pods + 2 + spec_bytes / 1024 for job in jobs) / 1024
     return {"memory": max(peaks), "formula": formula}
 

@@ -20,7 +20,7 @@ mpijobVersion: v2beta1
 webhook: false
 # More flags for `trainwarden run`, such as --gang-scheduler-name=volcano.
 extraArgs: []
-# docs/operations.md has the formula for memory.
+# docs/how-to/install.md has the formula for memory.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
 nodeSelector: {}

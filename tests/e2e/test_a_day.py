@@ -1,4 +1,4 @@
-"""The day that docs/cli.md walks through: a sweep with real programs, three ways of failing."""
+"""The sweep of docs/how-to/run-a-sweep.md, with real programs that fail in three ways."""
 
 import json
 

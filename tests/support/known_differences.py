@@ -1,7 +1,7 @@
 """Turns a recording of Kubeflow's operators into the result that we expect of ourselves.
 
 Each function makes one difference to a result, in place, if it applies to that recording.
-`KNOWN` pairs it with the words in which docs/kubeflow.md lists it.
+`KNOWN` pairs it with the words in which docs/reference/kubeflow-differences.md lists it.
 """
 
 from controller.kinds.master_wait import CONTAINER_NAME

@@ -1,4 +1,4 @@
-"""Runs the example in a copy of docs/libraries.md."""
+"""Runs the example in a checkout's page on the libraries."""
 
 import re
 import subprocess
@@ -10,8 +10,8 @@ from tests.support.waiting import eventually
 
 
 def example_in(checkout):
-    page = (checkout / "docs/libraries.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    [page] = checkout.glob("docs/**/libraries.md")
+    [example] = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     return example
 
 

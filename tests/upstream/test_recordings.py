@@ -1,4 +1,4 @@
-"""We do what Kubeflow's operators were recorded doing, but for what docs/kubeflow.md lists."""
+"""We do what Kubeflow's operators were recorded doing, but for the documented differences."""
 
 import pytest
 
@@ -59,7 +59,7 @@ def test_every_file_is_replayed():
 
 
 def test_each_known_difference_is_in_the_docs():
-    page = (ROOT / "docs" / "kubeflow.md").read_text().partition("## Every difference")[2]
+    page = (ROOT / "docs/reference/kubeflow-differences.md").read_text()
     assert [words for words in KNOWN.values() if words not in page] == []
 
 

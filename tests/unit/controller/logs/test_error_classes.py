@@ -10,14 +10,16 @@ from tests.support.jobs import ROOT
 
 
 def test_the_docs_list_every_class():
-    page = (ROOT / "docs/errors.md").read_text()
+    page = (ROOT / "docs/reference/error-classes.md").read_text()
 
-    rows = re.findall(r"^\| `(\w+)` \|.*\| (cause|echo) \| (yes|no)(.*) \|$", page, re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(\w+)` \|.*\| (cause|secondary) \| (yes|no)(.*) \|$", page, re.MULTILINE
+    )
 
     assert rows == [
         (
             each.name,
-            "echo" if each.is_echo else "cause",
+            "secondary" if each.is_echo else "cause",
             "yes" if each.retry_helps else "no",
             ", on another node" if each.blames_node else "",
         )
