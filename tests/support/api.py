@@ -92,6 +92,28 @@ class Api:
         selector = f"involvedObject.uid={job['metadata']['uid']}"
         return list(self.list(EVENTS, field_selector=selector).values())
 
+    def history(self, job):
+        """Every version of the job after `job`, up to the present one or to its deletion."""
+        present = self.refresh(job)
+        last = present and present["metadata"]["resourceVersion"]
+        query = {
+            "watch": True,
+            "resourceVersion": job["metadata"]["resourceVersion"],
+            "fieldSelector": f"metadata.name={job['metadata']['name']}",
+        }
+        versions = []
+        if last == query["resourceVersion"]:
+            return versions
+        path = resource_of(job).path(self.namespace)
+        with self.client.stream(path, query=query, deadline_seconds=60) as lines:
+            for event in map(json.loads, lines):
+                assert event["type"] != "ERROR", event
+                versions.append(event["object"])
+                is_last = versions[-1]["metadata"]["resourceVersion"] == last
+                if is_last or event["type"] == "DELETED":
+                    break
+        return versions
+
     def logs(self, pod_name, container=None):
         path = PODS.path(self.namespace, pod_name, "log")
         return self.client.request("GET", path, query={"container": container}).decode()

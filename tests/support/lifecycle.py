@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from controller.kube.resources import BATCH_JOBS, PODS
-from tests.support.api import resource_of, state
+from tests.support.api import state
 from tests.support.controller import MARKER
 from tests.support.jobs import env_of, pytorch
 from tests.support.waiting import eventually
@@ -146,25 +146,8 @@ def event_counts(api, job):
 
 
 def history(api, job):
-    """Every version of the job after `job`, up to the present one or to its deletion."""
-    present = api.refresh(job)
-    last = present and present["metadata"]["resourceVersion"]
-    query = {
-        "watch": True,
-        "resourceVersion": job["metadata"]["resourceVersion"],
-        "fieldSelector": f"metadata.name={name_of(job)}",
-    }
-    versions = []
-    if last == query["resourceVersion"]:
-        return versions
-    path = resource_of(job).path(api.namespace)
-    with api.client.stream(path, query=query, deadline_seconds=60) as lines:
-        for event in map(json.loads, lines):
-            assert event["type"] != "ERROR", event
-            versions.append(event["object"])
-            if event["type"] == "DELETED" or versions[-1]["metadata"]["resourceVersion"] == last:
-                break
-    return versions
+    """Every version of the job after `job`."""
+    return api.history(job)
 
 
 def states(api, job):

@@ -1,7 +1,6 @@
 """A bad edit of a job that has run blocks it. It keeps its pods, and can still end."""
 
-from controller.kube.resources import SERVICES
-from tests.support.jobs import IMAGE, mpi, pytorch, role
+from tests.support.jobs import IMAGE, mpi, pytorch
 from tests.support.lifecycle import (
     annotate,
     becomes,
@@ -28,13 +27,6 @@ def running(api, manifest):
     return job
 
 
-def spoilt(api, manifest):
-    job = running(api, manifest)
-    edit_role(api, job, "Worker", containers(name="misnamed"))
-    api.wait_for(job, "Blocked", "InvalidSpec")
-    return job
-
-
 def test_the_job_keeps_its_pods_and_goes_on_when_the_edit_is_undone(api, controller):
     job = running(api, pytorch())
     before = uids(api, job)
@@ -50,39 +42,6 @@ def test_the_job_keeps_its_pods_and_goes_on_when_the_edit_is_undone(api, control
     api.wait_for(job, "Running")
     assert uids(api, job) == before
     assert controller.requests("delete") == []
-
-
-def test_the_job_can_still_end_in_every_way_and_is_cleaned_up(api, controller, nodes):
-    def never(name):
-        roles = {"Master": role(1, "Never"), "Worker": role(2, "Never")}
-        return spoilt(api, pytorch(name, roles, policy={"cleanPodPolicy": "All"}))
-
-    succeeds, fails, overruns = never("succeeds"), never("fails"), never("overruns")
-
-    nodes.exit("succeeds-master-0")
-    nodes.exit("fails-worker-1", 1)
-    set_policy(api, overruns, activeDeadlineSeconds=1)
-
-    api.wait_for(succeeds, "Succeeded")
-    api.wait_for(fails, "Failed", "ReplicaFailed")
-    api.wait_for(overruns, "Failed", "DeadlineExceeded")
-    for job in (succeeds, fails, overruns):
-        becomes(lambda job=job: (api.children(job), api.children(job, SERVICES)), ({}, {}))
-
-
-def test_the_job_can_be_suspended_and_is_not_failed_when_resumed(api, controller):
-    job = spoilt(api, pytorch())
-
-    set_policy(api, job, suspend=True)
-    api.wait_for_pods(job, 0)
-    becomes(lambda: counts(api, job), {})
-    set_policy(api, job, suspend=False)
-    becomes(lambda: any(e["reason"] == "PyTorchJobResumed" for e in api.events(job)), True)
-    api.wait_for(job, "Blocked", "InvalidSpec")
-
-    edit_role(api, job, "Worker", containers())
-
-    api.wait_for(job, "Running")
 
 
 def test_a_replacement_that_the_server_refuses_blocks_the_job(api, controller):

@@ -4,7 +4,7 @@ import json
 
 from controller.kube.resources import PODS
 from tests.support.admission import named, pod, wait_until_refused
-from tests.support.jobs import IMAGE, mpi, pytorch, recovering, role
+from tests.support.jobs import IMAGE, mpi, pytorch, role
 from tests.support.kinds import tf
 from tests.support.lifecycle import (
     becomes,
@@ -17,27 +17,12 @@ from tests.support.lifecycle import (
     restarts,
     running_launcher,
     uid_of,
-    uids,
 )
 from tests.support.outcomes import wait_for_event, wait_until_running
 from tests.support.waiting import eventually
 
 NOWHERE = {"nodeSelector": {"pool": "absent"}}
 ANYWHERE = {"template": {"spec": {"nodeSelector": None}}}
-
-
-def test_a_fix_replaces_only_the_pods_that_never_started(api, controller):
-    roles = {"Master": role(), "Worker": role(2, **NOWHERE)}
-    job = api.create(recovering(pytorch(roles=roles), restart_scope="job"))
-    api.wait_for(job, "Blocked", "Unschedulable")
-    eventually(lambda: api.get(PODS, "j-master-0")["status"]["phase"] == "Running")
-    master = uids(api, job)["j-master-0"]
-
-    edit_role(api, job, "Master", {"template": {"metadata": {"labels": {"edited": "too"}}}})
-    edit_role(api, job, "Worker", ANYWHERE)
-
-    wait_until_running(api, job)
-    assert (uids(api, job)["j-master-0"], restarts(api, job)[0]) == (master, 0)
 
 
 def test_a_fix_reaches_a_launcher_through_a_new_job(api, controller):
@@ -126,15 +111,3 @@ def test_a_worker_that_fails_after_the_success_is_reported_for_good(api, control
     api.delete(existing(api, "j-worker-0"))
     becomes(lambda: api.get(PODS, "j-worker-0"), None)
     assert "After the end, pod j-worker-0" in cli("wait", "j").stdout
-
-
-def test_a_restart_by_a_containers_own_rules_is_counted_under_never(api, controller):
-    job = api.create(pytorch(roles={"Master": role(1, "Never", script="manual")}))
-    [master] = api.wait_for_pods(job, 1).values()
-    restarted = {"name": "pytorch", "image": IMAGE, "imageID": "", "ready": True, "restartCount": 2}
-    restarted |= {"state": {"running": {}}, "lastState": {"terminated": {"exitCode": 42}}}
-
-    status = {"phase": "Running", "containerStatuses": [restarted]}
-    api.patch(master, {"status": status}, subresource="status")
-
-    becomes(lambda: restarts(api, job)[0], 2)

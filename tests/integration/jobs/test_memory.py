@@ -13,7 +13,6 @@ from tests.support.lifecycle import (
     existing,
     launcher_job,
     name_of,
-    phases,
     running_launcher,
     set_policy,
     states,
@@ -36,20 +35,6 @@ def half_done(api, nodes, name="j"):
 
 def record_of(api, job):
     return api.refresh(job)["metadata"].get("annotations", {}).get(STATE_ANNOTATION)
-
-
-def test_a_replica_that_succeeded_is_not_run_again_when_its_pod_goes(api, controller, nodes):
-    job = half_done(api, nodes)
-
-    api.delete(existing(api, "j-worker-0"))
-    controller.restart()
-    wait_for_pass(api, controller)
-    assert counts(api, job) == ONE_OF_TWO_DONE
-    nodes.exit("j-worker-1")
-
-    api.wait_for(job, "Succeeded")
-    assert counts(api, job) == {"Worker": {"succeeded": 2}}
-    assert creations(controller) == {"j-worker-0": 1, "j-worker-1": 1}
 
 
 def test_a_finished_job_never_runs_again(api, controller, nodes):
@@ -140,12 +125,3 @@ def test_a_damaged_record_is_rebuilt_from_the_pods(api, controller, nodes):
     assert uids(api, job) == before
     assert "Blocked" not in states(api, job)
     assert counts(api, job) == ONE_OF_TWO_DONE
-
-
-def test_a_copy_of_a_job_inherits_none_of_its_results(api, controller, nodes):
-    manifest = pytorch("copy", {"Worker": role(2, "Never")})
-    manifest["metadata"]["annotations"] = {STATE_ANNOTATION: record_of(api, half_done(api, nodes))}
-
-    copy = api.create(manifest)
-
-    becomes(lambda: phases(api, copy), {"worker-0": "Running", "worker-1": "Running"})

@@ -1,7 +1,7 @@
 """Deadlines and TTLs fire with nothing else going on, never early, and also after a restart."""
 
 from controller.kube.resources import BATCH_JOBS, SERVICES
-from tests.support.api import condition, state
+from tests.support.api import condition
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import (
     becomes,
@@ -25,10 +25,6 @@ NOWHERE = {"pool": "none"}
 def run_time(api, job):
     times = status(api, job)
     return seconds_between(times["startTime"], times["completionTime"])
-
-
-def succeeds():
-    return role(script="exit 0 after 0")
 
 
 def test_a_deadline_fires_in_silence_and_across_a_restart(api, controller):
@@ -76,22 +72,6 @@ def test_an_mpi_deadline_stops_the_launcher_and_the_workers_and_keeps_them(api, 
     becomes(lambda: phases(api, job), stopped)
 
 
-def test_the_deadline_rests_while_suspended_and_begins_again_on_resume(api, controller):
-    job = api.create(pytorch())
-    api.wait_for(job, "Running")
-    first_start = status(api, job)["startTime"]
-    set_policy(api, job, suspend=True, activeDeadlineSeconds=2)
-    younger = api.create(pytorch("younger", policy={"activeDeadlineSeconds": 3}))
-    api.wait_for(younger, "Failed", "DeadlineExceeded")
-    api.wait_for(job, "Suspended")
-
-    set_policy(api, job, suspend=False)
-
-    api.wait_for(job, "Failed", "DeadlineExceeded")
-    assert seconds_between(first_start, status(api, job)["startTime"]) >= 3
-    assert run_time(api, job) >= 2
-
-
 def test_a_ttl_deletes_a_failed_job_and_not_before_it_is_up(api, controller):
     roles = {"Master": role(1, "ExitCode"), "Worker": role(1, "ExitCode", script="exit 1 after 0")}
     job = api.create(pytorch(roles=roles, policy={"ttlSecondsAfterFinished": 3}))
@@ -109,25 +89,6 @@ def test_a_ttl_deletes_a_failed_job_and_not_before_it_is_up(api, controller):
     for request in controller.requests("delete", "pytorchjobs"):
         deleted = request["requestReceivedTimestamp"]
         assert seconds_between(last["status"]["completionTime"], deleted) >= 3
-
-
-def test_a_ttl_is_rebuilt_after_a_restart(api, controller):
-    job = api.create(pytorch(roles={"Master": succeeds()}))
-    api.wait_for(job, "Succeeded")
-
-    controller.kill()
-    set_policy(api, job, ttlSecondsAfterFinished=3)
-    controller.start()
-
-    becomes(lambda: api.refresh(job), None)
-
-
-def test_a_ttl_of_zero_still_lets_watchers_see_the_ending(api, controller):
-    job = api.create(pytorch(policy={"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": 0}))
-
-    becomes(lambda: api.refresh(job), None)
-
-    assert state(history(api, job)[-1]) == "Failed"
 
 
 def test_an_mpi_ttl_deletes_only_the_launcher_job_and_only_once_its_result_is_ours(

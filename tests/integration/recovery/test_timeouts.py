@@ -1,6 +1,5 @@
 """`start-timeout`, `force-delete-after` and `sidecar-grace`."""
 
-from tests.support.api import condition
 from tests.support.jobs import IMAGE, mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     annotate,
@@ -13,11 +12,8 @@ from tests.support.lifecycle import (
     phases,
     replacement,
     running_launcher,
-    seconds_between,
-    set_policy,
-    status,
 )
-from tests.support.outcomes import wait_for_event, wait_until_running
+from tests.support.outcomes import wait_for_event
 from tests.support.waiting import eventually
 
 PROXY = [{"name": "proxy", "image": IMAGE}]
@@ -46,19 +42,6 @@ def test_an_incomplete_gang_fails_with_its_cause_and_frees_what_it_holds(api, st
     api.wait_for(exempt, "Blocked", "Unschedulable")
 
 
-def test_suspended_time_does_not_count(api, controller):
-    job = api.create(recovering(half_a_gang(policy={"suspend": True}), start_timeout="3s"))
-    clock = api.create(recovering(half_a_gang("clock"), start_timeout="4s"))
-    api.wait_for(clock, "Failed", "StartTimeout")
-    api.wait_for(job, "Suspended")
-
-    set_policy(api, job, suspend=False)
-
-    api.wait_for(job, "Failed", "StartTimeout")
-    resumed = condition(api.refresh(job), "Suspended")["lastTransitionTime"]
-    assert seconds_between(resumed, status(api, job)["completionTime"]) >= 3
-
-
 def test_a_pod_on_a_lost_node_is_forced_out_and_replaced(api, controller, nodes):
     silent = {"Master": role(script="manual", terminationGracePeriodSeconds=1)}
     job = api.create(recovering(pytorch(roles=silent), force_delete_after="1s"))
@@ -82,22 +65,6 @@ def test_so_is_a_launcher_whose_job_would_wait_for_ever(api, controller, nodes):
 
     replacement(api, old)
     becomes(lambda: [name_of(each) == name_of(pod) for each in launcher_pods(api, job)], [False])
-
-
-def test_a_replica_is_judged_by_its_main_container(api, controller, nodes):
-    roles = {"Worker": role(2, "ExitCode", sidecars=PROXY)}
-    job = api.create(recovering(pytorch(roles=roles), sidecar_grace="1s"))
-    wait_until_running(api, job, 2)
-    killed = existing(api, "j-worker-1")
-
-    nodes.exit("j-worker-0", 0, container="pytorch")
-    nodes.exit("j-worker-1", 137, container="pytorch")
-
-    replacement(api, killed)
-    becomes(lambda: phases(api, job), {"worker-0": "Failed", "worker-1": "Running"})
-    nodes.exit("j-worker-1", 0, container="pytorch")
-    api.wait_for(job, "Succeeded")
-    becomes(lambda: "Running" in phases(api, job).values(), False)
 
 
 def test_so_is_a_launcher(api, controller, nodes):

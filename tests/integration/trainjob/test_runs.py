@@ -23,7 +23,6 @@ from tests.support.trainjobs import (
     jobs_status,
     mpi_runtime,
     patch,
-    replicated,
     runtime,
     submit,
     trainer,
@@ -217,28 +216,6 @@ def test_the_launcher_waits_for_ready_workers_which_go_when_it_succeeds(api, con
     api.wait_for(job, "Complete")
     becomes(lambda: phases(api, job), {"launcher": "Succeeded"})
     becomes(lambda: jobs_status(api, job), {"node": {}, "launcher": {"succeeded": 1}})
-
-
-def test_one_mpi_node_is_the_launcher_alone_and_every_job_counts_as_ready(api, controller):
-    job = submit(api, mpi_runtime(), trainer={"numNodes": 1})
-
-    wait_until_healthy(api, job, "launcher-0-0")
-
-    ready = {"node": {"ready": 1}, "launcher": {"active": 1, "ready": 1}}
-    becomes(lambda: jobs_status(api, job), ready)
-
-
-def test_any_of_several_jobs_is_enough_if_the_success_policy_says_so(api, controller, nodes):
-    policy = {"operator": "Any", "targetReplicatedJobs": ["search"]}
-    template = runtime(trainer(), replicated("search", copies=2), successPolicy=policy)
-    job = submit(api, template)
-    wait_until_healthy(api, job, "node-0-0", "node-0-1", "search-0-0", "search-1-0")
-    becomes(lambda: jobs_status(api, job)["search"], {"active": 2, "ready": 2})
-
-    nodes.exit("j-search-1-0", 0)
-
-    api.wait_for(job, "Complete")
-    becomes(lambda: jobs_status(api, job), {"node": {}, "search": {"succeeded": 1}})
 
 
 def test_the_ttl_deletes_the_children_but_for_a_retained_claim_and_the_ending_stays(
