@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 
 from controller.api.pod import Pod
 
@@ -30,6 +31,27 @@ class RankWatch:
     ended: tuple[str, ...] = ()
 
 
+class StallKind(StrEnum):
+    """What the agents' records show about a job that makes no progress."""
+
+    # A rank is at work outside the collectives, as when it saves a checkpoint.
+    BUSY = "Busy"
+    # An idle rank has not entered the collective in which the others wait.
+    BEHIND = "Behind"
+    # An idle rank's stack differs from the majority's.
+    OUTLIER = "Outlier"
+    # A rank has stopped reporting, so it holds the GIL or is frozen.
+    FROZEN = "Frozen"
+    # A rank has never reported, so it may be busy or frozen.
+    UNHEARD = "Unheard"
+    # Ranks wait, and the log of the one that they may be waiting for cannot be read.
+    UNREADABLE = "Unreadable"
+    # Every rank that is left waits in a collective.
+    ALL_WAIT = "AllWait"
+    # The ranks are idle, and none waits for another.
+    NONE_WAITS = "NoneWaits"
+
+
 @dataclass(frozen=True, slots=True)
 class Stall:
     # Has no times in it, because each change is a status write.
@@ -41,12 +63,15 @@ class Stall:
     is_past_timeout: bool
     # When the job last made progress. None if an earlier controller found the stall.
     since: datetime | None = None
+    # None unless the agents' records showed the stall.
+    kind: StallKind | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class SlowRank:
     message: str
     replica: str
+    rank: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from controller.api.ranks import RankWatch
+from controller.api.ranks import RankWatch, StallKind
 from controller.api.text import count, name_some
 from controller.logs.ranks.reports import Report, name_of
 from controller.logs.ranks.roster import Rank
@@ -14,14 +14,18 @@ _OVERDUE = 1.25
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class StallDiagnosis:
+    kind: StallKind
     message: str
     # Tells one stall from the next. The message may differ between two looks at the same stall.
     key: tuple[object, ...]
     replica: str = ""
     # For how long the job has stalled with its suspects provably doing nothing.
     still: float = 0
-    is_busy: bool = False
+
+    @property
+    def is_busy(self) -> bool:
+        return self.kind in (StallKind.BUSY, StallKind.UNHEARD)
 
 
 def is_stalled(rank: Rank, limit: float) -> bool:
@@ -45,14 +49,16 @@ def without_progress(ranks: Sequence[Rank], limit: float) -> float:
     )
 
 
-def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) -> Verdict | None:
+def diagnose(
+    ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch
+) -> StallDiagnosis | None:
     limit = watch.stall_seconds
     stalled = [each for each in ranks if is_stalled(each, limit)]
     if not stalled or any(is_moving(each, limit) for each in ranks):
         return None
     waiters = [each for each in stalled if each.report.waits]
-    if waiters and (verdict := _behind(stalled, waiters, limit)):
-        return verdict
+    if waiters and (diagnosis := _behind(stalled, waiters, limit)):
+        return diagnosis
 
     usual = Counter(each.report.stack for each in stalled).most_common(1)[0][0]
     crowd = [each for each in stalled if each.report.stack == usual]
@@ -64,15 +70,15 @@ def judge(ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch) ->
         if waiters:
             return _absent(ranks, absent, waiters, unreadable, watch)
         # The other ranks may be at work, so this is only reported. Without counters, silence is.
-        verdict = _nobody(stalled, ranks, watch) if stalled[0].report.counted else None
-        return verdict and replace(verdict, still=0)
+        diagnosis = _nobody(stalled, ranks, watch) if stalled[0].report.counted else None
+        return diagnosis and replace(diagnosis, still=0)
 
     odd = [each for each in stalled if each.report.stack != usual]
     if odd and waiters and 2 * len(crowd) > len(stalled):
         report, place = odd[0].report, crowd[0].report.where
         rest = f", unlike {count(len(crowd), 'rank')} in {place}"
         if report.counted or not _is_busy(odd[0], limit) or _is_late(stalled, watch):
-            return _blame(odd, stalled, rest, limit)
+            return _blame(StallKind.OUTLIER, odd, stalled, rest, limit)
         return None
     return _nobody(stalled, ranks, watch)
 
@@ -89,7 +95,7 @@ def _presumed_waiters(
     return stalled if not is_working and any(_is_frozen(each, limit) for each in absent) else []
 
 
-def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> Verdict | None:
+def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> StallDiagnosis | None:
     """Names a rank that has not entered a collective in which others wait."""
     furthest: dict[str, Report] = {}
     for report in sorted((each.report for each in waiters), key=lambda each: each.number):
@@ -112,16 +118,20 @@ def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> Verdict |
     awaited = missed(suspects[0]) or waiters[0].report
     others = sum(each is not suspects[0] for each in waiters)
     rest = f" and has not entered {_collective(awaited)}; {_wait(others)} for it"
-    return _blame(suspects, stalled, rest, limit)
+    return _blame(StallKind.BEHIND, suspects, stalled, rest, limit)
 
 
-def _blame(suspects: list[Rank], stalled: list[Rank], rest: str, limit: float) -> Verdict:
+def _blame(
+    kind: StallKind, suspects: list[Rank], stalled: list[Rank], rest: str, limit: float
+) -> StallDiagnosis:
     """One busy suspect protects the job, as when several ranks each save a shard."""
     first = suspects[0]
-    is_busy = _is_busy(first, limit)
-    name, verb = name_of(first.replica, first.report), "is busy in" if is_busy else "is in"
+    name = name_of(first.replica, first.report)
+    kind, verb = (StallKind.BUSY, "is busy in") if _is_busy(first, limit) else (kind, "is in")
     message = f"{name} {verb} {first.report.where}{rest}"
-    return Verdict(message, _key(name, stalled), first.replica, _still(suspects, stalled), is_busy)
+    return StallDiagnosis(
+        kind, message, _key(name, stalled), first.replica, _still(suspects, stalled)
+    )
 
 
 def _absent(
@@ -130,31 +140,32 @@ def _absent(
     waiters: list[Rank],
     unreadable: Sequence[str],
     watch: RankWatch,
-) -> Verdict | None:
+) -> StallDiagnosis | None:
     report = waiters[0].report
     waiting = f"{_wait(len(waiters))} in {_collective(report) if report.waits else report.where}"
     if frozen := [each for each in absent if _is_frozen(each, watch.stall_seconds)]:
         name = name_of(frozen[0].replica, frozen[0].report)
         message = f"{name} does not answer, so it holds the GIL or is frozen; {waiting}"
         still = min(_duration(waiters), *(each.quiet for each in frozen))
-        return Verdict(message, _key(f"frozen {name}", waiters), frozen[0].replica, still)
+        key = _key(f"frozen {name}", waiters)
+        return StallDiagnosis(StallKind.FROZEN, message, key, frozen[0].replica, still)
     # The other ranks may have stopped a moment later, and be about to say so.
     if _duration(waiters) < _OVERDUE * watch.stall_seconds:
         return None
     if unreadable:
         message = f"{waiting}; the log of {name_some(unreadable)} cannot be read"
-        return Verdict(message, _key("unreadable", waiters))
+        return StallDiagnosis(StallKind.UNREADABLE, message, _key("unreadable", waiters))
     if absent:
         replica, name = absent[0].replica, name_of(absent[0].replica, absent[0].report)
         message = f"{name} is busy in {absent[0].report.where or 'its own code'}; {waiting}"
-        return Verdict(message, _key(name, waiters), replica, is_busy=True)
+        return StallDiagnosis(StallKind.BUSY, message, _key(name, waiters), replica)
     numbers = {each.report.rank for each in ranks}
     number = next(n for n in range(len(ranks) + 1) if n not in numbers)
     unheard = _unheard(ranks, watch)
     replica = unheard[0] if len(unheard) == 1 else ""
     name = f"{replica} (rank {number})" if replica else f"rank {number}"
     message = f"{name} is busy or does not answer; {waiting}"
-    return Verdict(message, _key(name, waiters), replica, is_busy=True)
+    return StallDiagnosis(StallKind.UNHEARD, message, _key(name, waiters), replica)
 
 
 def _unheard(ranks: Sequence[Rank], watch: RankWatch) -> list[str]:
@@ -162,7 +173,7 @@ def _unheard(ranks: Sequence[Rank], watch: RankWatch) -> list[str]:
     return [name for name in watch.pods if name not in heard and name != "launcher"]
 
 
-def _nobody(stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch) -> Verdict | None:
+def _nobody(stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch) -> StallDiagnosis | None:
     report, still = stalled[0].report, _still(stalled, stalled)
     is_busy = any(_is_busy(each, watch.stall_seconds) for each in stalled)
     if all(each.report.waits for each in stalled):
@@ -171,7 +182,7 @@ def _nobody(stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch) -> Ver
         gone = [*exited, *watch.ended]
         rest = f", but {name_some(gone)} exited" if gone else "; no rank stands out"
         message = f"{_wait(len(stalled))} in {name_some(collectives)}{rest}"
-        return Verdict(message, _key("all", stalled), still=still)
+        return StallDiagnosis(StallKind.ALL_WAIT, message, _key("all", stalled), still=still)
     # Without counters, this is also what a healthy loop around one long call looks like.
     if not _is_late(stalled, watch) or (is_busy and not report.counted):
         return None
@@ -179,7 +190,8 @@ def _nobody(stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch) -> Ver
     is_alone = len(stalled) == 1
     who = f"{name_of(stalled[0].replica, report)} is" if is_alone else f"{len(stalled)} ranks are"
     message = f"{who}{' busy' * is_busy} in {places}; no rank waits for another"
-    return Verdict(message, _key("none", stalled), "", still, is_busy)
+    kind = StallKind.BUSY if is_busy else StallKind.NONE_WAITS
+    return StallDiagnosis(kind, message, _key("none", stalled), still=still)
 
 
 def _is_late(stalled: list[Rank], watch: RankWatch) -> bool:

@@ -24,14 +24,15 @@ def find_straggler(ranks: Sequence[Rank], known: SlowRank | None) -> SlowRank | 
     if len(measured) < max(len(ranks), 2):
         return None
     slowest, *others = sorted(measured, key=lambda each: sum(each.waiting))
-    name = name_of(slowest.replica, slowest.report)
-    if known and known.message.startswith(f"{name} is "):
+    replica, report = slowest.replica, slowest.report
+    if known and (known.replica, known.rank) == (replica, report.rank):
         gap = median(median(each.waiting) for each in others) - median(slowest.waiting)
         return known if gap >= _GAP_TO_STAY else None
     if not any(_stands_out([each.waiting for each in others], slowest.waiting)):
         return None
-    place = f", mostly in {slowest.report.where}" if slowest.report.where else ""
-    return SlowRank(f"{name} is slow{place}; the other ranks keep waiting for it", slowest.replica)
+    place = f", mostly in {report.where}" if report.where else ""
+    message = f"{name_of(replica, report)} is slow{place}; the other ranks keep waiting for it"
+    return SlowRank(message, replica, report.rank)
 
 
 def _stands_out(others: Sequence[Sequence[float]], own: Sequence[float]) -> Iterator[bool]:

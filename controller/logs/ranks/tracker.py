@@ -16,10 +16,10 @@ from controller.logs.last_lines import Read
 from controller.logs.ranks.folding import bounded, fold, text_of
 from controller.logs.ranks.roster import Rank, Roster
 from controller.logs.ranks.stalls import (
-    Verdict,
+    StallDiagnosis,
+    diagnose,
     is_moving,
     is_stalled,
-    judge,
     without_progress,
 )
 from controller.logs.ranks.stragglers import find_straggler, waits_much
@@ -69,7 +69,7 @@ class RankTracker:
         self._polls = 0
         self._asked_at = dict.fromkeys(watch.pods, 0)
         self._watched = 0.0
-        self._verdict: Verdict | None = None
+        self._diagnosis: StallDiagnosis | None = None
 
     def poll(self, read: Read, monotonic: float, now: datetime) -> float:
         """Returns the seconds until the next poll."""
@@ -93,7 +93,7 @@ class RankTracker:
         # A stall is only named from a look at all pods, but one moving rank ends it.
         stall = self.findings.stall
         if was_read and any(e.heard_at >= monotonic and is_moving(e, limit) for e in ranks):
-            stall = self._verdict = None
+            stall = self._diagnosis = None
         elif was_read and (is_sweep or not (has_sign or roster.unreadable)):
             stall = self._stall(ranks, now)
         elif stall and not was_read:
@@ -117,20 +117,21 @@ class RankTracker:
         return name
 
     def _stall(self, ranks: list[Rank], now: datetime) -> Stall | None:
-        verdict, told = judge(ranks, self._roster.unreadable, self.watch), self._verdict
-        if verdict is None:
-            self._verdict = None
+        diagnosis, told = diagnose(ranks, self._roster.unreadable, self.watch), self._diagnosis
+        if diagnosis is None:
+            self._diagnosis = None
             return None
         timeout, stall = self.watch.hang_timeout, self.findings.stall
-        is_past_timeout = timeout is not None and verdict.still >= timeout
-        if stall and told and told.key == verdict.key:
+        is_past_timeout = timeout is not None and diagnosis.still >= timeout
+        if stall and told and told.key == diagnosis.key:
             # A message changes once at most: when a rank that was called busy has stopped.
-            is_still = verdict.still >= _NO_LONGER_BUSY * self.watch.stall_seconds
+            is_still = diagnosis.still >= _NO_LONGER_BUSY * self.watch.stall_seconds
             if not (told.is_busy and (is_still or is_past_timeout)):
                 if is_past_timeout == stall.is_past_timeout:
                     return stall
-                verdict = told
-        self._verdict = verdict
+                diagnosis = told
+        self._diagnosis = diagnosis
         stacks = bounded(text_of(fold(each for each in ranks if each.report.event != "exited")))
-        since = after(now, -max(verdict.still, without_progress(ranks, self.watch.stall_seconds)))
-        return Stall(shorten(verdict.message), verdict.replica, stacks, is_past_timeout, since)
+        since = after(now, -max(diagnosis.still, without_progress(ranks, self.watch.stall_seconds)))
+        message = shorten(diagnosis.message)
+        return Stall(message, diagnosis.replica, stacks, is_past_timeout, since, diagnosis.kind)

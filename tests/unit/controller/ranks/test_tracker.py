@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from controller.api.ranks import MARK
+from controller.api.ranks import MARK, StallKind
 from controller.logs.ranks.reports import Report, reports_of
 from tests.support.ranks import Logs
 
@@ -114,6 +114,24 @@ def test_a_busy_rank_keeps_its_first_line_and_is_never_past_the_timeout():
     ]
 
 
+@pytest.mark.parametrize(
+    ("ranks", "kind"),
+    [
+        ((waits(), stalled(still=1)), StallKind.BUSY),
+        ((stalled(still=1), stalled(still=1)), StallKind.BUSY),
+        ((waits(), stalled()), StallKind.BEHIND),
+        ((waits(), stalled(" busy in holds the GIL")), StallKind.BEHIND),
+        ((*[stalled(**UNCOUNTED)] * 2, stalled("g", **UNCOUNTED)), StallKind.OUTLIER),
+        ((waits(), falls_silent), StallKind.FROZEN),
+        ((waits(), lambda _: None), StallKind.UNHEARD),
+        ((waits(), waits()), StallKind.ALL_WAIT),
+        ((stalled(), stalled()), StallKind.NONE_WAITS),
+    ],
+)
+def test_a_stall_carries_its_kind(ranks, kind):
+    assert stalls(Job(*ranks, hang_timeout=60).run(120))[-1].kind is kind
+
+
 def test_a_rank_that_waits_in_another_group_is_not_blamed():
     first = waits(group="a", groups={"a": 6})
     middle = waits(group="b", groups={"a": 5, "b": 6})
@@ -195,7 +213,9 @@ def test_an_unreadable_log_is_not_a_silent_rank():
     job = Job(waits(), falls_silent, hang_timeout=60)
     job.run(2)
     job.unreadable.add("worker-1")
-    assert {(s.message, s.replica, s.is_past_timeout) for s in stalls(job.run(600))} == {
+    found = stalls(job.run(600))
+    assert {each.kind for each in found} == {StallKind.UNREADABLE}
+    assert {(s.message, s.replica, s.is_past_timeout) for s in found} == {
         ("1 rank waits in all_reduce 6; the log of worker-1 cannot be read", "", False)
     }
 
