@@ -21,6 +21,10 @@ class FairShare(Generic[K]):
         if self.limit < 1:
             raise ValueError(f"a group needs a limit of at least 1, got {self.limit}")
 
+    def has_room(self, group: Hashable, in_progress: Counter[Hashable]) -> bool:
+        """Whether `group` may start another key. Override it for limits that span groups."""
+        return in_progress[group] < self.limit
+
 
 class ReadyKeys(Generic[K]):
     """The keys that wait for a worker. The queue's lock guards it."""
@@ -72,7 +76,7 @@ class ReadyKeys(Generic[K]):
         # Only groups that hold workers are skipped, so this is short however many groups wait.
         for low_priority, lanes in self._lanes.items():
             for group in lanes:
-                if self._share is None or self._in_progress[group] < self._share.limit:
+                if self._share is None or self._share.has_room(group, self._in_progress):
                     return low_priority, group
         return None
 

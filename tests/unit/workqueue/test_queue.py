@@ -240,6 +240,22 @@ def test_a_group_at_its_limit_is_passed_over_until_a_key_is_done():
         assert taken.result(60) == "a3"
 
 
+def test_a_limit_may_span_groups():
+    class TwoInAll(FairShare):
+        def has_room(self, group, in_progress):
+            return in_progress.total() < 2
+
+    queue = RateLimitingQueue[str](clock=VirtualClock(), share=TwoInAll(lambda key: key[0], 1))
+    for key in ("a1", "a2", "a3"):
+        queue.add(key)
+    assert [queue.get(), queue.get()] == ["a1", "a2"]
+    with ThreadPoolExecutor(1) as worker:
+        taken = worker.submit(queue.get)
+        queue.add("b1")
+        queue.done("a1")
+        assert taken.result(60) == "a3"
+
+
 def test_a_share_needs_room_for_a_key():
     with pytest.raises(ValueError, match="at least 1"):
         shared(0)
