@@ -1,5 +1,6 @@
 """Policies for how long a key that failed must wait."""
 
+import math
 import sys
 import threading
 from collections.abc import Hashable
@@ -71,12 +72,20 @@ class TokenBucketLimiter:
 
     def next_delay(self, key: Hashable) -> float:
         """Reserve a token, and return the seconds until it exists."""
+        return self.reserve(math.inf) or 0.0
+
+    def reserve(self, max_wait: float) -> float | None:
+        """Like `next_delay`, but reserve nothing and return None if the wait would be longer."""
         with self._lock:
             now = self._clock.now()
             refill = (now - self._refilled_at) * self._rate
-            self._tokens = min(self._burst, self._tokens + refill) - 1
+            self._tokens = min(self._burst, self._tokens + refill)
             self._refilled_at = now
-            return max(0.0, -self._tokens / self._rate)
+            wait = max(0.0, (1 - self._tokens) / self._rate)
+            if wait > max_wait:
+                return None
+            self._tokens -= 1
+            return wait
 
     def forget(self, key: Hashable) -> None:
         """Do nothing: the bucket does not tell keys apart."""

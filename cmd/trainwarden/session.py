@@ -37,7 +37,7 @@ class NoSuchJobError(NoAnswerError):
 
 
 class _WarningHandler(logging.Handler):
-    """Puts what the client logs, such as a token that it could not store, in a line for people."""
+    """Shows what the client logs, such as a failure to renew credentials, as one plain line."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__(logging.WARNING)

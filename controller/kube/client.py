@@ -16,11 +16,10 @@ import msgspec
 
 from controller.kube.call import Call
 from controller.kube.credentials import Credentials
-from controller.kube.errors import ApiError, KubeError, TransportError
+from controller.kube.errors import ApiError, KubeError, ServerWarnings, TransportError
 from controller.kube.resources import Resource
-from controller.kube.server_warnings import ServerWarnings
-from controller.kube.throttle import Throttle
 from controller.kube.transport import BrokenConnectionError, Response, Transport
+from workqueue import TokenBucketLimiter
 
 FIELD_MANAGER = "trainwarden"
 # Longer than an admission webhook may take (30 s), so that we hear the server's verdict on it.
@@ -66,7 +65,7 @@ class Client:
     ) -> None:
         self.credentials = credentials
         self._transport = Transport(credentials, pool_size, user_agent)
-        self._throttle = Throttle(qps, burst) if qps > 0 else None
+        self._throttle = TokenBucketLimiter(qps, burst) if qps > 0 else None
         self._on_response = on_response or (lambda method, code: None)
         self._warnings = ServerWarnings(on_warning or (lambda text: None))
         self._lock = threading.Lock()
@@ -412,7 +411,7 @@ class Stream:
         return self._closed and not self._client._closed
 
 
-def _wait_for_turn(throttle: Throttle, call: Call) -> None:
+def _wait_for_turn(throttle: TokenBucketLimiter, call: Call) -> None:
     wait = throttle.reserve(call.remaining())
     if wait is None:
         raise TransportError(f"the client's own rate limit allows no request in {call.timeout:g} s")

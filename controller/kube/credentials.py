@@ -20,7 +20,6 @@ from controller.kube.auth.kubeconfig import (
     has_current_context,
     read_profile,
 )
-from controller.kube.auth.oidc import OidcLogin
 from controller.kube.errors import CredentialsError
 
 log = logging.getLogger(__name__)
@@ -59,7 +58,6 @@ class Credentials:
         self._reread = reread
         self._clock = clock
         self._may_prompt = may_prompt
-        self._oidc = OidcLogin()
         self._lock = threading.Lock()
         self._renewal: Future[Proof] | None = None
         # One tuple, so that the path every request takes needs no lock.
@@ -93,10 +91,8 @@ class Credentials:
             raise CredentialsError(f"{self.source}: still waiting for new credentials") from None
 
     def _renew(self, renewal: Future[Proof], refused: bool) -> None:
-        # An auth-provider's tokens live in the kubeconfig, where kubectl may have replaced them.
-        rereads = refused or self._profile.user.auth_provider
         try:
-            proof = self._reloaded() if rereads else self._refreshed()
+            proof = self._reloaded() if refused else self._refreshed()
         except Exception as error:
             with self._lock:
                 self._renewal = None
@@ -133,7 +129,7 @@ class Credentials:
         # Like kubectl, send no secret in the clear. Plain HTTP is for `kubectl proxy`.
         if not self.server.startswith("https:"):
             return Proof()
-        return authenticate(self._profile, self._oidc, may_prompt=self._may_prompt)
+        return authenticate(self._profile, may_prompt=self._may_prompt)
 
     def _dated(self, proof: Proof) -> tuple[Proof, float]:
         return proof, self._clock() + proof.lifetime

@@ -1,17 +1,22 @@
-"""Asks the API server what it serves."""
+"""Asks the API server what it serves, and whether it is OpenShift."""
 
 from urllib.parse import quote
 
 import msgspec
 
 from controller.kube.client import Client
-from controller.kube.errors import ApiError
+from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import Resource
 
 # Discovery doubles as the check that the server is there, and a shutdown may be waiting for it.
 _TIMEOUT_SECONDS = 10.0
 # The API server sends this plain text, not a Status, for a group that it does not serve.
 _UNKNOWN_PATH = "404 page not found"
+_SECURITY_API = "/apis/security.openshift.io"
+# OpenShift puts this beside every pod's token.
+_SERVICE_CA = "service-ca.crt"
+# Short, because the controller asks before it serves its probes.
+_OPENSHIFT_TIMEOUT_SECONDS = 3.0
 
 
 class _Version(msgspec.Struct):
@@ -78,3 +83,18 @@ def resource_of_kind(client: Client, api_version: str, kind: str) -> Resource | 
         if each.kind == kind and "/" not in each.name:
             return Resource(group, version, each.name, kind, each.namespaced)
     return None
+
+
+def is_openshift(client: Client) -> bool:
+    """OpenShift chooses the users that containers run as. False also if we cannot find out.
+
+    Inside a pod a file tells us, even while the API server is down.
+    """
+    own = client.credentials.service_account_directory
+    if own and (own / _SERVICE_CA).exists():
+        return True
+    try:
+        client.request("GET", _SECURITY_API, timeout=_OPENSHIFT_TIMEOUT_SECONDS, throttled=False)
+    except KubeError:
+        return False
+    return True

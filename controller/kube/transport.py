@@ -22,10 +22,9 @@ from urllib3.connection import HTTPConnection
 
 from controller.kube.auth.authentication import Proof
 from controller.kube.call import Call
+from controller.kube.connections import NETWORK_ERRORS, cause_of, new_pool
 from controller.kube.credentials import Credentials
 from controller.kube.errors import TransportError
-from controller.kube.network import NETWORK_ERRORS, cause_of
-from controller.kube.pool import new_pool
 
 # Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
 _CONNECT_TIMEOUT_SECONDS = 10.0

@@ -23,8 +23,8 @@ Format = Literal["text", "json"]
 _context: ContextVar[Mapping[str, object]] = ContextVar("log_fields", default=MappingProxyType({}))
 _STANDARD_ATTRIBUTES = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 _NEEDS_NO_QUOTES = re.compile(r"[\w./:@+,-]+", re.ASCII)
-# urllib3 warns of what we report ourselves, and the OAuth libraries log tokens at DEBUG.
-_QUIET_LIBRARIES = ("urllib3", "oauthlib", "requests_oauthlib", "asyncio", "tornado")
+# These warn of failures that we report ourselves.
+_QUIET_LIBRARIES = ("urllib3", "asyncio", "tornado")
 
 
 def configure(format: Format = "text", level: int | str = logging.INFO) -> None:

@@ -18,8 +18,8 @@ import click
 from controller.kinds import enabled_kinds
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
+from controller.kube.discovery import is_openshift
 from controller.kube.errors import CredentialsError
-from controller.kube.openshift import is_openshift
 from controller.manager.manager import FatalError, Manager
 from controller.runtime.bind_address import BindAddress, ListenError
 from controller.runtime.health import Checks

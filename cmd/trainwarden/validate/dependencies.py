@@ -6,9 +6,8 @@ from functools import cached_property
 from controller.api.job import Job
 from controller.api.limits import DNS_SUBDOMAIN
 from controller.api.schema import Fault, show
-from controller.kube.discovery import served_resources
+from controller.kube.discovery import is_openshift, served_resources
 from controller.kube.errors import ApiError
-from controller.kube.openshift import is_openshift
 from controller.kube.resources import CLAIMS, CONFIG_MAPS, SECRETS, Resource
 from trainwarden.session import Session
 from trainwarden.validate.references import CLAIM_TEMPLATE, RESOURCE_CLAIM, Reference, needed_by

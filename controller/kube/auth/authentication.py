@@ -1,10 +1,11 @@
-"""Turns a kubeconfig profile into what a request needs: headers and TLS material."""
+"""Turns a kubeconfig profile into what a request needs: headers and a TLS context."""
 
 import base64
 import contextlib
 import functools
 import math
 import ssl
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -13,9 +14,6 @@ from urllib.parse import quote
 
 from controller.kube.auth.exec_plugin import Issued, run_plugin
 from controller.kube.auth.kubeconfig import Profile, User
-from controller.kube.auth.material import read_file, read_material
-from controller.kube.auth.oidc import OidcLogin
-from controller.kube.auth.tls import tls_context
 from controller.kube.errors import CredentialsError
 
 # The kubelet replaces a projected token at least two minutes before it expires.
@@ -24,9 +22,11 @@ FILE_LIFETIME_SECONDS = 60.0
 _EXPIRY_MARGIN_SECONDS = 10.0
 # Keeps a plugin that hands out nearly expired tokens from running once per request.
 _SHORTEST_LIFETIME_SECONDS = 1.0
-
-# Cached because connections last as long as their context: unchanged files must give the same one.
-_tls_context = functools.lru_cache(maxsize=16)(tls_context)
+_PLUGIN_FOR_PROVIDER = {
+    "oidc": "kubelogin (`kubectl oidc-login get-token`)",
+    "gcp": "gke-gcloud-auth-plugin (`gcloud container clusters get-credentials` sets it up)",
+    "azure": "of Azure's kubelogin (`kubelogin convert-kubeconfig` sets it up)",
+}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -39,11 +39,11 @@ class Proof:
     """Seconds after which to ask for a new one."""
 
 
-def authenticate(profile: Profile, oidc: OidcLogin, *, may_prompt: bool) -> Proof:
+def authenticate(profile: Profile, *, may_prompt: bool) -> Proof:
     """Read the files and run the plugin that the profile names. Raises CredentialsError."""
     cluster, user, directory = profile.cluster, profile.user, profile.user_file.parent
     with _blaming(profile, profile.cluster_file):
-        ca = read_material(
+        ca = _read_material(
             "certificate-authority",
             cluster.certificate_authority_data,
             cluster.certificate_authority,
@@ -55,19 +55,19 @@ def authenticate(profile: Profile, oidc: OidcLogin, *, may_prompt: bool) -> Proo
             _tls_context(ca, True, b"", b"")  # Only so that a bad CA is blamed on the right file.
 
     with _blaming(profile, profile.user_file):
-        certificate = read_material(
+        certificate = _read_material(
             "client-certificate", user.client_certificate_data, user.client_certificate, directory
         )
-        key = read_material("client-key", user.client_key_data, user.client_key, directory)
+        key = _read_material("client-key", user.client_key_data, user.client_key, directory)
         authorization, lifetime = _authorization(user, directory), FILE_LIFETIME_SECONDS
-        if user.auth_provider and not authorization:
-            authorization, lifetime = _from_auth_provider(user.auth_provider, profile, oidc)
+        if user.auth_provider and not (authorization or user.exec):
+            raise CredentialsError(_use_a_plugin(user.auth_provider.name))
         if user.exec and not authorization and not certificate:
             issued = run_plugin(user.exec, directory, cluster, ca, may_prompt=may_prompt)
             authorization = f"Bearer {issued.token}" if issued.token else ""
             certificate = (issued.client_certificate_data or "").encode()
             key = (issued.client_key_data or "").encode()
-            lifetime = _lifetime(_seconds_left(issued))
+            lifetime = _lifetime_of(issued)
         tls = _tls_context(ca, not cluster.insecure_skip_tls_verify, certificate, key)
         return Proof(_headers(authorization, user), tls, lifetime)
 
@@ -81,20 +81,22 @@ def _blaming(profile: Profile, file: Path) -> Iterator[None]:
         raise CredentialsError(f"{origin}: {error}") from None
 
 
-def _seconds_left(issued: Issued) -> float:
+def _lifetime_of(issued: Issued) -> float:
     if issued.expiration_timestamp is None:
         return math.inf
-    return (issued.expiration_timestamp - datetime.now(UTC)).total_seconds()
-
-
-def _lifetime(seconds_left: float) -> float:
+    seconds_left = (issued.expiration_timestamp - datetime.now(UTC)).total_seconds()
     return max(seconds_left - _EXPIRY_MARGIN_SECONDS, _SHORTEST_LIFETIME_SECONDS)
+
+
+def _use_a_plugin(provider: str) -> str:
+    plugin = _PLUGIN_FOR_PROVIDER.get(provider, "that your cluster's provider documents")
+    return f"auth-provider {provider!r} is not supported; replace it with the exec plugin {plugin}"
 
 
 def _authorization(user: User, directory: Path) -> str:
     if user.token_file:
         try:
-            token = read_file("token file", directory / user.token_file)
+            token = _read_file("token file", directory / user.token_file)
             return f"Bearer {token.decode(errors='replace')}"
         except CredentialsError:
             if not user.token:
@@ -104,37 +106,6 @@ def _authorization(user: User, directory: Path) -> str:
     if user.username:
         return "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
     return ""
-
-
-def _from_auth_provider(
-    provider: dict[str, object], profile: Profile, oidc: OidcLogin
-) -> tuple[str, float]:
-    """The Authorization header and its lifetime, from the forerunner of exec plugins."""
-    if provider.get("name") != "oidc":
-        return _from_library(provider, profile.cluster.server), FILE_LIFETIME_SECONDS
-    token, seconds_left = oidc.token(profile, provider.get("config", {}), _EXPIRY_MARGIN_SECONDS)
-    return f"Bearer {token}", _lifetime(seconds_left)
-
-
-def _from_library(provider: dict[str, object], server: str) -> str:
-    """The `kubernetes` package knows `gcp`. It keeps refreshed tokens in `provider`."""
-    from kubernetes.client import Configuration
-    from kubernetes.config import load_kube_config_from_dict
-
-    config = {
-        "clusters": [{"name": "only", "cluster": {"server": server}}],
-        "users": [{"name": "only", "user": {"auth-provider": provider}}],
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-    }
-    configuration = Configuration()
-    failure = f"auth-provider {provider.get('name')!r} gave no token"
-    try:
-        load_kube_config_from_dict(config, "only", configuration, False)
-    except Exception as error:  # It raises anything, and its messages may quote the secrets.
-        raise CredentialsError(f"{failure} ({type(error).__name__}); log in again") from None
-    if "BearerToken" not in configuration.api_key:
-        raise CredentialsError(f"{failure}; use an exec plugin")
-    return str(configuration.api_key["BearerToken"])
 
 
 def _headers(authorization: str, user: User) -> tuple[tuple[str, str], ...]:
@@ -155,3 +126,68 @@ def _headers(authorization: str, user: User) -> tuple[tuple[str, str], ...]:
         if not value.isprintable():
             raise CredentialsError(f"the value for {name} has a control character")
     return tuple((name, value) for name, value in headers if value)
+
+
+def _read_material(setting: str, data: str, path: str, directory: Path) -> bytes:
+    """A setting's base64 `data`, else the file at `path`, else empty. Raises CredentialsError."""
+    if not data:
+        return _read_file(setting, directory / path) if path else b""
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise CredentialsError(f"{setting}-data is not valid base64") from None
+
+
+def _read_file(setting: str, path: Path) -> bytes:
+    """The content of the file that a setting names, trimmed. Raises CredentialsError."""
+    try:
+        content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise CredentialsError(f"cannot read {setting} {str(path)!r}: {cause}") from None
+    if not content:
+        raise CredentialsError(f"{setting} {str(path)!r} is empty")
+    return content
+
+
+# A new context costs new connections, so unchanged files must give the same context.
+@functools.lru_cache(maxsize=16)
+def _tls_context(ca: bytes, verify: bool, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    """Trusts `ca`, or without one the system's roots. Raises CredentialsError."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif not ca:
+        context.load_default_certs()
+    else:
+        # Like Go, trust whichever certificate we are given, a root or not.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        try:
+            context.load_verify_locations(cadata=ca.decode("ascii", errors="ignore"))
+        except (ssl.SSLError, ValueError):
+            raise CredentialsError("certificate-authority holds no PEM certificate") from None
+    if certificate:
+        _load_client_certificate(context, certificate, key)
+    return context
+
+
+def _load_client_certificate(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    if not key:
+        raise CredentialsError("has a client-certificate but no client-key")
+    try:
+        # `ssl` takes keys only from files. This one is private and gone a moment later.
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(certificate + b"\n" + key + b"\n")
+            file.flush()
+            context.load_cert_chain(file.name, password="")  # Never prompt.
+    except ssl.SSLError as error:
+        if error.reason == "KEY_VALUES_MISMATCH":
+            raise CredentialsError("client-key does not belong to client-certificate") from None
+        raise CredentialsError(
+            "client-certificate and client-key are not a PEM certificate and its unencrypted key"
+        ) from None
+    except OSError as error:
+        raise CredentialsError(
+            f"loading client-key needs a writable temporary directory: {error.strerror}"
+        ) from None

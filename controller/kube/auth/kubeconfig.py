@@ -60,6 +60,12 @@ class Exec(_Section, frozen=True, rename="camel"):
     interactive_mode: str = ""
 
 
+class AuthProvider(_Section, frozen=True):
+    """The forerunner of exec plugins. It is read only to tell the user what replaces it."""
+
+    name: str = ""
+
+
 class User(_Section, frozen=True):
     """How to prove who we are, and whom to act as."""
 
@@ -71,7 +77,7 @@ class User(_Section, frozen=True):
     client_key_data: str = ""
     username: str = ""
     password: str = ""
-    auth_provider: dict[str, Any] | None = None
+    auth_provider: AuthProvider | None = None
     exec: Exec | None = None
     as_user: str = msgspec.field(default="", name="as")
     as_uid: str = ""
@@ -92,7 +98,6 @@ class Profile:
     cluster_file: Path
     user: User
     user_file: Path
-    user_name: str = ""
 
 
 class _Context(_Section, frozen=True):
@@ -146,7 +151,7 @@ def read_profile(paths: Sequence[Path], context: str | None) -> Profile:
     if chosen.context.user:
         user_file, user = _find(label, "user", chosen.context.user, users)
     namespace = chosen.context.namespace or "default"
-    return Profile(name, namespace, cluster.cluster, cluster_file, user.user, user_file, user.name)
+    return Profile(name, namespace, cluster.cluster, cluster_file, user.user, user_file)
 
 
 def has_current_context(path: Path) -> bool:

@@ -10,7 +10,6 @@ from controller.kube.access import Permission, identity, missing_permissions
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
 from controller.kube.errors import ApiError
-from tests.support.issuer import Issuer
 from tests.support.waiting import eventually
 
 EXEC_API = "client.authentication.k8s.io/v1"
@@ -114,20 +113,6 @@ def test_a_plugins_new_certificate_replaces_open_connections(cluster, plugin):
         assert identity(client) == "first"
         now += 60
         assert identity(client) == "second"
-
-
-def test_we_and_kubectl_take_turns_with_a_refresh_token_that_works_once(
-    cluster, tmp_path, kubeconfig_with
-):
-    with Issuer(tmp_path) as issuer:
-        issuer.lifetime = 0
-        # The certificate gets kubectl in, since the API server does not know this issuer.
-        path = kubeconfig_with(user_of(cluster.kubeconfig) | issuer.user())
-        load_credentials(path)
-        cluster.kubectl(f"--kubeconfig={path}", "get", "--raw=/api")
-        assert len(issuer.issued) == 2
-        headers = dict(load_credentials(path).proof().headers)
-    assert headers["Authorization"] == f"Bearer {issuer.issued[2]}"
 
 
 def test_impersonation(cluster, kubeconfig_with):

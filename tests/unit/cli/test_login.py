@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import COMMAND, NO_LISTENERS, environment, trainwarden
-from tests.support.issuer import Issuer
 from tests.support.kubeconfigs import PLUGIN, SERVER, config, prints, write, write_plugin
 from tests.support.waiting import eventually
 
@@ -123,13 +122,3 @@ def test_in_a_pod_a_users_command_takes_the_kubeconfig_at_home(tmp_path):
     write(tmp_path / ".kube/config", config())
     pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "2"}
     assert LOGGED_IN in trainwarden("jobs", HOME=tmp_path, **pod).stderr
-
-
-def test_tokens_that_cannot_be_stored_get_a_warning_with_the_cause(tmp_path):
-    with Issuer(tmp_path) as issuer:
-        path = write(tmp_path / "config", config(issuer.user()))
-        (lock := tmp_path / "config.lock").touch()
-        warning, error = trainwarden("jobs", KUBECONFIG=path).stderr.splitlines()
-    assert warning.startswith("Warning: Cannot store the refreshed OIDC tokens")
-    assert str(lock) in warning
-    assert LOGGED_IN in error

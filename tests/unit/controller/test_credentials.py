@@ -151,7 +151,12 @@ def test_files_as_editors_save_them(tmp_path, text, encoding):
         ),
         (config({"tokenFile": "gone"}), "cannot read token file"),
         (config({"token": "s3cret\r\nX: y"}), "line break"),
-        (config({"auth-provider": {"name": "azure"}}), "'azure' gave no token"),
+        (
+            config({"auth-provider": {"name": "oidc", "config": {"id-token": "s3cret"}}}),
+            "replace it with the exec plugin kubelogin",
+        ),
+        (config({"auth-provider": {"name": "gcp"}}), "exec plugin gke-gcloud-auth-plugin"),
+        (config({"auth-provider": {"name": "other"}}), "'other' is not supported"),
         (config({"exec": PLUGIN["exec"] | {"installHint": "Get\nit"}}), "directory. Get it"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -163,13 +168,6 @@ def test_a_broken_kubeconfig_gets_one_line_without_secrets(tmp_path, content, ca
 def test_a_path_that_is_no_file(tmp_path):
     assert "No such file" in refusal(tmp_path / "gone")
     assert "Is a directory" in refusal(tmp_path)
-
-
-def test_oidc_auth_provider(tmp_path):
-    token = f"e30.{encoded(b'{} ')}.c2ln"
-    user = {"auth-provider": {"name": "oidc", "config": {"id-token": token}}}
-    credentials = load_credentials(write(tmp_path / "config", config(user)))
-    assert authorization(credentials) == f"Bearer {token}"
 
 
 def test_a_token_file_is_reread_and_may_be_missing_for_a_while(tmp_path):

@@ -65,7 +65,7 @@ def test_a_dying_thread_is_logged_with_its_trace_and_no_other_threads_fields(cap
     assert entry["trace"].startswith("Traceback") and "ZeroDivisionError" in entry["trace"]
 
 
-def test_debug_does_not_switch_on_libraries_that_log_tokens(capsys):
+def test_debug_does_not_switch_on_the_logs_of_libraries(capsys):
     logs.configure("text", "debug")
-    logging.getLogger("requests_oauthlib.oauth2_session").debug("token")
+    logging.getLogger("urllib3.connectionpool").debug("Starting a connection")
     assert capsys.readouterr().err == ""

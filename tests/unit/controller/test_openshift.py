@@ -7,7 +7,7 @@ import pytest
 from controller.kinds.master_wait import init_containers
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
-from controller.kube.openshift import is_openshift
+from controller.kube.discovery import is_openshift
 from controller.settings import JobSettings
 from localcluster.pki import Authority
 from tests.support.installs import printed

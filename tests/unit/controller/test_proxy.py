@@ -5,9 +5,9 @@ import os
 
 import pytest
 
+from controller.kube.connections import new_pool
 from controller.kube.credentials import load_credentials
 from controller.kube.errors import CredentialsError
-from controller.kube.pool import new_pool
 
 ONE, OTHER = "127.0.0.1:1", "127.0.0.1:2"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.kube.server_warnings import (
+from controller.kube.errors import (
     MAX_LENGTH,
     MAX_PER_PERIOD,
     OVERFLOW,

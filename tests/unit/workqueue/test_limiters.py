@@ -32,6 +32,11 @@ def test_bucket_spaces_out_all_keys_and_refills_only_to_its_burst():
     assert delays(limiter, "abc") == [0, 0, 0.5]
 
 
+def test_a_caller_that_cannot_wait_takes_no_token():
+    limiter = TokenBucketLimiter(rate=1, burst=1, clock=VirtualClock())
+    assert [limiter.reserve(max_wait) for max_wait in (0, 0.5, 0.5, 1)] == [0, None, None, 1]
+
+
 def test_max_of_takes_the_strictest_and_forgets_in_all():
     bucket = TokenBucketLimiter(rate=1, burst=1, clock=VirtualClock())
     limiter = MaxOfLimiter(bucket, ExponentialLimiter(base=0.5, cap=100))
