@@ -5,8 +5,6 @@ FROM ${BASE_IMAGE} AS build
 COPY . /source
 # pip compiles bytecode here, which the pod's read-only root would never let it do.
 RUN python -m venv /opt/trainwarden && /opt/trainwarden/bin/pip install --no-cache-dir /source
-# Only `sandbox` and `demo` need it, to install Kubernetes.
-RUN /opt/trainwarden/bin/pip uninstall --yes py-rattler
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/trainwarden /opt/trainwarden

@@ -62,7 +62,7 @@ bytecode: $(INSTALLED)
 
 # Without the tools for development, and without compiling modules that the demo never imports.
 $(RUNNABLE): setup.cfg pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable .
+	$(BIN)/pip install --quiet --no-compile --editable '.[local]'
 	touch $@
 
 $(INSTALLED): setup.cfg pyproject.toml | $(BIN)/pip

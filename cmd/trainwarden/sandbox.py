@@ -82,11 +82,11 @@ def sandbox(simulated: bool, images: Sequence[str], real_nodes: int) -> None:
 
 
 def require_installer() -> None:
-    """Call it before importing `localcluster`."""
+    """Call this before importing `localcluster`, whose import would fail with a traceback."""
     if find_spec("rattler") is None:
         raise click.ClickException(
-            "a local cluster needs py-rattler, which the controller's image leaves out: "
-            "run this on your own machine, or pip install py-rattler"
+            "a local cluster needs the extra `local`, which is not installed. "
+            "In a clone of trainwarden, run: pip install '.[local]'"
         )
 
 

@@ -15,10 +15,10 @@ from tests.support.jobs import ROOT
 _NOT_SHIPPED = {"bench", "build", "hack", "tests"}
 
 
-def option(name):
+def option(name, section="options"):
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    return config["options"][name].strip().splitlines()
+    return config[section][name].strip().splitlines()
 
 
 def sources():
@@ -50,7 +50,8 @@ def test_every_imported_library_is_a_requirement():
 
     distributions = packages_distributions()
     needed = {canonicalize_name(distributions[library][0]) for library in libraries}
-    required = {canonicalize_name(Requirement(line).name) for line in option("install_requires")}
+    listed = option("install_requires") + option("local", "options.extras_require")
+    required = {canonicalize_name(Requirement(line).name) for line in listed}
     assert needed == required
 
 
@@ -73,8 +74,9 @@ main()
 
 
 @pytest.mark.parametrize("command", ["sandbox", "demo"])
-def test_without_what_the_image_leaves_out_the_controller_loads_and_a_sandbox_says_why(command):
+def test_without_the_extra_the_controller_loads_and_a_sandbox_says_how_to_get_it(command):
     result = trainwarden(command, command=(sys.executable, "-c", _WITHOUT_RATTLER))
 
-    assert result.stderr.startswith("Error: a local cluster needs py-rattler")
+    assert result.stderr.startswith("Error: a local cluster needs the extra `local`")
+    assert "pip install '.[local]'" in result.stderr
     assert result.returncode == 1
