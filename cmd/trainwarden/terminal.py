@@ -29,7 +29,7 @@ COLOURS = {
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _REPLICA_COLOURS = ("cyan", "magenta", "green", "blue", "yellow")
 _GAP = "   "
-_MIN_LAST_WIDTH, _MAX_PROSE_WIDTH = 12, 100
+_MIN_LAST_WIDTH, _MAX_PROSE_WIDTH, _UNLIMITED_WIDTH = 12, 100, 10**6
 
 
 def safe(text: str) -> str:
@@ -78,12 +78,23 @@ def room_for_last(widths: Sequence[int], indent: int = 0) -> int | None:
 
 
 def table(rows: Sequence[Sequence[str]], indent: int = 0) -> Iterator[str]:
-    """The last column is cut to fit the screen."""
-    widths = widths_of(rows)
-    room = room_for_last(widths, indent)
+    """The last column is cut to fit the screen, and a cell that names a state has its colour."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, len(_GAP), 0, 0))
+    room = room_for_last(widths_of(rows), indent)
     for *fixed, last in rows:
         cut = last if room is None else shorten(safe(last), max(room, _MIN_LAST_WIDTH))
-        yield " " * indent + line_of([*fixed, cut], widths)
+        # Rich reads markup in a plain string, and never in a Text.
+        grid.add_row(*(Text.assemble((safe(c), COLOURS.get(c, ""))) for c in (*fixed, cut)))
+    # It is always coloured and never wrapped. `click.echo` takes the colours out for a pipe.
+    console = Console(width=_UNLIMITED_WIDTH, height=1, color_system="standard")
+    with console.capture() as capture:
+        console.print(grid)
+    for line in capture.get().splitlines() if rows else ():
+        yield " " * indent + line.rstrip()
 
 
 def heading(text: str) -> tuple[str, str]:
@@ -91,7 +102,7 @@ def heading(text: str) -> tuple[str, str]:
 
 
 def paragraph(text: str, indent: int = 2) -> list[str]:
-    width = min(screen_width() or 0, _MAX_PROSE_WIDTH) or 10**6
+    width = min(screen_width() or 0, _MAX_PROSE_WIDTH) or _UNLIMITED_WIDTH
     lines = textwrap.wrap(safe(text), max(width - indent, 20), break_on_hyphens=False)
     return [" " * indent + line for line in lines]
 
