@@ -24,10 +24,9 @@ Cached objects are shared by all readers: never modify one.
 """
 
 from informers._factory import InformerFactory
-from informers._handlers import Handler
 from informers._informer import Informer
 from informers._kubernetes import KubernetesSource
-from informers._objects import Metadata, Object, key_of
+from informers._mirror import Handler
 from informers._source import (
     Bookmark,
     Changed,
@@ -35,12 +34,15 @@ from informers._source import (
     DisconnectedError,
     Event,
     ExpiredError,
+    Metadata,
+    Object,
     Page,
     Source,
+    StopSignal,
     UnavailableError,
     Unreadable,
+    key_of,
 )
-from informers._stop import StopSignal
 from informers._store import Store
 
 __all__ = [

@@ -12,8 +12,7 @@ from informers._informer import (
     DEFAULT_WATCH_TIMEOUT,
     Informer,
 )
-from informers._objects import T
-from informers._source import Source
+from informers._source import Source, T
 from informers._store import Indexes
 
 

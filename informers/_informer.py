@@ -5,12 +5,9 @@ import threading
 from collections.abc import Callable
 from typing import Generic
 
-from informers._handlers import Handler
-from informers._mirror import Mirror
-from informers._objects import T
+from informers._mirror import Handler, Mirror
 from informers._reflector import Reflector
-from informers._source import Source
-from informers._stop import StopSignal
+from informers._source import Source, StopSignal, T
 from informers._store import Indexes, Store
 
 _log = logging.getLogger("informers")

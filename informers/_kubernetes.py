@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any, Generic
 
-from informers._objects import T
 from informers._source import (
     Bookmark,
     Changed,
@@ -18,10 +17,11 @@ from informers._source import (
     Event,
     ExpiredError,
     Page,
+    StopSignal,
+    T,
     UnavailableError,
     Unreadable,
 )
-from informers._stop import StopSignal
 
 _log = logging.getLogger("informers")
 

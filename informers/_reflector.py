@@ -14,14 +14,13 @@
 
 import enum
 import logging
+import math
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, assert_never
 
-from informers._backoff import Backoff
 from informers._mirror import Mirror
-from informers._objects import T, key_of
 from informers._source import (
     Bookmark,
     Changed,
@@ -31,11 +30,15 @@ from informers._source import (
     ExpiredError,
     Page,
     Source,
+    StopSignal,
+    T,
     UnavailableError,
     Unreadable,
+    key_of,
 )
-from informers._stop import StopSignal
 
+# Failures further apart than this belong to different outages.
+_RESET_AFTER_SECONDS = 120.0
 _log = logging.getLogger("informers")
 
 _PAGE_SIZE = 500
@@ -49,6 +52,31 @@ _SHORTEST_WATCH_SECONDS = 1.0
 _SHORTEST_TIMEOUT_SECONDS = 3
 # One absurd Retry-After must not freeze the cache for longer than a silent watch could.
 _LONGEST_RETRY_AFTER_SECONDS = 300.0
+
+
+class Backoff:
+    """Doubles from `first` up to `cap`, each delay stretched by a random factor below two.
+
+    The jitter keeps the clients of a restarted server from all coming back at once.
+    """
+
+    def __init__(self, first: float, cap: float, rng: random.Random) -> None:
+        if not 0 < first <= cap:
+            raise ValueError(f"backoff needs 0 < first <= cap, got {(first, cap)}")
+        self._first = first
+        self._cap = cap
+        self._rng = rng
+        self._step = first
+        self._retried_at = -math.inf
+
+    def next_delay(self, now: float) -> float:
+        """The seconds to wait after a failure at `now`."""
+        if now - self._retried_at > _RESET_AFTER_SECONDS:
+            self._step = self._first
+        delay = self._step * (1 + self._rng.random())
+        self._step = min(2 * self._step, self._cap)
+        self._retried_at = now + delay
+        return delay
 
 
 class _State(enum.Enum):

@@ -1,12 +1,99 @@
-"""The contract between an informer and whatever lists and watches for it."""
+"""What an informer needs from its source: objects with an identity, lists, watches, and a stop."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeAlias
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
-from informers._objects import T, T_co
-from informers._stop import StopSignal
+
+class Metadata(Protocol):
+    """The identity and version of an object."""
+
+    @property
+    def namespace(self) -> str | None:
+        """Empty or None for an object that belongs to no namespace."""
+
+    @property
+    def name(self) -> str:
+        """Unique within the namespace at any one time."""
+
+    @property
+    def uid(self) -> str:
+        """Tells apart the objects that have had one name."""
+
+    @property
+    def resource_version(self) -> str:
+        """Opaque; changes whenever the object does."""
+
+
+class Object(Protocol):
+    """Anything that an informer can cache."""
+
+    @property
+    def metadata(self) -> Metadata:
+        """Its identity and version."""
+
+
+T = TypeVar("T", bound=Object)
+T_co = TypeVar("T_co", bound=Object, covariant=True)
+
+
+def key_of(obj: Object) -> str:
+    """The key of an object in a store: `namespace/name`, or `name` if it has no namespace."""
+    metadata = obj.metadata
+    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+
+
+def same_object(one: Object, other: Object) -> bool:
+    """Whether both are states of one object."""
+    return one.metadata.uid == other.metadata.uid
+
+
+def same_state(one: Object, other: Object) -> bool:
+    """Whether both are the same state of one object."""
+    return same_object(one, other) and (
+        one.metadata.resource_version == other.metadata.resource_version
+    )
+
+
+class StopSignal:
+    """A flag, set once, that can also interrupt blocking calls. Safe to use from any thread."""
+
+    def __init__(self) -> None:
+        self._flag = threading.Event()
+        # Held while interrupting, so that nothing is interrupted after its block has ended.
+        self._lock = threading.Lock()
+        self._interrupts: list[Callable[[], None]] = []
+
+    def set(self) -> None:
+        """Raise the flag, and interrupt whatever is in progress."""
+        with self._lock:
+            if not self._flag.is_set():
+                self._flag.set()
+                for interrupt in self._interrupts:
+                    interrupt()
+
+    def is_set(self) -> bool:
+        """Whether the flag is raised."""
+        return self._flag.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Sleep until the flag is raised or `timeout` seconds pass; return whether it is raised."""
+        return self._flag.wait(timeout)
+
+    @contextmanager
+    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        """Call `interrupt` if the flag is raised before or during the block. It must not block."""
+        with self._lock:
+            if self._flag.is_set():
+                interrupt()
+            self._interrupts.append(interrupt)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._interrupts.remove(interrupt)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, Protocol, TypeAlias
 
-from informers._objects import T
+from informers._source import T
 
 _log = logging.getLogger("informers")
 

@@ -19,12 +19,10 @@ Everything here is safe to call from any thread.
 """
 
 from workqueue._clock import Alarm, Clock, VirtualClock
+from workqueue._delaying import RateLimitingQueue
 from workqueue._limiters import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucketLimiter
-from workqueue._metrics import QueueMetrics, QueueStats
-from workqueue._prometheus import PrometheusQueueMetrics
-from workqueue._queue import ShutDownError
-from workqueue._rate_limiting import RateLimitingQueue
-from workqueue._ready import FairShare
+from workqueue._metrics import PrometheusQueueMetrics, QueueMetrics, QueueStats
+from workqueue._queue import FairShare, ShutDownError
 from workqueue._workers import PermanentError, Workers
 
 __all__ = [

@@ -1,16 +1,61 @@
-"""The middle layer: adds that take effect later."""
+"""The two layers over the plain queue: adds that take effect later, and rate-limited retries."""
 
+import heapq
+import itertools
 import math
 import threading
+from typing import Generic
 
 from workqueue._clock import SYSTEM_CLOCK, Clock
+from workqueue._limiters import ExponentialLimiter, MaxOfLimiter, RateLimiter, TokenBucketLimiter
 from workqueue._metrics import QueueMetrics
-from workqueue._queue import Queue
-from workqueue._ready import FairShare, K
-from workqueue._schedule import Schedule
+from workqueue._queue import FairShare, K, Queue
 
 # Delays often come from user input. No process lives a century, so a longer one needs no timer.
 _NEVER_SECONDS = 100 * 365 * 24 * 3600
+
+
+class Schedule(Generic[K]):
+    """Which key is due when. A key has one moment, the earliest. It has no clock and no lock."""
+
+    def __init__(self) -> None:
+        # An entry is (moment, sequence, key). The sequence keeps ties in order of arrival, and
+        # keys from being compared.
+        self._sequence = itertools.count()
+        self._current: dict[K, tuple[float, int, K]] = {}
+        # Every current entry, and superseded ones, since a heap cannot remove from its middle.
+        self._heap: list[tuple[float, int, K]] = []
+
+    def add(self, key: K, moment: float) -> None:
+        """Make `key` due at `moment`, unless it is due by then already."""
+        current = self._current.get(key)
+        if current is not None and current[0] <= moment:
+            return
+        entry = self._current[key] = (moment, next(self._sequence), key)
+        heapq.heappush(self._heap, entry)
+        self._compact()
+
+    def pop_due(self, now: float) -> list[K]:
+        """Remove and return the keys due by `now`, earliest first."""
+        due = []
+        while self._heap and self._heap[0][0] <= now:
+            entry = heapq.heappop(self._heap)
+            key = entry[2]
+            if self._current.get(key) is entry:
+                del self._current[key]
+                due.append(key)
+        self._compact()
+        return due
+
+    def next_moment(self) -> float:
+        """A moment before which nothing is due; infinity if nothing ever is."""
+        return self._heap[0][0] if self._heap else math.inf
+
+    def _compact(self) -> None:
+        # Rebuilding only once most entries are superseded keeps the cost per add logarithmic.
+        if len(self._heap) > 2 * len(self._current):
+            self._heap = list(self._current.values())
+            heapq.heapify(self._heap)
 
 
 class DelayingQueue(Queue[K]):
@@ -65,3 +110,41 @@ class DelayingQueue(Queue[K]):
     def _begin_shutdown(self, *, drain: bool) -> None:
         super()._begin_shutdown(drain=drain)
         self._alarm.close()
+
+
+class RateLimitingQueue(DelayingQueue[K]):
+    """A queue of keys with delayed adds and rate-limited retries.
+
+    The default limiter is client-go's: per key, 5 ms doubling up to 1000 s, and over all keys 10
+    retries a second after a burst of 100. Only `add_rate_limited` is limited.
+
+    Shut the queue down to release its timer thread.
+    """
+
+    def __init__(
+        self,
+        *,
+        limiter: RateLimiter | None = None,
+        clock: Clock = SYSTEM_CLOCK,
+        metrics: QueueMetrics | None = None,
+        share: FairShare[K] | None = None,
+    ) -> None:
+        super().__init__(clock=clock, metrics=metrics, share=share)
+        if limiter is None:
+            limiter = MaxOfLimiter(ExponentialLimiter(), TokenBucketLimiter(clock=clock))
+        self._limiter = limiter
+
+    def add_rate_limited(self, key: K) -> None:
+        """Count a retry of `key`, and add it when the limiter allows."""
+        self.add_after(key, self._limiter.next_delay(key))
+
+    def forget(self, key: K) -> None:
+        """Zero the retries of `key`, which are otherwise remembered for ever.
+
+        It cancels no timer, and is no substitute for `done`.
+        """
+        self._limiter.forget(key)
+
+    def retries(self, key: K) -> int:
+        """The calls of `add_rate_limited` for `key` since it was last forgotten."""
+        return self._limiter.retries(key)

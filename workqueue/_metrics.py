@@ -1,8 +1,14 @@
-"""What a queue reports about itself, whatever system collects it."""
+"""What a queue reports about itself, and a collector of that for Prometheus."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+_LABELS = ("name", "controller")
+_BUCKETS = tuple(float(f"1e{exponent}") for exponent in range(-8, 4))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,3 +52,68 @@ class NoMetrics:
     def delayed(self) -> None: ...
     def started(self, waited_seconds: float) -> None: ...
     def finished(self, worked_seconds: float) -> None: ...
+
+
+class PrometheusQueueMetrics:
+    """The `workqueue_*` metrics, under the names that dashboards for Go controllers query.
+
+    Make one per registry, and share it among queues.
+    """
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        common: dict[str, Any] = {"namespace": "workqueue", "registry": registry}
+        gauge = partial(Gauge, labelnames=_LABELS, **common)
+        counter = partial(Counter, labelnames=_LABELS, **common)
+        histogram = partial(Histogram, labelnames=_LABELS, buckets=_BUCKETS, **common)
+        self._depth = gauge(
+            "depth", "Keys ready to be handed to a worker.", labelnames=(*_LABELS, "priority")
+        )
+        self._unfinished = gauge(
+            "unfinished_work_seconds",
+            "Time spent so far on all the keys in progress. Steady growth means stuck workers.",
+        )
+        self._longest_running = gauge(
+            "longest_running_processor_seconds", "Time spent so far on the oldest key in progress."
+        )
+        self._adds = counter("adds", "Keys added, not counting those that were already waiting.")
+        self._retries = counter("retries", "Keys added with a delay or a rate limit.")
+        self._queue_duration = histogram(
+            "queue_duration_seconds", "Time that a key waited for a worker."
+        )
+        self._work_duration = histogram(
+            "work_duration_seconds", "Time that a worker spent on a key."
+        )
+
+    def for_queue(self, name: str) -> QueueMetrics:
+        """The `metrics` argument for one queue. Both labels get `name`."""
+        return _Series(self, (name, name))
+
+
+class _Series:
+    def __init__(self, families: PrometheusQueueMetrics, labels: tuple[str, str]) -> None:
+        self._normal_depth = families._depth.labels(*labels, "normal")
+        self._low_priority_depth = families._depth.labels(*labels, "low")
+        self._unfinished = families._unfinished.labels(*labels)
+        self._longest_running = families._longest_running.labels(*labels)
+        self._adds = families._adds.labels(*labels)
+        self._retries = families._retries.labels(*labels)
+        self._queue_duration = families._queue_duration.labels(*labels)
+        self._work_duration = families._work_duration.labels(*labels)
+
+    def attach(self, stats: Callable[[], QueueStats]) -> None:
+        self._normal_depth.set_function(lambda: stats().normal_depth)
+        self._low_priority_depth.set_function(lambda: stats().low_priority_depth)
+        self._unfinished.set_function(lambda: stats().unfinished_seconds)
+        self._longest_running.set_function(lambda: stats().longest_running_seconds)
+
+    def added(self) -> None:
+        self._adds.inc()
+
+    def delayed(self) -> None:
+        self._retries.inc()
+
+    def started(self, waited_seconds: float) -> None:
+        self._queue_duration.observe(waited_seconds)
+
+    def finished(self, worked_seconds: float) -> None:
+        self._work_duration.observe(worked_seconds)

@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Generic
 
-from workqueue._queue import ShutDownError
-from workqueue._rate_limiting import RateLimitingQueue
-from workqueue._ready import K
+from workqueue._delaying import RateLimitingQueue
+from workqueue._queue import K, ShutDownError
 
 _log = logging.getLogger("workqueue")
 
