@@ -3,8 +3,8 @@
 from localcluster.cache import Progress
 from localcluster.cluster import Cluster, Nodes
 from localcluster.errors import ClusterError, Unavailable
-from localcluster.host import why_no_real_node
 from localcluster.images import Image
+from localcluster.real_node import why_no_real_node
 from localcluster.script import SCRIPT_ANNOTATION
 
 __all__ = [

@@ -17,9 +17,8 @@ from typing import TYPE_CHECKING, Any, Self
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import NAMESPACES, SERVICE_ACCOUNTS, Resource
 from localcluster import conda, control_plane, network, real_node, topology
-from localcluster.audit import AuditReader
 from localcluster.cache import Progress, no_progress
-from localcluster.control_plane import ADMINS, ControlPlane
+from localcluster.control_plane import ADMINS, AuditReader, ControlPlane
 from localcluster.errors import ClusterError
 from localcluster.images import Image, environments_of, select_images
 from localcluster.pki import Authority

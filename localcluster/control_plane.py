@@ -1,9 +1,11 @@
-"""How etcd, the API server, the controller manager and the scheduler are configured."""
+"""How etcd, the API server, the controller manager and the scheduler are configured and audited."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from localcluster import network
 from localcluster.conda import Environment
@@ -153,3 +155,26 @@ class ControlPlane:
             "kube-api-burst": 10_000,
         }
         return Program(self.binaries / name, flags(common | options))
+
+
+class AuditReader:
+    """Reads the audit log while it is being written. For one thread.
+
+    It goes on where it stopped, since tests poll a log of many megabytes.
+    """
+
+    def __init__(self) -> None:
+        self._offsets: dict[str, int] = defaultdict(int)
+        self._events: dict[str, list[dict[str, Any]]] = defaultdict(list)
+
+    def events_of(self, user: str, log: Path) -> list[dict[str, Any]]:
+        quoted = json.dumps(user).encode()
+        with log.open("rb") as lines:
+            lines.seek(self._offsets[user])
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    break  # It is half written.
+                self._offsets[user] += len(line)
+                if quoted in line and (event := json.loads(line))["user"].get("username") == user:
+                    self._events[user].append(event)
+        return list(self._events[user])

@@ -1,10 +1,12 @@
 """How the kubelet, containerd, CoreDNS and the pod network are configured.
 
 Every program here runs inside a node's namespaces, where /run, /var/lib and /var/log are its
-own, and the network has no way out.
-"""
+own, and the network has no way out."""
 
 import json
+import os
+import platform
+import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,16 +14,14 @@ from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from localcluster import conda, debian, network
+from localcluster import cgroups, conda, debian, isolation, network
 from localcluster.cache import Progress
 from localcluster.control_plane import KUBERNETES_VERSION, NODE_GRACE_SECONDS, ControlPlane
 from localcluster.control_plane import PACKAGES as CONTROL_PLANE
 from localcluster.errors import Unavailable
-from localcluster.host import why_no_real_node
 from localcluster.image_archive import GLIBC, build_archive
 from localcluster.images import SANDBOX, Image, environments_of
-from localcluster.processes import SYSTEM_PATH
-from localcluster.program import Program, flags
+from localcluster.program import SYSTEM_PATH, Program, flags
 from localcluster.topology import NodeNetwork
 
 PACKAGES = conda.Environment(
@@ -113,6 +113,28 @@ _QUICK_HEARTBEATS = {
     "nodeStatusUpdateFrequency": "2s",
     "nodeStatusReportFrequency": "5m",  # The default, which would otherwise follow the line above.
 }
+
+
+def why_no_real_node() -> str | None:
+    """Say in one line why a real node cannot run here, or return None if it can."""
+    if platform.system() != "Linux":
+        return f"a real node needs Linux, and this is {platform.system()}"
+    if platform.machine() != "x86_64":
+        return f"a real node needs x86_64, and this is {platform.machine()}"
+    if os.geteuid() != 0:
+        return "a real node needs root"
+    for program in ("unshare", "mount", "umount"):
+        if not shutil.which(program):
+            return f"a real node needs {program}, from util-linux"
+    trial = subprocess.run([*isolation.UNSHARE, "--cgroup", "true"], capture_output=True, text=True)
+    if trial.returncode:
+        return f"a real node needs namespaces of its own: {trial.stderr.strip()}"
+    try:
+        cgroups.find_hierarchies()
+        debian.check_obtainable()
+    except Unavailable as error:
+        return str(error)
+    return None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The supervisor process. See `supervisor` for its promises."""
+"""The supervisor process, and its relay to the API server. `supervisor` has its guarantees."""
 
 import contextlib
 import os
@@ -6,15 +6,50 @@ import shutil
 import signal
 import socket
 import sys
+import threading
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
-from localcluster import isolation, network, relay
+from localcluster import isolation, network
 from localcluster.errors import ClusterError
-from localcluster.processes import Processes
+from localcluster.program import Processes
 
+_CHUNK_BYTES = 256 * 1024
 _MYSELF = (sys.executable, "-m", "localcluster.supervisor_main")
+
+
+def _start_relay(listener: socket.socket, target: tuple[str, int]) -> None:
+    """Relay every connection to `target`, in the background, for the life of this process.
+
+    A socket stays in the network namespace in which it was made. So a listener from the host's
+    loopback leads into a node's namespace, with no interface or route on the host.
+    """
+    threading.Thread(target=_accept, args=(listener, target), daemon=True).start()
+
+
+def _accept(listener: socket.socket, target: tuple[str, int]) -> None:
+    while True:
+        with contextlib.suppress(ConnectionAbortedError):
+            client, _ = listener.accept()
+            threading.Thread(target=_relay, args=(client, target), daemon=True).start()
+
+
+def _relay(client: socket.socket, target: tuple[str, int]) -> None:
+    with client, contextlib.suppress(OSError), socket.create_connection(target) as server:
+        requests = threading.Thread(target=_copy, args=(client, server), daemon=True)
+        requests.start()
+        _copy(server, client)
+        requests.join()
+
+
+def _copy(source: socket.socket, destination: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        destination.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while chunk := source.recv(_CHUNK_BYTES):
+            destination.sendall(chunk)
+    with contextlib.suppress(OSError):
+        destination.shutdown(socket.SHUT_WR)
 
 
 def serve(connection: Connection) -> None:
@@ -56,7 +91,7 @@ def main(role: str, *arguments: str) -> None:
     if role == "inside":
         requests, listener, trees = arguments
         isolation.furnish(trees, network.NODE_NAME)
-        relay.start(
+        _start_relay(
             socket.socket(fileno=int(listener)),
             (network.API_SERVICE_ADDRESS, network.API_SERVICE_PORT),
         )
