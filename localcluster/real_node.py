@@ -1,4 +1,4 @@
-"""How the kubelet, containerd, CoreDNS and the pod network are configured.
+"""Whether this machine can run a real node, and how its kubelet, runtime and network are set up.
 
 Every program here runs inside a node's namespaces, where /run, /var/lib and /var/log are its
 own, and the network has no way out."""

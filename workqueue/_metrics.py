@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -61,27 +61,33 @@ class PrometheusQueueMetrics:
     """
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        common: dict[str, Any] = {"namespace": "workqueue", "registry": registry}
-        gauge = partial(Gauge, labelnames=_LABELS, **common)
-        counter = partial(Counter, labelnames=_LABELS, **common)
-        histogram = partial(Histogram, labelnames=_LABELS, buckets=_BUCKETS, **common)
+        gauge = partial(Gauge, labelnames=_LABELS, registry=registry)
+        counter = partial(Counter, labelnames=_LABELS, registry=registry)
+        histogram = partial(Histogram, labelnames=_LABELS, buckets=_BUCKETS, registry=registry)
         self._depth = gauge(
-            "depth", "Keys ready to be handed to a worker.", labelnames=(*_LABELS, "priority")
+            "workqueue_depth",
+            "Keys ready to be handed to a worker.",
+            labelnames=(*_LABELS, "priority"),
         )
         self._unfinished = gauge(
-            "unfinished_work_seconds",
+            "workqueue_unfinished_work_seconds",
             "Time spent so far on all the keys in progress. Steady growth means stuck workers.",
         )
         self._longest_running = gauge(
-            "longest_running_processor_seconds", "Time spent so far on the oldest key in progress."
+            "workqueue_longest_running_processor_seconds",
+            "Time spent so far on the oldest key in progress.",
         )
-        self._adds = counter("adds", "Keys added, not counting those that were already waiting.")
-        self._retries = counter("retries", "Keys added with a delay or a rate limit.")
+        self._adds = counter(
+            "workqueue_adds_total", "Keys added, not counting those that were already waiting."
+        )
+        self._retries = counter(
+            "workqueue_retries_total", "Keys added with a delay or a rate limit."
+        )
         self._queue_duration = histogram(
-            "queue_duration_seconds", "Time that a key waited for a worker."
+            "workqueue_queue_duration_seconds", "Time that a key waited for a worker."
         )
         self._work_duration = histogram(
-            "work_duration_seconds", "Time that a worker spent on a key."
+            "workqueue_work_duration_seconds", "Time that a worker spent on a key."
         )
 
     def for_queue(self, name: str) -> QueueMetrics:

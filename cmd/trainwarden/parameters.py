@@ -44,7 +44,7 @@ def _domain(text: str) -> str:
 
 
 def _bind_address(text: str) -> object:
-    from controller.runtime.bind_address import parse_bind_address
+    from controller.runtime.http_server import parse_bind_address
 
     return parse_bind_address(text)
 

@@ -1,12 +1,68 @@
-"""Turns what the informers report into keys in the workqueue."""
+"""Turns what the informers report into keys in the workqueue, and paces the jobs that must poll."""
+
+import threading
+from collections import defaultdict
 
 from controller.api.job import JobObject
 from controller.api.reasons import Block
 from controller.quota.demand import age_of
 from controller.reconcile.demands import Demands, Mark
-from controller.reconcile.keys import JobKey, Key, NamespaceKey
-from controller.reconcile.polling import Polling
+from controller.reconcile.keys import JobKey, Key, NamespaceKey, Wake
 from workqueue import RateLimitingQueue
+
+# However many of a namespace's jobs are polling, together they poll about this often.
+_SECONDS_PER_JOB = 2.0
+
+
+class Polling:
+    """Paces the jobs that wait for something no watch reports, such as a webhook's consent.
+
+    It is shared between the workers.
+    """
+
+    def __init__(self, wake: Wake) -> None:
+        self._wake = wake
+        self._lock = threading.Lock()
+        # By namespace, the polling jobs, each with the reason if it was refused.
+        self._jobs: dict[str, dict[JobKey, Block | None]] = defaultdict(dict)
+        self._prompted: set[JobKey] = set()
+
+    def min_pause(self, key: JobKey) -> float:
+        with self._lock:
+            jobs = self._jobs.get(key.namespace, {})
+            return _SECONDS_PER_JOB * (len(jobs) - (key in jobs))
+
+    def begin(self, key: JobKey, reason: Block | None) -> None:
+        with self._lock:
+            self._jobs[key.namespace][key] = reason
+
+    def end(self, key: JobKey) -> None:
+        """What ended one job's refusal has probably ended the next one's, so that is prompted."""
+        with self._lock:
+            jobs = self._jobs.get(key.namespace, {})
+            reason = jobs.pop(key, None)
+            self._prompted.discard(key)
+            if not jobs:
+                self._jobs.pop(key.namespace, None)
+        if reason:
+            self.prompt(key.namespace, reason)
+
+    def prompt(self, namespace: str, reason: Block) -> None:
+        """Lets one job that was refused for this reason try again now."""
+        with self._lock:
+            jobs = self._jobs.get(namespace, {})
+            key = next((key for key, each in jobs.items() if each is reason), None)
+            if key is None:
+                return
+            jobs[key] = jobs.pop(key)  # The next prompt goes to another.
+            self._prompted.add(key)
+        self._wake(key, low_priority=True)
+
+    def take_prompt(self, key: JobKey) -> bool:
+        with self._lock:
+            was_prompted = key in self._prompted
+            self._prompted.discard(key)
+            return was_prompted
 
 
 class Triggers:
@@ -33,12 +89,12 @@ class Triggers:
         # A job that has no status yet has someone waiting for it.
         is_new = len(job.status) <= len(b"{}")
         if self.enabled:
-            # An old job may have room to keep, and so comes before all that wait.
+            # A job that has a status may already hold quota, so it is ranked before all others.
             self.demands.mark(key, Mark(age_of(job.metadata)) if is_new else Mark())
         self.wake(key, low_priority=is_replay and not is_new)
 
     def pod_released_room(self, key: JobKey) -> None:
-        """The job may need that room back, and must be able to say so before it is given away."""
+        """The job may need the freed quota again, so no other job gets it before its next pass."""
         self.demands.mark(key, Mark(), only_if_declared=True)
 
     def quota_changed(self, namespace: str) -> None:

@@ -11,21 +11,80 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
 
+from controller.api.objects import Slim
 from controller.api.schema import Json
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import LEASES
-from controller.runtime import lease
-from controller.runtime.lease import LeaseSpec, Sighting
 
+# A standby waits this long for a holder that has gone quiet. The holder stops writing after the
+# shorter renew deadline, which leaves room for its requests to land and for clocks to drift.
+LEASE_SECONDS = 15
+RENEW_DEADLINE_SECONDS = 10.0
+RENEW_PERIOD_SECONDS = 2.0
+STANDBY_PERIOD_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 IDENTITY_PREFIX = "trainwarden_"
-_REQUEST_SECONDS = lease.RENEW_DEADLINE_SECONDS / 2
+_REQUEST_SECONDS = RENEW_DEADLINE_SECONDS / 2
+
+
+class LeaseSpec(Slim, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """A Lease's spec, and since when it has been unchanged, on our own clock.
+
+    Its timestamps come from another machine's clock, so they are only ever compared for change.
+    """
+
+    spec: LeaseSpec
+    since: float
+
+    def updated(self, spec: LeaseSpec, now: float) -> "Sighting":
+        return self if spec == self.spec else Sighting(spec, now)
+
+    def is_free_for(self, identity: str, now: float) -> bool:
+        expired = now >= self.since + self.spec.lease_duration_seconds
+        return expired or self.spec.holder_identity in ("", identity)
+
+
+def claimed(old: LeaseSpec | None, identity: str, now: datetime) -> Json:
+    """The spec that takes or renews the Lease. `old` is None if there is none yet."""
+    renewing = old is not None and old.holder_identity == identity
+    return {
+        "holderIdentity": identity,
+        "leaseDurationSeconds": LEASE_SECONDS,
+        "acquireTime": old.acquire_time if old and renewing else _micro_time(now),
+        "renewTime": _micro_time(now),
+        "leaseTransitions": old.lease_transitions + (not renewing) if old else 0,
+    }
+
+
+def released(old: LeaseSpec, now: datetime) -> Json:
+    return {
+        "holderIdentity": "",
+        "leaseDurationSeconds": 1,
+        "acquireTime": _micro_time(now),
+        "renewTime": _micro_time(now),
+        "leaseTransitions": old.lease_transitions,
+    }
+
+
+def _micro_time(moment: datetime) -> str:
+    # The API server wants exactly six decimals.
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class NotLeaderError(KubeError):
@@ -100,7 +159,7 @@ class Elector:
         if release and led and not self._thread.is_alive():
             try:
                 if (spec := self._read()) and spec.holder_identity == self._identity:
-                    self._write(lease.released(spec, datetime.now(UTC)))
+                    self._write(released(spec, datetime.now(UTC)))
                     log.info("Released the Lease")
             except KubeError as error:
                 log.warning("Cannot release the Lease", extra={"error": error})
@@ -108,18 +167,18 @@ class Elector:
     def _run(self) -> None:
         log.info("Standing by for the Lease", extra={"lease": f"{self._namespace}/{self._name}"})
         while not self._attempt():
-            if self._stopping.wait(lease.STANDBY_PERIOD_SECONDS):
+            if self._stopping.wait(STANDBY_PERIOD_SECONDS):
                 return
         log.info("Became the leader", extra={"identity": self._identity})
         self._on_elected(self._another_may_have_led)
-        pause = lease.RENEW_PERIOD_SECONDS
+        pause = RENEW_PERIOD_SECONDS
         while not self._stopping.wait(pause):
             renewed = self.leads() and self._attempt()
             if not self.leads():
                 cause = self.last_error or "it was taken, or this process was frozen"
                 self._on_lost(f"lost the Lease {self._namespace}/{self._name}: {cause}")
                 return
-            pause = lease.RENEW_PERIOD_SECONDS if renewed else lease.STANDBY_PERIOD_SECONDS
+            pause = RENEW_PERIOD_SECONDS if renewed else STANDBY_PERIOD_SECONDS
 
     def _attempt(self) -> bool:
         """Takes or renews the Lease, if the rules allow."""
@@ -136,7 +195,7 @@ class Elector:
             # The write holds only for this version, so nobody can slip in after the comparison.
             self._another_may_have_led = self._version() != self._vacant_version
             old = sighting.spec if sighting else None
-            self._write(lease.claimed(old, self._identity, datetime.now(UTC)))
+            self._write(claimed(old, self._identity, datetime.now(UTC)))
         except KubeError as error:
             self._object = None
             lost_a_race = isinstance(error, ApiError) and error.is_status and error.code == 409
@@ -144,7 +203,7 @@ class Elector:
                 log.warning("Cannot take or renew the Lease", extra={"error": error})
                 self.last_error = str(error)
             return False
-        self._leads_until, self.last_error = began + lease.RENEW_DEADLINE_SECONDS, None
+        self._leads_until, self.last_error = began + RENEW_DEADLINE_SECONDS, None
         return True
 
     def _version(self) -> str:

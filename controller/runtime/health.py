@@ -1,16 +1,39 @@
-"""Answers health probes in the format of Kubernetes' own components. Does no I/O.
+"""Health checks, and their probes in the format of Kubernetes' own components.
 
 Unlike theirs, a failing check prints its cause, and so the kubelet's probe event shows it.
 """
 
-from collections.abc import Callable, Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
+
+from controller.runtime.http_server import Handler, Request, Response, Routes
 
 Results = Mapping[str, str | None]
 """Each check's name, with the cause of its failure or None."""
 
 Checks = Callable[[], Results]
 """Called for every probe, since checks come and go with informers. Must not block."""
+
+
+def health_routes(liveness: Checks, readiness: Checks) -> Routes:
+    """`/livez`, its older name `/healthz`, and `/readyz`, each also with `/<check>`."""
+    probes = {"livez": liveness, "healthz": liveness, "readyz": readiness}
+    return {f"/{probe}": _probe_handler(probe, checks) for probe, checks in probes.items()}
+
+
+def _probe_handler(probe: str, checks: Checks) -> Handler:
+    def handle(request: Request) -> Response:
+        if check := request.path.removeprefix(f"/{probe}").strip("/"):
+            status, body = render_one(check, checks())
+        else:
+            exclude = request.query.get("exclude", ())
+            verbose = "verbose" in request.query
+            status, body = render_all(probe, checks(), verbose=verbose, exclude=exclude)
+        return Response(status, body.encode())
+
+    return handle
 
 
 def render_all(
@@ -49,3 +72,29 @@ def _line(name: str, cause: str | None) -> str:
         return f"[+]{name} ok"
     printable = "".join(character if character.isprintable() else " " for character in cause)
     return f"[-]{name} failed: {' '.join(printable.split()) or 'no cause given'}"
+
+
+@contextmanager
+def watching_threads() -> Iterator[Checks]:
+    """Yields a check that fails for good once an exception, even SystemExit, has ended a thread.
+
+    Nothing restarts a thread, and a process that has lost one can look healthy while its work is
+    left undone. One hook covers every thread, so a new thread needs no check of its own.
+    """
+    deaths: list[str] = []
+    previous_hook = threading.excepthook
+
+    def record(failure: threading.ExceptHookArgs) -> None:
+        name = failure.thread.name if failure.thread else "unknown"
+        # The exception's text is left to the log, because probes are served without authentication.
+        deaths.append(f"{name} ({failure.exc_type.__name__})")
+        previous_hook(failure)
+
+    def check() -> Results:
+        return {"threads": f"died: {', '.join(deaths)}" if deaths else None}
+
+    threading.excepthook = record
+    try:
+        yield check
+    finally:
+        threading.excepthook = previous_hook

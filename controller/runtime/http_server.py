@@ -7,25 +7,99 @@ Handlers run on a few threads per route, so a slow scrape does not delay a probe
 import asyncio
 import contextlib
 import logging
+import os
+import re
 import socket
 import ssl
 import threading
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote
 
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
 from tornado.iostream import IOStream
 
-from controller.runtime.bind_address import BindAddress, listen
-from controller.runtime.routes import Request, Response, Routes, refusal
-
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]*)):(?P<port>\d{1,5})", re.ASCII)
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 128
 _MAX_HEAD_BYTES = 16 * 1024
+
+
+class BindAddress(NamedTuple):
+    """Where to listen. An empty host means every interface, and port 0 any free port."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class ListenError(OSError):
+    """The address cannot be listened on. The message is one line for the user."""
+
+
+def parse_bind_address(text: str) -> BindAddress | None:
+    """Parse `:8081`, `host:8081` or `[::1]:8081`. `0` means not to listen, and gives None."""
+    if text.strip() == "0":
+        return None
+    match = _ADDRESS.fullmatch(text.strip())
+    if match is None:
+        raise ValueError(
+            f"{text!r} is not an address like :8081, 127.0.0.1:8081 or [::1]:8081, or 0 for none"
+        )
+    if int(match["port"]) > 65535:
+        raise ValueError(f"the port of {text!r} is above 65535")
+    return BindAddress(match["ipv6"] or match["host"], int(match["port"]))
+
+
+def listen(address: BindAddress) -> socket.socket:
+    """Raises ListenError."""
+    try:
+        if not address.host:
+            both = socket.has_dualstack_ipv6()
+            family = socket.AF_INET6 if both else socket.AF_INET
+            return socket.create_server(address, family=family, dualstack_ipv6=both)
+        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+        family, *_, resolved = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        return socket.create_server(resolved, family=family)
+    except (socket.gaierror, UnicodeError):
+        cause = "no such host"
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+    raise ListenError(f"cannot listen on {address}: {cause}")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A decoded path, and the values of each query parameter."""
+
+    path: str
+    query: Mapping[str, list[str]]
+    body: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """A whole reply."""
+
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+
+
+Handler = Callable[[Request], Response]
+Routes = dict[str, Handler]
+"""A route serves its path and all below it. Merge routes with `|` to share an address."""
+
+
+def refusal(status: HTTPStatus) -> Response:
+    return Response(status, f"{status.phrase}\n".encode())
 
 
 class HttpServer:

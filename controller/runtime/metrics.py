@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from prometheus_client import (
     CollectorRegistry,
@@ -11,12 +12,15 @@ from prometheus_client import (
     Histogram,
     ProcessCollector,
     disable_created_metrics,
+    generate_latest,
 )
 
 from controller.api.job import Job, Kind
 from controller.api.status import Phase
 from controller.diagnosis.causes import as_label
+from controller.runtime.http_server import Response, Routes
 
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _START_BUCKETS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21600)
 _COUNTED_AS = {Phase.CREATED: "created", Phase.SUCCEEDED: "successful", Phase.FAILED: "failed"}
@@ -125,6 +129,13 @@ class Metrics:
             self._training_jobs[name].labels(job.namespace, job.kind.framework).inc(amount)
         elif name in self._mpi_jobs:
             self._mpi_jobs[name].inc(amount)
+
+
+def metrics_routes(registry: CollectorRegistry) -> Routes:
+    """`/metrics`, in Prometheus' text format."""
+    return {
+        "/metrics": lambda _: Response(HTTPStatus.OK, generate_latest(registry), _PROMETHEUS_TEXT)
+    }
 
 
 def _controller_of(kind: Kind) -> str:

@@ -84,7 +84,7 @@ class Keeper:
                 self._last_error = words
 
     def _tend(self) -> bool:
-        """Whether all is as it should be."""
+        """Takes the next step of a renewal, if one is due. Returns True if none was."""
         client, now = self._client, datetime.now(UTC)
         configuration = msgspec.json.decode(client.get(VALIDATING_WEBHOOKS, None, self._name))
         secret = msgspec.json.decode(client.get(SECRETS, self._namespace, self._name))

@@ -11,8 +11,8 @@ import secrets
 from urllib.parse import urlsplit
 
 from controller.api.schema import Json
-from controller.webhook.reviews import PATH
 
+PATH = "/validate"
 # In hex, because each segment of a Service's path must be a DNS name.
 _TOKEN_BYTES = 24
 _TOKEN = re.compile(f"[0-9a-f]{{{2 * _TOKEN_BYTES}}}")

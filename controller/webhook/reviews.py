@@ -1,30 +1,39 @@
-"""Answers the API server's AdmissionReviews."""
+"""Answers the API server's AdmissionReviews. `judge` decides, and is given the dry run to use."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from http import HTTPStatus
+from itertools import islice
 
 import msgspec
 
-from controller.api.job import JobObject, Kind
+from controller.api.job import Job, JobObject, Kind
 from controller.api.objects import Slim
-from controller.api.schema import Json
+from controller.api.roles import Role
+from controller.api.schema import Fault, Json
+from controller.api.text import enumerate_within_limit, shorten
 from controller.cluster.lookup import live_lookup
 from controller.diagnosis.refusals import Severity, classify
+from controller.kinds.fields import MULTIKUEUE
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
-from controller.runtime.routes import Request, Response
-from controller.webhook.verdict import Verdict, judge
+from controller.lifecycle.children.pods import sample_pod
+from controller.runtime.http_server import Request, Response
 
 log = logging.getLogger(__name__)
 
-PATH = "/validate"
 TIMEOUT_SECONDS = 5
 # For all of a review's dry runs, so that we answer before the API server gives up on us.
 _DRY_RUN_SECONDS = 3.0
+# Beyond 4 KiB of warnings, the API server cuts each one short and then drops the rest.
+_MAX_WARNINGS = 12
+
+DryRun = Callable[[Json], str | None]
+"""The server's words if it would refuse the pod for good. A cause that can pass gives None."""
 
 
 class _Type(Slim, frozen=True):
@@ -41,6 +50,14 @@ class _Request(Slim, frozen=True):
 
 class _Review(Slim, frozen=True):
     request: _Request
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    allowed: bool
+    # Why it is refused; or, if it is allowed, what is still wrong with it.
+    message: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 class Reviewer:
@@ -103,3 +120,45 @@ class Reviewer:
             if isinstance(error, ApiError) and classify(error)[0] is Severity.PERMANENT:
                 return error.message
         return None
+
+
+def judge(job: Job, old: Job | None, dry_run: DryRun) -> Verdict:
+    """An edit is refused only if it breaks a job that was whole."""
+    if old is not None:
+        suspends = job.policy.suspend and not old.policy.suspend
+        if suspends or job.metadata.deletion_timestamp or old.status.finished:
+            return Verdict(allowed=True)
+    if job.policy.taken_by:
+        return Verdict(allowed=True)
+    if job.lacks_referent:
+        return Verdict(allowed=True, message="" if old else enumerate_within_limit(job.faults))
+    faults = list(job.faults) or _refused_pods(job, _edited_roles(job, old), dry_run)
+    if not faults:
+        return Verdict(allowed=True, warnings=_new_warnings(job, old))
+    # It may take several edits to fix one, and each must go through.
+    was_broken = old is not None and bool(
+        old.faults or _refused_pods(old, list(old.roles.values()), dry_run)
+    )
+    return Verdict(allowed=was_broken, message=enumerate_within_limit(faults))
+
+
+def _new_warnings(job: Job, old: Job | None) -> tuple[str, ...]:
+    """Kueue and the controller edit jobs too, and would log the same warnings each time."""
+    known = set(old.kind.warnings(old)) if old else set()
+    new = (each for each in job.kind.warnings(job) if each not in known)
+    return tuple(shorten(str(each)) for each in islice(new, _MAX_WARNINGS))
+
+
+def _edited_roles(job: Job, old: Job | None) -> list[Role]:
+    before = {name: role.template for name, role in old.roles.items()} if old else {}
+    return [role for role in job.roles.values() if role.template != before.get(role.name)]
+
+
+def _refused_pods(job: Job, roles: list[Role], dry_run: DryRun) -> list[Fault]:
+    if job.policy.managed_by == MULTIKUEUE:
+        return []  # They will run in another cluster, under its rules.
+    return [
+        Fault(f"{role.path}.template", words)
+        for role in roles
+        if role.replicas and (words := dry_run(sample_pod(job, role)))
+    ]

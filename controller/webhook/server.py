@@ -9,13 +9,12 @@ from prometheus_client import Gauge
 
 from controller.api.job import Kind
 from controller.kube.client import Client
-from controller.runtime.bind_address import BindAddress
-from controller.runtime.http_server import HttpServer
+from controller.runtime.http_server import BindAddress, HttpServer, Request, Response, refusal
 from controller.runtime.metrics import Metrics
-from controller.runtime.routes import Request, Response, refusal
 from controller.settings import WEBHOOK_SUFFIX, Settings, install_name
-from controller.webhook import reviews
 from controller.webhook.keeper import Keeper
+from controller.webhook.registration import PATH
+from controller.webhook.reviews import Reviewer
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ def serving(
         "When the certificate in use expires. Zero without one: every job is then admitted.",
         registry=metrics.registry,
     ).set_function(keeper.expiry)
-    reviewer = reviews.Reviewer(client, kinds, settings.namespace)
+    reviewer = Reviewer(client, kinds, settings.namespace)
 
     def handle(request: Request) -> Response:
         # A review makes dry runs in our name, so only the API server may ask for one.
@@ -51,13 +50,13 @@ def serving(
 
     server = HttpServer(
         address,
-        {reviews.PATH: handle},
+        {PATH: handle},
         threads_per_route=_THREADS,
         max_body_bytes=_MAX_REVIEW_BYTES,
         tls=keeper.tls,
     )
     server.start()
-    log.info("Listening", extra={"port": server.port, "paths": reviews.PATH})
+    log.info("Listening", extra={"port": server.port, "paths": PATH})
     keeper.start()
     try:
         yield

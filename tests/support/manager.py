@@ -9,10 +9,9 @@ from controller.kinds.pytorch import PyTorchJob
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
 from controller.manager.manager import Manager
-from controller.runtime.bind_address import parse_bind_address
-from controller.runtime.http_server import HttpServer
+from controller.runtime.health import health_routes
+from controller.runtime.http_server import HttpServer, parse_bind_address
 from controller.runtime.metrics import Metrics
-from controller.runtime.routes import health_routes
 from controller.settings import Settings
 from tests.support.controller import GROUP
 from tests.support.health import wait_until_ready

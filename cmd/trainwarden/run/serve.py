@@ -21,12 +21,9 @@ from controller.kube.credentials import load_credentials
 from controller.kube.discovery import is_openshift
 from controller.kube.errors import CredentialsError
 from controller.manager.manager import FatalError, Manager
-from controller.runtime.bind_address import BindAddress, ListenError
-from controller.runtime.health import Checks
-from controller.runtime.http_server import HttpServer
-from controller.runtime.metrics import Metrics
-from controller.runtime.routes import Routes, health_routes, metrics_routes
-from controller.runtime.threads import watching_threads
+from controller.runtime.health import Checks, health_routes, watching_threads
+from controller.runtime.http_server import BindAddress, HttpServer, ListenError, Routes
+from controller.runtime.metrics import Metrics, metrics_routes
 from controller.settings import Settings
 
 log = logging.getLogger(__name__)

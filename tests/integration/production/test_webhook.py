@@ -13,8 +13,7 @@ import pytest
 
 from controller.kube.errors import ApiError
 from controller.kube.resources import SECRETS, VALIDATING_WEBHOOKS
-from controller.runtime.bind_address import BindAddress
-from controller.runtime.http_server import HttpServer
+from controller.runtime.http_server import BindAddress, HttpServer
 from controller.webhook import certificates, registration
 from controller.webhook.keeper import Keeper
 from tests.support.admission import limit_pods, refusal_of, wait_until_refused

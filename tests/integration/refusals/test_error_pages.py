@@ -9,9 +9,9 @@ from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
 from controller.kube.discovery import served_resources
 from controller.kube.errors import ApiError
-from controller.runtime.routes import Request
+from controller.runtime.http_server import Request
 from controller.settings import JobSettings
-from controller.webhook import reviews
+from controller.webhook import registration, reviews
 from tests.support.api import state
 from tests.support.cli import trainwarden
 from tests.support.controller import Controller
@@ -97,7 +97,7 @@ def test_the_webhook_admits_a_job_whose_dry_run_gets_a_page(namespace, proxy, cl
     asked = {"uid": "u", "kind": {"version": "v1", "kind": "PyTorchJob"}, "object": job}
     reviewer = reviews.Reviewer(client, enabled_kinds((), JobSettings()), None)
 
-    reply = reviewer.handle(Request(reviews.PATH, {}, json.dumps({"request": asked}).encode()))
+    reply = reviewer.handle(Request(registration.PATH, {}, json.dumps({"request": asked}).encode()))
 
     assert proxy.answered
     assert json.loads(reply.body)["response"] == {"uid": "u", "allowed": True}

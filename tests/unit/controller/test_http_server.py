@@ -7,9 +7,15 @@ from http import HTTPStatus
 import pytest
 from prometheus_client import CollectorRegistry, Counter
 
-from controller.runtime.bind_address import ListenError, parse_bind_address
-from controller.runtime.http_server import MAX_CONNECTIONS, HttpServer
-from controller.runtime.routes import Response, health_routes, metrics_routes
+from controller.runtime.health import health_routes
+from controller.runtime.http_server import (
+    MAX_CONNECTIONS,
+    HttpServer,
+    ListenError,
+    Response,
+    parse_bind_address,
+)
+from controller.runtime.metrics import metrics_routes
 
 HEALTHY = health_routes(dict, dict)
 
