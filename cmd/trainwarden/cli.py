@@ -1,24 +1,48 @@
-"""The `trainwarden` command. Subcommands import what they need late, so that help is quick."""
+"""The `trainwarden` command and its completion. Subcommands import late, so that help is quick."""
 
 import re
 import sys
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import click
+from click.shell_completion import BashComplete, FishComplete, ShellComplete, ZshComplete
 
 from trainwarden.actions.commands import cancel, exec_, restart, resubmit, resume, submit, suspend
-from trainwarden.completion import answer_kubectl, completion
 from trainwarden.convert.command import convert
 from trainwarden.demo.command import demo
 from trainwarden.doctor.command import doctor
-from trainwarden.install.commands import install, uninstall
+from trainwarden.install.commands import install, manifests, uninstall
 from trainwarden.jobs.commands import explain, jobs, stacks, wait
 from trainwarden.logs.command import logs
-from trainwarden.manifests import manifests
 from trainwarden.run.command import run
 from trainwarden.sandbox import sandbox
 from trainwarden.usage.command import usage
 from trainwarden.validate.command import validate
+
+_SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+# The last line of an answer to kubectl: whether the shell is to offer file names.
+_WITH_FILES, _WITHOUT_FILES = ":0", ":4"
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands, flags and job names.
+
+    For bash: source <(trainwarden completion bash)
+    """
+    root = context.find_root().command
+    click.echo(_SHELLS[shell](root, {}, "trainwarden", "_TRAINWARDEN_COMPLETE").source())
+
+
+def answer_kubectl(root: click.Command, words: Sequence[str]) -> Iterator[str]:
+    """The lines that complete the last of the words after `kubectl trainwarden`."""
+    *before, begun = words or [""]
+    items = ShellComplete(root, {}, "kubectl-trainwarden", "").get_completions(before, begun)
+    yield from (item.value for item in items if item.type == "plain")
+    yield _WITH_FILES if any(item.type != "plain" for item in items) else _WITHOUT_FILES
 
 
 class _Group(click.Group):

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from controller.api.schema import Json
-from trainwarden.validate.scalars import is_misread
+from trainwarden.validate.syntax import is_misread
 
 
 class _Dumper(yaml.SafeDumper):

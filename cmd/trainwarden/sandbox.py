@@ -3,8 +3,9 @@
 import shlex
 import signal
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -131,7 +132,6 @@ def local_cluster(
     from controller.install.manifests import render
     from controller.runtime.logs import escaped
     from localcluster import Cluster, ClusterError, Nodes
-    from trainwarden.progress import install_progress
 
     def start(nodes: Nodes, real_nodes: int = 1) -> Cluster:
         with install_progress(console) as progress:
@@ -167,3 +167,46 @@ def local_cluster(
             yield cluster
     except ClusterError as error:
         raise click.ClickException(str(error)) from error
+
+
+@contextmanager
+def install_progress(console: "Console") -> Iterator[Callable[[str, int, int | None], None]]:
+    """Yield a `localcluster.Progress` that draws a bar per install.
+
+    It holds the terminal only while an install is under way, so the block may go on to use the
+    cluster. Where output is not a terminal, it prints a line as each install begins.
+    """
+    from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TimeElapsedColumn
+
+    lock = threading.Lock()
+    under_way: dict[str, TaskID] = {}
+    bars = Progress(
+        "Installing {task.description:<14}",
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+
+    def report(what: str, done: int, total: int | None) -> None:
+        with lock:
+            if what not in under_way:
+                under_way[what] = bars.add_task(what, total=None)
+                bars.start()
+                if not console.is_terminal:
+                    console.print(f"Installing {what}, once only", highlight=False)
+            bars.update(under_way[what], completed=done, total=total)
+            if done == total:
+                del under_way[what]
+                if not under_way:
+                    bars.live.stop()
+
+    try:
+        yield report
+    finally:
+        with lock:
+            # After a failure, the other installs may still report.
+            bars.disable = True
+            bars.live.stop()

@@ -6,9 +6,8 @@ from typing import Any
 
 from controller.api.roles import Role
 from controller.api.schema import Json, show
-from trainwarden.convert.layout import NODE
 from trainwarden.convert.pods import containers_of, gpus_of, main_container, words_of
-from trainwarden.convert.source import Source
+from trainwarden.convert.source import NODE, Source
 
 # A flag or a variable like this tells a pod its part, so the Master's would make all of them one.
 _TELLS_THE_ROLE = re.compile(r"rank|role|master|chief|worker(?!s)", re.IGNORECASE)

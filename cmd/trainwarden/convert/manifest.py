@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from controller.api.job import Job
 from controller.api.schema import Fault, Json
-from trainwarden.convert.references import stale_references
-from trainwarden.convert.source import Source
+from trainwarden.convert.source import Source, stale_references
 from trainwarden.convert.trainjob import CONVERTERS, to_trainjob
 from trainwarden.validate import offline
-from trainwarden.validate.documents import Node, Reader, UnreadableError
-from trainwarden.validate.inputs import items_of
-from trainwarden.validate.resources import resource_faults
+from trainwarden.validate.documents import Node, Reader, UnreadableError, items_of
+from trainwarden.validate.offline import resource_faults
 
 ERROR, WARNING = "error", "warning"
 _CONVERTIBLE = "PyTorchJob, MPIJob, JAXJob or XGBoostJob"

@@ -6,8 +6,7 @@ from controller.kinds.mpi import DISCOVERY_SCRIPT, NO_GPUS
 from controller.kinds.mpi_v1 import MPIJobV1
 from controller.kinds.pods import env_vars
 from trainwarden.convert import pods
-from trainwarden.convert.layout import LAUNCHER, NODE, Layout, ReplicatedJob
-from trainwarden.convert.source import Source
+from trainwarden.convert.source import LAUNCHER, NODE, Layout, ReplicatedJob, Source
 
 _SSHD = ("/usr/sbin/sshd", "-De")
 # The policy sets these on the launcher.

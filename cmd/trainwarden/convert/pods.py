@@ -6,9 +6,7 @@ from typing import Any
 
 from controller.api.roles import Role
 from controller.api.schema import Json
-from trainwarden.convert.layout import NODE
-from trainwarden.convert.references import stale_references
-from trainwarden.convert.source import Source, walk
+from trainwarden.convert.source import NODE, Source, stale_references, walk
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _APPARMOR = "container.apparmor.security.beta.kubernetes.io/"

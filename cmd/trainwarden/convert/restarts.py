@@ -9,8 +9,7 @@ from controller.api.failure_policy import Action, Rule
 from controller.api.recovery import Scope
 from controller.api.roles import Duty, RestartPolicy
 from controller.api.schema import INT32_MAX, Json
-from trainwarden.convert.layout import NODE, ReplicatedJob
-from trainwarden.convert.source import Source
+from trainwarden.convert.source import NODE, ReplicatedJob, Source
 from trainwarden.editable_yaml import to_yaml
 
 # A Job cannot have no limit, and one that names none has 6.

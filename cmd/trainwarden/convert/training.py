@@ -7,9 +7,16 @@ from controller.api.roles import Role
 from controller.api.schema import Json
 from controller.kinds.training import TrainingKind
 from trainwarden.convert import differences, pods
-from trainwarden.convert.layout import NODE, Layout, ReplicatedJob
-from trainwarden.convert.references import INDEX_KEY, JOB_NAME_LABEL, host_name, stale_references
-from trainwarden.convert.source import Source
+from trainwarden.convert.source import (
+    INDEX_KEY,
+    JOB_NAME_LABEL,
+    NODE,
+    Layout,
+    ReplicatedJob,
+    Source,
+    host_name,
+    stale_references,
+)
 
 _TORCH_PORT = 29500
 _MAX_INJECTED_CONTAINERS = 8

@@ -16,10 +16,9 @@ def demo(simulated: bool) -> None:
     from rich.console import Console
 
     from localcluster import Nodes
-    from trainwarden.demo.acts import ACTS, IMAGES, LATER_IMAGES, simulated_script
+    from trainwarden.demo.acts import ACTS, IMAGES, LATER_IMAGES, Stage, simulated_script
     from trainwarden.demo.controller import running_controller
     from trainwarden.demo.screen import Screen
-    from trainwarden.demo.stage import Stage
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: sys.exit(128 + received))

@@ -1,32 +1,34 @@
 """`trainwarden doctor`: each check, and the fix for each that fails."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import click
 import msgspec
+from msgspec import field
 
 from controller.api.defaults import offered
 from controller.api.job import Kind
 from controller.api.namespace import Namespace
+from controller.api.objects import Metadata, Slim
 from controller.api.schema import Fault
 from controller.cluster import permissions
 from controller.cluster.features import applicable_features
 from controller.cluster.other_operators import find_other_operators
 from controller.cluster.survey import installed_kinds, list_missing
-from controller.kinds import enabled_kinds
-from controller.kinds.trainjob.names import TRAIN_JOBS
+from controller.kinds import KINDS, enabled_kinds
+from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES, TRAIN_JOBS
 from controller.kube import access
 from controller.kube.discovery import served_resources
 from controller.kube.errors import ApiError
-from controller.kube.resources import NAMESPACES
+from controller.kube.resources import NAMESPACES, VALIDATING_WEBHOOKS, Resource
 from controller.settings import JobSettings, Settings
 from trainwarden.doctor import user
 from trainwarden.doctor.answers import FAILED, OK, WARNING, Answers
 from trainwarden.doctor.trainjob import check_trainjob
 from trainwarden.doctor.unready import why_unready
-from trainwarden.doctor.webhooks import find_unserved
 from trainwarden.exits import Exit
 from trainwarden.installs import Installed, find_installs, leader_of
 from trainwarden.session import Session
@@ -35,6 +37,13 @@ from trainwarden.terminal import echo_json, paragraph, safe, styled
 _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
 _INDENT = 22
 _APPLY_RBAC = "run `trainwarden install`, or apply the roles and bindings of this release"
+_MUTATING_WEBHOOKS = replace(
+    VALIDATING_WEBHOOKS, plural="mutatingwebhookconfigurations", kind="MutatingWebhookConfiguration"
+)
+_ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice")
+_GUARDED = (*(kind.resource for kind in KINDS), TRAIN_JOBS, RUNTIMES, CLUSTER_RUNTIMES)
+_GROUPS = {"*", *(resource.group for resource in _GUARDED)}
+_JOBS = {"*", "*/*", *(resource.plural for resource in _GUARDED)}
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -218,3 +227,65 @@ def _webhooks(session: Session) -> Answers:
         )
     if not unserved:
         yield OK, "no webhook for jobs is left unserved"
+
+
+class _Rule(Slim, frozen=True):
+    api_groups: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+
+
+class _ClientConfig(Slim, frozen=True):
+    service: Metadata | None = None
+
+
+class _Webhook(Slim, frozen=True):
+    client_config: _ClientConfig
+    failure_policy: str = "Fail"
+    rules: tuple[_Rule, ...] = ()
+
+    @property
+    def sees_jobs(self) -> bool:
+        return any(_GROUPS & {*r.api_groups} and _JOBS & {*r.resources} for r in self.rules)
+
+
+class _Configuration(Slim, frozen=True):
+    metadata: Metadata
+    webhooks: tuple[_Webhook, ...] = ()
+
+
+class _Endpoint(Slim, frozen=True):
+    conditions: dict[str, bool] = field(default_factory=dict)
+
+
+class _Slice(Slim, frozen=True):
+    metadata: Metadata
+    endpoints: tuple[_Endpoint, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Unserved:
+    kind: str
+    name: str
+    service: str
+    refuses_jobs: bool
+
+
+def find_unserved(session: Session) -> Iterator[Unserved]:
+    """Admission webhooks for jobs that nothing serves, such as the one Kubeflow leaves behind."""
+    for resource in (VALIDATING_WEBHOOKS, _MUTATING_WEBHOOKS):
+        for configuration in session.each(resource, _Configuration, None):
+            dead = [
+                (hook.failure_policy == "Fail", f"{service.namespace}/{service.name}")
+                for hook in configuration.webhooks
+                if hook.sees_jobs and (service := hook.client_config.service)
+                if not _is_served(session, service)
+            ]
+            if dead:
+                refuses, name = max(dead)
+                yield Unserved(resource.kind, configuration.metadata.name, name, refuses)
+
+
+def _is_served(session: Session, service: Metadata) -> bool:
+    selector = f"kubernetes.io/service-name={service.name}"
+    slices = session.each(_ENDPOINT_SLICES, _Slice, service.namespace, labelSelector=selector)
+    return any(e.conditions.get("ready", True) for each in slices for e in each.endpoints or ())

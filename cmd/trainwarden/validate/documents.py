@@ -1,4 +1,4 @@
-"""Reads YAML or JSON to the same values as kubectl does, and keeps each field's line."""
+"""Finds manifests, reads them to the same values as kubectl does, and keeps each field's line."""
 
 import json
 import re
@@ -6,14 +6,23 @@ from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from controller.api import whitespace
 from controller.api.schema import Fault
-from trainwarden.validate.composer import PARSER, PLAIN, BoundedComposer, LimitError
-from trainwarden.validate.scalars import Scalar, as_key, as_sent, resolve
+from trainwarden.validate.syntax import (
+    PARSER,
+    PLAIN,
+    BoundedComposer,
+    LimitError,
+    Scalar,
+    as_key,
+    as_sent,
+    resolve,
+)
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
@@ -29,6 +38,7 @@ _TYPES_OF_TAG: dict[str, tuple[type, ...]] = {
     "bool": (bool,),
     "null": (type(None),),
 }
+_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class UnreadableError(Exception):
@@ -266,3 +276,30 @@ def _merged(source: Node) -> dict[str, Node]:
     if not all(isinstance(each.value, dict) for each in sources):
         raise UnreadableError(source.line, "<< takes a mapping, or a list of them")
     return {key: part for each in reversed(sources) for key, part in each.parts.items()}
+
+
+def files_of(name: str) -> list[str]:
+    if name == "-" or not Path(name).is_dir():
+        return [name]
+    return sorted(
+        str(path)
+        for path in Path(name).rglob("*")
+        if path.suffix in _SUFFIXES and path.is_file()
+        if not any(part.startswith(".") for part in path.relative_to(name).parts)
+    )
+
+
+def items_of(document: Node) -> Iterator[Node]:
+    """The objects in a List, or else the document itself."""
+    value = document.value
+    is_list = isinstance(value, dict) and str(value.get("kind")).endswith("List")
+    if not (is_list and isinstance(value.get("items"), list)):
+        yield document
+        return
+    places = document.parts.get("items", document).parts
+    # The items of a PyTorchJobList need not repeat their kind.
+    implied = {"apiVersion": value.get("apiVersion"), "kind": value["kind"].removesuffix("List")}
+    for index, item in enumerate(value["items"]):
+        place = places.get(str(index), Node(None, document.line))
+        whole = implied | item if implied["kind"] and isinstance(item, dict) else item
+        yield from items_of(Node(whole, place.line, place.parts))

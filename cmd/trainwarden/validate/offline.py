@@ -15,7 +15,7 @@ from controller.agent.injection import config_map_name
 from controller.api.children import Progress
 from controller.api.job import Job, JobMetadata, JobObject, Kind, Lookup, find_nothing
 from controller.api.limits import DNS_LABEL
-from controller.api.quantities import QUANTITY
+from controller.api.quantities import ONE, QUANTITY, parse_quantity
 from controller.api.roles import Role, stages
 from controller.api.schema import NOT_A_QUANTITY, Fault, Json, MapOf, Object, Quantity, Text, show
 from controller.api.spelling import did_you_mean, unknown_fields
@@ -62,6 +62,8 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "array": ((list,), "a list"),
     "object": ((dict,), "an object"),
 }
+_STANDARD = ("cpu", "memory", "ephemeral-storage")
+_HUGE_PAGES = "hugepages-"
 
 
 @dataclass(frozen=True)
@@ -223,3 +225,45 @@ def _mistyped(value: Any, schema: Json, path: str) -> Iterator[Fault]:
         for key, item in value.items():
             if inner := schema.get("properties", {}).get(key) or schema.get("additionalProperties"):
                 yield from _mistyped(item, inner, f"{path}.{key}")
+
+
+def resource_faults(job: Job) -> Iterator[Fault]:
+    """The API server's rules for requests and limits, for a job without other faults.
+
+    The controller leaves these to the server, where a LimitRange or a webhook may fill in a value.
+    """
+    for role in (role for role in job.roles.values() if role.replicas):
+        for key in ("initContainers", "containers"):
+            for index, container in enumerate(role.template["spec"].get(key, ())):
+                path = f"{role.path}.template.spec.{key}[{index}].resources"
+                yield from _of_container(container.get("resources", {}), path)
+
+
+def _of_container(resources: Json, path: str) -> Iterator[Fault]:
+    requests, limits = resources.get("requests", {}), resources.get("limits", {})
+    for side, amounts in (("requests", requests), ("limits", limits)):
+        for name, amount in amounts.items():
+            if problem := _problem(name, amount):
+                yield Fault(f"{path}.{side}.{name}", problem)
+    for name, request in requests.items():
+        wanted, limit = parse_quantity(request), limits.get(name)
+        if _is_extended(name) or name.startswith(_HUGE_PAGES):
+            if limit is None or parse_quantity(limit) != wanted:
+                problem = f"must equal the request, {request}, but is {limit or 'unset'}"
+                yield Fault(f"{path}.limits.{name}", problem)
+        elif limit is not None and wanted > parse_quantity(limit):
+            problem = f"must be at most the limit, {limit}, not {request}"
+            yield Fault(f"{path}.requests.{name}", problem)
+
+
+def _problem(name: str, amount: str) -> str | None:
+    if "/" not in name and name not in _STANDARD and not name.startswith(_HUGE_PAGES):
+        hint = "" if "gpu" in name.lower() else did_you_mean(name, _STANDARD)
+        return "is not a resource" + (hint or "; a device needs its prefix, as in nvidia.com/gpu")
+    if _is_extended(name) and parse_quantity(amount) % ONE:
+        return f"must be a whole number, not {amount}"
+    return None
+
+
+def _is_extended(name: str) -> bool:
+    return "/" in name and "kubernetes.io/" not in name

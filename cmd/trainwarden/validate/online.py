@@ -1,27 +1,105 @@
-"""What only the API server can tell of a job: dry runs of it, and of a pod of each role."""
+"""What only the cluster can tell of a job: dry runs, the objects that it needs, and its quotas."""
 
 import json
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from controller.api.job import Job
+from controller.api.limits import DNS_SUBDOMAIN
+from controller.api.quota import LimitRange, Quota
 from controller.api.reasons import Block
-from controller.api.roles import Role
-from controller.api.schema import Fault, Json
+from controller.api.roles import Role, stages
+from controller.api.schema import Fault, Json, show
 from controller.diagnosis.refusals import Severity, classify, lacks_dry_run
 from controller.kinds import istio
+from controller.kube.discovery import is_openshift, served_resources
 from controller.kube.errors import ApiError
-from controller.kube.resources import PODS, SERVICE_ACCOUNTS, Resource
-from controller.lifecycle.children.pods import sample_pod
+from controller.kube.resources import (
+    CLAIMS,
+    CONFIG_MAPS,
+    LIMIT_RANGES,
+    PODS,
+    QUOTAS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
+    Resource,
+)
+from controller.lifecycle.children.pods import build_pod, sample_pod
+from controller.quota import usage
+from controller.quota.allocation import allocate
+from controller.quota.demand import Demand, age_of
+from controller.quota.wording import describe_hopeless
 from trainwarden.session import Session
-from trainwarden.validate.dependencies import Dependencies
 from trainwarden.validate.offline import to_json
-from trainwarden.validate.quotas import too_small
-from trainwarden.validate.references import Reference
+from trainwarden.validate.references import CLAIM_TEMPLATE, RESOURCE_CLAIM, Reference, needed_by
 
+_DEVICE_GROUP = "resource.k8s.io"
+_DEVICE_KINDS = {"resourceclaims": RESOURCE_CLAIM, "resourceclaimtemplates": CLAIM_TEMPLATE}
+# So that a Secret's values never leave the cluster.
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _UNKNOWN_FIELD = re.compile(r'unknown field "([^"]+)"')
 _NO_ACCOUNT = "error looking up service account"
+
+
+class Dependencies:
+    """Asks the cluster, once each, for the Secrets, ConfigMaps and claims that jobs' pods need.
+
+    Its methods raise KubeError if the server does not answer.
+    """
+
+    def __init__(self, session: Session, provided: Collection[Reference]) -> None:
+        self._session = session
+        # What the input creates, or the controller will for its jobs.
+        self.provided = provided
+        self._problems: dict[Reference, str | None] = {}
+
+    def missing(self, job: Job) -> Iterator[Fault]:
+        """One for each object, at a place that names it."""
+        roles = (role for role in job.roles.values() if role.replicas)
+        places: dict[Reference, str] = {}
+        for path, wanted in (each for role in roles for each in needed_by(job, role)):
+            places.setdefault(wanted, path)
+        for wanted in (each for each in places if each not in self.provided):
+            if wanted not in self._problems:
+                self._problems[wanted] = self._problem(wanted)
+            if problem := self._problems[wanted]:
+                yield Fault(places[wanted], problem)
+
+    def _problem(self, wanted: Reference) -> str | None:
+        what = f"{wanted.kind} {show(wanted.name)}"
+        core = {each.kind: each for each in (SECRETS, CONFIG_MAPS, CLAIMS)}
+        resource = core.get(wanted.kind) or self._device_resources.get(wanted.kind)
+        if resource is None:
+            return f"names {what}, but the cluster does not serve {_DEVICE_GROUP}"
+        if not DNS_SUBDOMAIN.fullmatch(wanted.name):
+            return f"names {what}, but no {wanted.kind} can have that name"
+        try:
+            path = resource.path(wanted.namespace, wanted.name)
+            self._session.client.request("GET", path, accept=_METADATA_ONLY)
+        except ApiError as error:
+            if error.is_not_found:
+                return f"{what} is not in namespace {wanted.namespace}; create it, or fix the name"
+            if error.is_status and error.code == 403:
+                return f"could not be checked: {error.message}"
+            raise
+        return None
+
+    @cached_property
+    def on_openshift(self) -> bool:
+        return is_openshift(self._session.client)
+
+    @cached_property
+    def _device_resources(self) -> dict[str, Resource]:
+        """By kind, in any version that is served."""
+        return {
+            _DEVICE_KINDS[plural]: Resource(_DEVICE_GROUP, version, plural, _DEVICE_KINDS[plural])
+            for version, plural in served_resources(self._session.client, _DEVICE_GROUP)
+            if plural in _DEVICE_KINDS
+        }
 
 
 @dataclass
@@ -116,3 +194,32 @@ def _located(error: ApiError, base: str) -> list[Fault]:
     fields += ((name, "is not a known field") for name in _UNKNOWN_FIELD.findall(error.message))
     faults = [Fault(f"{base}.{name}".lstrip("."), problem) for name, problem in fields]
     return faults or [Fault(base, error.message)]
+
+
+def too_small(session: Session, job: Job, admitted: Mapping[str, Json]) -> Iterator[Fault]:
+    """A fault if the job could never fit its namespace's ResourceQuotas. Raises KubeError.
+
+    `admitted` has, by role, the pods that dry runs returned.
+    """
+    try:
+        quotas = list(session.each(QUOTAS, Quota, job.namespace))
+        ranges = list(session.each(LIMIT_RANGES, LimitRange, job.namespace)) if quotas else []
+    except ApiError as error:
+        if not (error.is_status and error.code == 403):
+            raise
+        yield Fault("metadata.namespace", f"its quotas could not be checked: {error.message}")
+        return
+    needed: usage.Amounts = Counter()
+    for stage in stages(job.roles):
+        at_once: usage.Amounts = Counter()
+        for role in stage:
+            if number := job.kind.min_replicas(job, role):
+                costs = [usage.of_pod(admitted.get(role.name) or build_pod(job, role, 0), ranges)]
+                costs += [usage.of_object(SERVICES)] if job.kind.has_replica_services else []
+                for cost in costs:
+                    at_once += usage.times(usage.charge(cost, quotas), number)
+        needed |= at_once
+    demand = Demand(job.name, age_of(job.metadata), needed=needed, minimum=needed)
+    for share in allocate(quotas, [demand]).values():
+        if hopeless := [each for each in share.shortages if each.hopeless]:
+            yield Fault("spec", describe_hopeless(hopeless))

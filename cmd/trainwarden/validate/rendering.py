@@ -10,7 +10,7 @@ import msgspec
 import yaml
 
 from controller.api.schema import Json
-from trainwarden.validate.scalars import is_misread
+from trainwarden.validate.syntax import is_misread
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]

@@ -18,12 +18,17 @@ from trainwarden.exits import Exit
 from trainwarden.session import Session
 from trainwarden.terminal import echo_json, safe, styled
 from trainwarden.validate import offline, rendering
-from trainwarden.validate.dependencies import Dependencies
-from trainwarden.validate.documents import MAX_BYTES, Node, Reader, UnreadableError
-from trainwarden.validate.inputs import files_of, items_of
-from trainwarden.validate.online import ask_server
+from trainwarden.validate.documents import (
+    MAX_BYTES,
+    Node,
+    Reader,
+    UnreadableError,
+    files_of,
+    items_of,
+)
+from trainwarden.validate.offline import resource_faults
+from trainwarden.validate.online import Dependencies, ask_server
 from trainwarden.validate.references import Reference, created_by
-from trainwarden.validate.resources import resource_faults
 from trainwarden.validate.runtimes import Runtimes, in_the_jobs_words, is_runtime, place_of
 
 _MAX_FINDINGS_PER_JOB = 100
