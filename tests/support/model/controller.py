@@ -22,6 +22,7 @@ class Controller:
         self.cluster = cluster
         self.job = job
         self.wake_at = None
+        self.plans = []
         self._on_create = on_create
         self.restart()
 
@@ -62,6 +63,7 @@ class Controller:
         if seen is None:
             return True
         plan = decide(seen)
+        self.plans.append((seen.now, plan))
         self.wake_at = plan.wake_at
         if plan.needs_current_pods and self._has_unseen_end(seen):
             return True
