@@ -20,8 +20,8 @@ from controller.kube.credentials import load_credentials
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
 from controller.kube.source_decoder import SourceDecoder, decode_leniently
-from controller.lifecycle.replicas import slots
 from controller.settings import JobSettings
+from controller.views.pods import is_replica
 from informers import Object
 from trainwarden.exits import NoAnswerError
 from trainwarden.terminal import warn
@@ -188,5 +188,5 @@ def _replica_called(job: Job, pod_name: str) -> str:
     launcher = job.launcher_role
     if launcher and pod_name.rpartition("-")[0] == job.pod_name(launcher.name, 0):
         return launcher.name.lower()
-    exists = any(index < job.replicas(role) for role, index in slots(job, [pod_name]))
+    exists = is_replica(job, pod_name)
     return pod_name.removeprefix(f"{job.name}-") if exists else ""

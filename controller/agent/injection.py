@@ -71,7 +71,7 @@ def why_not_kept(job: Job, role: Role, pod: Json) -> str:
 
 def add_agent(job: Job, role: Role, pod: Json) -> None:
     """Does nothing unless the present attempt has the agent and this pod can have it."""
-    handling = job.state.handling
+    handling = job.state.run.handling
     if not handling.agent or role.rule.auxiliary or why_left_out(job, pod):
         return
     spec, main = pod["spec"], _main_container(job, pod)

@@ -1,21 +1,22 @@
-"""The event for a job that its TTL has deleted.
+"""What events say of a job's ending, for the commands that look for a job that has been deleted.
 
-Events last an hour, so after a longer TTL this one is all that is left. It has the job's labels,
-the time of its creation and its ending, for the commands that read them back.
+Events last an hour, so after a longer TTL the event for the deletion is all that is left of a job.
+It therefore has the job's labels, the time of its creation and its ending.
 """
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from controller.api.job import Job
-from controller.api.status import Phase
+import msgspec
 
-# The deletion of a launcher's Job has this reason too.
+from controller.api.job import Job
+from controller.api.status import Condition, Phase
+
 REASON = "SuccessfulDeleteJob"
-# In seconds since the epoch, because a label cannot hold a colon.
+# A label, in seconds since the epoch, because a label cannot hold a colon.
 JOB_CREATED = "trainwarden.io/job-created"
-_TTL_IS_UP = ": its TTL is up"
-_ENDED_AS = ". It had "
+# An annotation, with the job's Succeeded or Failed condition as JSON.
+ENDING = "trainwarden.io/ending"
 
 
 def labels_of(job: Job) -> dict[str, str]:
@@ -30,20 +31,14 @@ def creation_in(labels: Mapping[str, str]) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), UTC) if is_time else None
 
 
-def message_of(job: Job) -> str:
-    failed = job.status.condition(Phase.FAILED)
-    ending = Phase.SUCCEEDED.value
-    if failed and job.status.phase is Phase.FAILED:
-        ending = f"{Phase.FAILED}, {failed.reason}: {failed.message}"
-    return f"Deleted {job.name}{_TTL_IS_UP}{_ENDED_AS}{ending}"
+def message_of(job: Job, ending: Condition) -> str:
+    why = f", {ending.reason}: {ending.message}" if ending.type == Phase.FAILED else ""
+    return f"Deleted {job.name}: its TTL is up. It had {ending.type}{why}"
 
 
-def is_expiry(reason: str, message: str) -> bool:
-    return reason == REASON and _TTL_IS_UP in message
-
-
-def ending_in(message: str) -> tuple[str, str, str] | None:
-    """The state, reason and message. None for the event of an earlier release."""
-    state, _, cause = message.partition(_ENDED_AS)[2].partition(", ")
-    reason, _, detail = cause.partition(": ")
-    return (state, reason, detail) if state in (Phase.SUCCEEDED, Phase.FAILED) else None
+def ending_in(annotations: Mapping[str, str]) -> Condition | None:
+    """None for any other event, and for the event of an earlier release."""
+    try:
+        return msgspec.json.decode(annotations.get(ENDING, ""), type=Condition)
+    except (msgspec.DecodeError, RecursionError):
+        return None

@@ -16,12 +16,12 @@ from controller.api.children import AddedContainer, Attachment, MasterWait, Prog
 from controller.api.conventions import Conventions
 from controller.api.failure_policy import Action
 from controller.api.objects import Child, Slim
-from controller.api.reasons import Failure, RoleFailure
+from controller.api.reasons import Ending, Hint
 from controller.api.recovery import Recovery
 from controller.api.roles import Duty, Role, RoleRule
 from controller.api.schema import Fault, Json, MissingReferent, Object, SpecWarning
 from controller.api.state import JobState
-from controller.api.status import JobStatus
+from controller.api.status import JobStatus, Phase
 from controller.api.times import after, parse_time
 from controller.kube.resources import PODS, Resource
 from controller.settings import JobSettings
@@ -168,9 +168,26 @@ class Job:
         seconds, started = self.policy.active_deadline_seconds, parse_time(self.status.start_time)
         return None if seconds is None or started is None else after(started, seconds)
 
+    @property
+    def ending(self) -> Ending | None:
+        """None for a plain success, and for a job that an earlier release or operator ended."""
+        stored, failed = self.state.ending, self.status.condition(Phase.FAILED)
+        if stored is None or not self.status.finished:
+            return None
+        reason = failed.reason if failed and self.status.phase is Phase.FAILED else None
+        return stored if stored.failure == reason else None
+
+    @property
+    def hint(self) -> Hint | None:
+        """The state is written before the status, so a stored hint counts only once they agree."""
+        if self.status.finished:
+            return self.ending.hint if self.ending else None
+        wait, blocked = self.state.run.wait, self.status.condition(Phase.BLOCKED)
+        return wait.hint if wait and wait.reason == (blocked.reason if blocked else "") else None
+
     def as_decided(self) -> Self:
         """With its ending in the status, even if that is still held back for Kueue."""
-        held = self.state.held_ending
+        held = self.state.lifetime.held_ending
         if held is None or self.status.finished:
             return self
         ended = replace(
@@ -363,7 +380,7 @@ class Kind(ABC):
     def master_wait(self, job: Job) -> MasterWait | None:
         return None
 
-    def on_role_failure(self, job: Job, failure: Failure, details: RoleFailure) -> Action:
+    def on_role_failure(self, job: Job, ending: Ending) -> Action:
         """Whether the job fails with that role, or restarts: at a charge, or free."""
         return Action.FAIL_JOB
 

@@ -1,4 +1,4 @@
-"""How one pod of a replica ended. Verdicts, messages and events all read this one record."""
+"""How one pod of a replica ended. Policies, messages and events all read this one record."""
 
 from enum import StrEnum
 
@@ -38,6 +38,10 @@ class ContainerExit(Stored, frozen=True):
     @property
     def failed(self) -> bool:
         return self.code != 0 or self.hides_failure
+
+    @property
+    def was_oom_killed(self) -> bool:
+        return self.reason == "OOMKilled"
 
     @property
     def was_killed(self) -> bool:
@@ -95,6 +99,15 @@ class Outcome(Stored, frozen=True):
     def exit(self) -> ContainerExit | None:
         """The exit that best explains the outcome."""
         return next(iter(self.failed_exits), self.main_exit)
+
+    @property
+    def was_oom_killed(self) -> bool:
+        return any(each.was_oom_killed for each in self.failed_exits)
+
+    @property
+    def is_explained(self) -> bool:
+        """True if more than an exit code is known about why it failed."""
+        return self.root_cause is not None or self.was_oom_killed
 
     def seen_before(self, other: "Outcome") -> bool:
         """False if the order is unknown."""

@@ -238,6 +238,11 @@ class Pod(Child, frozen=True):
         return number_in(self.metadata.annotations.attempt_run)
 
     @property
+    def is_gated(self) -> bool:
+        """True if it restarts in place, and has not ended for good."""
+        return self.attempt_run is not None and not self.ended
+
+    @property
     def was_stopped_in_place(self) -> bool:
         """True if its main container's last exit is one that we asked for."""
         marks = self.metadata.annotations

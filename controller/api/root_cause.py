@@ -5,6 +5,8 @@ from controller.api.times import AwareTime
 
 # The classes that say how a process ended, but not why.
 UNEXPLAINED = ("Crash", "Killed", "Exit")
+# These stand in for the line of an error where a container logged none.
+OOM_KILLED, NO_ERROR = "ran out of memory (OOMKilled)", "failed and logged no error"
 # In the job's ConfigMap of errors: every rank's stack at the latest stall.
 STACKS_KEY = "stacks.log"
 
@@ -19,6 +21,10 @@ class ProgramError(Stored, frozen=True):
     # As in "train.py:8": the innermost frame that is not a library's. At most 80 characters.
     location: str = ""
     rank: int | None = None
+
+    @property
+    def was_logged(self) -> bool:
+        return self.line not in (OOM_KILLED, NO_ERROR)
 
 
 class RootCause(Stored, frozen=True):

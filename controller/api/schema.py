@@ -44,6 +44,11 @@ class MissingReferent(Fault):
     """The job refers to an object that does not exist. It waits for that, and does not fail."""
 
 
+@dataclass(frozen=True, slots=True)
+class LostKueuePatch(Fault):
+    """An edit has removed what Kueue added to the job when it admitted it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Field(ABC):
     description: str = ""

@@ -1,22 +1,25 @@
-"""What we must remember of a job once its pods are gone: the `trainwarden.io/state` annotation.
+"""What we must remember of a job once its pods are gone, split by how long each part lasts.
 
-It is an annotation because Kubeflow's CRDs prune unknown fields from the status. Later releases
-must read what this one wrote: add fields with defaults, and never change one's meaning.
+It is stored in the annotation `trainwarden.io/state`, because Kubeflow's CRDs prune unknown fields
+from the status. Later releases must read what this one wrote: give a new field a default, and never
+change a field's stored name or its meaning.
 """
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
-from itertools import groupby, starmap
-from typing import Annotated, Any
+from enum import StrEnum
+from itertools import groupby
+from typing import Annotated, Any, Self
 
 import msgspec
+from msgspec import field
+from msgspec.structs import replace
 
-from controller.api import labels
 from controller.api.defaults import Defaults
 from controller.api.history import History
 from controller.api.limits import MAX_REPLICAS
 from controller.api.outcome import Loss, Outcome
+from controller.api.reasons import Ending, Hint, Incident
 from controller.api.recovery import Handling
 from controller.api.root_cause import RootCause
 from controller.api.status import Condition
@@ -32,12 +35,90 @@ CountsByIndex = dict[str, dict[_Count, str]]
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
-class Restart(msgspec.Struct, frozen=True, omit_defaults=True):
+class StopReason(StrEnum):
+    """Why all of an attempt's pods are stopped."""
+
+    # A failure under `restart-scope: job`, or a role's failure in a TrainJob.
+    FAILURE = "Failure"
+    ROLE_FAILURE = "RoleFailure"
+    # The lead replica has exited because it lost a peer.
+    VOID_EXIT = "VoidExit"
+    # The ranks have not trained together since one of them restarted.
+    RANKS_APART = "RanksApart"
+    REQUEST = "Request"
+    BAD_NODE = "BadNode"
+    RESIZE = "Resize"
+    QUOTA = "Quota"
+    NO_SHELL = "NoShell"
+    # No attempt follows these by itself.
+    SUSPEND = "Suspend"
+    CANCEL = "Cancel"
+    DEADLINE = "Deadline"
+
+    @property
+    def restarts(self) -> bool:
+        return self not in (StopReason.SUSPEND, StopReason.CANCEL, StopReason.DEADLINE)
+
+
+class Active(Stored, frozen=True):
+    """The attempt's pods are starting or running."""
+
+
+class Settling(Stored, frozen=True):
+    """A failure will end the attempt at `until`, unless an earlier one is reported by then."""
+
+    failure: Outcome
+    until: AwareTime | None = None
+
+
+class Confirming(Stored, frozen=True):
+    """An exit 0 has ended the training, and its peers have yet to show that they were alive."""
+
+    exit: Outcome
+    # When we saw it.
+    since: AwareTime
+    # When that run began and ended, on the API server's clock.
+    began_at: AwareTime | None = None
+    ended_at: AwareTime | None = None
+
+
+class Stopping(Stored, frozen=True):
+    """The attempt is over, and its pods have yet to stop."""
+
+    reason: StopReason = StopReason.FAILURE
+    # If pods may stay for the next attempt: since when their agents are stopping their processes,
+    # or since when they are being parked.
+    in_place_since: AwareTime | None = None
+    parking_since: AwareTime | None = None
+
+
+AttemptPhase = Active | Settling | Confirming | Stopping
+
+
+class RestartScope(StrEnum):
+    CONTAINER = "Container"
+    POD = "Pod"
+    JOB = "Job"
+    JOB_IN_PLACE = "JobInPlace"
+
+
+class Restart(Stored, frozen=True):
     time: AwareTime
+    # The incident in words, for the annotation that users read.
     cause: str
     # True if it counted towards backoffLimit.
     charged: bool
     outcome: Outcome | None = None
+    # An earlier failure that this restart answers, but that has been counted already.
+    follows: Outcome | None = None
+    note: str = ""
+    # None in what an earlier release stored.
+    scope: RestartScope | None = None
+
+    @property
+    def incident(self) -> Incident:
+        outcome = self.outcome or self.follows
+        return Incident(outcome, self.note if outcome else self.cause, self.time)
 
 
 class UnshownStatus(Stored, frozen=True):
@@ -55,21 +136,10 @@ class HeldEnding(Stored, frozen=True):
     completion_time: str | None
 
 
-class Confirmation(Stored, frozen=True):
-    """The exit 0 that ends a job's training, while its peers have yet to bear it out."""
-
-    exit: Outcome
-    # When we saw it.
-    since: AwareTime
-    # When that run began and ended, on the API server's clock.
-    began_at: AwareTime | None = None
-    ended_at: AwareTime | None = None
-
-
 class Rejoin(Stored, frozen=True):
     """A job that has lost a replica, and has not been seen to train since."""
 
-    cause: str
+    loss: Incident
     since: AwareTime
     # True if the command or a log shows that the ranks need each other.
     is_coupled: bool = False
@@ -87,161 +157,152 @@ class SuspectNode(Stored, frozen=True):
     is_avoided: bool = True
 
 
-class JobState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    version: int
-    # The job's UID. A copy of the job carries the annotation along, and must start afresh.
-    uid: str
+class Wait(Stored, frozen=True):
+    """The hint for a job that is blocked with `reason`, or that is only suspended."""
+
+    hint: Hint
+    reason: str = ""
+
+
+class Lifetime(Stored, frozen=True):
+    """What outlasts restarts and suspensions."""
+
     # True once every replica has started, which shows that the spec was good.
     ran: bool = False
-    # Per role, the indexes that succeeded in this attempt, as in "0-3,7".
-    succeeded: dict[str, str] = {}
     # The part of backoffLimit spent on replaced pods, and on the restarts of pods that are gone.
-    charges: _Count = 0
-    # Restarts of pods that still exist, by `short_uid`. They move to `charges` when the pod goes.
-    restarts: dict[str, _Count] = {}
-    # Pods whose end is already recorded and that have yet to go, by `short_uid`.
-    retiring: tuple[str, ...] = ()
-    # The pods that do not fit in those two.
-    more_restarts: CountsByIndex = {}
-    more_retiring: CountsByIndex = {}
+    counted_failures: _Count = field(default=0, name="charges")
+    # The container restarts of pods that still exist, by `short_uid` and then, for the pods that
+    # do not fit, by index. They move to `counted_failures` when the pod goes.
+    container_restarts: dict[str, _Count] = field(default_factory=dict, name="restarts")
+    more_container_restarts: CountsByIndex = field(default_factory=dict, name="moreRestarts")
     # The `short_uid` of a launcher Job that had a pod disrupted, which it counts as a failure.
     disrupted_launcher: str = ""
+    # For roles with limits of their own: how much of its backoffLimit each has spent, and how
+    # much of maxRestarts their failures have spent.
+    role_charges: dict[str, _Count] = field(default_factory=dict)
+    job_restarts: _Count = 0
+    # The job's very first failure that was retried.
+    first_failure: Incident | None = None
+    # Restarts of every sort, free ones too, and the latest few.
+    restart_count: _Count = 0
+    recent_restarts: tuple[Restart, ...] = ()
+    # How often all pods were replaced although no failure policy asked for that.
+    reruns: _Count = 0
+    # How many failures have had a root cause.
+    root_causes: _Count = 0
+    # The longest silence that the job has come back from, in seconds, if that was long.
+    longest_silence: _Count = 0
+    # True if the agents gave no stacks at the latest stall, so that any kept ones are older.
+    lacks_stacks: bool = False
+    suspect_nodes: tuple[SuspectNode, ...] = ()
+    history: History = History()
+    # None until a release that stores defaults has written the state.
+    defaults: Defaults | None = None
+    # The token of the latest request for a restart that we have answered.
+    restart_request: str = ""
+    held_ending: HeldEnding | None = None
+
+
+class Run(Stored, frozen=True):
+    """What outlasts restarts, and is reset when the job resumes from a suspension."""
+
+    # It shapes the pods, so it changes only while the job has none.
+    handling: Handling = Handling()
+    # The pods whose end is already counted and that have yet to go, stored like container restarts.
+    counted_pods: tuple[str, ...] = field(default=(), name="retiring")
+    more_counted_pods: CountsByIndex = field(default_factory=dict, name="moreRetiring")
     # Rounds of replacement without a quiet spell between them, and when the last one may proceed.
     backoff_round: _Count = 0
     retry_at: AwareTime | None = None
     # The first thing that went wrong since the last quiet spell, and when the latest thing did.
-    first_incident: str = ""
+    first_incident: Incident | None = field(default=None, name="troubleBeganWith")
     last_incident_at: AwareTime | None = None
-    # The job's very first failure that was retried. It outlasts quiet spells and suspensions.
-    first_failure: str = ""
-    # Restarts of every sort, free ones too, and the latest few.
-    restart_count: _Count = 0
-    recent_restarts: tuple[Restart, ...] = ()
-    # The present attempt: its number, and how it handles failures.
-    attempt: _Count = 1
-    handling: Handling = Handling()
-    # Per role, the indexes whose pods were pending or running. It shows which vanished unseen.
-    live: dict[str, str] = {}
-    # True if the attempt is over, and its pods have yet to go.
-    restarting: bool = False
+    # The cause of the latest failure, if the logs showed one.
+    root_cause: RootCause | None = None
     # True if the job has run, but not since its last suspension or job restart.
-    starting_again: bool = msgspec.field(default=False, name="reforming")
+    starting_again: bool = field(default=False, name="reforming")
     # The time from which a start timeout counts.
-    starting_since: AwareTime | None = msgspec.field(default=None, name="formingSince")
-    # The failure that will end the attempt at `settle_at`, unless an earlier one is reported.
-    cause: Outcome | None = None
-    settle_at: AwareTime | None = None
-    # Per role, the indexes that were lost during the lead replica's run and have not ended well
-    # since. Then the latest of those losses, and that run as `short_uid/restart count`.
-    lost: dict[str, str] = {}
-    losses: tuple[Loss, ...] = ()
-    lead_run: str = ""
-    confirming: Confirmation | None = None
+    starting_since: AwareTime | None = field(default=None, name="formingSince")
+    # When each role that has a deadline of its own got its first pod.
+    role_starts: dict[str, AwareTime] = field(default_factory=dict)
     # When the latest lost replica stopped.
     lost_at: AwareTime | None = None
     rejoin: Rejoin | None = None
-    # While `restarting`: since when pods are being parked, if they may keep their volumes.
-    parking_since: AwareTime | None = None
-    # How often all pods were replaced for a reason other than a failure, such as that exit.
-    reruns: _Count = 0
-    # The cause of the latest failure if the logs showed one, and how many there have been.
-    root_cause: RootCause | None = None
-    root_causes: _Count = 0
-    # The longest silence that the job has come back from, in seconds, if that was long.
-    longest_silence: _Count = 0
-    # For roles with limits of their own: how much of its backoffLimit each has spent, when each
-    # that has a deadline got its first pod, and how often their failures have restarted the job
-    # at a charge.
-    role_charges: dict[str, _Count] = {}
-    role_starts: dict[str, AwareTime] = {}
-    job_restarts: _Count = 0
-    unshown: UnshownStatus = UnshownStatus()
-    # While `restarting`: since when its processes have been told to stop, if their pods may stay.
-    barrier_since: AwareTime | None = None
     # True if an image turned out to lack the shell that the agent needs.
     lacks_shell: bool = False
-    # What the agents say of the rank that the others keep waiting for.
+    # What the agents say of the rank that the others keep waiting for, and its replica.
     slow_rank: str = ""
-    suspect_nodes: tuple[SuspectNode, ...] = ()
+    slow_replica: str = ""
     # True if pods only prefer other nodes to the avoided ones, since no other had room.
     avoids_loosely: bool = False
-    history: History = History()
-    # None if this release has yet to store the job's state.
-    defaults: Defaults | None = None
-    # The end of the latest value of the restart annotation that we have dealt with.
-    restart_request: str = ""
-    held_ending: HeldEnding | None = None
+    wait: Wait | None = None
+    unshown: UnshownStatus = UnshownStatus()
+
+
+class Attempt(Stored, frozen=True):
+    """What is reset when the whole job restarts."""
+
+    number: _Count = field(default=1, name="attempt")
+    # Per role, the indexes that have succeeded, as in "0-3,7".
+    succeeded: dict[str, str] = field(default_factory=dict)
+    # Per role, the indexes whose pods were pending or running. It shows which vanished unseen.
+    live: dict[str, str] = field(default_factory=dict)
+    # Per role, the indexes that were lost during the lead replica's run and have not ended well
+    # since. Then the latest of those losses, and that run as `short_uid/restart count`.
+    lost: dict[str, str] = field(default_factory=dict)
+    losses: tuple[Loss, ...] = ()
+    lead_run: str = ""
+
+
+class JobState(msgspec.Struct, frozen=True):
+    version: int
+    # The job's UID. A copy of the job carries the annotation along, and must start afresh.
+    uid: str
+    lifetime: Lifetime = Lifetime()
+    run: Run = Run()
+    attempt: Attempt = Attempt()
+    # Only `lifecycle/attempts.py` changes it.
+    phase: AttemptPhase = Active()
+    ending: Ending | None = None
+
+    def with_lifetime(self, **changes: Any) -> Self:
+        return replace(self, lifetime=replace(self.lifetime, **changes))
+
+    def with_run(self, **changes: Any) -> Self:
+        return replace(self, run=replace(self.run, **changes))
+
+    def with_attempt(self, **changes: Any) -> Self:
+        return replace(self, attempt=replace(self.attempt, **changes))
+
+    @property
+    def stopping(self) -> Stopping | None:
+        return self.phase if isinstance(self.phase, Stopping) else None
+
+    @property
+    def restarting(self) -> bool:
+        """True if the attempt is stopping so that another can begin."""
+        return isinstance(self.phase, Stopping) and self.phase.reason.restarts
+
+    @property
+    def settling(self) -> Settling | None:
+        return self.phase if isinstance(self.phase, Settling) else None
+
+    @property
+    def confirming(self) -> Confirming | None:
+        return self.phase if isinstance(self.phase, Confirming) else None
+
+    @property
+    def latest_restart(self) -> Restart | None:
+        return next(reversed(self.lifetime.recent_restarts), None)
 
     @property
     def avoided_nodes(self) -> list[str]:
-        return sorted(node.name for node in self.suspect_nodes if node.is_avoided)
+        return sorted(node.name for node in self.lifetime.suspect_nodes if node.is_avoided)
 
     @property
     def marks_pods(self) -> bool:
         """True if new pods carry the number of their attempt."""
-        return self.handling.managed or self.reruns > 0
-
-    def encode(self, over: str = "") -> str:
-        """Keeps what a later release wrote in `over`, except under the keys that we changed."""
-        ours: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        stored = _stored_keys(over, self.uid)
-        read = msgspec.json.decode(msgspec.json.encode(read_state(over, self.uid)))
-        unchanged = (key for key in stored if read.get(key) == ours.get(key))
-        kept = {key: stored[key] for key in unchanged if not _is_damage(key, stored[key])}
-        return msgspec.json.encode(ours | kept).decode()
-
-    def annotations(self, over: str) -> dict[str, str | None]:
-        """The annotations to store, as a merge patch."""
-        causes = [Restart(each.time, each.cause, each.charged) for each in self.recent_restarts]
-        has_any = self.restart_count > 0
-        return {
-            labels.STATE: self.encode(over),
-            labels.RESTART_COUNT: str(self.restart_count) if has_any else None,
-            labels.RESTART_CAUSES: msgspec.json.encode(causes).decode() if has_any else None,
-        }
-
-
-_KEYS = frozenset(JobState.__struct_encode_fields__)
-
-
-def read_state(text: str, job_uid: str) -> JobState:
-    """Never raises. A value that cannot be read costs only its own key.
-
-    Of a later version, only the number is read. The caller must then leave the job alone.
-    """
-    with suppress(msgspec.DecodeError, RecursionError):
-        state = msgspec.json.decode(text, type=JobState)
-        if (state.version, state.uid) == (VERSION, job_uid):
-            return state
-    stored = _stored_keys(text, job_uid)
-    if stored.get("version", VERSION) > VERSION:
-        return JobState(stored["version"], job_uid)
-    readable = {"version": VERSION, "uid": job_uid}
-    for key in _KEYS & stored.keys():
-        with suppress(msgspec.ValidationError):
-            msgspec.convert(readable | {key: stored[key]}, JobState, str_keys=True)
-            readable[key] = stored[key]
-    return msgspec.convert(readable, JobState, str_keys=True)
-
-
-def is_damaged(text: str, job_uid: str) -> bool:
-    """True if the text has a value that no release can have written, and so needs rewriting."""
-    return any(starmap(_is_damage, _stored_keys(text, job_uid).items()))
-
-
-def _is_damage(key: str, value: object) -> bool:
-    return key in _KEYS and isinstance(value, int) and value < 0
-
-
-def _stored_keys(text: str, job_uid: str) -> dict[str, Any]:
-    """Empty if the text is no state, or is another job's."""
-    try:
-        stored = msgspec.json.decode(text, type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError):
-        return {}
-    version = stored.get("version")
-    is_ours = type(version) is int and version >= VERSION and stored.get("uid", job_uid) == job_uid
-    return stored if is_ours and (version != VERSION or "uid" in stored) else {}
+        return self.run.handling.managed or self.lifetime.reruns > 0
 
 
 def short_uid(uid: str) -> str:

@@ -78,6 +78,12 @@ class JobStatus(_Record, frozen=True):
         return next((phase for phase in Phase if self.holds(phase)), None)
 
     @property
+    def ending(self) -> Condition | None:
+        """The Succeeded or Failed condition, if one holds."""
+        phase = self.phase
+        return self.condition(phase) if phase and self.finished else None
+
+    @property
     def finished(self) -> bool:
         return self.holds(Phase.SUCCEEDED) or self.holds(Phase.FAILED)
 

@@ -39,5 +39,10 @@ def enumerate_within_limit(items: Sequence[object]) -> str:
     return "; ".join(shown)
 
 
+def sentences(*parts: str) -> str:
+    """Joins those that are not empty. None of them ends with a full stop."""
+    return ". ".join(filter(None, parts))
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -9,8 +9,6 @@ from controller.api.schema import Json
 
 Added = Mapping[str, AddedContainer]
 
-WE_ADD = "trainwarden adds container"
-
 # A LimitRange names no container, but quotes the amount that it refuses.
 _OUT_OF_RANGE = re.compile(
     r"m(?:in|ax)imum (\S+) usage per Container is \S+?"
@@ -20,7 +18,7 @@ _OUT_OF_RATIO = re.compile(r"(\S+) max limit to request ratio per Container is (
 
 
 def blame_for_image(added: Added, container: str) -> str:
-    """Each of these returns a sentence to append, which is empty if the container is not ours."""
+    """Each of these returns a sentence, which is empty if the container is not ours."""
     flags = added.get(container)
     return _blame(container, flags.image_flag) if flags else ""
 
@@ -64,4 +62,7 @@ def _refused_sides(resources: Json, message: str) -> list[str]:
 
 
 def _blame(container: str, *flags: str) -> str:
-    return f". {WE_ADD} {container}; the controller's {' and '.join(flags)} can change it"
+    return (
+        f"trainwarden adds container {container}; "
+        f"the controller's {' and '.join(flags)} can change it"
+    )

@@ -2,10 +2,11 @@
 
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.history import AFTER_THE_END, REQUESTED, RESTART, RunState
+from controller.api.job import Job
 from controller.api.outcome import Disruption, Outcome
 from controller.api.reasons import Block, Failure
-from controller.api.state import JobState
-from controller.api.status import JobStatus, Phase
+from controller.api.root_cause import RootCause
+from controller.api.status import Phase
 
 OUT_OF_MEMORY = "OutOfMemory"
 _OF_A_PROGRAM = (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED)
@@ -34,14 +35,22 @@ def cause_of(outcome: Outcome) -> str:
     return "Killed" if exit_.was_killed else "Exit"
 
 
-def cause_of_failure(state: JobState, status: JobStatus) -> str:
+def cause_of_failure(job: Job) -> str:
     """The class of the error that failed the job, or else the reason. Empty unless it failed."""
-    failed, cause = status.condition(Phase.FAILED), state.root_cause
+    failed = job.status.condition(Phase.FAILED)
     if failed is None or failed.status != "True":
         return ""
-    if failed.reason in _OF_A_PROGRAM:
-        if cause and cause.error.line in failed.message:
-            return cause.error.error_class
-        if "(OOMKilled)" in failed.message:
-            return OUT_OF_MEMORY
-    return failed.reason
+    if cause := fatal_error(job):
+        return cause.error.error_class
+    outcome = job.ending.decisive if job.ending and failed.reason in _OF_A_PROGRAM else None
+    return OUT_OF_MEMORY if outcome and outcome.was_oom_killed else failed.reason
+
+
+def fatal_error(job: Job) -> RootCause | None:
+    """The root cause of the failure that ended the job."""
+    failed = job.status.condition(Phase.FAILED)
+    if failed is None or failed.status != "True" or failed.reason not in _OF_A_PROGRAM:
+        return None
+    if job.ending is None:
+        return job.state.run.root_cause  # An earlier release stored only this.
+    return outcome.root_cause if (outcome := job.ending.decisive) else None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from controller.api.reasons import Hint
 from controller.api.timer import Timer
 from controller.api.workload import Workload
 from controller.diagnosis.wording import quote
@@ -13,37 +14,38 @@ _ABOVE_WHOLE_QUOTA = "> maximum capacity"
 _MORE_NEEDED = "more needed"
 # Kueue may go on with "due to" and its own reason.
 _DEACTIVATED = "The workload is deactivated"
-NOT_RESUMED = "has not resumed the job, which holds its quota meanwhile"
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class QueueWait:
     message: str
     # True if only a person can end it.
     hopeless: bool = False
+    hint: Hint | None = None
 
 
-def why_queued(workload: Workload, patience: float, timer: Timer) -> Wait:
+def why_queued(workload: Workload, patience: float, timer: Timer) -> QueueWait:
     name = f"Workload {workload.name}"
     reserved, evicted = workload.condition("QuotaReserved"), workload.condition("Evicted")
     eviction = f" ({evicted.reason}){quote(evicted.message)}" if workload.eviction else ""
     if not workload.spec.active:
         if evicted.status == "True" and evicted.message.startswith(_DEACTIVATED):
             eviction = evicted.message.removeprefix(_DEACTIVATED)
-        return Wait(f"{name} is deactivated{eviction}", hopeless=True)
+        return QueueWait(f"{name} is deactivated{eviction}", hopeless=True, hint=Hint.DEACTIVATED)
 
     if reserved.status == "True" and evicted.status != "True":
         checks = (each for each in workload.status.admission_checks if each.state != "Ready")
         if check := next(checks, None):
-            return Wait(f"{name} waits for admission check {check.name}{quote(check.message)}")
+            return QueueWait(f"{name} waits for admission check {check.name}{quote(check.message)}")
         admitted = workload.condition("Admitted")
         since = admitted.last_transition_time if admitted.status == "True" else None
         if since and timer.passed(since, patience):
-            return Wait(f"Kueue has admitted {name}, but {NOT_RESUMED}", hopeless=True)
-        return Wait(f"Kueue has reserved quota for {name}")
+            what = "has not resumed the job, which holds its quota meanwhile"
+            return QueueWait(f"Kueue has admitted {name}, but {what}", True, Hint.NOT_RESUMED)
+        return QueueWait(f"Kueue has reserved quota for {name}")
     before = f"Kueue evicted {name}{eviction}" if eviction else ""
     if reserved.status != "False" or reserved.message == evicted.message:
-        return Wait(before or f"Kueue has yet to consider {name}")
+        return QueueWait(before or f"Kueue has yet to consider {name}")
 
     # Of several flavors, one may be too small while another is only full.
     pod_sets = reserved.message.split("; ")
@@ -51,4 +53,4 @@ def why_queued(workload: Workload, patience: float, timer: Timer) -> Wait:
     hopeless = too_large or reserved.reason in _HOPELESS_REASONS
     verb = "cannot be admitted" if hopeless else "waits in Kueue"
     now = f"{'It' if before else name} {verb} ({reserved.reason}){quote(reserved.message)}"
-    return Wait(f"{before.removesuffix('.')}. {now}" if before else now, hopeless)
+    return QueueWait(f"{before.removesuffix('.')}. {now}" if before else now, hopeless)

@@ -6,7 +6,8 @@ from controller.api.children import MasterWait
 from controller.api.job import Job
 from controller.api.objects import WarningEvent
 from controller.api.pod import ISTIO_PROXY, ContainerStatus, Pod
-from controller.api.reasons import Block, Cause
+from controller.api.reasons import Block, Cause, Hint
+from controller.api.text import sentences
 from controller.api.timer import Timer
 from controller.api.times import format_time
 from controller.diagnosis.added_containers import Added, blame_for_exit, blame_for_image
@@ -29,8 +30,6 @@ _IMAGE_REASONS = frozenset(
 )
 _CONFIG_REASONS = frozenset({"CreateContainerConfigError", "CreateContainerError"})
 _VOLUME_EVENTS = frozenset({"FailedMount", "FailedAttachVolume", "FailedMapVolume"})
-
-_Finding = tuple[Block, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,29 +61,35 @@ def why_stuck(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
         finding = finding or _lingering_sidecar(job, pod, timer) or _not_ready(pod, setting, timer)
     elif pod.spec.node_name:
         finding = finding or _slow_start(pod, setting, timer)
-    return Cause(finding[0], f"{describe_pod(pod)}: {finding[1]}") if finding else None
+    return finding and Cause(
+        finding.reason, f"{describe_pod(pod)}: {finding.message}", finding.hint
+    )
 
 
-def _lost_node(pod: Pod) -> _Finding | None:
-    return (Block.NODE_LOST, "its node has stopped reporting") if pod.node_is_lost else None
+def with_blame(reason: Block, message: str, blame: str) -> Cause:
+    """`blame` is empty unless the container at fault is one that we added."""
+    return Cause(reason, sentences(message, blame), Hint.ADDED_CONTAINER if blame else None)
 
 
-def _cannot_start(status: ContainerStatus, added: Added) -> _Finding | None:
+def _lost_node(pod: Pod) -> Cause | None:
+    return Cause(Block.NODE_LOST, "its node has stopped reporting") if pod.node_is_lost else None
+
+
+def _cannot_start(status: ContainerStatus, added: Added) -> Cause | None:
     waiting = status.state.waiting
     if waiting is None:
         return None
-    why = f"({waiting.reason}){quote(waiting.message)}{blame_for_image(added, status.name)}"
+    why, blame = f"({waiting.reason}){quote(waiting.message)}", blame_for_image(added, status.name)
     if waiting.reason in _IMAGE_REASONS:
-        return (
-            Block.IMAGE_PULL_FAILED,
-            f'container {status.name} lacks image "{status.image}" {why}',
-        )
+        what = f'container {status.name} lacks image "{status.image}" {why}'
+        return with_blame(Block.IMAGE_PULL_FAILED, what, blame)
     if waiting.reason in _CONFIG_REASONS:
-        return Block.CONTAINER_CONFIG_ERROR, f"container {status.name} cannot be created {why}"
+        what = f"container {status.name} cannot be created {why}"
+        return with_blame(Block.CONTAINER_CONFIG_ERROR, what, blame)
     return None
 
 
-def _crash_loop(pod: Pod, status: ContainerStatus, setting: Setting) -> _Finding | None:
+def _crash_loop(pod: Pod, status: ContainerStatus, setting: Setting) -> Cause | None:
     exit_, wait = status.last_exit, setting.wait
     if exit_ is None or status.state.running:
         return None
@@ -100,13 +105,11 @@ def _crash_loop(pod: Pod, status: ContainerStatus, setting: Setting) -> _Finding
     if not backing_off and not (crashed_again and pod.spec.restart_policy != "Never"):
         return None
     blame = blame_for_exit(setting.added, status.name, exit_.reason)
-    return (
-        Block.CRASH_LOOP_BACK_OFF,
-        f"keeps restarting; {describe_exit(status.name, exit_)}{blame}",
-    )
+    what = f"keeps restarting; {describe_exit(status.name, exit_)}"
+    return with_blame(Block.CRASH_LOOP_BACK_OFF, what, blame)
 
 
-def _slow_start(pod: Pod, setting: Setting, timer: Timer) -> _Finding | None:
+def _slow_start(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     created = pod.metadata.creation_timestamp or timer.now
     initializing = [
         status
@@ -118,21 +121,19 @@ def _slow_start(pod: Pod, setting: Setting, timer: Timer) -> _Finding | None:
         return _slow_creation(pod, setting, timer)
     current, wait = initializing[-1], setting.wait
     is_due = timer.passed(created, NOT_STARTED_SECONDS)
-    what = f"init container {current.name} has not finished"
+    what, hint = f"init container {current.name} has not finished", None
     if wait and current.name in wait.containers:
         what = f"it waits for the address {wait.master_pod} to resolve"
         if _has_waited_in_vain(pod, current, setting, timer):
-            is_due, what = True, f"{what}, although the master is Ready"
-            if _has_istio(pod):
-                what += (
-                    f". The pod has {ISTIO_PROXY}, which can cut off an init container's network"
-                )
-    if not is_due:
-        return None
-    return Block.POD_NOT_STARTED, f"has not started since {format_time(created)}; {what}"
+            what, hint = f"{what}, although the master is Ready", Hint.MASTER_UNRESOLVED
+        if hint and _has_istio(pod):
+            what += f". The pod has {ISTIO_PROXY}, which can cut off an init container's network"
+            hint = Hint.ISTIO_BLOCKS_INIT
+    message = f"has not started since {format_time(created)}; {what}"
+    return Cause(Block.POD_NOT_STARTED, message, hint) if is_due or hint else None
 
 
-def _slow_creation(pod: Pod, setting: Setting, timer: Timer) -> _Finding | None:
+def _slow_creation(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     exits = (status.last_exit for status in pod.init_statuses)
     scheduled = pod.condition("PodScheduled").last_transition_time
     ends = (pod.cluster_time(e.finished_at) for e in exits if e and e.finished_at)
@@ -141,8 +142,10 @@ def _slow_creation(pod: Pod, setting: Setting, timer: Timer) -> _Finding | None:
         return None
     if (event := setting.event) and event.uid == pod.uid:
         reason = Block.FAILED_MOUNT if event.reason in _VOLUME_EVENTS else Block.CONTAINER_CREATING
-        return reason, f"cannot start ({event.reason}){quote(event.message)}"
-    return Block.CONTAINER_CREATING, f"its containers are being created since {format_time(since)}"
+        return Cause(reason, f"cannot start ({event.reason}){quote(event.message)}")
+    return Cause(
+        Block.CONTAINER_CREATING, f"its containers are being created since {format_time(since)}"
+    )
 
 
 def _has_waited_in_vain(pod: Pod, status: ContainerStatus, setting: Setting, timer: Timer) -> bool:
@@ -158,7 +161,7 @@ def _has_istio(pod: Pod) -> bool:
     return any(each.name == ISTIO_PROXY for each in pod.spec.containers + pod.spec.init_containers)
 
 
-def _lingering_sidecar(job: Job, pod: Pod, timer: Timer) -> _Finding | None:
+def _lingering_sidecar(job: Job, pod: Pod, timer: Timer) -> Cause | None:
     main = pod.main_status(job.kind.main_container)
     exit_ = pod.final_exit(job.kind.main_container)
     if exit_ is None or job.recovery.sidecar_grace is not None:
@@ -168,10 +171,10 @@ def _lingering_sidecar(job: Job, pod: Pod, timer: Timer) -> _Finding | None:
     if not others or not timer.passed(since, job.kind.settings.blocked_after):
         return None
     still = f"container {', '.join(others)} is still running, so the pod cannot end"
-    return Block.SIDECAR_RUNNING, f"{still}; {describe_exit(main.name, exit_)}"
+    return Cause(Block.SIDECAR_RUNNING, f"{still}; {describe_exit(main.name, exit_)}")
 
 
-def _not_ready(pod: Pod, setting: Setting, timer: Timer) -> _Finding | None:
+def _not_ready(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     ready = pod.condition("Ready")
     running = pod.main_status(setting.job.kind.main_container).state.running
     if ready.status != "False" or running is None or not setting.has_peers:
@@ -182,4 +185,4 @@ def _not_ready(pod: Pod, setting: Setting, timer: Timer) -> _Finding | None:
     if not timer.passed(since, setting.job.kind.settings.blocked_after):
         return None
     what = f"runs but is not Ready since {format_time(since)}, so its peers may not find it by name"
-    return Block.POD_NOT_READY, f"{what}{quote(ready.message)}"
+    return Cause(Block.POD_NOT_READY, f"{what}{quote(ready.message)}")

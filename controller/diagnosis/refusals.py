@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
-from controller.api.reasons import Block
+from controller.api.reasons import Block, Hint
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import Resource
 
@@ -38,6 +38,7 @@ class Refusal:
     # Since when requests for this job have been refused like this, and when to ask again.
     since: datetime
     retry_at: datetime
+    hint: Hint | None = None
 
 
 _REJECTED = (Severity.PERMANENT, Block.POD_REJECTED)

@@ -1,17 +1,72 @@
-"""Puts what happened to a pod into words."""
+"""Puts what happened to a pod or a job into words. No code reads these words back."""
 
 from msgspec.structs import replace
 
+from controller.api.job import Job
 from controller.api.outcome import HUNG, ContainerExit, Disruption, Outcome
 from controller.api.pod import Exit, Pod
+from controller.api.reasons import Ending, Incident, Remark
 from controller.api.root_cause import RootCause
-from controller.api.text import abridge, count, shorten
+from controller.api.state import Restart, RestartScope
+from controller.api.text import MAX_MESSAGE, abridge, count, sentences, shorten
 
-MAX_QUOTE = 400
-# These stand in for an error where a container left none.
-OOM_KILLED, NO_ERROR = SILENT_ENDS = ("ran out of memory (OOMKilled)", "failed and logged no error")
-NO_CULPRIT = "no rank stands out"
-HAS_OLD_TEMPLATE = "The job has been edited since that pod started"
+MAX_QUOTE, MAX_INCIDENT = 400, 900
+_RESTARTING = {
+    RestartScope.JOB: "Restarting all pods",
+    RestartScope.JOB_IN_PLACE: "Restarting in place",
+}
+
+
+def describe_ending(job: Job, ending: Ending) -> str:
+    """The message of the Succeeded or Failed condition."""
+    remarks = describe_remarks(ending.remarks)
+    if ending.failure is None:
+        return shorten(f"{job.kind.name} {job.name} succeeded. {remarks}")
+    last = describe_incident(ending.last) if ending.last else ""
+    parts = [ending.summary, f"Last, {last}" if last and ending.summary else last]
+    told = [ending.last] if ending.last else []
+    for lead, each in (("First", ending.first), ("Among the workers", ending.of_worker)):
+        if each and not any(is_alike(each, other) for other in told):
+            parts.append(f"{lead}, {abridge(describe_incident(each), MAX_INCIDENT)}")
+            told.append(each)
+    parts.append(ending.unread_pod and f"The log of {ending.unread_pod} could not be read")
+    if not remarks:
+        return shorten(sentences(*parts))
+    room = MAX_MESSAGE - min(len(remarks), MAX_MESSAGE // 2) - 2
+    return shorten(f"{shorten(sentences(*parts), room).removesuffix('.')}. {remarks}")
+
+
+def describe_suspension(job: Job) -> str:
+    """The message of the Suspended condition, if the job waits for nothing in particular."""
+    return f"{job.kind.name} {job.name} is suspended."
+
+
+def describe_remarks(remarks: tuple[Remark, ...]) -> str:
+    return " ".join(f"{'After the end, ' * each.is_late}{each.message}." for each in remarks)
+
+
+def describe_restart(restart: Restart) -> str:
+    """The message of the Restarting condition."""
+    incident, whole = restart.incident, _RESTARTING.get(restart.scope or RestartScope.POD)
+    cause = incident.outcome.root_cause if incident.outcome else None
+    if cause and not cause.certain:
+        # Its description names no pod at first, so it cannot follow "after" or "Replacing".
+        return f"{whole or 'Replacing a pod'}: {describe_incident(incident)}"
+    return f"{f'{whole} after' if whole else 'Replacing'} {describe_incident(incident)}"
+
+
+def describe_incident(incident: Incident) -> str:
+    others = f" ({count(incident.others, 'more pod')} failed)" if incident.others else ""
+    return sentences(describe(incident.outcome) + others if incident.outcome else "", incident.note)
+
+
+def is_alike(incident: Incident, other: Incident) -> bool:
+    """True if describing one of them leaves nothing to say about the other."""
+    ours, theirs = incident.outcome, other.outcome
+    if ours is None or theirs is None:
+        return describe_incident(incident) == describe_incident(other)
+    has_same_cause = _shown_cause(ours) is not None and _shown_cause(ours) == _shown_cause(theirs)
+    return has_same_cause or describe(ours) == describe(theirs)
 
 
 def describe(outcome: Outcome) -> str:
@@ -23,12 +78,18 @@ def describe(outcome: Outcome) -> str:
 def _describe(outcome: Outcome) -> str:
     if outcome.reason == HUNG:
         return outcome.message
-    cause, exit_ = outcome.root_cause, outcome.exit
-    if cause is None or (cause.pod == outcome.pod and cause.error.line in SILENT_ENDS):
+    cause, exit_ = _shown_cause(outcome), outcome.exit
+    if cause is None:
         return _describe_pod_end(outcome)
     if cause.pod == outcome.pod and cause.certain and exit_:
         return f"{describe_root_cause(cause)}; {_describe_exit(replace(exit_, message=''))}"
     return f"{describe_root_cause(cause)}. Then {_describe_pod_end(outcome)}"
+
+
+def _shown_cause(outcome: Outcome) -> RootCause | None:
+    """None if the pod's own exit says all that its root cause would."""
+    cause = outcome.root_cause
+    return cause if cause and (cause.pod != outcome.pod or cause.error.was_logged) else None
 
 
 def describe_root_cause(cause: RootCause) -> str:
@@ -39,7 +100,7 @@ def describe_root_cause(cause: RootCause) -> str:
     what = f"{cause.replica}{rank}{node}: {error.line}{at}"
     if not cause.certain:
         quiet = f"; {' and '.join(cause.suspects)} did not complain" if cause.suspects else ""
-        return f"{NO_CULPRIT}, since the logs show only the loss of a peer{quiet}: {what}"
+        return f"no rank stands out, since the logs show only the loss of a peer{quiet}: {what}"
     return f"{what} (and {count(cause.alike, 'more replica')} alike)" if cause.alike else what
 
 

@@ -13,7 +13,7 @@ from controller.api.limits import DNS_LABEL
 from controller.api.recovery import read_recovery
 from controller.api.roles import RestartPolicy, Role, RoleRule
 from controller.api.schema import Fault, Field, Json, Object, SpecWarning
-from controller.api.state import read_state
+from controller.api.state_codec import read_state
 from controller.api.status import JobStatus, read_status
 from controller.kinds import fields, gang_size, parse, pod_groups, warnings
 from controller.kube.resources import (
@@ -83,14 +83,16 @@ class KubeflowKind(Kind):
         field = self.replica_specs_field
         roles = parse.read_roles(self, field, spec, self._ignored_roles(spec), faults)
         state = read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid)
-        of_recovery = defaults.for_recovery(state.defaults, self.settings.recovery_defaults)
+        of_recovery = defaults.for_recovery(
+            state.lifetime.defaults, self.settings.recovery_defaults
+        )
         job = Job(
             kind=self,
             metadata=metadata,
             spec=spec,
             roles=self.ordered(spec, roles),
             policy=parse.read_policy(
-                defaults.for_run_policy(state.defaults) | self.run_policy(spec)
+                defaults.for_run_policy(state.lifetime.defaults) | self.run_policy(spec)
             ),
             status=self.read_status(cached),
             state=state,

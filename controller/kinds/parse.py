@@ -126,7 +126,7 @@ def queue_faults(job: Job) -> Iterator[Fault]:
 
     A job that has started keeps running, with a warning: a fault would stop its restarts.
     """
-    if not job.queue or job.state.ran or job.status.start_time:
+    if not job.queue or job.state.lifetime.ran or job.status.start_time:
         return
     for role in filter(is_in_wrong_case, job.roles.values()):
         problem = f"must be written {role.name}, or Kueue does not count its pods against the quota"

@@ -1,119 +1,145 @@
-"""An attempt is one run of all of a job's processes, under one way of handling their failures."""
+"""An attempt is one run of all of a job's processes. Only this module changes its phase.
 
-from collections.abc import Collection
+    Active ──► Settling ────┐      A failure waits for its cause to be reported.
+       │   ──► Confirming ──┤      An exit 0 waits for its peers to be seen alive.
+       └────────────────────┴─► Stopping ──► Active, with the next number
+
+Every planned stop goes through `stop`, whatever its reason. `stops.py` decides on those.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controller.api import labels
-from controller.api.pod import number_in
-from controller.api.recovery import Handling, Scope
-from controller.api.roles import RestartPolicy
-from controller.api.schema import Json
-from controller.api.state import JobState, short_uid
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.order import kept_results
+from controller.api.job import Job
+from controller.api.reasons import Ending, Incident
+from controller.api.root_cause import RootCause
+from controller.api.state import (
+    Active,
+    Attempt,
+    Confirming,
+    JobState,
+    RestartScope,
+    Run,
+    Settling,
+    Stopping,
+    StopReason,
+    format_indexes,
+    parse_indexes,
+    short_uid,
+)
+from controller.lifecycle import incidents
+from controller.lifecycle.roles import kept_results
+from controller.lifecycle.snapshot import Snapshot
 
-ATTEMPT_VARIABLE = "TRAINWARDEN_ATTEMPT"
-
-
-def present_attempt(seen: Observation, at_gate: Collection[str] = ()) -> JobState:
-    """Starts the next attempt when every old pod is deleted, or is named in `at_gate` and stays.
-
-    Its handling can change only while it has no pods.
-    """
-    launcher = seen.launcher
-    # A suspended Job is no part of an attempt: its template is checked before it is released.
-    is_held = launcher is not None and launcher.spec.suspend and not launcher.ended
-    if len(seen.pods) > len(at_gate) or seen.launcher_pods or (launcher and not is_held):
-        return _restored(seen)
-    job, state = seen.job, seen.job.state
-    if state.restarting:
-        state = replace(
-            state,
-            restarting=False,
-            attempt=state.attempt + 1,
-            succeeded=kept_results(job),
-            losses=(),
-            barrier_since=None,
-            parking_since=None,
-        )
-    # A pod that has gone must first be judged by the rules that it ran under.
-    handling = _possible_handling(seen)
-    if state.handling != handling and not (job.faults or state.live or state.cause or at_gate):
-        state = replace(state, handling=handling)
-    return state
+# After these, a healthy pod that has the agent restarts only its processes.
+_IN_PLACE = (StopReason.FAILURE, StopReason.ROLE_FAILURE, StopReason.VOID_EXIT, StopReason.BAD_NODE)
+# The kubelet's own restarts would have kept a pod's volumes, so a restart for these keeps them too.
+_PARKING = (StopReason.VOID_EXIT, StopReason.RANKS_APART)
 
 
-def resumed(seen: Observation) -> JobState:
-    """After a suspension every unfinished role runs again. What was spent stays spent."""
-    old = seen.job.state
-    return JobState(
-        old.version,
-        old.uid,
-        ran=old.ran,
-        starting_again=old.ran,
-        succeeded=kept_results(seen.job),
-        charges=old.charges,
-        role_charges=old.role_charges,
-        job_restarts=old.job_restarts,
-        restarts=old.restarts,
-        more_restarts=old.more_restarts,
-        # A launcher Job keeps its ended pods through a suspension.
-        retiring=tuple(short_uid(pod.uid) for pod in seen.launcher_pods),
-        disrupted_launcher=old.disrupted_launcher,
-        first_failure=old.first_failure,
-        restart_count=old.restart_count,
-        recent_restarts=old.recent_restarts,
-        attempt=old.attempt + (old.marks_pods and bool(old.live or old.restarting or old.cause)),
-        reruns=old.reruns,
-        root_causes=old.root_causes,
-        longest_silence=old.longest_silence,
-        suspect_nodes=old.suspect_nodes,
-        history=old.history,
-        defaults=old.defaults,
-        restart_request=seen.job.restart_request,
+class Stop(NamedTuple):
+    """A decision to stop all of a job's pods."""
+
+    reason: StopReason
+    # For a stop that restarts the job: why, and whether that is charged.
+    incident: Incident = Incident()
+    charged: bool = False
+    # For a stop that ends the job.
+    ending: Ending | None = None
+
+
+def stop(state: JobState, planned: Stop, now: datetime, *, has_gates: bool = False) -> JobState:
+    """`has_gates` is true if the job has pods that can restart in place."""
+    reason = planned.reason
+    if not reason.restarts:
+        # In any other phase the training is over already, and what the phase holds is still needed.
+        return replace(state, phase=Stopping(reason)) if state.phase == Active() else state
+    run = state.run
+    state = stopping(state, reason, now, has_gates=has_gates)
+    restart = incidents.restart_for(planned.incident, scope_of(state), now, charged=planned.charged)
+    if reason is StopReason.RANKS_APART:
+        restart = replace(restart, outcome=None, follows=restart.outcome)
+    state = incidents.record(state, [restart], 1, now)
+    if reason is StopReason.REQUEST:
+        # A restart that a user asked for is no incident, and does not increase the back-off.
+        return replace(state, run=replace(run, rejoin=None, starting_again=state.lifetime.ran))
+    if reason is StopReason.RANKS_APART:
+        # The loss that calls for it has had its back-off, and the ranks are followed on after it.
+        return state.with_run(rejoin=run.rejoin, backoff_round=run.backoff_round)
+    return incidents.back_off(state, now)
+
+
+def stopping(state: JobState, reason: StopReason, now: datetime, *, has_gates: bool) -> JobState:
+    """Ends the attempt so that another can begin. The caller records the restart."""
+    in_place_since = now if has_gates and reason in _IN_PLACE else None
+    results = withheld(state.attempt.succeeded, state.confirming)
+    return replace(
+        state.with_run(rejoin=None, starting_again=state.lifetime.ran).with_lifetime(
+            reruns=state.lifetime.reruns + (reason is not StopReason.FAILURE)
+        ),
+        attempt=Attempt(state.attempt.number, results),
+        phase=Stopping(reason, in_place_since, now if reason in _PARKING else None),
     )
 
 
-def mark(state: JobState, pod: Json) -> None:
-    """Fits a new pod for the present attempt."""
-    number = str(state.attempt)
-    if state.marks_pods:
-        pod["metadata"].setdefault("annotations", {})[labels.ATTEMPT] = number
-    if state.handling.managed:
-        pod["spec"]["restartPolicy"] = RestartPolicy.NEVER.value
-    if state.handling.scope is Scope.JOB:
-        for container in pod["spec"]["containers"]:
-            own = (e for e in container.get("env", ()) if e.get("name") != ATTEMPT_VARIABLE)
-            # Ours comes first, so that the user's variables can refer to it.
-            container["env"] = [{"name": ATTEMPT_VARIABLE, "value": number}, *own]
+def scope_of(state: JobState) -> RestartScope:
+    """What we restart in this phase."""
+    if not state.stopping:
+        return RestartScope.POD
+    return RestartScope.JOB_IN_PLACE if state.stopping.in_place_since else RestartScope.JOB
 
 
-def is_stale(state: JobState, marked: str) -> bool:
-    """True if a pod with this attempt annotation belongs to an earlier attempt."""
-    if not marked:
-        return state.marks_pods and state.attempt > 1
-    return 0 < _number(marked) < state.attempt
+def waiting(state: JobState, phase: Settling | Confirming | None) -> JobState:
+    """The attempt goes on, perhaps with a failure or a success whose judgement has to wait."""
+    return state if state.restarting else replace(state, phase=phase or Active())
 
 
-def _restored(seen: Observation) -> JobState:
-    """If the state was lost, the pods tell their attempt and whether we do their restarts."""
-    job = seen.job
-    if job.state.marks_pods or not job.recovery.handling.managed:
-        return job.state
-    numbers = {_number(pod.metadata.annotations.attempt) for pod in seen.all_pods}
-    if not numbers or 0 in numbers:
-        return job.state
-    # A launcher Job keeps its ended pods through a suspension, so the state may be further on.
-    attempt = max(*numbers, job.state.attempt)
-    return replace(job.state, handling=_possible_handling(seen), attempt=attempt)
+def without_restart_in_place(state: JobState) -> JobState:
+    phase = state.stopping
+    return replace(state, phase=replace(phase, in_place_since=None)) if phase else state
 
 
-def _possible_handling(seen: Observation) -> Handling:
-    wanted = seen.job.recovery.handling
-    lacks_agent = seen.job.state.lacks_shell or not seen.may_add_agent
-    return replace(wanted, agent=False) if wanted.agent and lacks_agent else wanted
+def with_better_cause(state: JobState, better: RootCause) -> JobState:
+    if phase := state.settling:
+        failure = incidents.corrected(phase.failure, state.run.root_cause, better)
+        state = replace(state, phase=replace(phase, failure=failure))
+    return incidents.with_better_cause(state, better)
 
 
-def _number(marked: str) -> int:
-    return number_in(marked) or 0
+def under_way(state: JobState) -> JobState:
+    """Drops an ending or a suspension that never reached the status. It is decided again."""
+    is_unshown = state.stopping and not state.restarting
+    if is_unshown or state.ending:
+        return replace(state, phase=Active() if is_unshown else state.phase, ending=None)
+    return state
+
+
+def next_attempt(job: Job, state: JobState) -> JobState:
+    attempt = Attempt(state.attempt.number + 1, kept_results(job))
+    return replace(state, attempt=attempt, phase=Active())
+
+
+def resumed(snapshot: Snapshot) -> JobState:
+    """After a suspension every unfinished role runs again. What was spent stays spent."""
+    job, old = snapshot.job, snapshot.job.state
+    had_begun = bool(old.attempt.live or old.restarting or old.settling)
+    # A launcher Job keeps its ended pods through a suspension.
+    counted = tuple(short_uid(pod.uid) for pod in snapshot.launcher_pods)
+    return JobState(
+        old.version,
+        old.uid,
+        replace(old.lifetime, restart_request=job.restart_request, held_ending=None),
+        Run(starting_again=old.lifetime.ran, counted_pods=counted),
+        Attempt(old.attempt.number + (old.marks_pods and had_begun), kept_results(job)),
+    )
+
+
+def withheld(results: Mapping[str, str], success: Confirming | None) -> dict[str, str]:
+    """The results without the one that has yet to be confirmed."""
+    kept = dict(results)
+    if success and (role := success.exit.role) in kept:
+        kept[role] = format_indexes(parse_indexes(kept[role]) - {success.exit.index})
+    return {name: text for name, text in kept.items() if text}

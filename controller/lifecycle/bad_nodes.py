@@ -4,26 +4,25 @@ Logs are the tenant's text. So what they show steers only the job that wrote the
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace as evolve
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.job import Job
 from controller.api.outcome import HUNG, Disruption, Outcome
 from controller.api.pod import Pod
+from controller.api.reasons import Incident
 from controller.api.root_cause import UNEXPLAINED
-from controller.api.state import JobState, Restart, SuspectNode
+from controller.api.state import JobState, StopReason, SuspectNode
 from controller.api.text import name_some, shorten
 from controller.api.timer import Timer
 from controller.api.times import after
 from controller.diagnosis.causes import cause_of
+from controller.lifecycle.attempts import Stop
 from controller.lifecycle.children.placement import ruled_out
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice
 from controller.lifecycle.replicas import LIVE, Replicas
-from controller.lifecycle.restarts.record import Update, with_job_restart
+from controller.lifecycle.restarts.record import Update
+from controller.lifecycle.snapshot import Snapshot
 
 MAX_SUSPECTS = 8
 _MEMORY_SECONDS = 6 * 3600
@@ -40,10 +39,11 @@ class NodeFailure(NamedTuple):
     outcome: Outcome
 
 
-def failures_by_node(update: Update, old: JobState) -> list[NodeFailure]:
+def failures_by_node(update: Update) -> list[NodeFailure]:
     """The failures that this pass has judged, each once: peers that fail share its root cause."""
     outcomes = (*(each.outcome for each in update.restarts), *(e.outcome for e in update.fatal))
-    told = {each.outcome.root_cause for each in old.recent_restarts if each.outcome}
+    earlier = update.old.lifetime.recent_restarts
+    told = {each.outcome.root_cause for each in earlier if each.outcome}
     found = []
     for outcome in filter(None, outcomes):
         is_told = outcome.root_cause is not None and outcome.root_cause in told
@@ -53,68 +53,64 @@ def failures_by_node(update: Update, old: JobState) -> list[NodeFailure]:
     return found
 
 
-def failures_to_count(seen: Observation, update: Update) -> list[tuple[str, str]]:
+def failures_to_count(snapshot: Snapshot, update: Update) -> list[tuple[str, str]]:
     """The node and the cause of each failure that other tenants and administrators may hear of.
 
     A tenant can write any node into the job's state, or into a template's nodeName. So a node
     counts only if its kubelet has taken up one of the job's pods.
     """
-    failures = failures_by_node(update, seen.job.state)
-    pods = (*seen.all_pods, *seen.departed) if failures else ()
+    failures = failures_by_node(update)
+    pods = snapshot.known_pods if failures else ()
     nodes = {pod.spec.node_name for pod in pods if pod.status.start_time or pod.has_started}
     return [(each.node, each.cause) for each in failures if each.node in nodes]
 
 
 def follow(
-    seen: Observation, replicas: Replicas, update: Update, timer: Timer
-) -> tuple[Update, list[Notice]]:
-    """Updates the job's suspects, and restarts it if it runs on a node that has turned bad."""
-    job, old = seen.job, update.state
-    if not (old.handling.avoids_nodes or old.suspect_nodes):
-        return update, []
+    snapshot: Snapshot, replicas: Replicas, update: Update, old: JobState, timer: Timer
+) -> tuple[JobState, Stop | None, list[Notice]]:
+    """Updates the job's suspects, and proposes a restart if it runs on a node that has gone bad."""
+    if not old.run.handling.avoids_nodes:
+        state = old.with_lifetime(suspect_nodes=()).with_run(avoids_loosely=False)
+        return state, None, []
+    now = snapshot.now.replace(microsecond=0)
     suspects = {
         each.name: each
-        for each in (old.suspect_nodes if old.handling.avoids_nodes else ())
-        if seen.now < after(each.at, _MEMORY_SECONDS)
+        for each in old.lifetime.suspect_nodes
+        if snapshot.now < after(each.at, _MEMORY_SECONDS)
     }
-    now = seen.now.replace(microsecond=0)
-    for failure in _few(failures_by_node(update, job.state)) if old.handling.avoids_nodes else ():
+    for failure in _few(failures_by_node(update)):
         if verdict := _verdict(failure, is_second=failure.node in suspects):
             suspects.pop(failure.node, None)
             suspects[failure.node] = SuspectNode(failure.node, now, *verdict)
     # Once the list is full, each move would forget a node to which the job might then return.
-    may_move = old.handling.avoids_nodes and len(suspects) < MAX_SUSPECTS and not old.cause
-    sick = _sick_nodes(seen, replicas, old) if may_move else {}
+    may_move = len(suspects) < MAX_SUSPECTS and not old.settling
+    sick = _sick_nodes(snapshot, replicas, old) if may_move else {}
     suspects |= {name: SuspectNode(name, now, why) for name, why in sick.items()}
 
-    state = replace(old, suspect_nodes=tuple(suspects.values())[-MAX_SUSPECTS:])
+    state = old.with_lifetime(suspect_nodes=tuple(suspects.values())[-MAX_SUSPECTS:])
     new = [suspects[name] for name in state.avoided_nodes if name not in old.avoided_nodes]
     notices = [
         Notice("Warning", "AvoidingNode", f"New pods avoid node {each.name}, which {each.why}")
         for each in new
     ]
     if new or not state.avoided_nodes:
-        state = replace(state, avoids_loosely=False)
-    elif pod := _left_without_node(job, replicas, state, timer):
-        state = replace(state, avoids_loosely=True)
+        state = state.with_run(avoids_loosely=False)
+    elif pod := _left_without_node(snapshot.job, replicas, state, timer):
+        state = state.with_run(avoids_loosely=True)
         nodes = name_some(state.avoided_nodes)
         message = f"No other node has taken pod {pod.name}, so new pods may run on {nodes} again"
         notices.append(Notice("Warning", "NodeNoLongerRuledOut", message))
-    update = evolve(update, state=state)
-    if sick and not (state.restarting or job.policy.suspend or job.faults):
-        cause = "; ".join(f"the report that node {name} {why}" for name, why in sick.items())
-        update = with_job_restart(update, Restart(seen.now, cause, charged=False), keeps_pods=True)
-    return update, notices
+    why = "; ".join(f"the report that node {name} {why}" for name, why in sick.items())
+    return state, Stop(StopReason.BAD_NODE, Incident(note=why)) if sick else None, notices
 
 
-def misplaced(seen: Observation, replicas: Replicas) -> list[Pod]:
-    """The pods that have no node, and rule out more than the job does by now."""
-    state = seen.job.state
-    pods = replicas.pods_in(*LIVE) if state.handling.avoids_nodes else ()
+def misplaced(snapshot: Snapshot) -> list[str]:
+    """The UIDs of the pods that have no node, and rule out more nodes than the job does by now."""
+    state = snapshot.job.state
     wanted = ("", ruled_out(state))
     return [
-        pod
-        for pod in pods
+        pod.uid
+        for pod in (snapshot.all_pods if state.run.handling.avoids_nodes else ())
         if not pod.spec.node_name and pod.metadata.annotations.avoided_nodes not in wanted
     ]
 
@@ -145,20 +141,20 @@ def _verdict(failure: NodeFailure, *, is_second: bool) -> tuple[str, bool] | Non
     return f"had the failing rank {'twice' if is_second else 'once'}, for no known cause", is_second
 
 
-def _sick_nodes(seen: Observation, replicas: Replicas, state: JobState) -> dict[str, str]:
+def _sick_nodes(snapshot: Snapshot, replicas: Replicas, state: JobState) -> dict[str, str]:
     found = {
-        name: why for name, why in _troubles(seen, replicas) if name not in state.avoided_nodes
+        name: why for name, why in _troubles(snapshot, replicas) if name not in state.avoided_nodes
     }
     return found if len(found) <= _MAX_GUILTY else {}
 
 
-def _troubles(seen: Observation, replicas: Replicas) -> Iterator[tuple[str, str]]:
+def _troubles(snapshot: Snapshot, replicas: Replicas) -> Iterator[tuple[str, str]]:
     # Only force removes a pod from a silent node. Until then no new attempt can begin.
-    can_leave_lost = seen.job.recovery.force_delete_after is not None
+    can_leave_lost = snapshot.job.recovery.force_delete_after is not None
     for pod in replicas.pods_in(*LIVE):
         node = pod.spec.node_name
-        if node in seen.unhealthy_nodes:
-            yield node, seen.unhealthy_nodes[node]
+        if node in snapshot.facts.unhealthy_nodes:
+            yield node, snapshot.facts.unhealthy_nodes[node]
         elif pod.node_is_lost and can_leave_lost:
             yield node, "has stopped reporting"
 
@@ -166,7 +162,7 @@ def _troubles(seen: Observation, replicas: Replicas) -> Iterator[tuple[str, str]
 def _left_without_node(job: Job, replicas: Replicas, state: JobState, timer: Timer) -> Pod | None:
     # The job is first shown as Blocked, and an autoscaler gets the time to react.
     patience = 2 * job.kind.settings.blocked_after
-    for pod in () if state.avoids_loosely else replicas.pods_in(*LIVE):
+    for pod in () if state.run.avoids_loosely else replicas.pods_in(*LIVE):
         scheduled = pod.condition("PodScheduled")
         is_refused = scheduled.status == "False" and scheduled.reason != "SchedulingGated"
         since = scheduled.last_transition_time if is_refused else None

@@ -1,46 +1,46 @@
 """Decides whether a job is over, and why."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from datetime import datetime
+
+from msgspec.structs import replace
 
 from controller.api import commands
 from controller.api.failure_policy import Action
 from controller.api.job import Job
 from controller.api.outcome import HUNG
 from controller.api.pod import Pod
-from controller.api.reasons import Ending, Failure, RoleFailure
+from controller.api.reasons import Cause, Ending, Failure, Hint, Incident
 from controller.api.roles import Duty
-from controller.api.state import Restart
+from controller.api.state import Restart, StopReason
 from controller.api.status import Phase
-from controller.api.text import count, enumerate_within_limit
+from controller.api.text import count, enumerate_within_limit, sentences
 from controller.api.timer import ImpatientTimer, Timer
 from controller.api.times import LONG_AGO
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.children import launcher_refusal
 from controller.diagnosis.refusals import Severity
-from controller.diagnosis.wording import describe, describe_pod, describe_root_cause, quote
+from controller.diagnosis.wording import describe_pod, quote
 from controller.kube.resources import BATCH_JOBS, PODS
+from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.replicas import Replicas, by_role, match_replicas, progress_of
-from controller.lifecycle.restarts import servers
-from controller.lifecycle.restarts.first_failure import in_order
-from controller.lifecycle.restarts.recent import recent_first_incident
-from controller.lifecycle.restarts.record import Update, update_state
-from controller.lifecycle.restarts.startup import not_started
+from controller.lifecycle.incidents import recent_first_incident
+from controller.lifecycle.replicas import Blame, Replicas, match_replicas, progress_of
+from controller.lifecycle.restarts.judgement import in_order
+from controller.lifecycle.restarts.record import Update, is_over_limit, update_state, worker_trouble
+from controller.lifecycle.snapshot import Snapshot, by_role
 from controller.lifecycle.status.blocked import diagnose
 
 # With this code our init container, like Kubeflow's, says that it used up its tries.
 _GAVE_UP_EXIT_CODE = 1
 
 
-def succeeded_before_suspension(seen: Observation) -> bool:
+def succeeded_before_suspension(snapshot: Snapshot) -> bool:
     """True if the job finished just before we began to delete its pods.
 
     A later exit 0 may answer our deletes, even in a job that is elastic or trusts such exits.
     """
-    job, replicas = seen.job, match_replicas(seen)
+    job, replicas = snapshot.job, match_replicas(snapshot, Blame())
     exits = [end.outcome for end in replicas.new_ends(ReplicaState.SUCCEEDED)]
     deleted = (end.outcome for end in replicas.ends if end.outcome.deleted)
     first = min(deleted, key=lambda each: each.seen_at or LONG_AGO, default=None)
@@ -51,106 +51,85 @@ def succeeded_before_suspension(seen: Observation) -> bool:
     containers = (commands.main_container(job, job.roles[each.role]) for each in exits[:1])
     if not job.recovery.trust_exit_zero and any(map(commands.has_unchecked_pipe, containers)):
         return False
-    state = update_state(seen, replicas, Timer(seen.now)).state
-    progress = progress_of(seen, replicas, state.succeeded)
+    state = update_state(snapshot, replicas, job.state, Timer(snapshot.now)).state
+    progress = progress_of(snapshot, replicas, state.attempt.succeeded)
     return not state.confirming and job.kind.has_succeeded(job, progress)
 
 
-def role_failure(update: Update) -> Ending | None:
+def role_failure(update: Update, now: datetime) -> Ending | None:
     """The failure of a role by its own rules or limits, which need not be the job's."""
     if not update.fatal:
         return update.over_limit
     outcome, verdict = update.fatal[0].outcome, update.fatal[0].verdict
     if not verdict.of_role:
         return None
-    message = f"{describe(outcome)}. That matches rules[{verdict.rule}] of its podFailurePolicy"
-    return Ending(Failure.REPLICA_FAILED, message, RoleFailure(outcome.role, outcome, verdict.rule))
+    last = Incident(outcome, f"That matches rules[{verdict.rule}] of its podFailurePolicy", now)
+    return Ending(Failure.REPLICA_FAILED, last=last, role=outcome.role, rule=verdict.rule)
 
 
-def restart_instead(job: Job, ending: Ending | None, now: datetime) -> Restart | None:
+def restart_instead(job: Job, of_role: Ending) -> Stop | None:
     """The restart of the whole job that its policy grants after a role's failure."""
-    action = _action_on(job, ending)
-    is_left = job.state.job_restarts < job.policy.max_restarts
-    if not (ending and ending.of_role) or action is Action.FAIL_JOB:
+    action = job.kind.on_role_failure(job, of_role)
+    is_used_up = job.state.lifetime.job_restarts >= job.policy.max_restarts
+    if action is Action.FAIL_JOB or (action is Action.COUNT and is_used_up):
         return None
-    if action is Action.COUNT and not is_left:
-        return None
-    outcome = ending.of_role.outcome
-    cause = describe(outcome) if outcome else ending.message
-    return Restart(now, cause, charged=action is Action.COUNT, outcome=outcome)
+    return Stop(StopReason.ROLE_FAILURE, _incident_of(of_role), action is Action.COUNT)
 
 
-def failure(seen: Observation, replicas: Replicas, update: Update, timer: Timer) -> Ending | None:
-    job = seen.job
+def failure(snapshot: Snapshot, replicas: Replicas, update: Update, timer: Timer) -> Ending | None:
+    job, now = snapshot.job, snapshot.now
     ending = (
-        _replica_failure(job, replicas, update)
-        or _out_of_restarts(job, role_failure(update))
+        _replica_failure(job, replicas, update, now)
+        or _out_of_restarts(job, role_failure(update, now))
         or _backoff_exceeded(job, update)
-        or _launcher_gave_up(seen, update)
-        or _start_timed_out(seen, replicas, update, timer)
+        or _launcher_gave_up(snapshot, update)
+        or _start_timed_out(snapshot, replicas, update, timer)
     )
-    first = recent_first_incident(update.state, seen.now)
-    cause = update.state.root_cause
-    is_told = (
-        ending and cause and all(describe_root_cause(cause) in m for m in (first, ending.message))
-    )
-    if ending and first and first not in ending.message and not is_told:
-        ending = replace(ending, message=f"{ending.message}. First, {first}")
-    trouble = servers.recent_trouble(job, replicas, seen.now) if ending else None
-    if ending and trouble and trouble[1] not in ending.message:
-        ending = replace(ending, message=f"{ending.message}. Among the workers, {trouble[1]}")
+    if ending:
+        first = recent_first_incident(update.state, now)
+        of_worker = worker_trouble(job, replicas, update.old, now)
+        ending = replace(ending, first=first, of_worker=of_worker)
     return (
-        unfit_to_start(seen)
-        or _master_unreachable(seen, replicas)
+        unfit_to_start(snapshot)
+        or _master_unreachable(snapshot, replicas)
         or ending
-        or _invalid_image(seen)
-        or _deadline_exceeded(job, timer)
-        or cancelled(job)
+        or _invalid_image(snapshot)
     )
 
 
-def with_unread_logs(ending: Ending, pods: Sequence[str]) -> Ending:
-    """A rule that matches a class of error might have decided otherwise with the log."""
-    if not pods or ending.failure not in (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED):
+def while_blocked(job: Job, ending: Ending, cause: Cause | None = None) -> Ending:
+    """Adds what the job was blocked by: `cause`, or else what its status shows."""
+    blocked, hint = cause or job.status.condition(Phase.BLOCKED), cause.hint if cause else job.hint
+    if blocked is None:
         return ending
-    return replace(ending, message=f"{ending.message}. The log of {pods[0]} could not be read")
+    summary = f"{ending.summary}. It was blocked by {blocked.reason}: {blocked.message}"
+    return replace(ending, summary=summary, hint=hint if hint is Hint.ADDED_CONTAINER else None)
 
 
-def cancelled(job: Job) -> Ending | None:
-    if not job.is_cancelled:
-        return None
-    return Ending(Failure.CANCELLED, f"A user cancelled the job{_while_blocked(job)}")
-
-
-def _while_blocked(job: Job) -> str:
-    blocked = job.status.condition(Phase.BLOCKED)
-    return f". It was blocked by {blocked.reason}: {blocked.message}" if blocked else ""
-
-
-def unfit_to_start(seen: Observation) -> Ending | None:
+def unfit_to_start(snapshot: Snapshot) -> Ending | None:
     """Once there is work to lose, these faults block the job instead of failing it."""
-    job, refusal = seen.job, seen.refusal
-    relayed = launcher_refusal(seen.launcher, seen.launcher_pods, seen.warning)
+    job, facts, refusal = snapshot.job, snapshot.facts, snapshot.facts.refusal
+    relayed = launcher_refusal(facts.launcher, facts.launcher_pods, facts.warning)
     if job.faults and not job.lacks_referent:
         ending = Ending(Failure.INVALID_SPEC, enumerate_within_limit(job.faults))
     elif refusal and refusal.severity is Severity.PERMANENT:
         is_pod = refusal.resource in (PODS, BATCH_JOBS)
-        ending = Ending(Failure.POD_REJECTED if is_pod else Failure.INVALID_SPEC, refusal.message)
+        reason = Failure.POD_REJECTED if is_pod else Failure.INVALID_SPEC
+        ending = Ending(reason, refusal.message, refusal.hint)
     elif relayed and relayed[0] is Severity.PERMANENT:
         ending = Ending(Failure.POD_REJECTED, relayed[1].message)
     else:
         return None
     # Workers that only serve a launcher have done nothing until it runs.
-    started = (pod for pod in seen.all_pods if pod.status.phase in ("Running", "Succeeded"))
-    names = by_role(job, started)
+    started = by_role(pod for pod in snapshot.all_pods if pod.phase in ("Running", "Succeeded"))
     rules = (
-        job.roles[name].rule if name in job.roles else job.kind.role_rule(name) for name in names
+        job.roles[name].rule if name in job.roles else job.kind.role_rule(name) for name in started
     )
     has_work = any(rule is None or rule.duty is not Duty.SERVER for rule in rules)
-    return None if has_work or job.state.ran or job.status.holds(Phase.RUNNING) else ending
+    return None if has_work or job.state.lifetime.ran or job.status.holds(Phase.RUNNING) else ending
 
 
-def _replica_failure(job: Job, replicas: Replicas, update: Update) -> Ending | None:
+def _replica_failure(job: Job, replicas: Replicas, update: Update, now: datetime) -> Ending | None:
     ends = update.fatal
     over = (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
     tasks = [each.state for each in replicas.all if each.role.rule.duty is Duty.TASK]
@@ -159,76 +138,70 @@ def _replica_failure(job: Job, replicas: Replicas, update: Update) -> Ending | N
         ends = in_order(replicas.new_ends(ReplicaState.ABANDONED))
     if not ends or ends[0].verdict.of_role:
         return None
-    outcome = ends[0].outcome
-    message = describe(outcome)
+    outcome, rule, blame = ends[0].outcome, ends[0].verdict.rule, ""
     if exit_ := outcome.exit:
         added = job.kind.added_containers(job.roles[outcome.role])
-        message += blame_for_exit(added, exit_.container, exit_.reason)
-    if len(ends) > 1:
-        message += f" ({count(len(ends) - 1, 'more pod')} failed)"
-    if (rule := ends[0].verdict.rule) is not None:
-        message += f". That matches rules[{rule}] of the failure policy"
-    return Ending(Failure.HUNG if outcome.reason == HUNG else Failure.REPLICA_FAILED, message)
+        blame = blame_for_exit(added, exit_.container, exit_.reason)
+    matches = "" if rule is None else f"That matches rules[{rule}] of the failure policy"
+    return Ending(
+        Failure.HUNG if outcome.reason == HUNG else Failure.REPLICA_FAILED,
+        hint=Hint.ADDED_CONTAINER if blame else None,
+        last=Incident(outcome, sentences(blame, matches), now, others=len(ends) - 1),
+    )
 
 
-def _action_on(job: Job, ending: Ending | None) -> Action:
-    details = ending.of_role if ending else None
-    if ending is None or details is None:
-        return Action.FAIL_JOB
-    return job.kind.on_role_failure(job, ending.failure, details)
+def _incident_of(of_role: Ending) -> Incident:
+    outcome, at = of_role.outcome, of_role.last.at if of_role.last else None
+    return Incident(outcome, "" if outcome else of_role.summary, at)
 
 
-def _out_of_restarts(job: Job, ending: Ending | None) -> Ending | None:
+def _out_of_restarts(job: Job, of_role: Ending | None) -> Ending | None:
     """For a role's failure that restarts nothing."""
     limit = job.policy.max_restarts
-    if not (ending and ending.of_role and limit) or _action_on(job, ending) is not Action.COUNT:
-        return ending
-    last = describe(ending.of_role.outcome) if ending.of_role.outcome else ending.message
-    message = f"maxRestarts {limit} is used up. Last, {last}"
-    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, message, ending.of_role)
+    if not (of_role and limit) or job.kind.on_role_failure(job, of_role) is not Action.COUNT:
+        return of_role
+    summary, last = f"maxRestarts {limit} is used up", _incident_of(of_role)
+    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last, role=of_role.role)
 
 
 def _backoff_exceeded(job: Job, update: Update) -> Ending | None:
-    if job.backoff_limit is None or not update.exceeds(job.backoff_limit):
+    limit, spent = job.backoff_limit, update.spent
+    if limit is None or not is_over_limit(spent, limit, by_kubelet=update.kubelet_restarted):
         return None
-    message = f"backoffLimit {job.backoff_limit} is used up after {count(update.spent, 'failure')}"
-    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, message + _last_charged(update.restarts))
+    summary = f"backoffLimit {limit} is used up after {count(spent, 'failure')}"
+    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=_last_charged(update.restarts))
 
 
-def _launcher_gave_up(seen: Observation, update: Update) -> Ending | None:
-    """A Job that gives up deletes its pod, and with it the restarts that we had yet to count.
-
-    The Job charges disruptions too, so its verdict stands only if we know of none.
-    """
-    launcher, state = seen.launcher, update.state
+def _launcher_gave_up(snapshot: Snapshot, update: Update) -> Ending | None:
+    launcher, state = snapshot.launcher, update.state
     verdict = launcher.failure if launcher and not launcher.terminating else None
     if launcher is None or verdict is None or verdict.reason != Failure.BACKOFF_LIMIT_EXCEEDED:
         return None
-    if state.handling.managed or state.restarting or state.disrupted_launcher:
+    if state.run.handling.managed or state.restarting or state.lifetime.disrupted_launcher:
         return None
-    if not all(pod.ended for pod in seen.launcher_pods):
+    if not all(pod.has_ended for pod in snapshot.launcher_pods):
         return None
-    message = f"Job {launcher.name} failed{quote(verdict.message)}"
-    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, message + _last_charged(state.recent_restarts))
+    summary = f"Job {launcher.name} failed{quote(verdict.message)}"
+    last = _last_charged(state.lifetime.recent_restarts)
+    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last)
 
 
-def _last_charged(restarts: Iterable[Restart]) -> str:
-    charged = [restart for restart in restarts if restart.charged]
-    return f". Last, {charged[-1].cause}" if charged else ""
+def _last_charged(restarts: Iterable[Restart]) -> Incident | None:
+    return next((each.incident for each in reversed(list(restarts)) if each.charged), None)
 
 
-def _master_unreachable(seen: Observation, replicas: Replicas) -> Ending | None:
+def _master_unreachable(snapshot: Snapshot, replicas: Replicas) -> Ending | None:
     """A wait that began before the master ran proves nothing: the master was only late."""
-    wait = seen.job.kind.master_wait(seen.job)
-    master = seen.pods.get(wait.master_pod) if wait else None
+    wait = snapshot.job.kind.master_wait(snapshot.job)
+    master = snapshot.pods.get(wait.master_pod) if wait else None
     if wait is None or master is None or master.terminating:
         return None
-    running = master.main_status(seen.job.kind.main_container).state.running
+    running = master.main.state.running
     if running is None or running.started_at is None:
         return None
     for pod in replicas.pods_in(ReplicaState.PENDING, ReplicaState.RETRY_FREE):
         for exit_ in (status.last_exit for status in wait.unfinished_in(pod)):
-            if exit_ is None or exit_.exit_code != _GAVE_UP_EXIT_CODE or pod.status.reason:
+            if exit_ is None or exit_.exit_code != _GAVE_UP_EXIT_CODE or pod.reason:
                 continue
             began = exit_.started_at
             if began is None or exit_.reason == "OOMKilled":
@@ -249,8 +222,8 @@ def _why_unresolved(master: Pod) -> str:
     return "The master is not Ready, and only a Ready pod gets a DNS record."
 
 
-def _invalid_image(seen: Observation) -> Ending | None:
-    for pod in () if seen.job.state.ran else seen.all_pods:
+def _invalid_image(snapshot: Snapshot) -> Ending | None:
+    for pod in () if snapshot.job.state.lifetime.ran else snapshot.all_pods:
         for status in pod.all_statuses if pod.status.phase == "Pending" else ():
             waiting = status.state.waiting
             if waiting and waiting.reason == "InvalidImageName" and not pod.terminating:
@@ -262,28 +235,17 @@ def _invalid_image(seen: Observation) -> Ending | None:
     return None
 
 
-def _deadline_exceeded(job: Job, timer: Timer) -> Ending | None:
-    deadline = job.deadline
-    if deadline is None or job.policy.suspend or not timer.passed(deadline):
-        return None
-    message = f"The job ran past its activeDeadlineSeconds of {job.policy.active_deadline_seconds}"
-    return Ending(Failure.DEADLINE_EXCEEDED, message + _while_blocked(job))
-
-
 def _start_timed_out(
-    seen: Observation, replicas: Replicas, update: Update, timer: Timer
+    snapshot: Snapshot, replicas: Replicas, update: Update, timer: Timer
 ) -> Ending | None:
-    job = seen.job
-    seconds, since = job.recovery.start_timeout, update.state.starting_since
+    job = snapshot.job
+    seconds, since = job.recovery.start_timeout, update.state.run.starting_since
     if seconds is None or since is None or job.policy.suspend or not timer.passed(since, seconds):
         return None
-    late = not_started(replicas)
-    message = f"Not every replica started within the start timeout of {seconds:g} s"
-    if late:
+    summary = f"Not every replica started within the start timeout of {seconds:g} s"
+    if late := replicas.not_started:
         others = f" and {len(late) - 1} more" if len(late) > 1 else ""
-        message += f": {late[0]}{others} had not started"
+        summary += f": {late[0]}{others} had not started"
     # The timeout may be shorter than the wait before a Blocked condition is shown.
-    cause = diagnose(seen, replicas, ImpatientTimer(seen.now)).cause
-    if blocked := cause or job.status.condition(Phase.BLOCKED):
-        message += f". It was blocked by {blocked.reason}: {blocked.message}"
-    return Ending(Failure.START_TIMEOUT, message)
+    cause = diagnose(snapshot, replicas, update.old, ImpatientTimer(snapshot.now)).cause
+    return while_blocked(job, Ending(Failure.START_TIMEOUT, summary), cause)

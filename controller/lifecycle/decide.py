@@ -1,23 +1,23 @@
-"""The state machine: under way, suspended, finished.
+"""One pass, as a pure function: facts → snapshot → assessment → plan.
 
-The status alone says which of the three a job is in. A pass that moves the job to another writes
-the status and touches no child; the next pass acts on it. So an ending is stored before anything
-is deleted, and after a crash the status says what the pods in sight are. An ending that cannot be
-shown yet is stored in the state, and counts as the status here.
+The status alone says whether a job is under way, suspended or finished. A pass that moves the job
+to another of those writes the status and touches no child; the next pass acts on it. So an ending
+is stored before anything is deleted, and after a crash the status says what the pods in sight are.
+An ending that cannot be shown yet is stored in the state, and counts as the status here.
 """
 
+from dataclasses import dataclass
 from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
 from controller.api.children import Progress
-from controller.api.reasons import Cause
-from controller.api.recovery import Scope
-from controller.api.state import JobState, Restart
+from controller.api.reasons import Cause, Ending, Failure, Hint
+from controller.api.state import JobState, Wait
 from controller.api.status import JobStatus, Phase
 from controller.api.timer import Timer
 from controller.api.times import format_time, parse_time
-from controller.lifecycle import agent, attempts, bad_nodes, completion
+from controller.lifecycle import attempts, bad_nodes, completion, stops
 from controller.lifecycle.children import (
     barrier,
     cleanup,
@@ -28,237 +28,237 @@ from controller.lifecycle.children import (
     quota,
     stopping,
 )
-from controller.lifecycle.gated_pods import by_attempt
 from controller.lifecycle.history import record as history
-from controller.lifecycle.logs import hangs, hidden_failures, root_causes
-from controller.lifecycle.logs.progress import Headway, headway_of
+from controller.lifecycle.logs import hidden_failures, root_causes, stalls
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.order import without_finished_roles
 from controller.lifecycle.plan import Plan
-from controller.lifecycle.preparation import prepared, with_state
-from controller.lifecycle.replicas import Replicas, match_replicas, progress_of
+from controller.lifecycle.preparation import snapshot_of
+from controller.lifecycle.replicas import Blame, Replicas, match_replicas, progress_of
 from controller.lifecycle.restarts import confirmation, rejoin
-from controller.lifecycle.restarts.record import (
-    Update,
-    update_state,
-    with_job_restart,
-    with_ranks_restarted,
-    with_requested_restart,
-    with_role_restart,
-)
-from controller.lifecycle.restarts.startup import is_training
-from controller.lifecycle.status import counts, events, fitting, held_ending, leftovers, transitions
+from controller.lifecycle.restarts.record import Update, update_state, with_role_restart
+from controller.lifecycle.snapshot import Snapshot
+from controller.lifecycle.status import counts, endings, events, transitions
 from controller.lifecycle.status.blocked import diagnose
 from controller.lifecycle.status.suspension import why_suspended
 
 
-def is_ours_to_run(seen: Observation) -> bool:
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    """What the pods and logs of a job that is under way have shown since its state was stored."""
+
+    replicas: Replicas
+    analysis: root_causes.RootCauseAnalysis
+    stall: stalls.StallCheck
+    update: Update
+    progress: Progress
+    # The job's status with its new counts of replicas.
+    status: JobStatus
+
+
+def is_ours_to_run(facts: Observation) -> bool:
     # A job that runs elsewhere has no children here. If it does, `managedBy` was changed in
     # mid-run, and they must not be abandoned.
-    policy = seen.job.policy
-    elsewhere = (policy.runs_elsewhere or policy.taken_by) and not any(seen.children.values())
-    return not elsewhere and seen.job.metadata.deletion_timestamp is None
+    policy = facts.job.policy
+    elsewhere = (policy.runs_elsewhere or policy.taken_by) and not any(facts.children.values())
+    return not elsewhere and facts.job.metadata.deletion_timestamp is None
 
 
-def decide(seen: Observation) -> Plan:
-    timer = Timer(seen.now)
-    plan = _plan(evolve(seen, job=seen.job.as_decided()), timer)
-    held_ending.hold_back(seen, plan, timer)
+def decide(facts: Observation) -> Plan:
+    timer = Timer(facts.now)
+    old, snapshot = facts.job.as_decided(), snapshot_of(facts, timer)
+    if old.status.finished:
+        plan = _finished(snapshot, timer)
+    elif old.status.holds(Phase.SUSPENDED):
+        plan = _suspended(snapshot, timer)
+    else:
+        plan = _under_way(snapshot, timer)
+    if _stage(plan.status) == _stage(old.status):
+        plan.steps.changes += stopping.last_resorts(snapshot, plan.steps, timer)
+    plan.demand = plan.demand or quota.holding(snapshot)
+    counts.fit_to_api(snapshot, plan, timer)
+    history.follow(old, facts, plan)
+    if plan.state.lifetime.defaults is None and plan.state != old.state and not old.status.finished:
+        # Store empty defaults, so that a default added later cannot end this job.
+        plan.state = plan.state.with_lifetime(defaults={})
+    endings.hold_back(facts, plan, timer)
     plan.wake_at = timer.wake_at
     return plan
 
 
-def _plan(seen: Observation, timer: Timer) -> Plan:
-    old, findings, as_it_is = seen.job, None, seen
-    seen = by_attempt(seen)
-    if old.status.finished:
-        ended_at = parse_time(old.status.completion_time) or seen.now
-        findings = root_causes.examine_after_the_end(seen, ended_at, timer)
-        plan = _finished(findings.seen, timer)
-    elif old.status.holds(Phase.SUSPENDED):
-        plan = _suspended(without_finished_roles(seen), timer)
-    else:
-        seen_now = prepared(seen, timer)
-        hidden = hidden_failures.find(seen_now, timer)
-        findings = root_causes.examine(evolve(seen_now, hidden_failures=hidden.pods))
-        plan = _wait_for_logs(findings.seen) if hidden.must_wait else _under_way(findings, timer)
-        plan.log_requests += hidden.requests
-        plan.blocked_by = hidden.blocked_by
-    if _stage(plan.status) == _stage(old.status):
-        plan.steps.changes += stopping.last_resorts(as_it_is, plan.steps, timer)
-    if findings:
-        plan.log_requests = list(
-            dict.fromkeys((*findings.investigation.requests, *plan.log_requests))
-        )
-        plan.follows_departures = findings.is_open
-        plan.kept_log = findings.log_to_keep(old.state, plan.state) or plan.kept_log
-    plan.demand = plan.demand or quota.holding(seen)
-    fitting.fit_to_api(seen, plan, timer)
-    history.follow(as_it_is, plan)
-    if plan.state.defaults is None and plan.state != old.state and not old.status.finished:
-        # Store empty defaults, so that a default added later cannot end this job.
-        plan.state = replace(plan.state, defaults={})
-    return plan
-
-
-def _wait_for_logs(seen: Observation) -> Plan:
-    return Plan(seen.job.state, status=seen.job.status, waits_for_logs=True)
-
-
-def _under_way(findings: root_causes.Findings, timer: Timer) -> Plan:
-    """Judges what the pods have done, and ends the job if that is due."""
-    seen, job = findings.seen, findings.seen.job
-    replicas = outdated.with_edits_applied(seen, match_replicas(seen))
-    replicas = outdated.without(replicas, bad_nodes.misplaced(seen, replicas))
-    headway = headway_of(seen, replicas)
-    update = update_state(seen, replicas, timer, headway.hang)
-    failures = update.new_failures(job.state)
-    state = hangs.with_longest_silence(seen, findings.stored_in(update.state, failures))
-    update = evolve(update, state=state)
+def assess(snapshot: Snapshot, analysis: root_causes.RootCauseAnalysis, timer: Timer) -> Assessment:
+    unfit = {*outdated.unstarted_since_edit(snapshot), *bad_nodes.misplaced(snapshot)}
+    replicas = match_replicas(snapshot, analysis.blame, unfit)
+    stall = stalls.check(snapshot, replicas)
+    update = update_state(snapshot, replicas, analysis.state, timer, stall.hang)
+    state = stall.stored_in(snapshot, analysis.stored_in(update.state, update.new_failures))
     # Argo and Kubeflow Pipelines take the count of succeeded replicas for the job's success.
-    progress = progress_of(seen, replicas, confirmation.withheld(state.succeeded, state.confirming))
-    status = replace(job.status, replica_statuses=counts.under_way(seen, replicas, progress))
-    notices = events.of_exits(update.judged)
+    results = attempts.withheld(state.attempt.succeeded, state.confirming)
+    progress = progress_of(snapshot, replicas, results)
+    numbers = counts.under_way(snapshot, replicas, progress)
+    status = replace(snapshot.job.status, replica_statuses=numbers)
+    return Assessment(replicas, analysis, stall, evolve(update, state=state), progress, status)
 
-    of_role = completion.role_failure(update)
-    if not (job.state.restarting or of_role or state.confirming) and job.kind.has_succeeded(
-        job, progress
-    ):
-        if not update.replacements and launcher.is_about_to_complete(seen, timer):
-            return Plan(state, status=job.status)
-        remarks = leftovers.at_success(job, replicas)
-        status = transitions.succeed(seen, status, remarks)
-        return Plan(job.state, notices=notices + remarks, status=status)
-    if any(f.failed_exits and not f.interrupted for f in failures) and (
-        findings.investigation.is_worth_waiting_for(seen, timer)
-    ):
-        return _wait_for_logs(seen)
-    if restart := completion.restart_instead(job, of_role, seen.now):
-        update = with_role_restart(update, job.state, restart)
-    success = update.state.confirming
+
+def _under_way(snapshot: Snapshot, timer: Timer) -> Plan:
+    hidden = hidden_failures.find(snapshot, timer)
+    analysis = root_causes.analyse(snapshot, Blame(snapshot.facts.unhealthy_nodes, hidden.pods))
+    if hidden.must_wait:
+        plan = _wait_for_logs(snapshot)
+    else:
+        plan = _act_on(snapshot, assess(snapshot, analysis, timer), timer)
+    plan.log_requests += hidden.requests
+    plan.blocked_by = hidden.blocked_by
+    return analysis.added_to(plan, snapshot.job.state)
+
+
+def _wait_for_logs(snapshot: Snapshot) -> Plan:
+    return Plan(snapshot.job.state, status=snapshot.job.status, waits_for_logs=True)
+
+
+def _act_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
+    """Ends the job if that is due, and otherwise keeps it going."""
+    job, update, failures = snapshot.job, found.update, found.update.new_failures
+    notices = events.of_exits(update.judged)
+    of_role = completion.role_failure(update, snapshot.now)
+    is_open = job.state.restarting or of_role or update.state.confirming
+    if not is_open and job.kind.has_succeeded(job, found.progress):
+        if not update.replacements and launcher.is_about_to_complete(snapshot, timer):
+            return Plan(update.state, status=job.status)
+        ending = Ending(remarks=endings.remarks_at_success(job, found.replicas))
+        plan = _end(snapshot, update.old, found.status, ending)
+        plan.notices += (*notices, *map(events.of_remark, ending.remarks))
+        return plan
+    has_crashed = any(each.failed_exits and not each.interrupted for each in failures)
+    if has_crashed and found.analysis.investigation.is_worth_waiting_for(snapshot, timer):
+        return _wait_for_logs(snapshot)
+    if stop := of_role and completion.restart_instead(job, of_role):
+        found = evolve(found, update=with_role_restart(snapshot, update, stop))
+
+    success, check = found.update.state.confirming, update.check
+    # A healthy job is confirmed within moments, so any planned stop waits that long.
     is_prompt = success and not (
         failures or timer.passed(success.since, confirmation.PROMPT_SECONDS)
     )
-    ending = None if is_prompt else completion.failure(seen, replicas, update, timer)
-    is_interrupted = job.policy.suspend or job.restart_request not in ("", state.restart_request)
-    if ending:
-        ending = completion.with_unread_logs(
-            ending, findings.investigation.unreadable if failures else ()
-        )
-        # If only the launcher Job reports the failure, list the pods first: our cache may be stale.
-        is_unconfirmed = launcher.has_ended(seen) and not update.judged
-        # Only the cause is stored: if the status were then lost, the failure must be judged again.
-        state = findings.stored_in(job.state, failures)
-        plan = Plan(state, is_unconfirmed, notices, status=transitions.fail(seen, status, ending))
-    elif success and (is_prompt or not is_interrupted):
-        plan = Plan(state, notices=notices, log_requests=update.check.log_requests)
-        plan.steps.changes += update.check.questions
-        plan.status = transitions.confirm(seen, status, success.exit, update.check)
+    if not is_prompt and (failed := _fail(snapshot, found, timer)):
+        plan = failed
+    elif success and (is_prompt or not (job.policy.suspend or stops.is_restart_requested(job))):
+        plan = Plan(update.state.with_run(wait=None), log_requests=check.log_requests)
+        plan.steps.changes += check.questions
+        plan.status = transitions.confirm(snapshot, found.status, success.exit, check)
     else:
-        plan = _go_on(seen, replicas, progress, status, update, headway, timer)
-        plan.notices[:0] = notices
-    plan.kept_log, plan.stall = headway.stacks_to_keep(seen), headway.stall
-    plan.node_failures = bad_nodes.failures_to_count(seen, update)
+        plan = _go_on(snapshot, found, timer)
+    plan.notices[:0] = notices
+    plan.kept_log, plan.stall = found.stall.stacks_to_keep(snapshot), found.stall.stall
+    plan.node_failures = bad_nodes.failures_to_count(snapshot, found.update)
     return plan
 
 
-def _go_on(
-    seen: Observation,
-    replicas: Replicas,
-    progress: Progress,
-    status: JobStatus,
-    update: Update,
-    headway: Headway,
-    timer: Timer,
-) -> Plan:
+def _fail(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan | None:
+    update, failures = found.update, found.update.new_failures
+    ending = completion.failure(snapshot, found.replicas, update, timer)
+    # Only the cause is stored: if the status were then lost, the failure must be judged again.
+    state = found.stall.stored_in(snapshot, found.analysis.stored_in(update.old, failures))
+    if ending is None and (stop := stops.final(snapshot.job, timer)):
+        state, ending = attempts.stop(state, stop, snapshot.now), stop.ending
+    if ending is None:
+        return None
+    unread = found.analysis.investigation.unreadable if failures else ()
+    if unread and ending.failure in (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED):
+        # A rule that matches a class of error might have decided otherwise with the log.
+        ending = replace(ending, unread_pod=unread[0])
+    plan = _end(snapshot, state, found.status, ending)
+    # If only the launcher Job reports the failure, list the pods first: our cache may be stale.
+    plan.needs_current_pods = launcher.has_ended(snapshot) and not update.judged
+    return plan
+
+
+def _end(snapshot: Snapshot, state: JobState, status: JobStatus, ending: Ending) -> Plan:
+    # Most successes have nothing to add to the status, and are spared a write.
+    state = state if ending == Ending() else replace(state, ending=ending)
+    return Plan(state, status=transitions.end(snapshot, status, ending))
+
+
+def _go_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
     """The job neither succeeds nor fails in this pass."""
-    if cause := _why_start_over(seen, replicas, update.state, timer):
-        update = with_job_restart(update, Restart(seen.now, cause, charged=False))
-    update = with_requested_restart(update, seen.job, seen.now)
-    ranks = rejoin.follow(seen, replicas, update.state, update.sighted, timer)
-    update = evolve(update, state=ranks.state)
-    if ranks.restart:
-        update = with_ranks_restarted(update, ranks.restart)
-    update, of_nodes = bad_nodes.follow(seen, replicas, update, timer)
-    state, of_barrier = barrier.give_up_if_late(seen, update.state, timer)
-    state, of_ranks = headway.with_slow_rank(state)
-    notices = [*agent.notices(seen), *of_nodes, *of_barrier, *of_ranks]
-    # Restarting every rank would discard a success that our watch has yet to show.
-    needs_current_pods = ranks.restart is not None or launcher.has_ended(seen)
-    plan = Plan(state, needs_current_pods, notices, update.replacements)
-    plan.log_requests = ranks.log_requests
-    if seen.job.policy.suspend:
-        plan.status = transitions.suspend(seen, timer)
-        return plan
-    stalled = None
-    if not state.restarting:
-        plan.progress_watch, plan.rank_watch = headway.of_output, headway.of_ranks
-        stalled, plan.is_training = headway.cause, is_training(seen.job, replicas, progress)
-    blocked_by = _keep_running(seen, replicas, progress, plan, stalled, timer)
-    plan.status = transitions.run(
-        seen, status, replicas, progress, update, blocked_by, ranks.stalled_by
+    job, replicas, update = snapshot.job, found.replicas, found.update
+    ranks = rejoin.follow(snapshot, replicas, update.state, update.sighted, timer)
+    state, move, of_nodes = bad_nodes.follow(snapshot, replicas, update, ranks.state, timer)
+    stop = stops.planned(snapshot, replicas, state, timer, ranks.stop, move)
+    state = stops.with_request_answered(job, state)
+    if stop:
+        state = attempts.stop(state, stop, snapshot.now, has_gates=snapshot.has_gates)
+    state, of_barrier = barrier.give_up_if_late(snapshot, state, timer)
+    state, of_ranks = found.stall.with_slow_rank(state)
+    plan = Plan(
+        state,
+        # Restarting every rank would discard a success that our watch has yet to show.
+        needs_current_pods=ranks.stop is not None or launcher.has_ended(snapshot),
+        notices=[*events.of_missing_agent(snapshot), *of_nodes, *of_barrier, *of_ranks],
+        replacements=update.replacements + bool(stop and stop.reason.restarts),
+        log_requests=ranks.log_requests,
     )
+    if job.policy.suspend:
+        plan.state, plan.status = state.with_run(wait=None), transitions.suspend(snapshot, timer)
+        return plan
+    stalled = lacks_room = None
+    if not state.restarting:
+        plan.progress_watch, plan.rank_watch = found.stall.of_output, found.stall.of_ranks
+        stalled, plan.is_training = (
+            found.stall.cause,
+            counts.is_training(job, replicas, found.progress),
+        )
+    if not job.faults:  # After a bad edit nothing can be built, so nothing is removed either.
+        steps = converge.run(snapshot, replicas, found.progress, state, timer)
+        plan.steps, plan.demand, lacks_room = quota.admit(snapshot, replicas, state, steps, timer)
+        converge.provide_agent_files(job, plan.steps)
+    diagnosis = diagnose(snapshot, replicas, state, timer, lacks_room, stalled)
+    plan.state, plan.suspect = _with_wait(state, diagnosis.cause), diagnosis.suspect
+    status = transitions.run(
+        snapshot, found.status, replicas, found.progress, plan, ranks.stalled_by
+    )
+    plan.status = transitions.block(job, status, diagnosis.cause, snapshot.now)
     return plan
 
 
-def _keep_running(
-    seen: Observation,
-    replicas: Replicas,
-    progress: Progress,
-    plan: Plan,
-    stalled: Cause | None,
-    timer: Timer,
-) -> Cause | None:
-    """Adds the plan's steps. Returns what keeps the job from going on, if anything does."""
-    lacks_room = None
-    if not seen.job.faults:  # After a bad edit nothing can be built, so nothing is removed either.
-        steps = converge.run(seen, replicas, progress, plan.state, timer)
-        plan.steps, plan.demand, lacks_room = quota.admit(seen, replicas, plan.state, steps, timer)
-        agent.provide_files(seen.job, plan.steps)
-    diagnosis = diagnose(with_state(seen, plan.state), replicas, timer, lacks_room, stalled)
-    plan.suspect = diagnosis.suspect
-    return diagnosis.cause
+def _suspended(snapshot: Snapshot, timer: Timer) -> Plan:
+    job = snapshot.job
+    status = replace(job.status, replica_statuses=counts.suspended(snapshot, timer))
+    state = replace(job.state, ending=None)
+    if completion.succeeded_before_suspension(snapshot):
+        return _end(snapshot, state, status, Ending())
+    stop = stops.cancelled(job)
+    if ending := completion.unfit_to_start(snapshot) or (stop and stop.ending):
+        return _end(snapshot, state, status, ending)
+    if not job.policy.suspend and converge.is_torn_down(snapshot):
+        start_time = None if gang.waits_for_admission(job) else format_time(snapshot.now)
+        status = transitions.resume(snapshot, status, start_time)
+        return Plan(attempts.resumed(snapshot), status=status)
+    note, hint, hopeless = why_suspended(snapshot, timer)
+    cause = diagnose(snapshot, None, state, timer, hopeless).cause
+    # The label of its queue shows that a job waits in Kueue, and such jobs come in hundreds.
+    state = _with_wait(state, cause, None if job.queue else hint)
+    status = transitions.stay_suspended(snapshot, status, note, cause)
+    return Plan(state, steps=converge.tear_down(snapshot), status=status)
 
 
-def _why_start_over(seen: Observation, replicas: Replicas, state: JobState, timer: Timer) -> str:
-    """Empty unless all pods have to be replaced although none has failed."""
-    if state.restarting or state.cause or seen.job.policy.suspend or seen.job.faults:
-        return ""
-    if state.handling.scope is Scope.JOB and (
-        why := outdated.why_world_sizes_differ(seen.job, replicas)
-    ):
-        return why
-    return quota.why_give_back(seen, state, timer)
-
-
-def _suspended(seen: Observation, timer: Timer) -> Plan:
-    job = seen.job
-    status = replace(job.status, replica_statuses=counts.suspended(seen, timer))
-    if completion.succeeded_before_suspension(seen):
-        return Plan(job.state, status=transitions.succeed(seen, status))
-    if ending := completion.unfit_to_start(seen) or completion.cancelled(job):
-        return Plan(job.state, status=transitions.fail(seen, status, ending))
-    if not job.policy.suspend and converge.is_torn_down(seen):
-        start_time = None if gang.waits_for_admission(job) else format_time(seen.now)
-        return Plan(attempts.resumed(seen), status=transitions.resume(seen, status, start_time))
-    note, cause = why_suspended(seen, timer)
-    status = transitions.stay_suspended(
-        seen, status, note, diagnose(seen, None, timer, cause).cause
-    )
-    return Plan(job.state, steps=converge.tear_down(seen), status=status)
-
-
-def _finished(seen: Observation, timer: Timer) -> Plan:
-    job = seen.job
-    status = replace(job.status, replica_statuses=counts.finished(seen))
+def _finished(snapshot: Snapshot, timer: Timer) -> Plan:
+    job = snapshot.job
+    status = replace(job.status, replica_statuses=counts.finished(snapshot))
     ended_at = parse_time(status.completion_time)
     if ended_at is None:
         # Kubeflow's operators leave it out of some endings, and then never clean up.
-        return Plan(job.state, status=replace(status, completion_time=format_time(seen.now)))
-    expires = job.kind.conventions.ttl_deletes_job and cleanup.has_expired(job, ended_at, timer)
-    steps = cleanup.clean_up(seen, ended_at, timer)
-    status, notices = leftovers.after_the_end(seen, status, ended_at, timer)
-    return Plan(job.state, notices=notices, steps=steps, status=status, delete_job=expires)
+        return Plan(job.state, status=replace(status, completion_time=format_time(snapshot.now)))
+    analysis = root_causes.analyse_after_the_end(snapshot, ended_at, timer)
+    plan = Plan(analysis.state, status=status, steps=cleanup.clean_up(snapshot, ended_at, timer))
+    ttl_deletes_job = job.kind.conventions.ttl_deletes_job
+    plan.delete_job = ttl_deletes_job and cleanup.has_expired(job, ended_at, timer)
+    endings.keep_up_to_date(snapshot, plan, ended_at, timer)
+    return analysis.added_to(plan, job.state)
+
+
+def _with_wait(state: JobState, cause: Cause | None, otherwise: Hint | None = None) -> JobState:
+    hint, reason = (cause.hint or otherwise, cause.reason.value) if cause else (otherwise, "")
+    return state.with_run(wait=Wait(hint, reason) if hint else None)
 
 
 def _stage(status: JobStatus) -> tuple[bool, bool]:

@@ -31,12 +31,12 @@ def is_new(job: Job) -> bool:
     """True if no controller has decided anything about it yet."""
     status = job.status
     is_seen = status.replica_statuses or status.finished or status.holds(Phase.SUSPENDED)
-    return job.state.defaults is None and not is_seen
+    return job.state.lifetime.defaults is None and not is_seen
 
 
 def to_store(job: Job, offered: Defaults, *, knows_namespace: bool) -> Defaults | None:
     """None if the job is already read with the defaults that it is to have."""
-    stored, flags = job.state.defaults, job.kind.settings.recovery_defaults
+    stored, flags = job.state.lifetime.defaults, job.kind.settings.recovery_defaults
     if is_new(job):
         wanted = offered
     elif job.status.finished:

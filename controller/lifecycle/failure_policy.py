@@ -47,7 +47,7 @@ _REASON_BY_DISRUPTION = {
 
 
 def verdict_on(job: Job, role: Role, outcome: Outcome) -> Verdict:
-    handling = job.state.handling
+    handling = job.state.run.handling
     if outcome.succeeded and role.rule.duty is not Duty.SERVER:
         again = handling.managed and role.restart_policy is RestartPolicy.ALWAYS
         return Verdict(ReplicaState.RETRY if again else ReplicaState.SUCCEEDED)
@@ -71,7 +71,7 @@ def never_found_master(job: Job, outcome: Outcome) -> bool:
 def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
     duty, policy = role.rule.duty, role.restart_policy
     # A launcher is retried under any policy, as by its Job. In a job restart so are its workers.
-    follows_launcher = duty is Duty.SERVER and job.state.handling.scope is Scope.JOB
+    follows_launcher = duty is Duty.SERVER and job.state.run.handling.scope is Scope.JOB
     retries = policy is not RestartPolicy.NEVER or duty is Duty.LAUNCHER or follows_launcher
     retries = retries or role.limits is not None
     final = (
@@ -121,5 +121,4 @@ def _reason(outcome: Outcome) -> Reason | None:
         return Reason.EVICTED
     if outcome.reason == HUNG:
         return Reason.HUNG
-    killed = any(exit_.reason == Reason.OOM_KILLED for exit_ in outcome.failed_exits)
-    return Reason.OOM_KILLED if killed else None
+    return Reason.OOM_KILLED if outcome.was_oom_killed else None

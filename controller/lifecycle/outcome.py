@@ -10,10 +10,11 @@ import re
 from msgspec.structs import replace
 
 from controller.api.outcome import ContainerExit, Disruption, Outcome
-from controller.api.pod import ContainerStatus, Pod
+from controller.api.pod import ContainerStatus
 from controller.api.text import abridge, shorten
 from controller.api.times import NEVER, after
 from controller.diagnosis.wording import MAX_QUOTE
+from controller.lifecycle.snapshot import PodView
 
 # How long past its grace period a deleted pod may plausibly have taken to stop.
 _SLOW_KUBELET_SECONDS = 300
@@ -28,14 +29,12 @@ _SHUTDOWN_REASONS = ("Terminated", "NodeShutdown", "Shutdown")
 _OVER_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage")
 
 
-def outcome_of(
-    pod: Pod, role: str, index: int, main_container: str | None, *, gone: bool = False
-) -> Outcome:
+def outcome_of(pod: PodView) -> Outcome:
     """For a pod that still runs, this describes its latest container exit and any disruption."""
-    deleted = (pod.terminating or gone) and not _ended_before_deletion(pod, main_container)
+    deleted = (pod.terminating or pod.gone) and not _ended_before_deletion(pod)
     disruption = _disruption(pod, deleted)
     condition, timeline = pod.condition("DisruptionTarget"), pod.timeline
-    reason, message, seen_at = pod.status.reason, pod.status.message, timeline.ended
+    reason, message, seen_at = pod.reason, pod.message, pod.ended_seen_at
     if disruption in (Disruption.NODE_PRESSURE, Disruption.NODE_SHUTDOWN):
         # The kubelet reports these only after the containers have stopped.
         message, seen_at = message or condition.message, None
@@ -45,41 +44,38 @@ def outcome_of(
     elif reason == "Evicted":
         seen_at = None
 
-    main = pod.main_status(main_container)
-    others = (_exit_of(status) for status in pod.statuses if status is not main)
+    others = (_exit_of(status) for status in pod.containers if status is not pod.main)
     return Outcome(
-        role,
-        index,
-        pod.name,
-        pod.spec.node_name,
-        seen_at,
-        succeeded=pod.status.phase == "Succeeded" and not disruption and reason != "Evicted",
+        *(pod.role_name, pod.index, pod.name, pod.spec.node_name, seen_at),
+        succeeded=pod.phase == "Succeeded" and not disruption and reason != "Evicted",
         disruption=disruption,
         deleted=deleted,
         reason=reason,
         message=shorten(message, MAX_QUOTE),
-        main_exit=_exit_of(main),
+        main_exit=_exit_of(pod.main),
         other_exits=tuple(exit_ for exit_ in others if exit_ and exit_.code),
     )
 
 
-def outcome_of_restart(pod: Pod, role: str, index: int, main_container: str | None) -> Outcome:
+def outcome_of_restart(pod: PodView) -> Outcome:
     """The exits that made the kubelet restart containers, whatever has become of the pod since."""
-    main_name = pod.main_status(main_container).name
     restarted = (
         replace(status, state=status.last_state) if status.last_state.terminated else status
-        for status in pod.statuses
+        for status in pod.containers
         if status.restart_count
     )
     exits = list(filter(None, map(_exit_of, restarted)))
     return Outcome(
-        role,
-        index,
-        pod.name,
-        pod.spec.node_name,
-        main_exit=next((each for each in exits if each.container == main_name), None),
-        other_exits=tuple(each for each in exits if each.container != main_name and each.code),
+        *(pod.role_name, pod.index, pod.name, pod.spec.node_name),
+        main_exit=next((each for each in exits if each.container == pod.main.name), None),
+        other_exits=tuple(each for each in exits if each.container != pod.main.name and each.code),
     )
+
+
+def is_interrupted(pod: PodView) -> bool:
+    """True if something else has stopped the pod, or is stopping it."""
+    may_be = pod.gone or pod.terminating or pod.targeted or pod.reason
+    return bool(may_be) and outcome_of(pod).interrupted
 
 
 def vanished(name: str, role: str, index: int) -> Outcome:
@@ -87,23 +83,23 @@ def vanished(name: str, role: str, index: int) -> Outcome:
     return Outcome(role, index, name, disruption=Disruption.DELETED, deleted=True)
 
 
-def _disruption(pod: Pod, deleted: bool) -> Disruption | None:
-    condition, status = pod.condition("DisruptionTarget"), pod.status
-    if status.reason in _SHUTDOWN_REASONS or (pod.targeted and "shutdown" in condition.message):
+def _disruption(pod: PodView, deleted: bool) -> Disruption | None:
+    condition = pod.condition("DisruptionTarget")
+    if pod.reason in _SHUTDOWN_REASONS or (pod.targeted and "shutdown" in condition.message):
         return Disruption.NODE_SHUTDOWN
-    if status.reason == "Evicted" and not deleted:
-        return None if _OVER_STORAGE_LIMIT.search(status.message) else Disruption.NODE_PRESSURE
-    if condition.reason == "TerminationByKubelet" and status.phase == "Failed":
+    if pod.reason == "Evicted" and not deleted:
+        return None if _OVER_STORAGE_LIMIT.search(pod.message) else Disruption.NODE_PRESSURE
+    if condition.reason == "TerminationByKubelet" and pod.phase == "Failed":
         return Disruption.NODE_PRESSURE
     if pod.targeted:
         return _BY_CONDITION_REASON.get(condition.reason, Disruption.DRAINED)
     return Disruption.DELETED if deleted else None
 
 
-def _ended_before_deletion(pod: Pod, main_container: str | None) -> bool:
-    if not pod.ended or not pod.terminating:
-        return pod.ended
-    ended, deleted = pod.timeline.ended, pod.timeline.deleted
+def _ended_before_deletion(pod: PodView) -> bool:
+    if not pod.has_ended or not pod.terminating:
+        return pod.has_ended
+    ended, deleted = pod.ended_seen_at, pod.timeline.deleted
     if ended and deleted and ended != deleted:
         return ended < deleted
     # We saw both at once. The API server gives no grace period to a pod that has ended.
@@ -115,7 +111,7 @@ def _ended_before_deletion(pod: Pod, main_container: str | None) -> bool:
         return True
     # The kubelet's final delete also clears the grace period, and moves the timestamp to the
     # present. So only an exit from long before that timestamp proves anything.
-    exit_ = pod.main_status(main_container).state.terminated
+    exit_ = pod.main.state.terminated
     slowest = pod.spec.termination_grace_period_seconds + _SLOW_KUBELET_SECONDS
     finished = pod.cluster_time(exit_.finished_at) if exit_ and exit_.finished_at else NEVER
     return after(finished, slowest) < (metadata.deletion_timestamp or NEVER)

@@ -12,7 +12,7 @@ from controller.api.ranks import RankWatch, Stall
 from controller.api.reasons import Cause
 from controller.api.schema import Json
 from controller.api.state import JobState
-from controller.api.status import JobStatus
+from controller.api.status import Condition, JobStatus
 from controller.kube.resources import Resource
 from controller.quota.demand import Demand
 from controller.quota.usage import Usage
@@ -83,6 +83,8 @@ class Notice:
     type: Literal["Normal", "Warning"]
     reason: str
     message: str
+    # The Succeeded or Failed condition that it announces, for those who read events as data.
+    ending: Condition | None = None
 
 
 @dataclass(frozen=True, slots=True)

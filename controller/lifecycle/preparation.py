@@ -1,43 +1,147 @@
-"""Fills in what the rules for a job that is under way take for granted."""
+"""Builds a pass's snapshot: does what is due before any rule applies, and then views the pods."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace as evolve
 from datetime import datetime
 
 from msgspec.structs import replace
 
-from controller.api.state import JobState
+from controller.agent.injection import SHELL
+from controller.api.job import Job
+from controller.api.pod import Pod, number_in
+from controller.api.reasons import Incident
+from controller.api.recovery import Handling
+from controller.api.state import JobState, StopReason, parse_indexes, short_uid
+from controller.api.status import Phase
 from controller.api.timer import Timer
-from controller.api.times import format_time
-from controller.lifecycle import agent, attempts, sidecars
+from controller.api.times import LONG_AGO, format_time
+from controller.lifecycle import attempts
 from controller.lifecycle.children import barrier, gang, parking
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.order import without_finished_roles
-from controller.lifecycle.replicas import with_roles_of_pods
-from controller.lifecycle.restarts.upgrade import upgraded
+from controller.lifecycle.roles import kept_results, replica_name, roles_after_bad_edit, slots
+from controller.lifecycle.snapshot import Snapshot, view_pods
 
 
-def prepared(seen: Observation, timer: Timer) -> Observation:
-    seen = with_roles_of_pods(seen) if seen.job.faults else seen
-    seen = without_finished_roles(with_state(seen, upgraded(seen)))
-    staying = [*barrier.waiting_at_gate(seen, timer), *parking.released(seen, timer)]
-    seen = with_state(seen, attempts.present_attempt(seen, staying))
-    seen = with_state(barrier.with_kept_pods(seen), agent.without_if_unusable(seen))
-    job = seen.job
-    if job.status.start_time is None and not job.policy.suspend and not gang.is_unadmitted(seen):
-        status = replace(job.status, start_time=format_time(_started_at(seen)))
-        seen = evolve(seen, job=evolve(job, status=status))
-    return sidecars.without_sidecars(seen, timer)
+def snapshot_of(facts: Observation, timer: Timer) -> Snapshot:
+    job, pods = facts.job.as_decided(), facts.pods
+    if job.faults:
+        names = [*pods, *([facts.launcher.name] if facts.launcher else [])]
+        job = evolve(job, roles=roles_after_bad_edit(job, names))
+    if not job.status.finished and (final := kept_results(job)):
+        # A pod whose sidecar still runs has yet to be stopped, so it stays in sight.
+        done = {name for role in final for name in job.pod_names(role)}
+        pods = {name: pod for name, pod in pods.items() if not (name in done and pod.ended)}
+    kept: Collection[str] = ()
+    is_under_way = not (job.status.finished or job.status.holds(Phase.SUSPENDED))
+    if is_under_way:
+        job = _brought_up_to_date(facts, job, pods, timer)
+        kept = {pod.name for pod in barrier.unreleased(job, pods, job.state)}
+    grace = timer if is_under_way else None
+    return Snapshot(
+        facts,
+        job,
+        {pod.name: pod for pod in view_pods(job, pods.values(), kept=kept, timer=grace)},
+        list(view_pods(job, facts.launcher_pods, timer=grace)),
+        list(view_pods(job, facts.departed, gone=True, timer=grace)),
+    )
 
 
-def with_state(seen: Observation, state: JobState) -> Observation:
-    return seen if state is seen.job.state else evolve(seen, job=evolve(seen.job, state=state))
+def _brought_up_to_date(facts: Observation, job: Job, pods: Mapping[str, Pod], timer: Timer) -> Job:
+    state = _upgraded(facts, job, attempts.under_way(job.state))
+    state = _in_present_attempt(facts, job, state, pods, timer)
+    state = _without_unusable_agent(state, facts.all_pods, facts.now)
+    status = job.status
+    if status.start_time is None and not (job.policy.suspend or gang.is_unadmitted(job, facts)):
+        status = replace(status, start_time=format_time(_started_at(facts)))
+    return evolve(job, state=state, status=status)
 
 
-def _started_at(seen: Observation) -> datetime:
+def _in_present_attempt(
+    facts: Observation, job: Job, state: JobState, pods: Mapping[str, Pod], timer: Timer
+) -> JobState:
+    """Starts the next attempt when every old pod is deleted, or is ready to stay for that attempt.
+
+    The job's recovery policy can change only while it has no pods.
+    """
+    staying = len(barrier.waiting_at_gate(job, pods, timer) + parking.released(job, pods, timer))
+    launcher = facts.launcher
+    # A suspended Job is no part of an attempt: its template is checked before it is released.
+    is_held = launcher is not None and launcher.spec.suspend and not launcher.ended
+    if len(pods) > staying or facts.launcher_pods or (launcher and not is_held):
+        return _restored(facts, job, state, [*facts.launcher_pods, *pods.values()])
+    if state.restarting:
+        state = attempts.next_attempt(job, state)
+    # A pod that has gone must first be judged by the rules that it ran under.
+    handling = _possible_handling(facts, job)
+    may_change = not (job.faults or state.attempt.live or state.settling or staying)
+    return (
+        state.with_run(handling=handling)
+        if may_change and handling != state.run.handling
+        else state
+    )
+
+
+def _restored(facts: Observation, job: Job, state: JobState, pods: Sequence[Pod]) -> JobState:
+    """If the state was lost, the pods tell their attempt and whether we do their restarts."""
+    if state.marks_pods or not job.recovery.handling.managed:
+        return state
+    numbers = {number_in(pod.metadata.annotations.attempt) or 0 for pod in pods}
+    if not numbers or 0 in numbers:
+        return state
+    # A launcher Job keeps its ended pods through a suspension, so the state may be further on.
+    state = state.with_attempt(number=max(*numbers, state.attempt.number))
+    return state.with_run(handling=_possible_handling(facts, job))
+
+
+def _possible_handling(facts: Observation, job: Job) -> Handling:
+    wanted = job.recovery.handling
+    lacks_agent = job.state.run.lacks_shell or not facts.may_add_agent
+    return replace(wanted, agent=False) if wanted.agent and lacks_agent else wanted
+
+
+def _without_unusable_agent(state: JobState, pods: Sequence[Pod], now: datetime) -> JobState:
+    """Only a container that fails to start shows that its image has no shell."""
+    for pod in pods if state.run.handling.agent and not state.restarting else ():
+        exit_ = pod.main_status(None).last_exit if pod.metadata.annotations.agent else None
+        if exit_ and exit_.reason == "StartError" and f'"{SHELL}"' in exit_.message:
+            why = f"the agent could not start: the image of pod {pod.name} has no {SHELL}"
+            stop = attempts.Stop(
+                StopReason.NO_SHELL, Incident(note=f"{why}. The job runs without it")
+            )
+            return attempts.stop(state, stop, now).with_run(lacks_shell=True)
+    return state
+
+
+def _started_at(facts: Observation) -> datetime:
     """Now, unless a controller started the job and was stopped before it wrote the status."""
-    moments = [pod.metadata.creation_timestamp for pod in seen.pods.values() if not pod.terminating]
-    if seen.launcher and not seen.launcher.spec.suspend:
-        moments.append(seen.launcher.status.start_time)
-    first = min([seen.now, *filter(None, moments)])
+    moments = [p.metadata.creation_timestamp for p in facts.pods.values() if not p.terminating]
+    if facts.launcher and not facts.launcher.spec.suspend:
+        moments.append(facts.launcher.status.start_time)
+    first = min([facts.now, *filter(None, moments)])
     # A pod that the job has adopted may be older than the job.
-    return max(first, seen.job.metadata.creation_timestamp or first)
+    return max(first, facts.job.metadata.creation_timestamp or first)
+
+
+def _upgraded(facts: Observation, job: Job, state: JobState) -> JobState:
+    """Completes a state from the first release, which did not list all pods that it counted."""
+    lifetime, launcher, counted = state.lifetime, facts.launcher, []
+    # That release counted a launcher's failed pods under the UID of their Job.
+    if launcher and (failures := lifetime.container_restarts.get(short_uid(launcher.uid))):
+        failed = [pod for pod in facts.launcher_pods if pod.status.phase == "Failed"]
+        failed.sort(key=lambda pod: pod.metadata.creation_timestamp or LONG_AGO)
+        counted += failed[:failures]
+    # It stored no outcomes, and counted a deleted pod only by dropping it from `live`.
+    if (latest := state.latest_restart) and latest.outcome is None and not lifetime.reruns:
+        live = {name: parse_indexes(text) for name, text in state.attempt.live.items()}
+        for pod in (pod for pod in facts.all_pods if pod.terminating and not pod.ended):
+            places = slots(job, [replica_name(pod)])
+            counted += (pod for role, index in places if index not in live.get(role, ()))
+        # It put a launcher's container restarts in the total, but not under the pod.
+        restarts = {
+            short_uid(pod.uid): min(number, lifetime.restart_count)
+            for pod in facts.launcher_pods
+            if (number := sum(status.restart_count for status in pod.statuses))
+        }
+        state = state.with_lifetime(container_restarts=restarts | lifetime.container_restarts)
+    uids = dict.fromkeys((*state.run.counted_pods, *(short_uid(pod.uid) for pod in counted)))
+    return state.with_run(counted_pods=tuple(uids)) if counted else state

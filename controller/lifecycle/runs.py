@@ -10,7 +10,7 @@ from controller.api.pod import ContainerStatus, Exit, Pod, number_in
 from controller.api.root_cause import ProgramError
 from controller.api.timer import Timer
 from controller.api.times import after
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.errors.report import LogReport, read_log
 
 # The kubelet drops the record of an old container when it cleans up, or when its node reboots.
@@ -22,16 +22,16 @@ _SLOWEST_POLL_SECONDS = 120
 _LEAST_TRAINING_SECONDS = 0.5
 
 
-def started_at(pod: Pod, status: ContainerStatus) -> datetime | None:
+def started_at(pod: PodView) -> datetime | None:
     """On the API server's clock. None while the container waits."""
-    run = status.state.running or status.state.terminated
+    run = pod.main.state.running or pod.main.state.terminated
     return pod.cluster_time(run.started_at) if run and run.started_at else None
 
 
-def last_crash(pod: Pod, status: ContainerStatus) -> Exit | None:
-    """The container's latest exit, if that was a failure and not a stop that we asked for."""
-    exit_ = status.last_exit or (_FORGOTTEN_EXIT if status.restart_count else None)
-    return exit_ if exit_ and exit_.exit_code and not was_stopped_by_us(pod, status) else None
+def last_crash(pod: PodView) -> Exit | None:
+    """The main container's latest exit, if that was a failure and not a stop that we asked for."""
+    exit_ = pod.main.last_exit or (_FORGOTTEN_EXIT if pod.main.restart_count else None)
+    return exit_ if exit_ and exit_.exit_code and not was_stopped_by_us(pod, pod.main) else None
 
 
 def was_stopped_by_us(pod: Pod, status: ContainerStatus) -> bool:
@@ -55,20 +55,19 @@ def request_for_running(pod: Pod, status: ContainerStatus, reading: int) -> LogR
     return LogRequest(pod.name, pod.uid, pod.spec.node_name, status.name, since, reading=reading)
 
 
-def report_of_exit(seen: Observation, pod: Pod) -> LogReport | None:
+def report_of_exit(snapshot: Snapshot, pod: PodView) -> LogReport | None:
     """What the main container's log says of its latest exit, or else its termination message."""
-    status = pod.main_status(seen.job.kind.main_container)
-    if (exit_ := status.last_exit) is None:
+    if (exit_ := pod.main.last_exit) is None:
         return None
-    report = (seen.logs or {}).get(request_for_exit(pod, status, exit_))
+    report = (snapshot.facts.logs or {}).get(request_for_exit(pod, pod.main, exit_))
     if not (report and report.error) and exit_.message and exit_.exit_code:
         return read_log(exit_.message.encode(), exit_code=exit_.exit_code)
     return report
 
 
-def error_of_exit(seen: Observation, pod: Pod) -> ProgramError | None:
-    exit_ = pod.main_status(seen.job.kind.main_container).last_exit
-    report = report_of_exit(seen, pod) if exit_ and exit_.reason != "OOMKilled" else None
+def error_of_exit(snapshot: Snapshot, pod: PodView) -> ProgramError | None:
+    exit_ = pod.main.last_exit
+    report = report_of_exit(snapshot, pod) if exit_ and exit_.reason != "OOMKilled" else None
     return report.error if report else None
 
 
@@ -103,20 +102,21 @@ class Reading:
         )
 
 
-def read_steps(seen: Observation, pods: Iterable[Pod], since: datetime, timer: Timer) -> Reading:
+def read_steps(
+    snapshot: Snapshot, pods: Iterable[PodView], since: datetime, timer: Timer
+) -> Reading:
     """Reads the pods' logs again and again, at intervals that grow with the time since `since`."""
     due = list(_poll_times(since, timer))[-2:]
-    if seen.logs is None:
-        return Reading(at=seen.now)
-    main, requests, latest = seen.job.kind.main_container, list[LogRequest](), Reading()
-    pods = list(pods)
+    if (logs := snapshot.facts.logs) is None:
+        return Reading(at=snapshot.now)
+    pods, requests, latest = list(pods), list[LogRequest](), Reading()
     # The reading before the latest stands in while the latest is on its way.
     for moment in due:
-        asked = [request_for_running(p, p.main_status(main), int(moment.timestamp())) for p in pods]
-        is_complete = all(request in seen.logs for request in asked)
+        asked = [request_for_running(p, p.main, int(moment.timestamp())) for p in pods]
+        is_complete = all(request in logs for request in asked)
         requests += asked if is_complete or moment is due[-1] else ()
         if is_complete:
-            reports = [(p, r) for p, r in zip(pods, map(seen.logs.get, asked), strict=True) if r]
+            reports = [(p, r) for p, r in zip(pods, map(logs.get, asked), strict=True) if r]
             steps = {p.name: r.steps.converted(p.cluster_time) for p, r in reports if r.steps}
             latest = Reading([], moment, steps, any(r.has_peers_elsewhere for _, r in reports))
     return replace(latest, requests=requests)

@@ -7,7 +7,6 @@ from controller.api.quota import Quota
 from controller.quota.allocation import Share
 from controller.quota.demand import Demand, Rank, Shortage
 
-NEVER_FITS = "can never fit"
 _MAX_NAMED = 3
 
 
@@ -32,7 +31,7 @@ def describe_share(
 
 
 def describe_hopeless(shortages: Sequence[Shortage]) -> str:
-    return f"{NEVER_FITS}: it needs " + "; ".join(
+    return "can never fit: it needs " + "; ".join(
         f"{_amount(each, each.needed)} {each.resource}, and ResourceQuota {each.quota} allows "
         f"{_amount(each, each.limit)}"
         for each in shortages[:_MAX_NAMED]

@@ -9,7 +9,7 @@ import msgspec
 
 from controller.api.job import Job
 from controller.api.objects import Child
-from controller.api.reasons import Block
+from controller.api.reasons import Block, Hint
 from controller.api.schema import Json
 from controller.api.text import name_some
 from controller.diagnosis import added_containers
@@ -33,6 +33,7 @@ class FailedRequest:
     severity: Severity
     reason: Block
     message: str
+    hint: Hint | None = None
 
 
 class ChildWriter:
@@ -205,7 +206,8 @@ class ChildWriter:
         message = f"Cannot {verb_of(action).lower()} {what}: {words}"
         if isinstance(action, Create) and (role := self._job.roles.get(action.role)):
             added = self._job.kind.added_containers(role)
-            message += added_containers.blame_for_refusal(added, action.body(), words)
+            if blame := added_containers.blame_for_refusal(added, action.body(), words):
+                return FailedRequest(action, *verdict, f"{message}. {blame}", Hint.ADDED_CONTAINER)
         return FailedRequest(action, *verdict, message)
 
 

@@ -157,6 +157,7 @@ class StepExecutor:
             generation=self._job.metadata.generation,
             since=since,
             retry_at=after(self._now, pause),
+            hint=failure.hint,
         )
 
 

@@ -10,6 +10,7 @@ from controller.api import expiry, labels
 from controller.api.job import Job
 from controller.api.objects import Child
 from controller.api.state import JobState
+from controller.api.state_codec import annotations_of
 from controller.api.status import JobStatus
 from controller.diagnosis.refusals import Severity, classify_change
 from controller.kube.client import Client
@@ -47,7 +48,7 @@ class JobWriter:
     def store_state(self, state: JobState) -> bytes:
         """Returns the job as it then is."""
         job = self._job
-        annotations = state.annotations(over=job.metadata.annotations.get(labels.STATE, ""))
+        annotations = annotations_of(state, over=job.metadata.annotations.get(labels.STATE, ""))
         metadata = {"resourceVersion": self._version, "annotations": annotations}
         patch = {"metadata": metadata}
         reply = self._client.merge_patch(job.kind.resource, job.namespace, job.name, patch)
@@ -72,7 +73,7 @@ class JobWriter:
                 log.info("Job changed state", extra=details)
 
     def delete(self) -> None:
-        job = self._job
+        job = self._job.as_decided()
         with self._refusal_as_event("FailedDeleteJob"):
             self._client.delete(
                 job.kind.resource,
@@ -83,7 +84,9 @@ class JobWriter:
             )
         self._memory.superseded.add(self._version)
         self._metrics.job_expired(job)
-        self.notify(Notice("Normal", expiry.REASON, expiry.message_of(job)), expiry.labels_of(job))
+        if ending := job.status.ending:
+            notice = Notice("Normal", expiry.REASON, expiry.message_of(job, ending), ending)
+            self.notify(notice, expiry.labels_of(job))
         log.info("Deleted job after its TTL")
 
     def notify(self, notice: Notice, event_labels: Mapping[str, str] | None = None) -> None:
@@ -91,10 +94,12 @@ class JobWriter:
         subject = ObjectReference(
             resource.api_version, resource.kind, job.namespace, job.name, job.metadata.uid
         )
+        ending = notice.ending and msgspec.json.encode(notice.ending).decode()
         self._recorder.record(
             *(subject, notice.type, notice.reason, notice.message),
             component=job.kind.event_source,
             labels=event_labels,
+            annotations={expiry.ENDING: ending} if ending else None,
         )
 
     def _put_status(self, encoded: object) -> None:

@@ -14,7 +14,8 @@ from controller.api.defaults import offered
 from controller.api.job import Job, JobObject, Kind
 from controller.api.reasons import Block, Cause
 from controller.api.schema import Fault
-from controller.api.state import VERSION, is_damaged
+from controller.api.state import VERSION
+from controller.api.state_codec import is_damaged
 from controller.api.status import Phase
 from controller.api.timer import Timer
 from controller.api.times import after
@@ -131,9 +132,7 @@ class Pass:
         wanted = defaults.to_store(job, on_offer, knows_namespace=namespace is not None)
         if wanted is not None and is_sure:
             with self._stalling("Cannot record the job's defaults in an annotation"):
-                reply = self._writer.store_state(
-                    msgspec.structs.replace(job.state, defaults=wanted)
-                )
+                reply = self._writer.store_state(job.state.with_lifetime(defaults=wanted))
             self._read(job.kind, decode_leniently(_JOB, reply).trimmed())
         notices += (f"The Namespace's annotation is ignored: {fault}" for fault in faults)
         for message in notices if is_new else ():
@@ -219,9 +218,10 @@ class Pass:
         ):
             with self._stalling("Cannot record the job's progress in an annotation"):
                 self._writer.store_state(plan.state)
-            self._publish(plan)
+            if not self._is_ended_by(plan):
+                self._publish(plan)
         # An ending does not record its pods, so they are needed until its status is written.
-        if self.job.status.finished or not plan.status.finished:
+        if not self._is_ended_by(plan):
             present = () if self.job.status.finished else seen.all_pods
             self._memory.departures.settle(present, seen.departed)
 
@@ -261,7 +261,9 @@ class Pass:
         # The refusal is dropped only now, because the status may be an ending that rests on it.
         self._memory.refusal = result.refusal
         self._count_usage(plan)
-        if plan.state == self.job.state and plan.status != self.job.status:
+        # An ending is decided again if its status is lost, so it is announced only now.
+        is_only_in_status = plan.state == self.job.state and plan.status != self.job.status
+        if is_only_in_status or self._is_ended_by(plan):
             self._publish(plan)
         if plan.delete_job and not result.unfinished:
             self._writer.delete()
@@ -274,6 +276,9 @@ class Pass:
             return 0.0
         self._memory.next_pass = time.monotonic() + REST_SECONDS_PER_POD * len(seen.pods)
         return _seconds_until(plan.wake_at)
+
+    def _is_ended_by(self, plan: Plan) -> bool:
+        return plan.status.finished and not self.job.status.finished
 
     def _steps_of(self, plan: Plan) -> Steps:
         """None while a log that they would delete is being read. The read then wakes the job."""
@@ -298,8 +303,11 @@ class Pass:
     def _count_usage(self, plan: Plan) -> None:
         if plan.history is None:
             return
-        self._context.usage.follow(self._key, self.job.state.history.gpu_time, plan.history)
-        if not self.job.status.finished and (cause := cause_of_failure(plan.state, plan.status)):
+        self._context.usage.follow(
+            self._key, self.job.state.lifetime.history.gpu_time, plan.history
+        )
+        ended = replace(self.job, state=plan.state, status=plan.status)
+        if self._is_ended_by(plan) and (cause := cause_of_failure(ended)):
             self._context.usage.job_failed(self._key, cause, plan.history)
 
     def _report(self, result: Result, previous: Refusal | None) -> None:

@@ -63,6 +63,7 @@ class Event:
     is_new: bool
     """No earlier state of it was let through, so there is nothing to patch."""
     labels: Mapping[str, str] | None = None
+    annotations: Mapping[str, str] | None = None
 
 
 @dataclass(slots=True)

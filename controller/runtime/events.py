@@ -85,13 +85,16 @@ class EventRecorder:
         *,
         component: str,
         labels: Mapping[str, str] | None = None,
+        annotations: Mapping[str, str] | None = None,
     ) -> None:
         """Note that something happened to `subject`. Ignored after `stop`."""
         with self._changed:
             if self._stopping.is_set():
                 return
             if event := self._correlator.observe(Topic(component, subject, type_, reason), message):
-                if self._backlog.put(dataclasses.replace(event, labels=labels)):
+                if self._backlog.put(
+                    dataclasses.replace(event, labels=labels, annotations=annotations)
+                ):
                     self._dropped += 1
                 self._changed.notify()
 
@@ -173,7 +176,7 @@ def _manifest(event: Event) -> dict[str, object]:
     return {
         "apiVersion": EVENTS.api_version,
         "kind": EVENTS.kind,
-        "metadata": {"name": event.name, "labels": event.labels},
+        "metadata": {"name": event.name, "labels": event.labels, "annotations": event.annotations},
         "involvedObject": {
             "apiVersion": subject.api_version,
             "kind": subject.kind,

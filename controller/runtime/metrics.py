@@ -107,7 +107,7 @@ class Metrics:
 
     def job_became(self, job: Job, condition_type: str) -> None:
         submitted = job.metadata.creation_timestamp
-        if condition_type == Phase.RUNNING and submitted and not job.state.ran:
+        if condition_type == Phase.RUNNING and submitted and not job.state.lifetime.ran:
             self._start_latency.labels(job.kind.name).observe(time.time() - submitted.timestamp())
         for phase, name in _COUNTED_AS.items():
             if phase == condition_type:

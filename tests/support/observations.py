@@ -11,7 +11,9 @@ import msgspec
 from controller.api import labels
 from controller.api.objects import BatchJob, OwnerReference
 from controller.api.pod import Pod
-from controller.api.state import VERSION, JobState
+from controller.api.state import VERSION, Active, Attempt, JobState, Lifetime, Run
+from controller.api.state_codec import encode_state
+from controller.api.timer import Timer
 from controller.api.times import format_time
 from controller.diagnosis.refusals import Refusal
 from controller.kinds import KINDS
@@ -19,6 +21,7 @@ from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.decide import decide
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Create, Delete, Patch
+from controller.lifecycle.preparation import snapshot_of
 from controller.settings import JobSettings
 from tests.support.mutations import cached
 
@@ -41,13 +44,23 @@ def kinds(gang_scheduler=""):
     return [kind(JobSettings(gang_scheduler=gang_scheduler)) for kind in KINDS]
 
 
+def state_with(phase=None, ending=None, **fields):
+    """`fields` are those of the state's lifetime, run and attempt."""
+    parts = [
+        part(**{name: fields.pop(name) for name in part.__struct_fields__ if name in fields})
+        for part in (Lifetime, Run, Attempt)
+    ]
+    assert not fields, fields
+    return JobState(VERSION, UID, *parts, phase or Active(), ending)
+
+
 def parsed(document, *, status=None, gang_scheduler="", **state):
     """`state` is the fields of the job's stored state."""
     wanted = (document["apiVersion"], document["kind"])
     kind = next(k for k in kinds(gang_scheduler) if (k.resource.api_version, k.name) == wanted)
     metadata = {"namespace": "ns", "uid": UID, **document["metadata"]}
     if state:
-        record = {labels.STATE: JobState(VERSION, UID, **state).encode()}
+        record = {labels.STATE: encode_state(state_with(**state))}
         metadata["annotations"] = {**metadata.get("annotations", {}), **record}
     extra = {} if status is None else {"status": status}
     return kind.parse(cached({**document, "metadata": metadata, **extra}))
@@ -159,6 +172,11 @@ def observe(job, *pods, launcher=None, now=0, **more):
         children[BATCH_JOBS] = {launcher.name: launcher}
         more["launcher_pods"] = [owned_by(launcher, each) for each in more.get("launcher_pods", ())]
     return Observation(parsed(job) if isinstance(job, dict) else job, at(now), children, **more)
+
+
+def snapshot(job, *pods, **more):
+    facts = observe(job, *pods, **more)
+    return snapshot_of(facts, Timer(facts.now))
 
 
 def plan_for(job, *pods, **more):

@@ -17,6 +17,7 @@ from controller.api import labels
 from controller.api.job import JobObject
 from controller.api.objects import Referent
 from controller.api.pod import Pod
+from controller.api.state_codec import annotations_of
 from controller.kinds import enabled_kinds
 from controller.kube.resources import PODS
 from controller.lifecycle.decide import decide
@@ -143,7 +144,7 @@ class VirtualController:
 
         stored = job.metadata.annotations.get(labels.STATE, "")
         if plan.state != job.state:
-            annotations = plan.state.annotations(over=stored)
+            annotations = annotations_of(plan.state, over=stored)
             cluster.patch(document, {"metadata": {"annotations": annotations}})
         steps = plan.steps
         for stage in (steps.changes, steps.sources, steps.prerequisites, *steps.stages):

@@ -17,11 +17,11 @@ from controller.api.status import Phase
 from controller.api.text import count, name_some
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS, Resource
+from controller.views.pods import pods_of, selector_of
 from trainwarden.exits import Exit
 from trainwarden.jobs.followed import follow
 from trainwarden.jobs.inventory import chosen_jobs
 from trainwarden.jobs.live import Live
-from trainwarden.jobs.pods import pods_of, selector_of
 from trainwarden.jobs.workloads import workload_of, workload_resource
 from trainwarden.session import Session
 from trainwarden.terminal import safe
@@ -59,7 +59,7 @@ def restart(session: Session, job: Job) -> Change:
     token = uuid.uuid4().hex[:8]
 
     def outcome(later: Job) -> str:
-        if later.state.restart_request == token:
+        if later.state.lifetime.restart_request == token:
             return "restarting"
         return f"ended as {later.status.phase} first" if later.status.finished else ""
 

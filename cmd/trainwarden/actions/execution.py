@@ -15,9 +15,10 @@ from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.text import name_some
 from controller.kube.resources import PODS
+from controller.views.pods import chosen, main_container, selector_of, short_name
+from controller.views.summary import summarize
 from trainwarden.exits import Exit, NoAnswerError
-from trainwarden.jobs.pods import chosen, main_container, replica_names, selector_of, short_name
-from trainwarden.jobs.summary import summarize
+from trainwarden.jobs.ranks import replica_names
 from trainwarden.session import Session
 from trainwarden.terminal import replica_prefix, safe, warn
 

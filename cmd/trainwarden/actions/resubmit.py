@@ -48,7 +48,7 @@ def resubmit_job(
         warn(f"the spec names pods of {job.name}; edit what `--dry-run -o yaml` prints instead")
     if not job.status.finished and not job.policy.suspend:
         warn(f"{job.name} has not ended, and the two may write to the same files")
-    if job.queue and not workload and kind.conventions.pods_are_editable and job.state.ran:
+    if job.queue and not workload and kind.conventions.pods_are_editable and job.state.lifetime.ran:
         warn("its Workload cannot be read, so the copy keeps where Kueue placed the old job")
     created = create(session, kind, document, dry_run=dry_run)
     if output == "yaml":

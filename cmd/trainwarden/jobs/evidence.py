@@ -15,19 +15,24 @@ from controller.api.text import shorten
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
-from controller.lifecycle.history.record import as_of
 from controller.logs.last_lines import LAST_LINE, Line, lines_of
 from controller.logs.lines import split_lines
-from controller.quota.wording import NEVER_FITS
 from controller.reconcile.logs.fetch import fetch_log
-from trainwarden.jobs.advice import FREE_IDLE_GPUS, NO_CONTROLLER
+from controller.views.advice import FREE_IDLE_GPUS, NO_CONTROLLER
+from controller.views.job_view import (
+    JobView,
+    Log,
+    has_current_stacks,
+    job_view,
+    view_of_deleted,
+    waits_for_gpus,
+)
+from controller.views.pods import main_container, pods_of, selector_of
+from controller.views.usage import Idle, idle_among
 from trainwarden.jobs.events import events_of, events_of_deleted
-from trainwarden.jobs.explanation import Explanation, Log, explain, explain_deleted
-from trainwarden.jobs.idle import Idle, idle_among
 from trainwarden.jobs.inventory import all_jobs, all_pods, with_pods
 from trainwarden.jobs.kept import Kept
 from trainwarden.jobs.neglect import why_neglected
-from trainwarden.jobs.pods import main_container, pods_of, selector_of
 from trainwarden.session import NoSuchJobError, Session
 from trainwarden.terminal import warn
 
@@ -39,27 +44,24 @@ _SEARCHED_LINES = 500
 _LOG_BYTES = 1024 * 1024
 _LOG_TIMEOUT_SECONDS = 10
 _MAX_ASKED, _PARALLEL = 64, 32
-_WAITS_FOR_GPUS = (Block.UNSCHEDULABLE, Block.QUOTA_EXCEEDED, Block.GANG_NOT_ADMITTED)
 
 
-def investigate(session: Session, reference: str) -> Explanation:
+def investigate(session: Session, reference: str) -> JobView:
     try:
         job = session.find(reference)
     except NoSuchJobError:
         if events := events_of_deleted(session, reference):
-            return explain_deleted(session.namespace, events)
+            return view_of_deleted(session.namespace, events)
         raise
     pods = _pods(session, job)
     events = events_of(session, job.namespace, job.metadata.uid)
-    story = explain(job, pods, events, _last_outputs(session, job, pods or []))
+    story = job_view(job, pods, datetime.now(UTC), events, _last_outputs(session, job, pods or []))
     kept = Kept(session, job)
-    if job.state.handling.agent:
-        # These are of the stall that the job is in, or that ended it or its last attempt.
-        causes = (story.message, *(each.cause for each in job.state.recent_restarts[-1:]))
-        story = replace(story, stacks=kept.stacks(causes))
+    if has_current_stacks(job):
+        story = replace(story, stacks=kept.stacks())
     if why := why_neglected(session, job, pods):
         story = replace(story, no_controller=why, next_step=NO_CONTROLLER)
-    elif idle := _idle_neighbours(session, job, story):
+    elif waits_for_gpus(job, pods or ()) and (idle := _idle_neighbours(session, job, story)):
         story = replace(story, idle_jobs=idle, next_step=f"{FREE_IDLE_GPUS} {story.next_step}")
     return replace(story, log=_log_of(session, job, story, kept))
 
@@ -74,12 +76,8 @@ def _pods(session: Session, job: Job) -> list[Pod] | None:
         return None
 
 
-def _idle_neighbours(session: Session, job: Job, story: Explanation) -> tuple[Idle, ...]:
+def _idle_neighbours(session: Session, job: Job, story: JobView) -> tuple[Idle, ...]:
     """Nodes are shared by the whole cluster, and a quota only by the namespace."""
-    is_short = story.reason == Block.GANG_NOT_ADMITTED or "gpu" in story.message.lower()
-    waits = story.state == Phase.BLOCKED and story.reason in _WAITS_FOR_GPUS and is_short
-    if not (waits and any(role.gpus for role in job.roles.values())) or NEVER_FITS in story.message:
-        return ()
     now = datetime.now(UTC)
     for namespace in (None, job.namespace)[story.reason == Block.QUOTA_EXCEEDED :]:
         try:
@@ -89,7 +87,7 @@ def _idle_neighbours(session: Session, job: Job, story: Explanation) -> tuple[Id
             if error.code != 403:
                 raise
         else:
-            return tuple(idle_among(((o, as_of(o, pods, now)) for o, pods in found), now))
+            return tuple(idle_among(found, now))
     return ()
 
 
@@ -113,11 +111,11 @@ def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, Line
         return {pod.name: lines[-1] for pod, lines in found if lines}
 
 
-def _log_of(session: Session, job: Job, story: Explanation, kept: Kept) -> Log | None:
+def _log_of(session: Session, job: Job, story: JobView, kept: Kept) -> Log | None:
     """The traceback of the root cause, or else the last lines of the run that failed."""
-    if story.root_cause and (cause := job.state.root_cause) and (lines := kept.traceback()):
+    if story.root_cause and (cause := job.state.run.root_cause) and (lines := kept.traceback()):
         return Log(cause.pod, job.kind.main_container or "", previous=False, lines=lines, kept=True)
-    searched = _SEARCHED_LINES if job.state.handling.agent else _MASKED_LINES
+    searched = _SEARCHED_LINES if job.state.run.handling.agent else _MASKED_LINES
     log = _filled(session, story.log, searched) if story.log else None
     end = next((end for end in kept.ends if end.slot is Slot.CULPRIT and end.run.exit_code), None)
     is_lost = log.error if log else job.status.holds(Phase.FAILED)

@@ -10,8 +10,8 @@ from controller.api.job import Job, JobObject
 from controller.api.pod import Pod
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
+from controller.views.pods import pods_of
 from trainwarden.exits import NoAnswerError
-from trainwarden.jobs.pods import pods_of
 from trainwarden.jobs.referents import parse_many
 from trainwarden.session import NO_CRDS, Session
 from trainwarden.terminal import natural

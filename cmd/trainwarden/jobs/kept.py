@@ -33,14 +33,11 @@ class Kept:
 
     def traceback(self) -> tuple[str, ...]:
         """That of the job's root cause."""
-        cause = self._job.state.root_cause
+        cause = self._job.state.run.root_cause
         return self._entry(cause.log_key) if cause and cause.log_key else ()
 
-    def stacks(self, causes: Sequence[str]) -> tuple[str, ...]:
-        """They count only if one of `causes` has what their heading says."""
-        heading = self._data.get(STACKS_KEY, "").partition("\n\n")[0]
-        lines = self._entry(STACKS_KEY)
-        return lines if any(heading.partition(": ")[2] in cause for cause in causes) else ()
+    def stacks(self) -> tuple[str, ...]:
+        return self._entry(STACKS_KEY)
 
     def warn_if_refused(self) -> None:
         if self._refusal:

@@ -13,15 +13,14 @@ from msgspec.structs import asdict, replace
 from controller.api.job import Job, JobObject, Kind
 from controller.api.pod import Pod
 from controller.api.text import name_some
-from controller.lifecycle.history.gpus import held_at, holders_of
+from controller.views.summary import DELETED, by_cause, summarize
+from controller.views.usage import gpus_held
 from informers import Informer
 from trainwarden.exits import NoAnswerError
-from trainwarden.jobs.grouping import by_cause
 from trainwarden.jobs.inventory import with_pods
 from trainwarden.jobs.live import Live
 from trainwarden.jobs.referents import parse_many
 from trainwarden.jobs.rows import Row, Table, sort_key
-from trainwarden.jobs.summary import DELETED, summarize
 from trainwarden.session import NO_CRDS, Session
 from trainwarden.terminal import echo_json, paragraph, safe, styled, warn
 
@@ -157,7 +156,7 @@ def _row_of(job: Job, pods: list[Pod] | None) -> Row:
     return replace(
         row,
         ready=sum(pod.ready and not pod.terminating for pod in live),
-        gpus=held_at(holders_of(job, live, now), now),
+        gpus=gpus_held(job, live, now),
         nodes=tuple(sorted({pod.spec.node_name for pod in live} - {""})),
     )
 
@@ -169,6 +168,9 @@ def _changes(
     gone = (row for uid, row in before.items() if uid not in after and is_wanted(row))
     changed = ((before.get(uid, row), row) for uid, row in after.items() if row != before.get(uid))
     return [
-        *(replace(row, state=DELETED, reason="", message="", failure="") for row in gone),
+        *(
+            replace(row, state=DELETED, reason="", message="", failure="", headline="")
+            for row in gone
+        ),
         *(row for old, row in changed if is_wanted(old) or is_wanted(row)),
     ]

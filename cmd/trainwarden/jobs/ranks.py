@@ -1,13 +1,14 @@
 """Finds the replica in which a rank runs, as the job's spec lays the ranks out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from controller.api.children import Progress
 from controller.api.job import Job
 from controller.api.roles import Role
 from trainwarden.exits import NoAnswerError
 
+_RANK = re.compile(r"[0-9]{1,9}")
 _HOST = re.compile(r"^([^.\s:]+)\S*?(?: slots=|:)([0-9]{1,9})$", re.MULTILINE)
 _TORCHRUN = re.compile(r"\btorchrun\b|torch\.distributed\.(run|launch)\b|\btune run\b")
 _PROCESSES = re.compile(r"--nproc[-_]per[-_]node[= ]+[\"']?([^\s\"']+)")
@@ -48,3 +49,8 @@ def _ranks_per_pod(job: Job, role: Role) -> int:
         if processes and (_TORCHRUN.search(words) or not container.get("command")):
             return int(processes) if processes.isdecimal() else max(role.gpus, 1)
     return 1
+
+
+def replica_names(job: Job, words: Iterable[str]) -> set[str]:
+    """For `chosen`. A number is a rank."""
+    return {replica_of_rank(job, int(w)) if _RANK.fullmatch(w) else w.lower() for w in words if w}

@@ -1,17 +1,20 @@
 """Prints an explanation."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import click
 
+from controller.api.durations import format_duration
+from controller.api.history import RunState
 from controller.api.status import Phase
 from controller.api.text import count, shorten
-from trainwarden.jobs import timeline
-from trainwarden.jobs.explanation import Explanation, Log, Replicas
-from trainwarden.jobs.gpu_hours import GpuHours, figure, share
-from trainwarden.jobs.idle import Idle
-from trainwarden.jobs.summary import DELETED
+from controller.views.job_view import JobView, Log
+from controller.views.replicas import Replicas
+from controller.views.summary import DELETED
+from controller.views.timeline import UNKNOWN, Span
+from controller.views.usage import GpuHours, Idle, figure, share
 from trainwarden.terminal import (
     COLOURS,
     age,
@@ -30,16 +33,25 @@ _BAR_WIDTH = 72
 _MAX_CELL, _MAX_LOG_WIDTH = 160, 500
 _MAX_LOG_LINES, _MAX_IDLE_JOBS = 30, 5
 _SOURCES = {"job": "the job", "namespace": "the Namespace", "flag": "the controller's flag"}
+_MARKS = {
+    RunState.SUSPENDED: "_",
+    RunState.QUEUED: ".",
+    RunState.STARTING: "-",
+    RunState.RUNNING: "#",
+    RunState.STALLED: "!",
+    RunState.RESTARTING: "~",
+    UNKNOWN: "?",
+}
 
 
-def print_explanation(story: Explanation, *, as_json: bool) -> None:
+def print_explanation(story: JobView, *, as_json: bool) -> None:
     if as_json:
         echo_json(story)
     else:
         click.echo("\n".join(_lines(story, datetime.now(UTC))))
 
 
-def _lines(story: Explanation, now: datetime) -> Iterator[str]:
+def _lines(story: JobView, now: datetime) -> Iterator[str]:
     yield _title(story, now)
     if story.no_controller:
         stale = f"No controller is at work, so this may be out of date: {story.no_controller}."
@@ -48,7 +60,7 @@ def _lines(story: Explanation, now: datetime) -> Iterator[str]:
     yield from _section("Next", paragraph(story.next_step))
     if story.idle_jobs:
         yield from _section("GPUs that do nothing", _idle(story.idle_jobs, now))
-    if story.first_failure not in story.message:
+    if not story.message_has_first_failure:
         yield from _section("First failure", paragraph(story.first_failure))
     if story.log:
         whose = f"Last lines of {story.log.pod}, container {story.log.container}"
@@ -62,7 +74,7 @@ def _lines(story: Explanation, now: datetime) -> Iterator[str]:
     yield from _section("Settings", _table(rows))
 
 
-def _title(story: Explanation, now: datetime) -> str:
+def _title(story: JobView, now: datetime) -> str:
     state = styled(story.state, COLOURS.get(story.state), bold=True)
     when = "{} ago" if story.state in (Phase.SUCCEEDED, Phase.FAILED) else "for {}"
     notes = (
@@ -82,15 +94,15 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
     return [*heading(title), *body] if body else []
 
 
-def _timeline(story: Explanation, now: datetime) -> Iterator[str]:
+def _timeline(story: JobView, now: datetime) -> Iterator[str]:
     rows = [[clock(m.time, now), m.what, m.detail] for m in story.timeline]
-    if rows and story.reason and rows[-1][2].startswith(story.reason):
+    if rows and story.reason and story.timeline[-1].reason == story.reason:
         rows[-1][2] = story.reason  # The message above has the rest.
     yield from _table(rows)
     if len(story.spans) > 1:
         width = min((screen_width() or 10**6) - len(_INDENT), _BAR_WIDTH)
-        yield from ("", _INDENT + timeline.bar(story.spans, width))
-        yield from paragraph(timeline.legend(story.spans))
+        yield from ("", _INDENT + _bar(story.spans, width))
+        yield from paragraph(_legend(story.spans))
     if story.gpu_time:
         yield from paragraph(_gpu_time(story.gpu_time))
 
@@ -138,3 +150,26 @@ def _log(log: Log) -> list[str]:
         lines = (left_out, *lines[-_MAX_LOG_LINES:])
     cut = (line[:_MAX_LOG_WIDTH] + "..." * (len(line) > _MAX_LOG_WIDTH) for line in lines)
     return [f"{_INDENT}| {safe(line)}".rstrip() for line in cut]
+
+
+def _bar(spans: Sequence[Span], width: int) -> str:
+    """Every span gets at least one cell, so that a short restart in a long run shows."""
+    total, spare = sum(each.seconds for each in spans) or 1, max(width - len(spans), 0)
+    cells, elapsed, used = [], 0.0, 0
+    for span in spans:
+        elapsed += span.seconds
+        extra = round(spare * elapsed / total) - used
+        used += extra
+        cells.append(styled(_MARKS[span.state] * (1 + extra), COLOURS.get(span.state)))
+    return "".join(cells)
+
+
+def _legend(spans: Sequence[Span]) -> str:
+    totals: Counter[str] = Counter()
+    for span in spans:
+        totals[span.state] += round(span.seconds * 1000)
+    return "  ".join(
+        f"{mark} {state.lower()} {format_duration(totals[state] / 1000 + 0.5)}"
+        for state, mark in _MARKS.items()
+        if state in totals
+    )

@@ -9,7 +9,7 @@ import click
 from controller.api.durations import format_duration
 from controller.api.text import shorten
 from controller.api.times import LONG_AGO
-from trainwarden.jobs.summary import JobSummary
+from controller.views.summary import JobSummary
 from trainwarden.terminal import age, line_of, natural, room_for_last, safe, widths_of
 
 # On a narrow screen these go, in this order, until the cause has its room.
@@ -92,5 +92,5 @@ class Table:
             "QUEUE": row.queue or "<none>",
             "NODES": nodes or "<none>",
             "LABELS": ",".join(map("=".join, row.labels.items())) or "<none>",
-            "CAUSE": row.cause if self._wide else row.brief_cause,
+            "CAUSE": row.cause if self._wide else row.headline,
         }

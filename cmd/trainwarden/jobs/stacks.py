@@ -18,9 +18,9 @@ from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
 from controller.logs.ranks.folding import fold, text_of
 from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, reports_of
+from controller.views.pods import main_container, pods_of, selector_of, short_name
+from controller.views.summary import summarize
 from trainwarden.exits import Exit, NoAnswerError
-from trainwarden.jobs.pods import main_container, pods_of, selector_of, short_name
-from trainwarden.jobs.summary import summarize
 from trainwarden.session import Session
 from trainwarden.terminal import echo_json, safe, warn
 

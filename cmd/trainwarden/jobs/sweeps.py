@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from controller.api import expiry
-from controller.api.job import Job, JobMetadata
-from controller.api.objects import OwnerReference, Slim
+from controller.api.job import Job
 from controller.api.times import LONG_AGO, NEVER, after
 from controller.kube.resources import EVENTS
-from trainwarden.jobs.summary import JobSummary
+from controller.views.job_view import Event
+from controller.views.summary import JobSummary, summarize_ending
 from trainwarden.session import Session, permitted
 
 # A script may still be submitting a sweep when its first job has already failed and gone.
@@ -29,12 +29,6 @@ class Life:
     deleted: datetime = NEVER
     # How a deleted job had ended.
     ending: JobSummary | None = None
-
-
-class _Expiry(Slim, frozen=True):
-    metadata: JobMetadata
-    involved_object: OwnerReference = OwnerReference()
-    message: str = ""
 
 
 def expired_jobs(
@@ -68,9 +62,9 @@ def split_runs(lives: Iterable[Life]) -> tuple[list[Life], list[Life]]:
 
 def _expired(session: Session, selector: str) -> Iterator[Life]:
     selectors = {"labelSelector": selector, "fieldSelector": f"reason={expiry.REASON}"}
-    for event in permitted(session.each(EVENTS, _Expiry, session.namespace, **selectors)):
-        if ending := expiry.ending_in(event.message):
+    for event in permitted(session.each(EVENTS, Event, session.namespace, **selectors)):
+        if ending := expiry.ending_in(event.metadata.annotations):
             kind, name = event.involved_object.kind, event.involved_object.name
             created = expiry.creation_in(event.metadata.labels) or LONG_AGO
-            summary = JobSummary(session.namespace, name, kind, *ending)
+            summary = summarize_ending(session.namespace, name, kind, ending)
             yield Life(kind, name, created, event.metadata.creation_timestamp or NEVER, summary)

@@ -11,17 +11,17 @@ from itertools import chain
 import click
 from msgspec.structs import replace
 
-from controller.api.history import RunState
 from controller.api.job import Job
 from controller.api.status import Phase
 from controller.api.text import name_some
-from controller.lifecycle.history.record import as_of
+from controller.views.job_view import Event, view_of_deleted
+from controller.views.summary import DELETED, JobSummary, summarize
+from controller.views.timeline import is_training
 from trainwarden.exits import Exit
-from trainwarden.jobs.events import events_of, events_of_deleted, summarize_deleted
+from trainwarden.jobs.events import events_of, events_of_deleted
 from trainwarden.jobs.followed import follow
 from trainwarden.jobs.inventory import all_jobs, check_choice, no_job_with
 from trainwarden.jobs.live import Live
-from trainwarden.jobs.summary import DELETED, JobSummary, summarize
 from trainwarden.jobs.sweeps import expired_jobs
 from trainwarden.session import NoSuchJobError, Session
 from trainwarden.terminal import COLOURS, echo_json, natural, safe, styled
@@ -59,7 +59,7 @@ def wait_for_named(
             jobs.append(session.find(name))
         except NoSuchJobError:
             events = events_of_deleted(session, name)
-            summary = summarize_deleted(session.namespace, events) if events else None
+            summary = _summary_from(session.namespace, events) if events else None
             if summary is None or summary.state == DELETED:
                 raise
             results.append(_of_deleted(summary))
@@ -135,7 +135,8 @@ def gist_of(summary: JobSummary) -> tuple[str, str]:
 
 def state_line(summary: JobSummary) -> str:
     state = styled(summary.state, COLOURS.get(summary.state))
-    rest = f", {summary.cause}".removeprefix(f", {summary.state}") if summary.cause else ""
+    cause = summary.headline if summary.state == Phase.RESTARTING else summary.cause
+    rest = f", {cause}" if cause else ""
     return f"{safe(summary.name)}: {state}{safe(rest)}"
 
 
@@ -143,9 +144,7 @@ def _result(job: Job, goal: Goal) -> Result | None:
     now, status = datetime.now(UTC), job.status
     if status.finished:
         return Result(summarize(job), 0 if status.holds(Phase.SUCCEEDED) else Exit.BAD_NEWS)
-    # The condition alone may mean that only the leading replica runs.
-    is_up = goal.running and status.holds(Phase.RUNNING)
-    if is_up and as_of(job, (), now).periods[-1].state is RunState.RUNNING:
+    if goal.running and is_training(job, now):
         return Result(summarize(job), 0)
     if goal.blocked_timeout is not None and status.holds(Phase.BLOCKED):
         summary = summarize(job)
@@ -164,10 +163,15 @@ def _on_the_way(job: Job, goal: Goal) -> JobSummary:
 def _from_events(session: Session, job: Job) -> Result:
     """For a job that went before the watch began, or without ending."""
     events = events_of(session, job.namespace, job.metadata.uid)
-    unknown = replace(summarize(job), state=DELETED, reason="", message="")
-    return _of_deleted(summarize_deleted(job.namespace, events) if events else unknown)
+    unknown = replace(summarize(job), state=DELETED, reason="", message="", headline="")
+    return _of_deleted(_summary_from(job.namespace, events) if events else unknown)
 
 
 def _of_deleted(summary: JobSummary) -> Result:
     codes: dict[str, int] = {Phase.SUCCEEDED: 0, Phase.FAILED: Exit.BAD_NEWS}
     return Result(summary, codes.get(summary.state, Exit.NO_ANSWER))
+
+
+def _summary_from(namespace: str, events: Sequence[Event]) -> JobSummary:
+    view = view_of_deleted(namespace, events)
+    return JobSummary(*(getattr(view, name) for name in JobSummary.__struct_fields__))

@@ -7,7 +7,7 @@ from controller.api.job import Job
 from controller.api.kept_ends import KeptEnd, Slot
 from controller.api.pod import ContainerStatus, Pod
 from controller.api.status import Phase
-from trainwarden.jobs.pods import short_name
+from controller.views.pods import short_name
 
 
 class Source(NamedTuple):

@@ -33,7 +33,7 @@ def logs(
     previous: bool,
 ) -> None:
     """Print the logs of a job's replicas, merged by time. A pod's name gives only its replica."""
-    from trainwarden.jobs.pods import replica_names
+    from trainwarden.jobs.ranks import replica_names
     from trainwarden.logs.following import Follower
     from trainwarden.logs.printing import Logs, Options
 

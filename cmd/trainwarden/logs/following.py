@@ -12,10 +12,10 @@ from controller.api.pod import Pod
 from controller.api.status import Phase
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
+from controller.views.pods import chosen, selector_of
+from controller.views.summary import UNSEEN, summarize
 from trainwarden.jobs.followed import follow
 from trainwarden.jobs.live import Live
-from trainwarden.jobs.pods import chosen, selector_of
-from trainwarden.jobs.summary import UNSEEN, summarize
 from trainwarden.jobs.waiting import gist_of
 from trainwarden.logs.merging import Line
 from trainwarden.logs.printing import Logs, restart_marks

@@ -25,10 +25,10 @@ from controller.api.times import parse_time
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
+from controller.views.pods import chosen, main_container, names_of_replica, selector_of, short_name
+from controller.views.summary import summarize
 from trainwarden.exits import Exit, NoAnswerError
 from trainwarden.jobs.kept import Kept
-from trainwarden.jobs.pods import chosen, main_container, names_of_replica, selector_of, short_name
-from trainwarden.jobs.summary import summarize
 from trainwarden.logs.choosing import Choice, Source, latest_runs, previous_runs
 from trainwarden.logs.merging import Line, Merger
 from trainwarden.session import Session
@@ -197,7 +197,7 @@ class Logs:
 
     def _print_traceback(self, replica: str | None = None) -> bool:
         """Stands in for a failed run whose end was not kept. False if there is none to show."""
-        job, cause = self.job, self.job.state.root_cause
+        job, cause = self.job, self.job.state.run.root_cause
         if cause is None or not (self.options.previous or job.status.holds(Phase.FAILED)):
             return False
         if replica not in (None, cause.replica) or not self._is_asked_for(cause.replica, cause.pod):
@@ -217,7 +217,7 @@ class Logs:
             return
         name = job.pod_name(role.name, 0).removeprefix(f"{job.name}-")
         shown = {short_name(job, pod) for pod in pods} | {end.run.replica for end in choice.ends}
-        is_missing = job.state.ran and name not in shown and self._is_asked_for(name, "")
+        is_missing = job.state.lifetime.ran and name not in shown and self._is_asked_for(name, "")
         if is_missing and not self._print_traceback():
             self._miss(name, "its pod was deleted")
 
@@ -235,7 +235,7 @@ class Logs:
             which = f" named {', '.join(sorted(replicas))}" if replicas else ""
             state = ", ".join(filter(None, (summary.state, summary.cause)))
             return f"{job.name} has no pods{which}. It is {state}"
-        if not job.state.restart_count:
+        if not job.state.lifetime.restart_count:
             return f"{job.name} has not restarted, so it has no previous log"
         return (
             f"no pod that was asked for has a previous log: {job.name}'s replaced pods took "
@@ -245,7 +245,7 @@ class Logs:
 
 def restart_marks(job: Job) -> Iterator[Line]:
     now = datetime.now(UTC)
-    for period in job.state.history.periods:
+    for period in job.state.lifetime.history.periods:
         if period.state is RunState.RESTARTING:
             yield Line(period.at.timestamp(), "", f"{clock(period.at, now)} Restart: {period.note}")
 

@@ -27,9 +27,9 @@ def usage(
     session: "Session", names: tuple[str, ...], everywhere: bool, selector: str | None, output: str
 ) -> None:
     """Say where the GPU time went, and who holds GPUs now and does nothing."""
+    from controller.views.usage import usage_of
     from trainwarden.jobs.inventory import all_jobs, all_pods, chosen_jobs, with_pods
     from trainwarden.terminal import echo_json
-    from trainwarden.usage.accounts import usage_of
     from trainwarden.usage.report import lines_of
 
     if names and everywhere:

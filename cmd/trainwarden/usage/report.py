@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from controller.api.text import count
-from trainwarden.jobs.gpu_hours import GpuHours, figure, share
+from controller.views.usage import GpuHours, Usage, figure, share
 from trainwarden.terminal import age, heading, paragraph, table
-from trainwarden.usage.accounts import Usage
 
 _MAX_ROWS = 10
 _HOURS = ("GPU-HOURS", "USEFUL", "MOST LOST TO")

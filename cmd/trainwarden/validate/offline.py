@@ -165,8 +165,10 @@ def children_of(job: Job) -> Iterator[Json]:
         for action in chain(steps.sources, steps.prerequisites, *steps.stages, _pods(job, stage)):
             if isinstance(action, Create) and action.resource != BATCH_JOBS:
                 creations.setdefault((action.resource, action.name), action)
-        done = job.state.succeeded | {r.name: format_indexes(range(r.replicas)) for r in stage}
-        job = replace(job, state=msgspec.structs.replace(job.state, succeeded=done))
+        done = job.state.attempt.succeeded | {
+            r.name: format_indexes(range(r.replicas)) for r in stage
+        }
+        job = replace(job, state=job.state.with_attempt(succeeded=done))
     last = [launcher.create(job, job.launcher_role, job.state)] if job.launcher_role else []
     for action in (*creations.values(), *last):
         child: Json = msgspec.json.decode(msgspec.json.encode(action.body()))

@@ -3,7 +3,7 @@
 from controller.api.failure_policy import Action
 from controller.api.job import Job
 from controller.api.patterns import compile_pattern
-from controller.api.reasons import Failure, RoleFailure
+from controller.api.reasons import Ending, Failure
 from controller.kinds.trainjob.jobset import JobSet
 
 _ACTIONS = {
@@ -13,12 +13,12 @@ _ACTIONS = {
 }
 
 
-def action_on(job: Job, jobset: JobSet, failure: Failure, details: RoleFailure) -> Action:
+def action_on(job: Job, jobset: JobSet, ending: Ending) -> Action:
     policy = jobset.spec.get("failurePolicy")
     if policy is None:
         return Action.FAIL_JOB
-    name = job.roles[details.role].group
-    reason, message = _as_a_job_says(job, failure, details)
+    name = job.roles[ending.role].group
+    reason, message = _as_a_job_says(job, ending)
     for rule in policy["rules"]:
         patterns = rule["onJobFailureMessagePatterns"]
         if (
@@ -37,14 +37,14 @@ def restarts_as_a_gang(jobset: JobSet) -> bool:
     return bool(may_restart and trainer and trainer.job_spec["backoffLimit"] == 0)
 
 
-def _as_a_job_says(job: Job, failure: Failure, details: RoleFailure) -> tuple[str, str]:
+def _as_a_job_says(job: Job, ending: Ending) -> tuple[str, str]:
     """The reason and message of a batch Job's Failed condition, which the rules match on."""
-    outcome = details.outcome
-    if failure is Failure.DEADLINE_EXCEEDED:
+    outcome = ending.outcome
+    if ending.failure is Failure.DEADLINE_EXCEEDED:
         return "DeadlineExceeded", "Job was active longer than specified deadline"
-    if outcome is None or details.rule is None:
+    if outcome is None or ending.rule is None:
         return "BackoffLimitExceeded", "Job has reached the specified backoff limit"
-    pod, rule = f"{job.namespace}/{outcome.pod}", f"matching FailJob rule at index {details.rule}"
+    pod, rule = f"{job.namespace}/{outcome.pod}", f"matching FailJob rule at index {ending.rule}"
     if outcome.disruption or outcome.exit is None:
         return "PodFailurePolicy", f"Pod {pod} has condition DisruptionTarget {rule}"
     container, code = outcome.exit.container, outcome.exit.code

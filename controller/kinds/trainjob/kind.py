@@ -21,11 +21,12 @@ from controller.api.job import (
 )
 from controller.api.limits import MAX_REPLICAS
 from controller.api.objects import ConfigMap, Slim
-from controller.api.reasons import Failure, RoleFailure
+from controller.api.reasons import Ending
 from controller.api.recovery import Scope, read_recovery
 from controller.api.roles import Duty, RestartPolicy, Role, RoleRule
-from controller.api.schema import Fault, Json, Object, SpecWarning
-from controller.api.state import JobState, read_state
+from controller.api.schema import Fault, Json, LostKueuePatch, Object, SpecWarning
+from controller.api.state import JobState
+from controller.api.state_codec import read_state
 from controller.api.status import JobStatus
 from controller.kinds import parse
 from controller.kinds.fields import MULTIKUEUE
@@ -119,15 +120,17 @@ class TrainJob(Kind):
         is_admitted = metadata.labels.get(labels.KUEUE_QUEUE) and not spec["suspend"]
         if is_admitted and runtime.has_lost_kueues_patch(spec, snapshot):
             problem = "has lost Kueue's entry, which says where the pods may run"
-            faults.append(Fault("spec.runtimePatches", problem))
+            faults.append(LostKueuePatch("spec.runtimePatches", problem))
         jobset = _merged(metadata.name, spec, snapshot, lookup, faults)
 
         state = _state_of(cached)
-        of_recovery = defaults.for_recovery(state.defaults, self.settings.recovery_defaults)
+        of_recovery = defaults.for_recovery(
+            state.lifetime.defaults, self.settings.recovery_defaults
+        )
         if jobset and failure_policy.restarts_as_a_gang(jobset):
             of_recovery[labels.RESTART_SCOPE] = Scope.JOB.value
         of_jobset = jobset.spec if jobset else {}
-        policy = defaults.for_run_policy(state.defaults) | _own_run_policy(spec, jobset)
+        policy = defaults.for_run_policy(state.lifetime.defaults) | _own_run_policy(spec, jobset)
         job = _Merged(
             kind=self,
             metadata=metadata,
@@ -142,7 +145,7 @@ class TrainJob(Kind):
                 runs_elsewhere=spec["managedBy"] == MULTIKUEUE,
                 taken_by=_taken_by(cached, snapshot, lookup),
             ),
-            status=codec.decode(cached.status, metadata, state.unshown),
+            status=codec.decode(cached.status, metadata, state.run.unshown),
             state=state,
             recovery=read_recovery(metadata.annotations, of_recovery, faults),
             pod_group_resource=gang.resource_of(jobset) if jobset else None,
@@ -157,7 +160,7 @@ class TrainJob(Kind):
         return () if job.faults else warnings.of_job(job, _jobset(job))
 
     def read_status(self, cached: JobObject) -> JobStatus:
-        return codec.decode(cached.status, cached.metadata, _state_of(cached).unshown)
+        return codec.decode(cached.status, cached.metadata, _state_of(cached).run.unshown)
 
     def own_run_policy(self, job: Job) -> Json:
         return _own_run_policy(job.spec, _jobset_if_any(job))
@@ -239,8 +242,8 @@ class TrainJob(Kind):
         publishes = jobset is None or jobset.spec["network"]["publishNotReadyAddresses"]
         return not publishes and not role.rule.auxiliary and super().must_be_ready(job, role)
 
-    def on_role_failure(self, job: Job, failure: Failure, details: RoleFailure) -> Action:
-        return failure_policy.action_on(job, _jobset(job), failure, details)
+    def on_role_failure(self, job: Job, ending: Ending) -> Action:
+        return failure_policy.action_on(job, _jobset(job), ending)
 
 
 def _merged(

@@ -22,7 +22,7 @@ def build(job: Job, jobset: JobSet, role: Role, index: int) -> Json:
     marks = {JOBSET_PREFIX + key: str(value) for key, value in _place(job, jobset, role).items()}
     marks[COMPLETION_INDEX] = str(index)
     # No Job exists, but affinity rules use its UID to tell its pods from those of an earlier run.
-    uid = str(uuid5(NAMESPACE_OID, f"{job.metadata.uid}/{role.name}/{job.state.attempt}"))
+    uid = str(uuid5(NAMESPACE_OID, f"{job.metadata.uid}/{role.name}/{job.state.attempt.number}"))
     of_job = {"job-name": job_name, "controller-uid": uid}
     of_job |= {f"batch.kubernetes.io/{key}": value for key, value in of_job.items()}
 
@@ -61,7 +61,7 @@ def _place(job: Job, jobset: JobSet, role: Role) -> dict[str, object]:
         "group-name": group,
         "group-replicas": len(peers),
         "job-group-index": peers.index(role.name),
-        "restart-attempt": job.state.attempt - 1,
+        "restart-attempt": job.state.attempt.number - 1,
         "job-key": sha1(key.encode(), usedforsecurity=False).hexdigest(),
         **({"coordinator": jobset.coordinator} if jobset.coordinator else {}),
     }

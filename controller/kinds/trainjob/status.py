@@ -48,7 +48,7 @@ def decode(raw: msgspec.Raw, metadata: JobMetadata, unshown: UnshownStatus) -> J
 
     shown = [_ours(each, created) for each in stored if _is_shown(each)]
     status = replace(status, conditions=tuple(shown))
-    ending = status.condition(status.phase) if status.phase and status.finished else None
+    ending = status.ending
     is_under_way = not (ending or status.holds(Phase.SUSPENDED))
     message = f"{_KIND} {metadata.name} is created."
     first = Condition(Phase.CREATED.value, "True", f"{_KIND}Created", message, created, created)

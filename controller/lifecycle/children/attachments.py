@@ -18,6 +18,7 @@ from controller.kube.resources import (
 from controller.lifecycle.children.drift import drift, merge
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Create, Delete, Patch, Steps, deletions
+from controller.lifecycle.snapshot import Snapshot
 
 # These claim capacity, change the job or open its pods, so they exist only while it is under way.
 _WHILE_UNDER_WAY = (HPAS, ROLES, *POD_GROUPS)
@@ -25,50 +26,49 @@ _WHILE_UNDER_WAY = (HPAS, ROLES, *POD_GROUPS)
 _NEEDED_FOR_ADMISSION = (SERVICE_ACCOUNTS, *POD_GROUPS)
 
 
-def keep(seen: Observation, progress: Progress, steps: Steps, *, new_pods: bool) -> None:
+def keep(snapshot: Snapshot, progress: Progress, steps: Steps, *, new_pods: bool) -> None:
     """Adds the steps for a job that is under way."""
-    wanted = _wanted(seen, progress)
+    wanted = _wanted(snapshot.job, snapshot.facts, progress)
     for attachment in wanted:
         # Someone else's is not in our cache, so it is looked for only when a pod needs it.
         if new_pods or not attachment.shared:
-            _ensure(seen, attachment, steps)
+            _ensure(snapshot, attachment, steps)
     if not any(attachment.resource == HPAS for attachment in wanted):
-        steps.changes += deletions(HPAS, seen.owned(HPAS).values())
+        steps.changes += deletions(HPAS, snapshot.owned(HPAS).values())
 
 
-def keep_while_suspended(seen: Observation, steps: Steps) -> None:
-    for attachment in _wanted(seen, Progress()):
+def keep_while_suspended(snapshot: Snapshot, steps: Steps) -> None:
+    for attachment in _wanted(snapshot.job, snapshot.facts, Progress()):
         if attachment.resource not in _WHILE_UNDER_WAY and not attachment.shared:
-            _ensure(seen, attachment, steps)
+            _ensure(snapshot, attachment, steps)
 
 
-def release(seen: Observation) -> list[Delete]:
+def release(snapshot: Snapshot) -> list[Delete]:
     """Deletes those that a suspended or finished job must not keep."""
-    return [each for r in _WHILE_UNDER_WAY for each in deletions(r, seen.owned(r).values())]
+    return [each for r in _WHILE_UNDER_WAY for each in deletions(r, snapshot.owned(r).values())]
 
 
-def missing(seen: Observation) -> Iterator[tuple[Resource, str]]:
+def missing(facts: Observation) -> Iterator[tuple[Resource, str]]:
     """Children that the cache lacks, of the sorts that Kubeflow's operators do not label."""
-    job = seen.job
+    job = facts.job
     for rule in job.kind.role_rules:
-        if rule.duty is Duty.LAUNCHER and seen.launcher is None:
+        if rule.duty is Duty.LAUNCHER and facts.launcher is None:
             yield BATCH_JOBS, f"{job.name}-{rule.name.lower()}"
-    for attachment in () if job.faults else _wanted(seen, Progress()):
-        if attachment.owned and attachment.name not in seen.owned(attachment.resource):
+    for attachment in () if job.faults else _wanted(job, facts, Progress()):
+        if attachment.owned and attachment.name not in facts.owned(attachment.resource):
             yield attachment.resource, attachment.name
 
 
-def _wanted(seen: Observation, progress: Progress) -> list[Attachment]:
-    job = seen.job
-    group = None if seen.unavailable else job.kind.pod_group(job, progress, seen.cluster)
+def _wanted(job: Job, facts: Observation, progress: Progress) -> list[Attachment]:
+    group = None if facts.unavailable else job.kind.pod_group(job, progress, facts.cluster)
     return [*job.kind.attachments(job, progress), *([group] if group else [])]
 
 
-def _ensure(seen: Observation, attachment: Attachment, steps: Steps) -> None:
+def _ensure(snapshot: Snapshot, attachment: Attachment, steps: Steps) -> None:
     resource, name = attachment.resource, attachment.name
-    found = seen.owned(resource).get(name)
+    found = snapshot.owned(resource).get(name)
     if found is None:
-        body = partial(_new, seen.job, attachment)
+        body = partial(_new, snapshot.job, attachment)
         create = Create(resource, name, body, attachment.shared, attachment.owned)
         if attachment.is_source:
             steps.sources.append(create)

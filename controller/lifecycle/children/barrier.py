@@ -5,25 +5,23 @@ stops its processes, and the kubelet restarts the container. The second opens th
 the new container waits. Both follow from the stored state and the pods alone.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-
-from msgspec.structs import replace
 
 from controller.api import labels
 from controller.api.error_classes import ERROR_CLASSES
+from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.text import name_some
 from controller.api.timer import Timer
 from controller.kube.resources import PODS
-from controller.lifecycle.attempts import is_stale
+from controller.lifecycle import attempts
 from controller.lifecycle.children.pods import current_pods
-from controller.lifecycle.gated_pods import as_released, is_at_gate
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.incidents import may_replace
 from controller.lifecycle.plan import Notice, Patch
-from controller.lifecycle.restarts.recent import may_replace
+from controller.lifecycle.snapshot import Snapshot, is_stale
 
 # Past the grace period. It is long enough for Kubernetes to notice a lost node, whose pods alone
 # are then replaced.
@@ -34,49 +32,55 @@ _MAX_RESTARTS_IN_A_ROW = 3
 _SPOILS_POD = ("SharedMemoryFull", "DiskFull")
 
 
-def kept(seen: Observation, state: JobState) -> Mapping[str, Pod]:
-    """By name, the pods that are fit to run the next attempt of a job that is restarting."""
-    return _fit(seen, state) if state.restarting and state.barrier_since else {}
+def is_at_gate(pod: Pod) -> bool:
+    """True if the processes of its attempt have gone, and a new container waits for the next."""
+    main, run = pod.main_status(None), pod.attempt_run
+    return run is not None and main.restart_count > run and main.state.running is not None
 
 
-def waiting_at_gate(seen: Observation, timer: Timer) -> Mapping[str, Pod]:
+def kept(job: Job, pods: Mapping[str, Pod], state: JobState) -> list[Pod]:
+    """The pods that are fit to run the next attempt of a job that is restarting."""
+    phase = state.stopping
+    return _fit(job, pods.values(), state) if phase and phase.in_place_since else []
+
+
+def waiting_at_gate(job: Job, pods: Mapping[str, Pod], timer: Timer) -> list[Pod]:
     """The pods that need not go before the next attempt begins."""
-    state = seen.job.state
-    ready = {name: pod for name, pod in kept(seen, state).items() if is_at_gate(pod)}
-    return ready if ready and may_replace(state, timer) else {}
+    ready = list(filter(is_at_gate, kept(job, pods, job.state)))
+    return ready if ready and may_replace(job.state, timer) else []
 
 
-def with_kept_pods(seen: Observation) -> Observation:
-    """Shows the pods that have yet to be given the present attempt as if they had been."""
-    attempt = seen.job.state.attempt
-    released = {pod.name: as_released(pod, attempt) for pod in _unreleased(seen, seen.job.state)}
-    return seen.with_pods({**seen.pods, **released}) if released else seen
+def unreleased(job: Job, pods: Mapping[str, Pod], state: JobState) -> list[Pod]:
+    """The pods that have stayed for the present attempt, and have yet to be given it."""
+    gated = (pod for pod in pods.values() if pod.metadata.annotations.attempt_run)
+    old = [pod for pod in gated if is_stale(state, pod.metadata.annotations.attempt)]
+    return list(filter(is_at_gate, _fit(job, old, state)))
 
 
 def give_up_if_late(
-    seen: Observation, state: JobState, timer: Timer
+    snapshot: Snapshot, state: JobState, timer: Timer
 ) -> tuple[JobState, list[Notice]]:
-    late = [pod for pod in kept(seen, state).values() if not is_at_gate(pod)]
-    if not late or state.barrier_since is None:
+    late = [pod for pod in kept(snapshot.job, snapshot.pods, state) if not is_at_gate(pod)]
+    since = state.stopping.in_place_since if state.stopping else None
+    if not late or since is None:
         return state, []
     seconds = PATIENCE_SECONDS + max(pod.spec.termination_grace_period_seconds for pod in late)
-    if not timer.passed(state.barrier_since, seconds):
+    if not timer.passed(since, seconds):
         return state, []
     names = name_some(sorted(pod.name for pod in late))
     message = f"Replacing all pods, since these did not restart within {seconds} s: {names}"
-    return replace(state, barrier_since=None), [Notice("Warning", "RestartInPlaceTimeout", message)]
+    notice = Notice("Warning", "RestartInPlaceTimeout", message)
+    return attempts.without_restart_in_place(state), [notice]
 
 
-def signals(seen: Observation, state: JobState) -> Iterator[Patch]:
+def signals(snapshot: Snapshot, state: JobState) -> Iterator[Patch]:
     """`state` is the one that is about to be stored."""
-    attempt = str(state.attempt)
-    for pod in kept(seen, state).values():
+    job, attempt = snapshot.job, str(state.attempt.number)
+    for pod in kept(job, snapshot.pods, state):
         if not pod.attempt_has_failed and pod.metadata.annotations.stop_attempt != attempt:
             yield Patch(PODS, pod, partial(_annotated, {labels.STOP_ATTEMPT: attempt}), exact=False)
-    if state.restarting or state.cause:
-        return
-    unreleased = _unreleased(seen, state)
-    for pod in () if _lacks_master(seen, unreleased) else unreleased:
+    waiting = [] if state.restarting or state.settling else unreleased(job, snapshot.pods, state)
+    for pod in waiting if waiting and not _lacks_master(snapshot, waiting) else ():
         run = str(pod.main_status(None).restart_count)
         gate = {labels.ATTEMPT: attempt, labels.ATTEMPT_RUN: run}
         yield Patch(PODS, pod, partial(_annotated, gate))
@@ -86,31 +90,23 @@ def _annotated(annotations: Mapping[str, str]) -> Json:
     return {"metadata": {"annotations": dict(annotations)}}
 
 
-def _unreleased(seen: Observation, state: JobState) -> list[Pod]:
-    old = [pod for pod in seen.gated.values() if is_stale(state, pod.metadata.annotations.attempt)]
-    fit = _fit(seen, state) if old else {}
-    return [pod for pod in old if pod.name in fit and is_at_gate(pod)]
-
-
-def _lacks_master(seen: Observation, unreleased: list[Pod]) -> bool:
+def _lacks_master(snapshot: Snapshot, waiting: list[Pod]) -> bool:
     """Init containers do not run again, so their wait for a new master is ours to do."""
-    wait = seen.job.kind.master_wait(seen.job) if unreleased else None
-    if wait is None:
+    wait = snapshot.job.kind.master_wait(snapshot.job)
+    if wait is None or any(pod.name == wait.master_pod for pod in waiting):
         return False
-    master = seen.pods.get(wait.master_pod)
+    master = snapshot.pods.get(wait.master_pod)
     # A kept master is past its first run. Its readiness probe cannot pass before its gate opens.
     return not (master and (master.attempt_run or master.ready))
 
 
-def _fit(seen: Observation, state: JobState) -> dict[str, Pod]:
-    job = seen.job
-    if not seen.gated or job.faults or state.handling != job.recovery.handling:
-        return {}
+def _fit(job: Job, pods: Iterable[Pod], state: JobState) -> list[Pod]:
+    gated = [pod for pod in pods if pod.is_gated]
+    if not gated or job.faults or state.run.handling != job.recovery.handling:
+        return []
     suspect = _suspect(state)
-    healthy = (
-        pod for pod in seen.gated.values() if pod.name != suspect and _is_healthy(pod, state)
-    )
-    return {pod.name: pod for pod in current_pods(job, healthy)}
+    healthy = (pod for pod in gated if pod.name != suspect and _is_healthy(pod, state))
+    return list(current_pods(job, healthy))
 
 
 def _is_healthy(pod: Pod, state: JobState) -> bool:
@@ -120,17 +116,17 @@ def _is_healthy(pod: Pod, state: JobState) -> bool:
         or pod.terminating
         or pod.targeted
         or pod.node_is_lost
-        or (pod.spec.node_name in state.avoided_nodes and not state.avoids_loosely)
+        or (pod.spec.node_name in state.avoided_nodes and not state.run.avoids_loosely)
         or pod.final_exit(None)
         or main.restart_count < run
-        or min(run, state.backoff_round - 1) >= _MAX_RESTARTS_IN_A_ROW
+        or min(run, state.run.backoff_round - 1) >= _MAX_RESTARTS_IN_A_ROW
         or any(status.failed_run(0) for status in pod.init_statuses)
     )
 
 
 def _suspect(state: JobState) -> str:
     """The pod that the latest failure casts doubt on."""
-    outcome = state.recent_restarts[-1].outcome if state.recent_restarts else None
+    outcome = state.latest_restart.outcome if state.latest_restart else None
     cause = outcome.root_cause if outcome else None
     if cause is None or not cause.certain:
         return ""

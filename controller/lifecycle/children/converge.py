@@ -1,46 +1,50 @@
 """The steps that give a job the children it should have, while it runs and while suspended."""
 
 from functools import partial
+from itertools import chain
 
+from controller.agent.injection import config_map, config_map_name
 from controller.api.children import Progress
+from controller.api.job import Job
 from controller.api.objects import Child
 from controller.api.roles import Duty
 from controller.api.state import JobState
 from controller.api.timer import Timer
-from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
+from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SERVICES
 from controller.lifecycle.children import attachments, barrier, gang, launcher, parking
 from controller.lifecycle.children.pods import dry_run, marked_pod, marks_of
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.incidents import may_replace
 from controller.lifecycle.plan import Action, Create, Steps, deletions
 from controller.lifecycle.replicas import RETRYING, Replicas
-from controller.lifecycle.restarts.recent import may_replace
+from controller.lifecycle.snapshot import Snapshot
 
 
 def run(
-    seen: Observation, replicas: Replicas, progress: Progress, state: JobState, timer: Timer
+    snapshot: Snapshot, replicas: Replicas, progress: Progress, state: JobState, timer: Timer
 ) -> Steps:
     """The job has no faults and is under way. `state` is the one that is about to be stored."""
-    job, steps = seen.job, Steps()
+    job, facts, steps = snapshot.job, snapshot.facts, Steps()
     # Failed pods stay until their cause is judged and their back-off is over, for their logs.
-    may_retry = may_replace(state, timer) and state.cause is None
+    may_retry = may_replace(state, timer) and state.settling is None
     own = [each for each in replicas.all if each.role.rule.duty is not Duty.LAUNCHER]
     wanted = {replica.name for replica in own}
-    doomed = [pod for pod in replicas.unwanted if pod.name in seen.pods]
-    steps.changes += barrier.signals(seen, state)
-    steps.changes += parking.patches(seen, state, timer)
+    doomed = [pod for pod in replicas.unwanted if pod.name in snapshot.pods]
+    steps.changes += barrier.signals(snapshot, state)
+    steps.changes += parking.patches(snapshot, state, timer)
     if may_retry and state.restarting:
-        kept = {**barrier.kept(seen, state), **parking.kept(seen, state, timer)}
-        doomed = [pod for name, pod in seen.pods.items() if name not in kept]
-        steps.changes += deletions(BATCH_JOBS, seen.owned(BATCH_JOBS).values())
+        staying = barrier.kept(job, snapshot.pods, state)
+        kept = {pod.name for pod in staying + parking.kept(job, snapshot.pods, state, timer)}
+        doomed = [pod for name, pod in snapshot.pods.items() if name not in kept]
+        steps.changes += deletions(BATCH_JOBS, snapshot.owned(BATCH_JOBS).values())
     elif may_retry:
         doomed += (pod for pod in replicas.pods_in(*RETRYING) if pod.name in wanted)
     steps.changes += deletions(PODS, doomed)
     steps.changes += deletions(
-        SERVICES, (s for s in replica_services(seen) if s.name not in wanted)
+        SERVICES, (s for s in replica_services(snapshot) if s.name not in wanted)
     )
 
-    held_back = state.restarting or bool(seen.unavailable) or gang.is_unadmitted(seen)
+    held_back = state.restarting or facts.unavailable or gang.is_unadmitted(job, facts)
     waiting = {name for name, role in job.roles.items() if replicas.awaited_by(role)}
     missing = {
         each.name
@@ -49,13 +53,13 @@ def run(
         and each.role.name not in waiting
         and each.index not in progress.succeeded.get(each.role.name, ())
     }
-    attachments.keep(seen, progress, steps, new_pods=bool(missing))
+    attachments.keep(snapshot, progress, steps, new_pods=bool(missing))
     if held_back:
         return steps
 
     creations: list[Action] = []
     first_of_role: dict[str, Create] = {}
-    services = seen.owned(SERVICES)
+    services = snapshot.owned(SERVICES)
     roles = job.roles.items() if missing else ()
     marks = {name: marks_of(job, role) for name, role in roles if role.replicas}
     for replica in own:
@@ -73,37 +77,48 @@ def run(
     # Every role gets a dry run before the first pod, so that one bad role never leaves the
     # others holding GPUs.
     lead = job.launcher_role
-    if not seen.pods and (missing or (lead and not launcher.is_released(seen))):
+    if not snapshot.pods and (missing or (lead and not launcher.is_released(snapshot))):
         steps.checks += first_of_role.values()
-        if lead and all(pod.ended for pod in seen.launcher_pods):
+        if lead and all(pod.has_ended for pod in snapshot.launcher_pods):
             steps.checks.append(dry_run(job, lead))
-        later = (job.roles[name] for name in (*waiting, *replicas.later) if not state.ran)
+        later = (job.roles[name] for name in (*waiting, *replicas.later) if not state.lifetime.ran)
         steps.previews += (dry_run(job, r) for r in later if r.replicas and r is not lead)
-    launcher.keep(seen, replicas, state, may_retry, timer, steps)
+    launcher.keep(snapshot, replicas, state, may_retry, timer, steps)
     return steps
 
 
-def tear_down(seen: Observation) -> Steps:
+def provide_agent_files(job: Job, steps: Steps) -> None:
+    """No watch shows the agent's ConfigMap, so it is looked for whenever a pod will need it."""
+    actions = chain(*steps.stages) if job.state.run.handling.agent else ()
+    if any(action.resource in (PODS, BATCH_JOBS) for action in actions):
+        body = partial(config_map, job)
+        create = Create(CONFIG_MAPS, config_map_name(job), body, unless_present=True, owned=False)
+        steps.stages.insert(0, [create])
+
+
+def tear_down(snapshot: Snapshot) -> Steps:
     """The job is suspended. Children that hold no resources stay."""
     steps = Steps()
-    steps.changes += launcher.hold(seen)
-    steps.changes += attachments.release(seen)
-    steps.changes += deletions(PODS, seen.pods.values())
-    steps.changes += deletions(SERVICES, replica_services(seen))
-    job = seen.job
+    steps.changes += launcher.hold(snapshot)
+    steps.changes += attachments.release(snapshot)
+    steps.changes += deletions(PODS, snapshot.pods.values())
+    steps.changes += deletions(SERVICES, replica_services(snapshot))
+    job = snapshot.job
     if job.policy.suspend and not job.faults and job.kind.conventions.prepares_while_suspended:
-        attachments.keep_while_suspended(seen, steps)
-        if job.launcher_role and seen.launcher is None:
+        attachments.keep_while_suspended(snapshot, steps)
+        if job.launcher_role and snapshot.launcher is None:
             steps.then([launcher.create(job, job.launcher_role, job.state, suspend=True)])
     return steps
 
 
-def is_torn_down(seen: Observation) -> bool:
+def is_torn_down(snapshot: Snapshot) -> bool:
     """A job resumes only once its last run is gone, so that no old pod is taken for a result."""
-    launcher_is_idle = not launcher.is_released(seen) and not launcher.has_ended(seen)
-    pods_are_over = not seen.pods and all(p.ended and not p.terminating for p in seen.launcher_pods)
-    return launcher_is_idle and pods_are_over and not attachments.release(seen)
+    launcher_is_idle = not launcher.is_released(snapshot) and not launcher.has_ended(snapshot)
+    pods_are_over = not snapshot.pods and all(
+        p.ended and not p.terminating for p in snapshot.launcher_pods
+    )
+    return launcher_is_idle and pods_are_over and not attachments.release(snapshot)
 
 
-def replica_services(seen: Observation) -> list[Child]:
-    return list(seen.owned(SERVICES).values()) if seen.job.kind.has_replica_services else []
+def replica_services(snapshot: Snapshot) -> list[Child]:
+    return list(snapshot.owned(SERVICES).values()) if snapshot.job.kind.has_replica_services else []

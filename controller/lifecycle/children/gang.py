@@ -11,12 +11,12 @@ def waits_for_admission(job: Job) -> bool:
     return uses_volcano and job.kind.conventions.waits_for_volcano
 
 
-def is_unadmitted(seen: Observation) -> bool:
-    group = pod_group_of(seen)
-    return waits_for_admission(seen.job) and (group is None or group.terminating or group.pending)
+def is_unadmitted(job: Job, facts: Observation) -> bool:
+    group = pod_group_of(job, facts)
+    return waits_for_admission(job) and (group is None or group.terminating or group.pending)
 
 
-def pod_group_of(seen: Observation) -> PodGroup | None:
-    resource = seen.job.pod_group_resource
-    found = seen.owned(resource).get(seen.job.name) if resource else None
+def pod_group_of(job: Job, facts: Observation) -> PodGroup | None:
+    resource = job.pod_group_resource
+    found = facts.owned(resource).get(job.name) if resource else None
     return found if isinstance(found, PodGroup) else None

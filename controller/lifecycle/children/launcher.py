@@ -15,12 +15,11 @@ from controller.api.timer import Timer
 from controller.api.times import format_time, parse_time
 from controller.diagnosis.children import lacks_pod
 from controller.kube.resources import BATCH_JOBS
-from controller.lifecycle.attempts import is_stale
 from controller.lifecycle.children.drift import drift
 from controller.lifecycle.children.pods import build_pod, digest, dry_run
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Create, Delete, Patch, Steps, deletions
 from controller.lifecycle.replicas import LIVE, RETRYING, Replica, Replicas
+from controller.lifecycle.snapshot import Snapshot, is_stale
 
 # The Job controller creates a pod at once. When it has not, its request was probably refused.
 _POD_EXPECTED_SECONDS = 2
@@ -28,32 +27,38 @@ _PROMPT_PERIOD_SECONDS = 10
 _COMPLETION_SECONDS = 5
 
 
-def is_released(seen: Observation) -> bool:
-    return seen.launcher is not None and seen.launcher.released
+def is_released(snapshot: Snapshot) -> bool:
+    return snapshot.launcher is not None and snapshot.launcher.released
 
 
-def has_ended(seen: Observation) -> bool:
-    return seen.launcher is not None and seen.launcher.ended and not seen.launcher.terminating
+def has_ended(snapshot: Snapshot) -> bool:
+    return (
+        snapshot.launcher is not None
+        and snapshot.launcher.ended
+        and not snapshot.launcher.terminating
+    )
 
 
-def is_outdated(seen: Observation, role: Role) -> bool:
+def is_outdated(snapshot: Snapshot, role: Role) -> bool:
     """True if the job has been edited since we created the Job."""
-    found = seen.launcher.metadata.annotations.template_digest if seen.launcher else ""
-    return found not in ("", digest(_template(seen.job, role)))
+    found = snapshot.launcher.metadata.annotations.template_digest if snapshot.launcher else ""
+    return found not in ("", digest(_template(snapshot.job, role)))
 
 
-def is_about_to_complete(seen: Observation, timer: Timer) -> bool:
+def is_about_to_complete(snapshot: Snapshot, timer: Timer) -> bool:
     """True for the moment that the Job needs to catch up with a pod that succeeded.
 
     Tools expect it to be Complete, with the same completionTime, once the job has succeeded.
     """
-    ends = (pod.timeline.ended for pod in seen.launcher_pods if pod.status.phase == "Succeeded")
+    ends = (pod.ended_seen_at for pod in snapshot.launcher_pods if pod.phase == "Succeeded")
     ended = next(ends, None)
-    return is_released(seen) and ended is not None and not timer.passed(ended, _COMPLETION_SECONDS)
+    return (
+        is_released(snapshot) and ended is not None and not timer.passed(ended, _COMPLETION_SECONDS)
+    )
 
 
 def keep(
-    seen: Observation,
+    snapshot: Snapshot,
     replicas: Replicas,
     state: JobState,
     may_retry: bool,
@@ -61,22 +66,22 @@ def keep(
     steps: Steps,
 ) -> None:
     """Adds the steps that keep the launcher running, after those that it depends on."""
-    job, found = seen.job, seen.launcher
+    job, found = snapshot.job, snapshot.launcher
     role = job.launcher_role
     replica = (
         next(each for each in replicas.all if each.role is role) if role and role.replicas else None
     )
     if replica is None or (found and found.terminating):
         return
-    may_start = may_retry and (is_released(seen) or not replicas.awaited_by(replica.role))
+    may_start = may_retry and (is_released(snapshot) or not replicas.awaited_by(replica.role))
     if found is None:
         if may_start:
             steps.then([create(job, replica.role, state, _seconds_spent(job, state, timer))])
     elif is_stale(state, found.spec.template.metadata.annotations.attempt) or _is_superseded(
-        seen, replicas, replica
+        snapshot, replicas, replica
     ):
         steps.changes.append(Delete(BATCH_JOBS, found))
-    elif found.ended or (state.handling.managed and replica.state in RETRYING):
+    elif found.ended or (state.run.handling.managed and replica.state in RETRYING):
         # A pod that still seems to run has an outcome that our watch has yet to show.
         if may_retry and replica.state not in LIVE:
             steps.changes.append(Delete(BATCH_JOBS, found))
@@ -89,16 +94,16 @@ def keep(
             steps.then([_patch(found, {"spec": {**limits, "suspend": False}})])
     elif difference := drift({"spec": _limits_of(job, found)}, found.content()):
         steps.changes.append(_patch(found, difference))
-    elif lacks_pod(found, seen.launcher_pods) and _prompt_is_due(found, timer):
+    elif lacks_pod(found, snapshot.launcher_pods) and _prompt_is_due(found, timer):
         # After refusals the Job controller waits up to a minute, unless its Job changes.
         steps.checks.append(dry_run(job, replica.role))
         stamp = {labels.PROMPTED_AT: format_time(timer.now)}
         steps.then([_patch(found, {"metadata": {"annotations": stamp}})])
 
 
-def hold(seen: Observation) -> list[Patch | Delete]:
+def hold(snapshot: Snapshot) -> list[Patch | Delete]:
     """Suspends the Job, which then deletes its pod. A resume starts the deadline afresh."""
-    found = seen.launcher
+    found = snapshot.launcher
     if found and found.released:
         afresh = {"annotations": {labels.SPENT_SECONDS: None}}
         return [_patch(found, {"metadata": afresh, "spec": {"suspend": True}})]
@@ -113,11 +118,18 @@ def create(
 
     def body() -> Json:
         template = _template(job, role)
-        spent = {labels.SPENT_RETRIES: state.charges, labels.SPENT_SECONDS: seconds}
+        spent = {
+            labels.SPENT_RETRIES: state.lifetime.counted_failures,
+            labels.SPENT_SECONDS: seconds,
+        }
         metadata = job.child_metadata(name, {"app": job.name})
         metadata["annotations"] = {key: str(number) for key, number in spent.items() if number}
         metadata["annotations"][labels.TEMPLATE_DIGEST] = digest(template)
-        spec = {k: v for k, v in _limits(job, state.charges, seconds).items() if v is not None}
+        spec = {
+            k: v
+            for k, v in _limits(job, state.lifetime.counted_failures, seconds).items()
+            if v is not None
+        }
         # The next launcher waits until the last has really ended, so that two never run at once.
         spec |= {"podReplacementPolicy": "Failed", "suspend": suspend, "template": template}
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
@@ -125,18 +137,18 @@ def create(
     return Create(BATCH_JOBS, name, body)
 
 
-def _is_superseded(seen: Observation, replicas: Replicas, replica: Replica) -> bool:
+def _is_superseded(snapshot: Snapshot, replicas: Replicas, replica: Replica) -> bool:
     """True if the Job cannot start a pod from a template that has since been edited."""
-    if not (is_released(seen) and seen.job.status.holds(Phase.BLOCKED)):
+    if not (is_released(snapshot) and snapshot.job.status.holds(Phase.BLOCKED)):
         return False
-    is_idle = not seen.launcher_pods or replica.pod in replicas.unwanted
-    return is_idle and is_outdated(seen, replica.role)
+    is_idle = not snapshot.launcher_pods or replica.pod in replicas.unwanted
+    return is_idle and is_outdated(snapshot, replica.role)
 
 
 def _seconds_spent(job: Job, state: JobState, timer: Timer) -> int:
     """Zero for the first Job, which gets the whole deadline as it does from mpi-operator."""
     started = parse_time(job.status.start_time)
-    is_replacement = state.ran or state.restart_count > 0
+    is_replacement = state.lifetime.ran or state.lifetime.restart_count > 0
     return max(0, int((timer.now - started).total_seconds())) if started and is_replacement else 0
 
 
@@ -147,7 +159,7 @@ def _limits_of(job: Job, found: BatchJob) -> Json:
 
 def _limits(job: Job, retries_spent: int, seconds_spent: int) -> Json:
     retries, seconds = job.backoff_limit or 0, job.policy.active_deadline_seconds
-    if job.state.handling.managed:
+    if job.state.run.handling.managed:
         retries, seconds = 0, None
     if job.keeps_pods_at_end:
         # A Job that meets its own deadline deletes its pod, and the log with it. We stop the pod.

@@ -18,17 +18,17 @@ from controller.api.timer import Timer
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.children.drift import drift
 from controller.lifecycle.children.stopping import lasting_refusal, stop
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Delete, Patch, deletions
+from controller.lifecycle.snapshot import Snapshot
 
 
 def retire_launcher(
-    seen: Observation, found: BatchJob, policy: CleanPodPolicy, expired: bool, timer: Timer
+    snapshot: Snapshot, found: BatchJob, policy: CleanPodPolicy, expired: bool, timer: Timer
 ) -> list[Patch | Delete]:
     """`expired` is true if the job's TTL is up."""
-    pods, retries = seen.launcher_pods, found.spec.backoff_limit or 0
+    pods, retries = snapshot.launcher_pods, found.spec.backoff_limit or 0
     changes: list[Patch | Delete] = []
-    wanted: Json = {"ttlSecondsAfterFinished": seen.job.policy.ttl_seconds_after_finished}
+    wanted: Json = {"ttlSecondsAfterFinished": snapshot.job.policy.ttl_seconds_after_finished}
     if not found.ended and not _is_about_to_end(found, pods):
         # Kubernetes applies a TTL only to a Job that ended.
         if expired:
@@ -36,12 +36,12 @@ def retire_launcher(
         live = [pod for pod in pods if not pod.ended and not pod.terminating]
         if not (policy is CleanPodPolicy.NONE and live and all(pod.has_started for pod in live)):
             wanted["suspend"] = True
-        elif not _has_run_out_of_restarts(seen, found, live):
+        elif not _has_run_out_of_restarts(snapshot, found, live):
             limit = _limit_while_stopping(found, pods, live)
             wanted |= {"backoffLimit": limit, "activeDeadlineSeconds": None}
             # The spare retries go first, or the Job would replace the pod that we stop.
-            if limit >= retries or lasting_refusal(seen):
-                changes += filter(None, (stop(seen, pod, timer) for pod in live))
+            if limit >= retries or lasting_refusal(snapshot.facts):
+                changes += filter(None, (stop(snapshot, pod, timer) for pod in live))
     if policy is CleanPodPolicy.ALL and not found.released:
         # The Job stays, as the record of the launcher's result, and can create no other pod.
         changes += deletions(PODS, pods)
@@ -62,9 +62,9 @@ def _limit_while_stopping(found: BatchJob, pods: Sequence[Pod], live: Sequence[P
     return max(found.spec.backoff_limit or 0, restarts + 2)
 
 
-def _has_run_out_of_restarts(seen: Observation, found: BatchJob, live: Sequence[Pod]) -> bool:
+def _has_run_out_of_restarts(snapshot: Snapshot, found: BatchJob, live: Sequence[Pod]) -> bool:
     """True if the job failed by the launcher's restarts, for which the Job is deleting the pod."""
-    failed = seen.job.status.condition(Phase.FAILED)
+    failed = snapshot.job.status.condition(Phase.FAILED)
     if failed is None or failed.reason != Failure.BACKOFF_LIMIT_EXCEEDED:
         return False
     is_stopping = any(pod.was_stopped for pod in live)

@@ -8,19 +8,18 @@ Once no rank of the old attempt runs, each pod gets its image back, and the next
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from controller.api import commands, labels, pod_counts
+from controller.api import labels, pod_counts
 from controller.api.job import Job
 from controller.api.pod import ContainerStatus, Pod, number_in
-from controller.api.roles import Role
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.timer import Timer
 from controller.kube.resources import PODS
-from controller.lifecycle.children.pods import current_pods
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.children.pods import current_pods, has_pod_volume
+from controller.lifecycle.incidents import may_replace
 from controller.lifecycle.plan import JsonPatch
-from controller.lifecycle.replicas import with_roles
-from controller.lifecycle.restarts.recent import may_replace
+from controller.lifecycle.roles import with_roles
+from controller.lifecycle.snapshot import Snapshot
 
 # A second tag makes the name invalid, and leaves its registry for admission policies to check.
 SUFFIX = ":restarting:trainwarden"
@@ -29,13 +28,13 @@ SUFFIX = ":restarting:trainwarden"
 _PATCH_SECONDS, _STOP_SECONDS = 10, 30
 
 
-def kept(seen: Observation, state: JobState, timer: Timer) -> Mapping[str, Pod]:
-    """By name, the pods that stay through the restart that is under way."""
-    job, since = seen.job, state.parking_since
-    if since is None or not state.restarting or job.faults or job.recovery.handling.managed:
-        return {}
-    roles = {name for name, role in job.roles.items() if _has_pod_volume(job, role)}
-    pods = (pod for pod, role in with_roles(job, seen.pods.values()) if role in roles)
+def kept(job: Job, pods: Mapping[str, Pod], state: JobState, timer: Timer) -> list[Pod]:
+    """The pods that stay through the restart that is under way."""
+    since = state.stopping.parking_since if state.stopping else None
+    if since is None or job.faults or job.recovery.handling.managed:
+        return []
+    roles = {name for name, role in job.roles.items() if has_pod_volume(job, role)}
+    with_volume = (pod for pod, role in with_roles(job, pods.values()) if role in roles)
 
     def is_in_time(pod: Pod) -> bool:
         if _is_released(pod, state) or _has_stopped(job, pod):
@@ -43,48 +42,40 @@ def kept(seen: Observation, state: JobState, timer: Timer) -> Mapping[str, Pod]:
         stopping = pod.spec.termination_grace_period_seconds + _STOP_SECONDS
         return not timer.passed(since, stopping if _is_parked(pod) else _PATCH_SECONDS)
 
-    fit = current_pods(job, filter(_is_healthy, pods)) if roles else ()
-    return {pod.name: pod for pod in fit if is_in_time(pod)}
+    fit = current_pods(job, filter(_is_healthy, with_volume)) if roles else ()
+    return list(filter(is_in_time, fit))
 
 
-def released(seen: Observation, timer: Timer) -> list[str]:
-    """The names of the pods that already belong to the next attempt."""
-    state = seen.job.state
-    return [name for name, pod in kept(seen, state, timer).items() if _is_released(pod, state)]
+def released(job: Job, pods: Mapping[str, Pod], timer: Timer) -> list[Pod]:
+    """The pods that already belong to the next attempt."""
+    return [pod for pod in kept(job, pods, job.state, timer) if _is_released(pod, job.state)]
 
 
-def patches(seen: Observation, state: JobState, timer: Timer) -> Iterator[JsonPatch]:
+def patches(snapshot: Snapshot, state: JobState, timer: Timer) -> Iterator[JsonPatch]:
     """`state` is the one that is about to be stored."""
-    job, pods = seen.job, kept(seen, state, timer)
-    waiting = [pod for pod in pods.values() if not _is_released(pod, state)]
+    job, pods = snapshot.job, kept(snapshot.job, snapshot.pods, state, timer)
+    waiting = [pod for pod in pods if not _is_released(pod, state)]
     for pod in (pod for pod in waiting if not _is_parked(pod)):
         yield JsonPatch(PODS, pod, partial(_park, job, pod), optional=True)
-    is_clear = len(pods) == len(seen.pods) and not (seen.launcher or seen.launcher_pods)
+    is_clear = len(pods) == len(snapshot.pods) and not (snapshot.launcher or snapshot.launcher_pods)
     if not (waiting and is_clear and all(_has_stopped(job, pod) for pod in waiting)):
         return
-    counted, _ = pod_counts.unpack(state.restarts, state.more_restarts, seen.all_pods)
+    counted, _ = pod_counts.unpack(
+        state.lifetime.container_restarts, state.lifetime.more_container_restarts, snapshot.all_pods
+    )
     for pod in waiting if may_replace(state, timer) else ():
-        body = partial(_release, job, pod, state.attempt + 1, counted.get(pod.uid, 0))
+        body = partial(_release, job, pod, state.attempt.number + 1, counted.get(pod.uid, 0))
         yield JsonPatch(PODS, pod, body)
 
 
-def is_resting(job: Job, pod: Pod) -> bool:
+def is_resting(job: Job, state: JobState, pod: Pod) -> bool:
     """True if its container is down because we parked it, which is no fault to report."""
     status, first_run = _main(job, pod), number_in(pod.metadata.annotations.first_run) or 0
     waiting = status.state.waiting
     is_unstarted = status.restart_count < first_run
     # The kubelet backs off before it starts a container again, even one that we stopped.
     is_ours = waiting is None or waiting.reason in ("InvalidImageName", "CrashLoopBackOff")
-    return (job.state.restarting and _is_parked(pod)) or (is_unstarted and is_ours)
-
-
-def _has_pod_volume(job: Job, role: Role) -> bool:
-    """True if the main container can write files that live as long as its pod."""
-    volumes = role.template["spec"].get("volumes", ())
-    names = {each.get("name") for each in volumes if "emptyDir" in each or "ephemeral" in each}
-    mounts = commands.main_container(job, role).get("volumeMounts", ())
-    # What a dead rank leaves in shared memory is only in the way.
-    return any(each.get("name") in names and each.get("mountPath") != "/dev/shm" for each in mounts)
+    return (state.restarting and _is_parked(pod)) or (is_unstarted and is_ours)
 
 
 def _is_healthy(pod: Pod) -> bool:
@@ -106,7 +97,7 @@ def _has_stopped(job: Job, pod: Pod) -> bool:
 
 
 def _is_released(pod: Pod, state: JobState) -> bool:
-    return (number_in(pod.metadata.annotations.attempt) or 0) > state.attempt
+    return (number_in(pod.metadata.annotations.attempt) or 0) > state.attempt.number
 
 
 def _image_path(job: Job, pod: Pod) -> str:

@@ -11,7 +11,7 @@ _HIGHEST_WEIGHT = 100
 
 def ruled_out(state: JobState) -> str:
     """The annotation of a new pod that has the requirement. Empty if there is none."""
-    return "" if state.avoids_loosely else ",".join(state.avoided_nodes)
+    return "" if state.run.avoids_loosely else ",".join(state.avoided_nodes)
 
 
 def avoid_nodes(state: JobState, pod: Json) -> None:
@@ -26,7 +26,7 @@ def avoid_nodes(state: JobState, pod: Json) -> None:
     ]
     affinity = spec.get("affinity") or {}
     of_nodes = dict(affinity.get("nodeAffinity") or {})
-    if state.avoids_loosely:
+    if state.run.avoids_loosely:
         preference = {"weight": _HIGHEST_WEIGHT, "preference": {"matchFields": others}}
         of_nodes[_PREFERRED] = [*(of_nodes.get(_PREFERRED) or ()), preference]
     else:

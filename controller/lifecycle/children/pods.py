@@ -6,25 +6,27 @@ from functools import partial
 from hashlib import sha256
 
 import msgspec
-from msgspec.structs import replace
 
 from controller.agent.injection import add_agent
-from controller.api import labels
+from controller.api import commands, labels
 from controller.api.job import Job
 from controller.api.pod import Pod
-from controller.api.roles import Role
+from controller.api.recovery import Scope
+from controller.api.roles import RestartPolicy, Role
 from controller.api.schema import Json
+from controller.api.state import JobState
 from controller.kube.resources import PODS
-from controller.lifecycle import attempts
 from controller.lifecycle.children.placement import avoid_nodes
 from controller.lifecycle.plan import Create
-from controller.lifecycle.replicas import slot_finder
+from controller.lifecycle.roles import slot_finder
+
+ATTEMPT_VARIABLE = "TRAINWARDEN_ATTEMPT"
 
 
 def build_pod(job: Job, role: Role, index: int) -> Json:
     pod = job.kind.pod(job, role, index)
     job.kind.join_pod_group(job, role, pod)
-    attempts.mark(job.state, pod)
+    _fit_for_attempt(job.state, pod)
     add_agent(job, role, pod)
     avoid_nodes(job.state, pod)
     return pod
@@ -59,7 +61,7 @@ def marked_pod(job: Job, role: Role, index: int, marks: dict[str, str]) -> Json:
 
 def template_digest(job: Job, role: Role) -> str:
     """It is the same in every attempt, although a kind may label its pods with the attempt."""
-    first = evolve(job, state=replace(job.state, attempt=1))
+    first = evolve(job, state=job.state.with_attempt(number=1))
     return digest(job.kind.pod(first, role, 0))
 
 
@@ -77,3 +79,24 @@ def sample_pod(job: Job, role: Role) -> Json:
 def dry_run(job: Job, role: Role) -> Create:
     """For a pod that is created later, or by a Job. Otherwise we would hear of a refusal late."""
     return Create(PODS, job.pod_name(role.name, 0), partial(sample_pod, job, role), role=role.name)
+
+
+def has_pod_volume(job: Job, role: Role) -> bool:
+    """True if the main container can write files that live as long as its pod."""
+    volumes = role.template["spec"].get("volumes", ())
+    names = {each.get("name") for each in volumes if "emptyDir" in each or "ephemeral" in each}
+    mounts = commands.main_container(job, role).get("volumeMounts", ())
+    # What a dead rank leaves in shared memory is only in the way.
+    return any(each.get("name") in names and each.get("mountPath") != "/dev/shm" for each in mounts)
+
+
+def _fit_for_attempt(state: JobState, pod: Json) -> None:
+    number, handling = str(state.attempt.number), state.run.handling
+    if state.marks_pods:
+        pod["metadata"].setdefault("annotations", {})[labels.ATTEMPT] = number
+    if handling.managed:
+        pod["spec"]["restartPolicy"] = RestartPolicy.NEVER.value
+    for container in pod["spec"]["containers"] if handling.scope is Scope.JOB else ():
+        own = (e for e in container.get("env", ()) if e.get("name") != ATTEMPT_VARIABLE)
+        # Ours comes first, so that the user's variables can refer to it.
+        container["env"] = [{"name": ATTEMPT_VARIABLE, "value": number}, *own]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from controller.api.job import Job
 from controller.api.pod import Pod
-from controller.api.reasons import Block, Cause
+from controller.api.reasons import Block, Cause, Hint
 from controller.api.roles import Duty
 from controller.api.state import JobState
 from controller.api.status import Phase
@@ -18,10 +18,10 @@ from controller.diagnosis.refusals import Severity
 from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
 from controller.lifecycle.children.pods import build_pod
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.order import kept_results, later_roles
 from controller.lifecycle.plan import Action, Create, Delete, Steps
-from controller.lifecycle.replicas import LIVE, Replica, Replicas, by_role
+from controller.lifecycle.replicas import LIVE, Replica, Replicas
+from controller.lifecycle.roles import kept_results, later_roles
+from controller.lifecycle.snapshot import Snapshot, by_role
 from controller.quota import usage
 from controller.quota.allocation import Share, allocate
 from controller.quota.demand import Demand, QuotaView, Rank, age_of
@@ -45,22 +45,22 @@ class Admission(NamedTuple):
 
 
 def admit(
-    seen: Observation, replicas: Replicas, state: JobState, steps: Steps, timer: Timer
+    snapshot: Snapshot, replicas: Replicas, state: JobState, steps: Steps, timer: Timer
 ) -> Admission:
     """Takes out of `steps` what has to wait for room."""
-    job, view = seen.job, seen.quota
+    job, view = snapshot.job, snapshot.facts.quota
     if view is None:
         return Admission(steps)
-    if _waits_for_retry(seen):
+    if _waits_for_retry(snapshot):
         # Something else refuses it, and it must not keep others out meanwhile.
         return Admission(steps)
     costs = _costs(job, view)
     needed, extras = _lacking(job, replicas, state)
-    demand = _demand(seen, view, state, steps, costs, needed, extras)
+    demand = _demand(snapshot, view, state, steps, costs, needed, extras)
     everyone = [*view.others, demand]
     share = allocate(view.quotas, everyone).get(demand.job, Share())
     lacks = describe_share(share, demand, view.quotas, everyone)
-    demand = _settled(seen, view, demand, share, lacks)
+    demand = _settled(snapshot, view, demand, share, lacks)
 
     steps = replace(steps, checks=[replace(c, cost=costs.get(c.role)) for c in steps.checks])
     if not lacks:
@@ -73,36 +73,46 @@ def admit(
         steps = _without(steps, {replica.name for replica in withheld})
     # An extra replica's old pod is going, and leaves its room to the new one.
     is_passing = not share.shortages and any(replica.pod for replica in extras)
-    since = demand.short_since or seen.now
+    since = demand.short_since or snapshot.now
     is_shown = is_waiting or (not is_passing and timer.passed(since, _LAG_SECONDS))
-    return Admission(steps, demand, Cause(Block.QUOTA_EXCEEDED, lacks) if is_shown else None)
+    hint = Hint.NEVER_FITS if any(each.hopeless for each in share.shortages) else None
+    return Admission(steps, demand, Cause(Block.QUOTA_EXCEEDED, lacks, hint) if is_shown else None)
 
 
-def holding(seen: Observation) -> Demand | None:
+def holding(snapshot: Snapshot) -> Demand | None:
     """The demand of a job that asks for nothing. Others are told what its pods still hold."""
-    if seen.quota is None or seen.job.faults or not any(map(seen.holds_room, seen.all_pods)):
+    if (
+        snapshot.facts.quota is None
+        or snapshot.job.faults
+        or not any(not pod.ended for pod in snapshot.all_pods)
+    ):
         return None
-    return _held_by(seen, seen.quota, _costs(seen.job, seen.quota))
+    return _held_by(snapshot, snapshot.facts.quota, _costs(snapshot.job, snapshot.facts.quota))
 
 
-def why_give_back(seen: Observation, state: JobState, timer: Timer) -> str:
+def why_give_back(snapshot: Snapshot, state: JobState, timer: Timer) -> str:
     """Something else took the room while the job's pods were being created. Empty otherwise."""
-    previous = seen.quota.previous if seen.quota else None
+    previous = snapshot.facts.quota.previous if snapshot.facts.quota else None
     if previous is None or previous.short_since is None or previous.rank is not Rank.STARTED:
         return ""
-    live = [pod for pod in seen.all_pods if not pod.ended and not pod.terminating]
-    was_whole = state.ran and not state.starting_again
-    if not live or not previous.needed or was_whole or any(_has_run_long(p, seen) for p in live):
+    live = [pod for pod in snapshot.all_pods if not pod.has_ended and not pod.terminating]
+    was_whole = state.lifetime.ran and not state.run.starting_again
+    if (
+        not live
+        or not previous.needed
+        or was_whole
+        or any(_has_run_long(p, snapshot) for p in live)
+    ):
         return ""
     is_due = timer.passed(previous.short_since, _GIVE_BACK_SECONDS)
     return f"only some fitted the quota. {previous.lacks}" if is_due else ""
 
 
-def _waits_for_retry(seen: Observation) -> bool:
-    refusal = seen.refusal
-    if refusal is None or refusal.severity is Severity.TRANSIENT or seen.pods:
+def _waits_for_retry(snapshot: Snapshot) -> bool:
+    refusal = snapshot.facts.refusal
+    if refusal is None or refusal.severity is Severity.TRANSIENT or snapshot.pods:
         return False
-    return seen.now < refusal.retry_at
+    return snapshot.now < refusal.retry_at
 
 
 def _costs(job: Job, view: QuotaView) -> dict[str, Usage]:
@@ -132,7 +142,7 @@ def _lacking(job: Job, replicas: Replicas, state: JobState) -> tuple[list[Replic
 
 
 def _demand(
-    seen: Observation,
+    snapshot: Snapshot,
     view: QuotaView,
     state: JobState,
     steps: Steps,
@@ -140,7 +150,7 @@ def _demand(
     needed: list[Replica],
     extras: list[Replica],
 ) -> Demand:
-    job = seen.job
+    job = snapshot.job
 
     def of_pods(roles: Iterable[str]) -> Amounts:
         return _charge(view, costs, Counter(roles))
@@ -157,7 +167,7 @@ def _demand(
     actions = chain(steps.prerequisites, *steps.stages)
     objects = [each for each in actions if isinstance(each, Create) and each.resource != PODS]
     objects = [each for each in objects if not each.unless_present and each.resource != BATCH_JOBS]
-    if seen.launcher is None:
+    if snapshot.launcher is None:
         # It may be created long after the workers.
         launchers = (each for each in needed if each.role.rule.duty is Duty.LAUNCHER)
         objects += (Create(BATCH_JOBS, each.name, dict) for each in launchers)
@@ -167,17 +177,17 @@ def _demand(
 
     previous = view.previous
     has_started = (
-        any(map(seen.holds_room, seen.all_pods))
+        any(not pod.ended for pod in snapshot.all_pods)
         or state.restarting
         or any(map(job.status.holds, (Phase.RUNNING, Phase.RESTARTING)))
-        or (previous is not None and previous.rank is not Rank.WAITING and bool(seen.pods))
+        or (previous is not None and previous.rank is not Rank.WAITING and bool(snapshot.pods))
     )
     rank = Rank.STARTED if has_started else Rank.WAITING
     return replace(
-        _held_by(seen, view, costs),
+        _held_by(snapshot, view, costs),
         rank=Rank.STARTING if previous and previous.rank is Rank.STARTING else rank,
         needed=of_pods(r.role.name for r in needed) + of_objects(of_needed if needed else set()),
-        returning=of_pods(r.role.name for r in needed if r.pod and seen.holds_room(r.pod)),
+        returning=of_pods(r.role.name for r in needed if r.pod and not r.pod.ended),
         minimum=_charge(view, costs, minimum),
         extras=len(extras),
         extra=of_pods(r.role.name for r in extras[:1]) + of_objects({r.name for r in extras[:1]}),
@@ -186,9 +196,9 @@ def _demand(
     )
 
 
-def _held_by(seen: Observation, view: QuotaView, costs: Mapping[str, Usage]) -> Demand:
-    job = seen.job
-    held = _charge(view, costs, by_role(job, filter(seen.holds_room, seen.all_pods)))
+def _held_by(snapshot: Snapshot, view: QuotaView, costs: Mapping[str, Usage]) -> Demand:
+    job = snapshot.job
+    held = _charge(view, costs, by_role(pod for pod in snapshot.all_pods if not pod.ended))
     return Demand(f"{job.kind.name} {job.name}", age_of(job.metadata), held=held)
 
 
@@ -203,10 +213,10 @@ def _charge(view: QuotaView, costs: Mapping[str, Usage], pods: Mapping[str, int]
 
 
 def _settled(
-    seen: Observation, view: QuotaView, demand: Demand, share: Share, lacks: str
+    snapshot: Snapshot, view: QuotaView, demand: Demand, share: Share, lacks: str
 ) -> Demand:
     """The demand as other jobs are to see it after this pass."""
-    previous, generation = view.previous, seen.job.metadata.generation
+    previous, generation = view.previous, snapshot.job.metadata.generation
     rank = Rank.STARTED if demand.has_started or not share.shortages else Rank.WAITING
     if not share.shortages and (demand.needed or share.extras):
         rank = Rank.STARTING
@@ -217,7 +227,7 @@ def _settled(
         demand,
         rank=rank,
         lacks=lacks,
-        short_since=(since or seen.now) if lacks else None,
+        short_since=(since or snapshot.now) if lacks else None,
         generation=generation,
         checked=bool(previous and previous.checked and previous.generation == generation),
     )
@@ -227,7 +237,7 @@ def _while_waiting(
     steps: Steps, demand: Demand, view: QuotaView, state: JobState
 ) -> tuple[Steps, Demand]:
     """It creates nothing. One round of dry runs finds a pod that is not worth waiting for."""
-    is_due = view.may_check and not demand.checked and not state.ran
+    is_due = view.may_check and not demand.checked and not state.lifetime.ran
     previews = [*steps.checks, *steps.previews] if is_due else []
     steps = Steps(steps.changes, steps.sources, previews=previews)
     return steps, replace(demand, checked=demand.checked or view.may_check)
@@ -243,6 +253,6 @@ def _without(steps: Steps, replica_names: set[str]) -> Steps:
     return replace(steps, checks=checks, stages=list(filter(None, stages)))
 
 
-def _has_run_long(pod: Pod, seen: Observation) -> bool:
+def _has_run_long(pod: Pod, snapshot: Snapshot) -> bool:
     created = pod.metadata.creation_timestamp or LONG_AGO
-    return pod.status.phase == "Running" and after(created, _YOUNG_SECONDS) < seen.now
+    return pod.status.phase == "Running" and after(created, _YOUNG_SECONDS) < snapshot.now

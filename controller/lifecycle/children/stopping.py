@@ -10,9 +10,9 @@ from controller.api.timer import Timer
 from controller.api.times import LONG_AGO, format_time, parse_time
 from controller.diagnosis.refusals import Refusal, Severity
 from controller.kube.resources import BATCH_JOBS, PODS
-from controller.lifecycle import sidecars
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Delete, Patch, Steps, deletions
+from controller.lifecycle.snapshot import Snapshot, has_overdue_sidecars
 
 # How long past its grace period a pod that was told to stop may take to end.
 STOP_TIMEOUT_SECONDS = 60
@@ -20,7 +20,7 @@ STOP_TIMEOUT_SECONDS = 60
 WEBHOOK_PATIENCE_SECONDS = 300
 
 
-def stop(seen: Observation, pod: Pod, timer: Timer) -> Patch | Delete | None:
+def stop(snapshot: Snapshot, pod: Pod, timer: Timer) -> Patch | Delete | None:
     """Ends a pod and keeps its logs: the kubelet kills a pod that is past its own deadline.
 
     A pod with a log is deleted only if that can end it and the deadline cannot.
@@ -29,7 +29,7 @@ def stop(seen: Observation, pod: Pod, timer: Timer) -> Patch | Delete | None:
         return Delete(PODS, pod)
     since = requested_at(pod)
     is_told = pod.spec.active_deadline_seconds == 1
-    may_force = seen.job.recovery.force_delete_after is not None
+    may_force = snapshot.job.recovery.force_delete_after is not None
     if pod.node_is_lost and not may_force:
         # A deletion would wait for the node too. The pod's time to stop begins when that is back.
         return None if is_told and since is None else _request(pod, None)
@@ -37,12 +37,12 @@ def stop(seen: Observation, pod: Pod, timer: Timer) -> Patch | Delete | None:
         # An earlier release gave no time. Its request stands even if we may not add one.
         at_least = time_to_stop(pod) if is_told else 0
         now = max(timer.now, pod.metadata.creation_timestamp or LONG_AGO)  # Our clock may be slow.
-        return _request(pod, now, or_delete=_stays_refused(seen, at_least, timer))
+        return _request(pod, now, or_delete=_stays_refused(snapshot, at_least, timer))
     if is_told and _kubelet_has_seen_spec(pod) and not may_force:
         return None  # It is killing the pod already, and would do no more for a deletion.
     if timer.passed(since, time_to_stop(pod)):
         return Delete(PODS, pod)
-    return None if is_told else _request(pod, since, or_delete=_stays_refused(seen, 0, timer))
+    return None if is_told else _request(pod, since, or_delete=_stays_refused(snapshot, 0, timer))
 
 
 def requested_at(pod: Pod) -> datetime | None:
@@ -55,17 +55,17 @@ def time_to_stop(pod: Pod) -> int:
     return pod.spec.termination_grace_period_seconds + STOP_TIMEOUT_SECONDS
 
 
-def lasting_refusal(seen: Observation) -> Refusal | None:
-    refusal = seen.refusal
+def lasting_refusal(facts: Observation) -> Refusal | None:
+    refusal = facts.refusal
     return refusal if refusal and refusal.severity is not Severity.TRANSIENT else None
 
 
-def last_resorts(seen: Observation, steps: Steps, timer: Timer) -> list[Patch | Delete]:
+def last_resorts(snapshot: Snapshot, steps: Steps, timer: Timer) -> list[Patch | Delete]:
     """Ends the pods that will not end by themselves, unless one of `steps` already does."""
-    late = sidecars.overdue(seen.job, seen.all_pods, timer).values()
+    late = (pod for pod in snapshot.all_pods if has_overdue_sidecars(snapshot.job, pod, timer))
     actions = [
-        *filter(None, (stop(seen, pod, timer) for pod in late)),
-        *_forced_deletions(seen, timer),
+        *filter(None, (stop(snapshot, pod, timer) for pod in late)),
+        *_forced_deletions(snapshot, timer),
     ]
     handled = {change.child.uid for change in steps.changes} if actions else ()
     return [action for action in actions if action.child.uid not in handled]
@@ -79,9 +79,9 @@ def _request(pod: Pod, since: datetime | None, *, or_delete: bool = False) -> Pa
     return Patch(PODS, pod, lambda: body, exact=False, or_delete=or_delete)
 
 
-def _stays_refused(seen: Observation, at_least: int, timer: Timer) -> bool:
+def _stays_refused(snapshot: Snapshot, at_least: int, timer: Timer) -> bool:
     """True if the job's requests have been refused for too long to wait for a change."""
-    if (refusal := lasting_refusal(seen)) is None:
+    if (refusal := lasting_refusal(snapshot.facts)) is None:
         return False
     patience = WEBHOOK_PATIENCE_SECONDS if refusal.reason is Block.WEBHOOK_UNAVAILABLE else 0
     return timer.passed(refusal.since, max(patience, at_least))
@@ -92,9 +92,9 @@ def _kubelet_has_seen_spec(pod: Pod) -> bool:
     return pod.status.observed_generation >= pod.metadata.generation > 0
 
 
-def _forced_deletions(seen: Observation, timer: Timer) -> list[Delete]:
+def _forced_deletions(snapshot: Snapshot, timer: Timer) -> list[Delete]:
     """`force-delete-after`: for pods whose kubelet has not confirmed their end."""
-    patience = seen.job.recovery.force_delete_after
+    patience = snapshot.job.recovery.force_delete_after
     if patience is None:
         return []
 
@@ -103,10 +103,15 @@ def _forced_deletions(seen: Observation, timer: Timer) -> list[Delete]:
         due = pod.metadata.deletion_grace_period_seconds and pod.metadata.deletion_timestamp
         return bool(due and timer.passed(due, patience))
 
-    launchers = list(filter(is_stuck, seen.launcher_pods))
-    stuck = (*filter(is_stuck, seen.pods.values()), *launchers)
+    launchers = list(filter(is_stuck, snapshot.launcher_pods))
+    stuck = (*filter(is_stuck, snapshot.pods.values()), *launchers)
     actions = [Delete(PODS, pod, force=True) for pod in stuck]
-    if launchers and seen.launcher and not seen.launcher.ended and not seen.job.status.finished:
+    if (
+        launchers
+        and snapshot.launcher
+        and not snapshot.launcher.ended
+        and not snapshot.job.status.finished
+    ):
         # The Job would wait for that pod to end, holding it by a finalizer. A new Job does not.
-        actions += deletions(BATCH_JOBS, [seen.launcher])
+        actions += deletions(BATCH_JOBS, [snapshot.launcher])
     return actions

@@ -14,7 +14,7 @@ from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.reasons import Block
 from controller.api.times import NEVER, after
-from controller.lifecycle.replicas import with_roles
+from controller.lifecycle.roles import with_roles
 
 # Kubernetes rounds its times down to the second.
 _ROUNDING_SECONDS = 0.5

@@ -6,14 +6,14 @@ from datetime import datetime
 from controller.api.history import REQUESTED, RESTART, Period, RunState
 from controller.api.job import Job
 from controller.api.reasons import Block
-from controller.api.state import JobState, Restart
+from controller.api.state import JobState, Restart, StopReason
 from controller.api.status import JobStatus, Phase
 from controller.api.text import shorten
 from controller.api.times import LONG_AGO, parse_time
 from controller.diagnosis.causes import cause_of
+from controller.diagnosis.wording import describe_incident
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Plan
-from controller.lifecycle.restarts.record import ON_REQUEST
 
 _MAX_REASON, _MAX_NOTE = 40, 160
 _WAITS_FOR_ROOM = (
@@ -42,35 +42,38 @@ def implied(job: Job) -> Period:
         state, since = RunState.ENDED, status.completion_time
     elif status.holds(Phase.SUSPENDED):
         state, since = _when_suspended(job), status.since(Phase.SUSPENDED)
-    elif status.holds(Phase.RUNNING) and job.state.ran:
+    elif status.holds(Phase.RUNNING) and job.state.lifetime.ran:
         state, since = RunState.RUNNING, status.since(Phase.RUNNING)
     elif awaits_first_room(job, status):
         reason, message = _block_of(status)
         note = shorten(message, _MAX_NOTE)
-        return Period(created, RunState.QUEUED, reason, note, job.state.attempt)
-    return Period(parse_time(since) or created, state, attempt=job.state.attempt)
+        return Period(created, RunState.QUEUED, reason, note, job.state.attempt.number)
+    return Period(parse_time(since) or created, state, attempt=job.state.attempt.number)
 
 
 def awaits_first_room(job: Job, status: JobStatus) -> bool:
     """True if it has stored no history and waits for a quota, which is then all of its history."""
-    is_new = not (job.state.history.periods or job.state.ran)
+    is_new = not (job.state.lifetime.history.periods or job.state.lifetime.ran)
     return is_new and _block_of(status)[0] == Block.QUOTA_EXCEEDED
 
 
-def begun_by(seen: Observation, plan: Plan, last: Period, now: datetime) -> Iterator[Period]:
+def begun_by(
+    job: Job, facts: Observation, plan: Plan, last: Period, now: datetime
+) -> Iterator[Period]:
     """The periods that the job goes through in this pass. The first may only repeat `last`."""
 
     def period(state: RunState, reason: str = "", note: str = "", at: datetime = now) -> Period:
         words = shorten(reason, _MAX_REASON), shorten(note, _MAX_NOTE)
-        return Period(min(at, now), state, *words, plan.state.attempt)
+        return Period(min(at, now), state, *words, plan.state.attempt.number)
 
-    job, status, stall = seen.job, plan.status, plan.stall
+    status, stall = plan.status, plan.stall
     if stall and last.state is RunState.RUNNING:
         last = period(RunState.STALLED, Block.NO_PROGRESS, stall.message, stall.since or now)
         yield last
     if restart := _new_restart(job.state, plan.state):
         noticed = restart.outcome and restart.outcome.seen_at
-        last = period(RunState.RESTARTING, _reason_of(restart), restart.cause, noticed or now)
+        reason = _reason_of(restart, plan.state)
+        last = period(RunState.RESTARTING, reason, restart.cause, noticed or now)
         yield last
 
     reason, message = _block_of(status)
@@ -80,19 +83,19 @@ def begun_by(seen: Observation, plan: Plan, last: Period, now: datetime) -> Iter
         yield period(RunState.ENDED, at=ended_at or now)
     elif status.holds(Phase.SUSPENDED):
         has_left_queue = any(
-            each.eviction and not each.spec.active for each in seen.workloads or ()
+            each.eviction and not each.spec.active for each in facts.workloads or ()
         )
         state = RunState.SUSPENDED if has_left_queue else _when_suspended(job)
-        yield period(state, *_eviction(seen))
+        yield period(state, *_eviction(facts))
     elif plan.is_training and reason not in _STOPS_WORK and not is_restarting:
         stalled = stall and period(RunState.STALLED, Block.NO_PROGRESS, stall.message)
         yield stalled or period(RunState.RUNNING)
     elif reason:
         state = RunState.STARTING if reason in _SLOW_START else RunState.STALLED
         yield period(RunState.QUEUED if reason in _WAITS_FOR_ROOM else state, reason, message)
-    elif plan.state.rejoin and is_restarting and last.state is RunState.RUNNING:
-        yield period(RunState.RESTARTING, RESTART, plan.state.rejoin.cause)
-    elif last.state not in (RunState.RUNNING, RunState.RESTARTING) and not plan.state.cause:
+    elif plan.state.run.rejoin and is_restarting and last.state is RunState.RUNNING:
+        yield period(RunState.RESTARTING, RESTART, describe_incident(plan.state.run.rejoin.loss))
+    elif last.state not in (RunState.RUNNING, RunState.RESTARTING) and not plan.state.settling:
         # In those two, a pod that is not up has yet to be judged, or is on its way.
         yield period(RunState.STARTING)
 
@@ -103,15 +106,16 @@ def _when_suspended(job: Job) -> RunState:
 
 def _new_restart(old: JobState, new: JobState) -> Restart | None:
     """Of several, the one that the Restarting condition names."""
-    number = new.restart_count - old.restart_count
-    added = new.recent_restarts[-number:] if number > 0 else ()
+    number = new.lifetime.restart_count - old.lifetime.restart_count
+    added = new.lifetime.recent_restarts[-number:] if number > 0 else ()
     return added[-1 if new.restarting else 0] if added else None
 
 
-def _reason_of(restart: Restart) -> str:
+def _reason_of(restart: Restart, state: JobState) -> str:
     if restart.outcome:
         return cause_of(restart.outcome) or RESTART
-    return REQUESTED if restart.cause == ON_REQUEST else RESTART
+    is_requested = state.stopping and state.stopping.reason is StopReason.REQUEST
+    return REQUESTED if is_requested else RESTART
 
 
 def _block_of(status: JobStatus) -> tuple[str, str]:
@@ -119,6 +123,6 @@ def _block_of(status: JobStatus) -> tuple[str, str]:
     return (blocked.reason, blocked.message) if blocked and blocked.status == "True" else ("", "")
 
 
-def _eviction(seen: Observation) -> tuple[str, str]:
-    evictions = filter(None, (workload.eviction for workload in seen.workloads or ()))
+def _eviction(facts: Observation) -> tuple[str, str]:
+    evictions = filter(None, (workload.eviction for workload in facts.workloads or ()))
     return next(((each.reason, each.message) for each in evictions), ("", ""))

@@ -19,15 +19,15 @@ from controller.lifecycle.plan import Plan
 _MAX_NODE_FAILURES = 16
 
 
-def follow(seen: Observation, plan: Plan) -> None:
+def follow(job: Job, facts: Observation, plan: Plan) -> None:
     """Sets `plan.history`, and adds it to the state on a transition or when a GPU is released."""
-    job, now = seen.job, seen.now.replace(microsecond=seen.now.microsecond // 1000 * 1000)
+    now = facts.now.replace(microsecond=facts.now.microsecond // 1000 * 1000)
     if plan.waits_for_logs or job.state.version > VERSION:
         return
-    departed = gpus.holders_of(job, seen.departed, now, gone=True)
-    holders = [*gpus.holders_of(job, seen.all_pods, now), *departed]
+    departed = gpus.holders_of(job, facts.departed, now, gone=True)
+    holders = [*gpus.holders_of(job, facts.all_pods, now), *departed]
     old = history = _stored(job)
-    for period in periods.begun_by(seen, plan, old.periods[-1], now):
+    for period in periods.begun_by(job, facts, plan, old.periods[-1], now):
         if _is_new(period, history.periods[-1]):
             history = _begun(history, period, holders, plan.status)
     if not _has_unwritten_ending(job):
@@ -40,15 +40,17 @@ def follow(seen: Observation, plan: Plan) -> None:
         # The status says when a job ended, so most endings need no write of their own.
         has_ended_now = history.periods != old.periods and not job.status.finished
         is_news = after.held != before.held or (has_ended_now and bool(after.total or plan.stall))
-    elif not (seen.all_pods or seen.departed) and periods.awaits_first_room(job, plan.status):
-        is_news = False  # Such jobs come in hundreds, and the status says it all.
+    elif not (facts.all_pods or facts.departed) and periods.awaits_first_room(job, plan.status):
+        # Store no history while a new job waits for quota. Hundreds may be waiting, and the
+        # Blocked condition already records the wait.
+        is_news = False
     else:
         is_news = history.periods != old.periods or after.held < before.held
         # Once it has run, a job without a history would pass for one of an earlier release.
-        is_news |= plan.state.ran != job.state.ran
+        is_news |= plan.state.lifetime.ran != job.state.lifetime.ran
     is_news |= history.node_failures != old.node_failures
     if is_news or any(each.until > start for each in departed):
-        plan.state = replace(plan.state, history=history)
+        plan.state = plan.state.with_lifetime(history=history)
 
 
 def as_of(job: Job, pods: Iterable[Pod], now: datetime) -> History:
@@ -62,14 +64,14 @@ def as_of(job: Job, pods: Iterable[Pod], now: datetime) -> History:
 
 def _stored(job: Job) -> History:
     """It has at least one period."""
-    history = job.state.history
+    history = job.state.lifetime.history
     kept = history.periods[:-1] if _has_unwritten_ending(job) else history.periods
     return replace(history, periods=kept or (periods.implied(job),))
 
 
 def _has_unwritten_ending(job: Job) -> bool:
     """The state is stored before the status, and that second write may have failed."""
-    last = job.state.history.periods[-1:]
+    last = job.state.lifetime.history.periods[-1:]
     return any(each.state is RunState.ENDED for each in last) and not job.status.finished
 
 

@@ -21,9 +21,10 @@ from controller.api.times import LONG_AGO, after, parse_time
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle import runs
 from controller.lifecycle.observation import Observation
-from controller.lifecycle.outcome import outcome_of
+from controller.lifecycle.outcome import is_interrupted
 from controller.lifecycle.plan import Delete, Patch, Plan
-from controller.lifecycle.replicas import replica_name, slots
+from controller.lifecycle.roles import replica_name, slots
+from controller.lifecycle.snapshot import view_pods
 
 # Exits this close to the latest belong to one failure.
 _TOGETHER_SECONDS = 20
@@ -59,34 +60,34 @@ class _Candidate(NamedTuple):
         return self.pod.cluster_time(finished) if finished else LONG_AGO
 
 
-def ends_to_keep(seen: Observation, plan: Plan, timer: Timer) -> list[WantedEnd]:
+def ends_to_keep(facts: Observation, plan: Plan, timer: Timer) -> list[WantedEnd]:
     """At most two. The same are given again for as long as they are at risk."""
-    if not seen.keeps_logs or plan.delete_job or plan.status.holds(Phase.SUCCEEDED):
+    if not facts.keeps_logs or plan.delete_job or plan.status.holds(Phase.SUCCEEDED):
         return []
-    doomed, gone = set(_doomed(seen, plan)), {pod.uid for pod in seen.departed}
-    ended_at = parse_time(seen.job.status.completion_time)
-    if ended_at and not doomed and seen.now >= after(ended_at, _RECENT_ENDING_SECONDS):
+    doomed, gone = set(_doomed(facts, plan)), {pod.uid for pod in facts.departed}
+    ended_at = parse_time(facts.job.status.completion_time)
+    if ended_at and not doomed and facts.now >= after(ended_at, _RECENT_ENDING_SECONDS):
         return []
 
-    culprit, lead = _culprit(seen, plan, gone), None
+    culprit, lead = _culprit(facts, plan, gone), None
 
     def is_going(pod: Pod) -> bool:
         return pod.uid in doomed or pod.uid in gone or pod.terminating
 
     def is_at_risk(each: _Candidate) -> bool:
         if each.pod.uid in gone:
-            return each.request in (seen.logs or ())  # It is too late to begin reading.
+            return each.request in (facts.logs or ())  # It is too late to begin reading.
         if is_going(each.pod) or (each is culprit and _has_hung(plan)):
             return True
         restarts = each.request.previous or each.pod.spec.restart_policy != RestartPolicy.NEVER
-        is_recent = seen.now < after(each.ended_at, _RECENT_EXIT_SECONDS)
+        is_recent = facts.now < after(each.ended_at, _RECENT_EXIT_SECONDS)
         return bool(each.request.exit_code) and restarts and is_recent
 
-    if pod := _lead_pod(seen):
-        lead = _latest_run(seen, pod) if is_going(pod) else _failed_run(seen, pod, gone)
+    if pod := _lead_pod(facts):
+        lead = _latest_run(facts, pod) if is_going(pod) else _failed_run(facts, pod, gone)
     chosen = {Slot.CULPRIT: culprit, Slot.LEAD: None if lead == culprit else lead}
     wanted = [
-        _wanted(seen, slot, each, is_doomed=each.pod.uid in doomed)
+        _wanted(facts, slot, each, is_doomed=each.pod.uid in doomed)
         for slot, each in chosen.items()
         if each and is_at_risk(each) and not each.pod.node_is_lost
     ]
@@ -95,31 +96,31 @@ def ends_to_keep(seen: Observation, plan: Plan, timer: Timer) -> list[WantedEnd]
     return wanted
 
 
-def _doomed(seen: Observation, plan: Plan) -> Iterator[str]:
+def _doomed(facts: Observation, plan: Plan) -> Iterator[str]:
     """The UIDs of the pods that the plan deletes, or has their Job delete."""
     for action in (*plan.steps.changes, *(each for stage in plan.steps.stages for each in stage)):
         if action.resource == PODS and isinstance(action, Delete) and not action.force:
             yield action.child.uid
         elif action.resource == BATCH_JOBS and isinstance(action, Delete):
-            yield from (pod.uid for pod in seen.launcher_pods)
+            yield from (pod.uid for pod in facts.launcher_pods)
         elif action.resource == BATCH_JOBS and isinstance(action, Patch) and _suspends(action):
-            yield from (pod.uid for pod in seen.launcher_pods if not pod.ended)
+            yield from (pod.uid for pod in facts.launcher_pods if not pod.ended)
 
 
 def _suspends(patch: Patch) -> bool:
     return bool(patch.body().get("spec", {}).get("suspend"))
 
 
-def _lead_pod(seen: Observation) -> Pod | None:
+def _lead_pod(facts: Observation) -> Pod | None:
     """The launcher, or else the first replica that trains, which by custom prints the progress."""
-    job = seen.job
+    job = facts.job
     roles = (role for role in job.roles.values() if role.replicas and _has_own_log(role))
     role = min(roles, key=_rank_of, default=None)
     if role is None:
         return None
     name = job.pod_name(role.name, 0)
-    others = (pod for pod in (*seen.launcher_pods, *seen.departed) if replica_name(pod) == name)
-    return seen.pods.get(name) or max(
+    others = (pod for pod in (*facts.launcher_pods, *facts.departed) if replica_name(pod) == name)
+    return facts.pods.get(name) or max(
         others, key=lambda pod: pod.metadata.creation_timestamp or LONG_AGO, default=None
     )
 
@@ -133,43 +134,43 @@ def _has_own_log(role: Role) -> bool:
     return role.rule.duty is not Duty.SERVER
 
 
-def _culprit(seen: Observation, plan: Plan, gone: set[str]) -> _Candidate | None:
+def _culprit(facts: Observation, plan: Plan, gone: set[str]) -> _Candidate | None:
     """The run that the latest failure began in. Its victims must never take its place."""
-    state, cause = plan.state, plan.state.root_cause
+    state, cause = plan.state, plan.state.run.root_cause
     has_failed = plan.status.holds(Phase.FAILED)
     if plan.stall and _has_hung(plan):
-        suspect = seen.pods.get(f"{seen.job.name}-{plan.stall.replica}")
-        return _latest_run(seen, suspect) if suspect and _trains(seen, suspect) else None
-    latest = state.recent_restarts[-1].outcome if state.recent_restarts else None
-    outcome = state.cause or latest
+        suspect = facts.pods.get(f"{facts.job.name}-{plan.stall.replica}")
+        return _latest_run(facts, suspect) if suspect and _trains(facts, suspect) else None
+    latest = state.latest_restart.outcome if state.latest_restart else None
+    outcome = state.settling.failure if state.settling else latest
     name = cause.pod if cause else outcome.pod if outcome and outcome.failed_exits else ""
     if not (name or has_failed):
         return None
-    pods = (*seen.all_pods, *seen.departed)
+    pods = (*facts.all_pods, *facts.departed)
     if has_failed and not cause:
         # The failure that ends a job is not stored. Once its pods go, victims may be all we see.
-        is_whole = not (seen.job.status.finished and (gone or any(p.terminating for p in pods)))
-        return _first_to_fail(seen, gone) if is_whole else None
+        is_whole = not (facts.job.status.finished and (gone or any(p.terminating for p in pods)))
+        return _first_to_fail(facts, gone) if is_whole else None
     pod = next((pod for pod in pods if pod.name == name), None)
-    if pod is None or not _trains(seen, pod):
+    if pod is None or not _trains(facts, pod):
         return None
-    if cause and cause.attempt == state.attempt and (state.restarting or has_failed):
+    if cause and cause.attempt == state.attempt.number and (state.restarting or has_failed):
         # A rank can log its error and then hang on its way out, until we stop it.
-        run = _latest_run(seen, pod)
+        run = _latest_run(facts, pod)
         started = run.request.started_at if run else None
         if started and pod.cluster_time(started) < cause.at:
             return run
-    if runs.was_stopped_by_us(pod, pod.main_status(seen.job.kind.main_container)):
+    if runs.was_stopped_by_us(pod, pod.main_status(facts.job.kind.main_container)):
         return None
-    run = _failed_run(seen, pod, gone)
-    return None if run and cause and _only_follows(seen, run, cause) else run
+    run = _failed_run(facts, pod, gone)
+    return None if run and cause and _only_follows(facts, run, cause) else run
 
 
-def _only_follows(seen: Observation, run: _Candidate, cause: RootCause) -> bool:
+def _only_follows(facts: Observation, run: _Candidate, cause: RootCause) -> bool:
     """True for a later run of the culprit's pod, unless its log has an error of its own."""
     if run.ended_at <= after(cause.at, 1):
         return False
-    started, report = run.request.started_at, (seen.logs or {}).get(run.request)
+    started, report = run.request.started_at, (facts.logs or {}).get(run.request)
     is_later = started is not None and run.pod.cluster_time(started) >= cause.at
     return is_later and (report is None or runs.misses_a_peer(report.error))
 
@@ -179,60 +180,61 @@ def _has_hung(plan: Plan) -> bool:
     return plan.stall is not None and plan.stall.is_past_timeout
 
 
-def _first_to_fail(seen: Observation, gone: set[str]) -> _Candidate | None:
-    runs = (_failed_run(seen, pod, gone) for pod in (*seen.all_pods, *seen.departed))
+def _first_to_fail(facts: Observation, gone: set[str]) -> _Candidate | None:
+    runs = (_failed_run(facts, pod, gone) for pod in (*facts.all_pods, *facts.departed))
     failed = [run for run in runs if run]
     latest = max((run.ended_at for run in failed), default=LONG_AGO)
     together = (run for run in failed if latest <= after(run.ended_at, _TOGETHER_SECONDS))
     # A rank that only lost its peer exits with 1.
     in_order = sorted(together, key=lambda run: (run.ended_at, run.request.exit_code == 1))
-    return next((run for run in in_order if _trains(seen, run.pod)), None)
+    return next((run for run in in_order if _trains(facts, run.pod)), None)
 
 
-def _trains(seen: Observation, pod: Pod) -> bool:
-    roles = (seen.job.roles.get(name) for name, _ in slots(seen.job, [replica_name(pod)]))
+def _trains(facts: Observation, pod: Pod) -> bool:
+    roles = (facts.job.roles.get(name) for name, _ in slots(facts.job, [replica_name(pod)]))
     return any(role and _has_own_log(role) for role in roles)
 
 
-def _latest_run(seen: Observation, pod: Pod) -> _Candidate | None:
+def _latest_run(facts: Observation, pod: Pod) -> _Candidate | None:
     """A container that only waits at the agent's gate is no run."""
-    main, attempt_run = pod.main_status(seen.job.kind.main_container), pod.attempt_run
+    main, attempt_run = pod.main_status(facts.job.kind.main_container), pod.attempt_run
     if attempt_run is not None and main.restart_count > attempt_run:
         is_last = main.restart_count == attempt_run + 1
-        return _ended_run(seen, pod, main.last_state.terminated if is_last else None)
+        return _ended_run(facts, pod, main.last_state.terminated if is_last else None)
     if main.state.running:
         return _Candidate(pod, runs.request_for_running(pod, main, _LAST_READING))
-    return _ended_run(seen, pod, main.last_exit)
+    return _ended_run(facts, pod, main.last_exit)
 
 
-def _failed_run(seen: Observation, pod: Pod, gone: set[str]) -> _Candidate | None:
+def _failed_run(facts: Observation, pod: Pod, gone: set[str]) -> _Candidate | None:
     """The latest run that failed, unless that was because its pod was being stopped."""
-    container = seen.job.kind.main_container
+    container = facts.job.kind.main_container
     main = pod.main_status(container)
     if main.last_exit is None:
         return None
     is_gated = pod.attempt_run is not None
     if is_gated and main.restart_count > (pod.attempt_run or 0):
-        run = _latest_run(seen, pod)
+        run = _latest_run(facts, pod)
     elif main.state.terminated and not (
-        pod.was_stopped or outcome_of(pod, "", 0, container, gone=pod.uid in gone).interrupted
+        pod.was_stopped
+        or any(map(is_interrupted, view_pods(facts.job, [pod], gone=pod.uid in gone)))
     ):
-        run = _ended_run(seen, pod, main.state.terminated)
+        run = _ended_run(facts, pod, main.state.terminated)
     else:
-        run = None if is_gated else _ended_run(seen, pod, main.last_state.terminated)
+        run = None if is_gated else _ended_run(facts, pod, main.last_state.terminated)
     return run if run and run.request.exit_code else None
 
 
-def _ended_run(seen: Observation, pod: Pod, exit_: Exit | None) -> _Candidate | None:
+def _ended_run(facts: Observation, pod: Pod, exit_: Exit | None) -> _Candidate | None:
     if exit_ is None:
         return None
-    main = pod.main_status(seen.job.kind.main_container)
+    main = pod.main_status(facts.job.kind.main_container)
     return _Candidate(pod, runs.request_for_exit(pod, main, exit_))
 
 
-def _was_stopped(seen: Observation, run: _Candidate) -> bool:
+def _was_stopped(facts: Observation, run: _Candidate) -> bool:
     """True if its exit code is only that of our own signal, which would read as a crash."""
-    pod, main = run.pod, run.pod.main_status(seen.job.kind.main_container)
+    pod, main = run.pod, run.pod.main_status(facts.job.kind.main_container)
     exit_ = main.last_exit
     if exit_ is None or exit_.exit_code not in _SIGNALLED or exit_.reason == "OOMKilled":
         return False
@@ -241,9 +243,9 @@ def _was_stopped(seen: Observation, run: _Candidate) -> bool:
     return is_ours and exit_.started_at == run.request.started_at
 
 
-def _wanted(seen: Observation, slot: Slot, chosen: _Candidate, *, is_doomed: bool) -> WantedEnd:
+def _wanted(facts: Observation, slot: Slot, chosen: _Candidate, *, is_doomed: bool) -> WantedEnd:
     pod, request = chosen
-    replica = replica_name(pod).removeprefix(f"{seen.job.name}-")
-    code = None if slot is Slot.LEAD and _was_stopped(seen, chosen) else request.exit_code
+    replica = replica_name(pod).removeprefix(f"{facts.job.name}-")
+    code = None if slot is Slot.LEAD and _was_stopped(facts, chosen) else request.exit_code
     run = Run(replica, pod.name, pod.uid, request.container, request.started_at, code)
-    return WantedEnd(slot, request, run, pod.cluster_time(seen.now) - seen.now, is_doomed)
+    return WantedEnd(slot, request, run, pod.cluster_time(facts.now) - facts.now, is_doomed)

@@ -10,9 +10,7 @@ from controller.api.roles import Duty, Role
 from controller.api.state import parse_indexes
 from controller.api.timer import Timer
 from controller.lifecycle import runs
-from controller.lifecycle.attempts import is_stale
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.replicas import replica_name, slot_finder
+from controller.lifecycle.snapshot import Snapshot
 
 # A crash ends every rank of a launcher, so a role's first few replicas are enough to show it.
 # All are read if the command is seen to hide its exit code.
@@ -33,29 +31,25 @@ class HiddenFailures:
     blocked_by: Cause | None = None
 
 
-def find(seen: Observation, timer: Timer) -> HiddenFailures:
-    job, logs = seen.job, seen.logs
-    ended = [pod for pod in (*seen.departed, *seen.all_pods) if pod.status.phase == "Succeeded"]
+def find(snapshot: Snapshot, timer: Timer) -> HiddenFailures:
+    job, logs = snapshot.job, snapshot.facts.logs
+    ended = [pod for pod in snapshot.known_pods if pod.phase == "Succeeded" and not pod.is_stale]
     if logs is None or not ended or job.state.restarting or job.recovery.trust_exit_zero:
         return HiddenFailures()
-    slot_of, gone = slot_finder(job), {pod.uid for pod in seen.departed}
-    judged = {name: parse_indexes(text) for name, text in job.state.succeeded.items()}
+    judged = {name: parse_indexes(text) for name, text in job.state.attempt.succeeded.items()}
     piped: dict[str, bool] = {}
     requests, failed, is_first = list[LogRequest](), set(), True
     for pod in ended:
-        name, index = slot_of(replica_name(pod)) or ("", 0)
-        role, status = job.roles.get(name), pod.main_status(job.kind.main_container)
-        if role is None or role.rule.duty is Duty.SERVER or index in judged.get(name, ()):
+        name, role, exit_ = pod.role_name, pod.role, pod.main.state.terminated
+        if role is None or role.rule.duty is Duty.SERVER:
             continue
-        if status.state.terminated is None or is_stale(job.state, pod.metadata.annotations.attempt):
+        if exit_ is None or pod.index in judged.get(name, ()):
             continue
         main = commands.main_container(job, role)
         if name not in piped:
             piped[name] = commands.has_unchecked_pipe(main)
-        request = runs.request_for_exit(pod, status, status.state.terminated)
-        if (index >= _REPLICAS_READ and not piped[name]) or (
-            pod.uid in gone and request not in logs
-        ):
+        request = runs.request_for_exit(pod, pod.main, exit_)
+        if (pod.index >= _REPLICAS_READ and not piped[name]) or (pod.gone and request not in logs):
             continue
         # Every rank's log shows a crash, so it is enough that one is tried for long.
         if is_first and (piped[name] or commands.runs_shell_script(main)):
@@ -63,7 +57,7 @@ def find(seen: Observation, timer: Timer) -> HiddenFailures:
         requests.append(request)
         if (report := logs.get(request)) and _is_failure(job, role, report.final, piped[name]):
             failed.add(pod.uid)
-    since = seen.waiting_for_logs_since or seen.now
+    since = snapshot.facts.waiting_for_logs_since or snapshot.now
     unread = (each for each in requests if each not in logs)
     awaited = [e for e in unread if not timer.passed(since, e.patience or _PATIENCE_SECONDS)]
     blocked_by = None

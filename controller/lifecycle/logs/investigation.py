@@ -1,23 +1,21 @@
 """Decides which logs to read after a failure, how long to wait for them, and what they show."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 from controller.api.logs import LogRequest
-from controller.api.pod import Exit, Pod
+from controller.api.pod import ContainerStatus, Exit
 from controller.api.roles import Duty, Role
-from controller.api.root_cause import RootCause
+from controller.api.root_cause import NO_ERROR, RootCause
 from controller.api.timer import Timer
 from controller.api.times import after
-from controller.diagnosis.wording import NO_ERROR
-from controller.lifecycle.attempts import is_stale
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.outcome import outcome_of
-from controller.lifecycle.replicas import replica_name, slots
-from controller.lifecycle.restarts.recent import QUIET_SECONDS
+from controller.lifecycle.incidents import QUIET_SECONDS
+from controller.lifecycle.outcome import is_interrupted
+from controller.lifecycle.roles import replica_name
 from controller.lifecycle.runs import request_for_exit, request_for_running, was_stopped_by_us
+from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.errors.root_cause import Evidence, likeliest
 
 # Exits this close to the latest belong to one failure.
@@ -44,11 +42,11 @@ class Investigation:
     # True if the logs show only echoes, and a replica that still runs may yet show the cause.
     awaits_culprit: bool = False
 
-    def is_worth_waiting_for(self, seen: Observation, timer: Timer) -> bool:
-        since = seen.waiting_for_logs_since or seen.now
-        has_waited = seen.job.state.cause is not None or seen.job.policy.suspend
+    def is_worth_waiting_for(self, snapshot: Snapshot, timer: Timer) -> bool:
+        since = snapshot.facts.waiting_for_logs_since or snapshot.now
+        has_waited = snapshot.job.state.settling is not None or snapshot.job.policy.suspend
         if self.awaits_culprit and not has_waited:
-            timer.passed(since, (_reading(seen) + 1) * _REREAD_SECONDS)
+            timer.passed(since, (_reading(snapshot) + 1) * _REREAD_SECONDS)
             return not timer.passed(since, _CULPRIT_SECONDS)
         has_echo = self.cause is not None and not self.cause.certain and not has_waited
         return self.has_unread and not timer.passed(
@@ -56,36 +54,51 @@ class Investigation:
         )
 
 
-class _Run(NamedTuple):
-    pod: Pod
+class ContainerRun(NamedTuple):
+    pod: PodView
     role: Role
+    status: ContainerStatus
     exit: Exit | None
     at: datetime
     request: LogRequest
 
+    @property
+    def is_oom_of_rank(self) -> bool:
+        return self.role.rule.duty is Duty.SERVER and bool(self.exit and _lost_memory(self.exit))
 
-def investigate(seen: Observation) -> Investigation:
-    logs = seen.logs
-    if logs is None or seen.job.state.restarting or not (exits := list(_failed_runs(seen))):
+
+def investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
+    """`hidden` has the UIDs of the pods that exited with 0 after a crash."""
+    job, logs = snapshot.job, snapshot.facts.logs
+    if logs is None or job.state.restarting:
+        return Investigation()
+    exits = [
+        run
+        for run in failed_runs(snapshot.known_pods, snapshot.now, hidden)
+        if run.status.name not in job.kind.added_containers(run.role)
+        if run.pod.has_ended or run.is_oom_of_rank or snapshot.now < after(run.at, QUIET_SECONDS)
+    ]
+    if not exits:
         return Investigation()
     latest = max(run.at for run in exits)
     together = [run for run in exits if latest <= after(run.at, TOGETHER_SECONDS)]
     together.sort(key=lambda run: (run.request.exit_code == 1, run.at))
 
-    gone = {pod.uid for pod in seen.departed}
     # Skip MPI workers' logs. They hold only sshd's output: ranks write to the launcher's log.
     with_logs = (run for run in together if run.role.rule.duty is not Duty.SERVER)
-    readable = [run for run in with_logs if run.pod.uid not in gone or run.request in logs]
-    requests = _enough(seen, readable)
-    evidence = [_evidence(seen, run) for run in together]
+    readable = [run for run in with_logs if not run.pod.gone or run.request in logs]
+    requests = _enough(snapshot, readable)
+    evidence = [_evidence(snapshot, run) for run in together]
     best, survivors = likeliest(evidence), []
     if best and best.is_echo:
-        if _has_lost_a_pod(seen):
+        if _has_lost_a_pod(snapshot):
             best = None  # That explains the echoes.
         else:
-            survivors = list(_live_runs(seen, {run.pod.uid for run in together}))
-            requests += _enough(seen, survivors) if seen.waiting_for_logs_since else []
-            evidence += (_evidence(seen, run) for run in survivors)
+            survivors = list(_live_runs(snapshot, {run.pod.uid for run in together}))
+            requests += (
+                _enough(snapshot, survivors) if snapshot.facts.waiting_for_logs_since else []
+            )
+            evidence += (_evidence(snapshot, run) for run in survivors)
             best = likeliest(evidence)
     # A kubelet that does not answer will not report an exit either.
     hopeful = [run for run in survivors if run.request not in logs or logs[run.request]]
@@ -96,7 +109,7 @@ def investigate(seen: Observation) -> Investigation:
     codes = (e.report.rank_exit_code if e.report else None for e in evidence)
     return Investigation(
         requests,
-        _root_cause(seen, best, evidence, survivors) if best else None,
+        _root_cause(snapshot, best, evidence, survivors) if best else None,
         best.report.excerpt if best and best.report else "",
         dict(zip((run.pod.uid for run in together), codes, strict=False)),
         has_unread=any(request not in logs for request in requests),
@@ -105,34 +118,36 @@ def investigate(seen: Observation) -> Investigation:
     )
 
 
-def _enough(seen: Observation, runs: list[_Run]) -> list[LogRequest]:
+def _enough(snapshot: Snapshot, runs: list[ContainerRun]) -> list[LogRequest]:
     """The batches up to the first that is still being read, or that shows a cause."""
-    logs, requests = seen.logs or {}, list[LogRequest]()
+    logs, requests = snapshot.facts.logs or {}, list[LogRequest]()
     for start in range(0, min(len(runs), _MOST), _BATCH):
         batch = runs[start : start + _BATCH]
         requests += (run.request for run in batch)
-        best = likeliest([_evidence(seen, run) for run in batch])
+        best = likeliest([_evidence(snapshot, run) for run in batch])
         if any(run.request not in logs for run in batch) or (best and not best.is_echo):
             break
     return requests
 
 
-def _evidence(seen: Observation, run: _Run) -> Evidence:
-    return Evidence(run.pod, run.exit, run.at, (seen.logs or {}).get(run.request))
+def _evidence(snapshot: Snapshot, run: ContainerRun) -> Evidence:
+    return Evidence(run.pod, run.exit, run.at, (snapshot.facts.logs or {}).get(run.request))
 
 
 def _root_cause(
-    seen: Observation, best: Evidence, evidence: list[Evidence], survivors: list[_Run]
+    snapshot: Snapshot, best: Evidence, evidence: list[Evidence], survivors: list[ContainerRun]
 ) -> RootCause | None:
-    job, error, pod = seen.job, best.error, best.pod
+    job, error, pod = snapshot.job, best.error, best.pod
     if error is None or (error.line == NO_ERROR and not any(each.is_echo for each in evidence)):
         return None  # Its exit code says all that we know.
     # mpirun relays the errors of ranks that run in other pods.
-    host = seen.pods.get(best.report.host.partition(".")[0]) if best.report else None
-    role = _role_of(seen, pod)
-    is_relayed = host is None and role is not None and role.rule.launches
+    host = snapshot.pods.get(best.report.host.partition(".")[0]) if best.report else None
+    launchers = (p.uid for p in snapshot.known_pods if p.role and p.role.rule.launches)
+    is_relayed = host is None and pod.uid in launchers
     alike = {e.pod.uid for e in evidence if e.error and e.error.line == error.line} - {pod.uid}
-    quiet = [p for p in seen.pods.values() if p is not host] if host else [r.pod for r in survivors]
+    quiet = (
+        [p for p in snapshot.pods.values() if p is not host] if host else [r.pod for r in survivors]
+    )
     suspects = quiet if best.is_echo and len(quiet) <= _MAX_SUSPECTS else ()
     pod = host or pod
     return RootCause(
@@ -141,49 +156,32 @@ def _root_cause(
         "" if is_relayed else pod.spec.node_name,
         error,
         best.at.replace(microsecond=0),
-        job.state.attempt,
+        job.state.attempt.number,
         certain=not best.is_echo,
         alike=0 if best.is_echo else len(alike),
         suspects=tuple(replica_name(each).removeprefix(f"{job.name}-") for each in suspects),
     )
 
 
-def _failed_runs(seen: Observation) -> Iterator[_Run]:
-    """The containers that failed by themselves."""
-    job, gone = seen.job, {pod.uid for pod in seen.departed}
-    for pod in (*seen.departed, *seen.all_pods):
-        main = pod.main_status(job.kind.main_container) if seen.hidden_failures else None
-        for status in pod.statuses:
-            exit_, is_hidden = status.last_exit, status is main and pod.uid in seen.hidden_failures
-            if exit_ is None or not (
-                exit_.exit_code or status.restart_count or _lost_memory(exit_) or is_hidden
-            ):
+def failed_runs(
+    pods: Iterable[PodView], now: datetime, hidden: Collection[str] = ()
+) -> Iterator[ContainerRun]:
+    """The containers that failed by themselves, and not because their pods were being stopped."""
+    for pod in pods:
+        if (role := pod.role) is None or pod.is_stale:
+            continue
+        for status in pod.containers:
+            exit_, is_main = status.last_exit, status is pod.main
+            if exit_ is None or (is_main and was_stopped_by_us(pod, status)):
                 continue
-            is_main = status is pod.main_status(job.kind.main_container)
-            if is_main and was_stopped_by_us(pod, status):
-                continue
-            role = _role_of(seen, pod)
-            if role is None or is_stale(job.state, pod.metadata.annotations.attempt):
-                continue
-            if role.rule.duty is Duty.SERVER and _lost_memory(exit_):
-                # Under cgroup v1 only the rank is killed, which shows once its server stops.
-                yield _Run(
-                    pod,
-                    role,
-                    exit_,
-                    pod.time_of(exit_) or seen.now,
-                    request_for_exit(pod, status, exit_),
-                )
-                continue
-            if exit_ is status.state.terminated and (
-                pod.was_stopped or _is_interrupted(seen, pod, pod.uid in gone)
-            ):
+            # Under cgroup v1 only the rank is killed, which shows once its MPI worker stops.
+            lost_rank = role.rule.duty is Duty.SERVER and _lost_memory(exit_)
+            is_ending = exit_ is status.state.terminated and not lost_rank
+            if is_ending and (pod.was_stopped or is_interrupted(pod)):
                 exit_ = status.last_state.terminated
-            has_failed = exit_ and (exit_.exit_code or is_hidden)
-            if exit_ and has_failed and status.name not in job.kind.added_containers(role):
-                at = pod.time_of(exit_) or seen.now
-                if pod.ended or seen.now < after(at, QUIET_SECONDS):
-                    yield _Run(pod, role, exit_, at, request_for_exit(pod, status, exit_))
+            if exit_ and (exit_.exit_code or lost_rank or (is_main and pod.uid in hidden)):
+                request = request_for_exit(pod, status, exit_)
+                yield ContainerRun(pod, role, status, exit_, pod.time_of(exit_) or now, request)
 
 
 def _speaks_for_itself(exit_: Exit) -> bool:
@@ -194,36 +192,24 @@ def _lost_memory(exit_: Exit) -> bool:
     return exit_.reason == "OOMKilled"
 
 
-def _live_runs(seen: Observation, failed: set[str]) -> Iterator[_Run]:
-    for pod in seen.all_pods:
-        status, role = pod.main_status(seen.job.kind.main_container), _role_of(seen, pod)
-        running = status.state.running
-        if running and role and role.rule.duty is not Duty.SERVER and pod.uid not in failed:
-            yield _Run(pod, role, None, seen.now, request_for_running(pod, status, _reading(seen)))
+def _live_runs(snapshot: Snapshot, failed: set[str]) -> Iterator[ContainerRun]:
+    for pod in snapshot.all_pods:
+        role, is_up = pod.role, pod.main.state.running and pod.uid not in failed
+        if is_up and role and role.rule.duty is not Duty.SERVER:
+            request = request_for_running(pod, pod.main, _reading(snapshot))
+            yield ContainerRun(pod, role, pod.main, None, snapshot.now, request)
 
 
-def _reading(seen: Observation) -> int:
-    waited = seen.now - (seen.waiting_for_logs_since or seen.now)
+def _reading(snapshot: Snapshot) -> int:
+    waited = snapshot.now - (snapshot.facts.waiting_for_logs_since or snapshot.now)
     return int(waited.total_seconds() // _REREAD_SECONDS)
 
 
-def _has_lost_a_pod(seen: Observation) -> bool:
-    pods, gone = (*seen.departed, *seen.all_pods), {pod.uid for pod in seen.departed}
-    latest = seen.job.state.recent_restarts[-1:]
-    recent = (r.outcome for r in latest if seen.now < after(r.time, TOGETHER_SECONDS))
+def _has_lost_a_pod(snapshot: Snapshot) -> bool:
+    latest = snapshot.job.state.lifetime.recent_restarts[-1:]
+    recent = (r.outcome for r in latest if snapshot.now < after(r.time, TOGETHER_SECONDS))
     return (
-        any(loss.outcome.interrupted for loss in seen.job.state.losses)
+        any(loss.outcome.interrupted for loss in snapshot.job.state.attempt.losses)
         or any(outcome and outcome.interrupted for outcome in recent)
-        or any(pod.node_is_lost or _is_interrupted(seen, pod, pod.uid in gone) for pod in pods)
+        or any(pod.node_is_lost or is_interrupted(pod) for pod in snapshot.known_pods)
     )
-
-
-def _is_interrupted(seen: Observation, pod: Pod, gone: bool) -> bool:
-    if not (gone or pod.terminating or pod.targeted or pod.status.reason):
-        return False
-    return outcome_of(pod, "", 0, seen.job.kind.main_container, gone=gone).interrupted
-
-
-def _role_of(seen: Observation, pod: Pod) -> Role | None:
-    names = (name for name, _ in slots(seen.job, [replica_name(pod)]))
-    return seen.job.roles.get(next(names, ""))

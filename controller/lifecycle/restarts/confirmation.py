@@ -5,7 +5,7 @@ exit. A cached Running does not show this, because a dead node is noticed only a
 we change the spec of one pod on each node, and wait for its kubelet to report that generation.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,11 +17,10 @@ from controller.api.job import Job
 from controller.api.logs import LogRequest
 from controller.api.objects import Annotations
 from controller.api.outcome import Disruption, Loss
-from controller.api.pod import Pod
 from controller.api.reasons import Block, Cause
 from controller.api.roles import Duty
 from controller.api.schema import Json
-from controller.api.state import Confirmation, format_indexes, parse_indexes
+from controller.api.state import Confirming, parse_indexes
 from controller.api.text import name_some
 from controller.api.timer import Timer
 from controller.api.times import after, format_time
@@ -29,11 +28,11 @@ from controller.diagnosis.wording import describe_pod
 from controller.kube.resources import PODS
 from controller.lifecycle import runs
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import vanished
 from controller.lifecycle.plan import JsonPatch, Patch
 from controller.lifecycle.replicas import Replica, Replicas, with_results
 from controller.lifecycle.restarts.losses import Losses, has_peers
+from controller.lifecycle.snapshot import PodView, Snapshot
 
 # A kubelet looks for exits once a second, so an earlier answer could leave one out.
 ASK_SECONDS = 1.5
@@ -50,7 +49,7 @@ _TOLERATED_AFTER_SECONDS = 60
 # A peer's report of the leaving can come this long before the exit, while the leaver cleans up.
 _LEAVING_SECONDS = 10
 # If this many peers only report the leaving, those whose logs are not read are taken to do so too.
-_ENOUGH_ECHOES = 8
+_ENOUGH_SECONDARY_ERRORS = 8
 _MAX_LOG_REQUESTS = 32
 # A controller that is at work has stored which replicas are live once a run has lasted this long.
 _WITNESSED_SECONDS = 10
@@ -67,19 +66,19 @@ class Check:
     log_requests: list[LogRequest] = field(default_factory=list)
 
 
-def candidate(seen: Observation, replicas: Replicas) -> Confirmation | None:
+def candidate(snapshot: Snapshot, replicas: Replicas) -> Confirming | None:
     """The exit 0 that ends the training, if there is one and the job does not simply trust it."""
-    job = seen.job
+    job = snapshot.job
     if job.state.restarting or job.recovery.trust_exit_zero or job.kind.is_elastic(job):
         return None
     if stored := job.state.confirming:
         # Another leader's clock may have been ahead of ours.
-        return replace(stored, since=min(stored.since, seen.now))
+        return replace(stored, since=min(stored.since, snapshot.now))
     ends = [e for e in replicas.new_ends(ReplicaState.SUCCEEDED) if has_peers(job, e.outcome)]
     if not ends:
         return None
-    done = {name: parse_indexes(text) for name, text in job.state.succeeded.items()}
-    for end in sorted(ends, key=lambda each: each.outcome.seen_at or seen.now):
+    done = {name: parse_indexes(text) for name, text in job.state.attempt.succeeded.items()}
+    for end in sorted(ends, key=lambda each: each.outcome.seen_at or snapshot.now):
         outcome, role = end.outcome, job.roles[end.outcome.role]
         indexes = done.setdefault(role.name, set())
         indexes.add(outcome.index)
@@ -88,22 +87,14 @@ def candidate(seen: Observation, replicas: Replicas) -> Confirmation | None:
         progress = with_results(job, Progress(), done)
         is_awaited = role.prepares and not role.rule.auxiliary and progress.done(role.name)
         if end.pod and (is_awaited or job.kind.has_succeeded(job, progress)):
-            status = end.pod.main_status(job.kind.main_container)
-            ended_at = end.pod.time_of(status.last_exit) if status.last_exit else None
-            began_at = runs.started_at(end.pod, status)
-            return Confirmation(outcome, outcome.seen_at or seen.now, began_at, ended_at)
+            exit_ = end.pod.main.last_exit
+            ended_at = end.pod.time_of(exit_) if exit_ else None
+            began_at = runs.started_at(end.pod)
+            return Confirming(outcome, outcome.seen_at or snapshot.now, began_at, ended_at)
     return None
 
 
-def withheld(results: Mapping[str, str], success: Confirmation | None) -> dict[str, str]:
-    """The results without the one that is in doubt."""
-    kept = dict(results)
-    if success and (role := success.exit.role) in kept:
-        kept[role] = format_indexes(parse_indexes(kept[role]) - {success.exit.index})
-    return {name: text for name, text in kept.items() if text}
-
-
-def excused(seen: Observation, replicas: Replicas, success: Confirmation | None) -> set[str]:
+def excused(snapshot: Snapshot, replicas: Replicas, success: Confirming | None) -> set[str]:
     """The names of the pods whose end only follows that exit, and so changes nothing."""
     if success is None:
         return set()
@@ -113,47 +104,49 @@ def excused(seen: Observation, replicas: Replicas, success: Confirmation | None)
         for end in ends
         if end.outcome.disruption not in (None, Disruption.NODE_LOST)
         if success.exit.seen_before(end.outcome)
-        if end.pod and not end.pod.node_is_lost and (end.pod.ended or not end.gone)
-        if not any(each.reason == "OOMKilled" for each in end.outcome.failed_exits)
+        if end.pod and not end.pod.node_is_lost and (end.pod.has_ended or not end.gone)
+        if not end.outcome.was_oom_killed
     }
-    running, seen_at = replicas.pods_in(ReplicaState.RUNNING), success.exit.seen_at or seen.now
+    running, seen_at = replicas.pods_in(ReplicaState.RUNNING), success.exit.seen_at or snapshot.now
     live = [pod for pod in running if not pod.node_is_lost]
     names |= {pod.name for pod in live if seen_at < (pod.timeline.targeted or seen_at)}
     names |= {pod.name for pod in replicas.unwanted if not pod.terminating}
     by_themselves = (end.pod for end in ends if end.pod and not end.outcome.interrupted)
-    echoes, unread = dict[str, int](), dict[str, int]()
+    secondary, unread = dict[str, int](), dict[str, int]()
     for pod in (*by_themselves, *live):
-        exit_ = pod.main_status(seen.job.kind.main_container).last_exit
-        if exit_ is None or not (exit_.exit_code or pod.uid in seen.hidden_failures):
+        exit_ = pod.main.last_exit
+        if exit_ is None or not (exit_.exit_code or pod.uid in replicas.blame.hidden):
             continue
-        if after(pod.time_of(exit_) or seen.now, _LEAVING_SECONDS) < (success.ended_at or seen.now):
+        if after(pod.time_of(exit_) or snapshot.now, _LEAVING_SECONDS) < (
+            success.ended_at or snapshot.now
+        ):
             continue
-        if runs.misses_a_peer(runs.error_of_exit(seen, pod)):
-            echoes[pod.name] = exit_.exit_code
-        elif runs.report_of_exit(seen, pod) is None:
+        if runs.misses_a_peer(runs.error_of_exit(snapshot, pod)):
+            secondary[pod.name] = exit_.exit_code
+        elif runs.report_of_exit(snapshot, pod) is None:
             unread[pod.name] = exit_.exit_code
-    codes = set(echoes.values()) if len(echoes) >= _ENOUGH_ECHOES else set()
-    return {*names, *echoes, *(name for name, code in unread.items() if code in codes)}
+    codes = set(secondary.values()) if len(secondary) >= _ENOUGH_SECONDARY_ERRORS else set()
+    return {*names, *secondary, *(name for name, code in unread.items() if code in codes)}
 
 
 def check(
-    seen: Observation,
+    snapshot: Snapshot,
     replicas: Replicas,
-    success: Confirmation,
+    success: Confirming,
     lost: Losses,
     excused_pods: Collection[str],
     timer: Timer,
 ) -> Check:
-    if loss := next(_unwitnessed(seen.job, replicas, success), None):
+    if loss := next(_unwitnessed(snapshot.job, replicas, success), None):
         return Check(loss)
-    behind = _of_lost_replicas(seen, replicas, success, lost, timer)
+    behind = _of_lost_replicas(snapshot, replicas, success, lost, timer)
     if behind.loss or behind.waits_for:
         return behind
-    peers = [each for each in replicas.all if _may_be_dead(seen.job, each, excused_pods)]
+    peers = [each for each in replicas.all if _may_be_dead(snapshot.job, each, excused_pods)]
     pods = [each.pod for each in peers if each.pod]
     if not pods:
         return Check()
-    answers = _of_kubelets(seen, pods, success, timer)
+    answers = _of_kubelets(snapshot, pods, success, timer)
     has_tasks = any(
         r.role.rule.duty is Duty.TASK and r.state is ReplicaState.RUNNING for r in peers
     )
@@ -166,10 +159,10 @@ def check(
     return Check()
 
 
-def _unwitnessed(job: Job, replicas: Replicas, success: Confirmation) -> Iterator[Loss]:
+def _unwitnessed(job: Job, replicas: Replicas, success: Confirming) -> Iterator[Loss]:
     """If no controller saw any of the run, a peer that has no pod may have come and gone."""
     began, ended = success.began_at, success.ended_at
-    if job.state.live or job.state.confirming or not (began and ended):
+    if job.state.attempt.live or job.state.confirming or not (began and ended):
         return
     for each in replicas.all if after(began, _WITNESSED_SECONDS) <= ended else ():
         outcome = vanished(each.name, each.role.name, each.index)
@@ -182,7 +175,7 @@ def _may_be_dead(job: Job, replica: Replica, excused_pods: Collection[str]) -> b
     pod = replica.pod
     if pod is None or replica.role.rule.works_alone:
         return False
-    if pod.status.phase != "Running":
+    if pod.phase != "Running":
         # A node can die after a container has started, and before its kubelet has said so.
         return replica.state is ReplicaState.PENDING and pod.status.start_time is not None
     if pod.terminating:
@@ -193,12 +186,12 @@ def _may_be_dead(job: Job, replica: Replica, excused_pods: Collection[str]) -> b
 
 
 def _of_lost_replicas(
-    seen: Observation, replicas: Replicas, success: Confirmation, lost: Losses, timer: Timer
+    snapshot: Snapshot, replicas: Replicas, success: Confirming, lost: Losses, timer: Timer
 ) -> Check:
     """A replica that runs again may yet end well, which shows that it did not need the others."""
-    job = seen.job
+    job = snapshot.job
     stops = [loss.stopped_at for loss in lost.details]
-    latest = max(filter(None, stops), default=success.since) if all(stops) else seen.now
+    latest = max(filter(None, stops), default=success.since) if all(stops) else snapshot.now
     is_old = after(latest, _TOLERATED_AFTER_SECONDS) <= (success.ended_at or success.since)
     missed = {
         (name, index)
@@ -212,7 +205,7 @@ def _of_lost_replicas(
     again = {
         (each.role.name, each.index): each.pod
         for each in replicas.all
-        if (each.role.name, each.index) in missed and each.pod and _runs_again(job, each)
+        if (each.role.name, each.index) in missed and each.pod and _runs_again(each)
     }
 
     def loss_among(places: Collection[tuple[str, int]]) -> Check:
@@ -223,16 +216,16 @@ def _of_lost_replicas(
 
     if missed - again.keys():
         return loss_among(missed - again.keys())
-    pods, main = list(again.values()), job.kind.main_container
-    back_at = max(latest, *(runs.started_at(p, p.main_status(main)) or latest for p in pods))
+    pods = list(again.values())
+    back_at = max(latest, *(runs.started_at(p) or latest for p in pods))
     lag = (back_at - (success.began_at or back_at)).total_seconds()
     patience = min(max(lag + 2, WINDOW_SECONDS), CATCH_UP_SECONDS)
     if after(back_at, _TOLERATED_AFTER_SECONDS) <= (success.ended_at or success.since):
         patience = CATCH_UP_SECONDS  # It may have trained with the lead ever since.
-    reading = runs.read_steps(seen, pods[:1], success.since, timer)
+    reading = runs.read_steps(snapshot, pods[:1], success.since, timer)
     # It is not hurried while it takes steps of its own, at their usual pace.
     is_training = reading.shows_training_after(success.ended_at or success.since) and any(
-        seen.now < after(each.last, CATCH_UP_SECONDS + 3 * each.longest_gap)
+        snapshot.now < after(each.last, CATCH_UP_SECONDS + 3 * each.longest_gap)
         for each in reading.steps.values()
     )
     # After a restart of the controller, the first reading may still be on its way.
@@ -251,18 +244,20 @@ def _is_tolerated(job: Job, role_name: str) -> bool:
     return role.rule.duty is Duty.SERVER and commands.restarts_its_own_ranks(job)
 
 
-def _runs_again(job: Job, replica: Replica) -> bool:
+def _runs_again(replica: Replica) -> bool:
     pod = replica.pod if replica.state is ReplicaState.RUNNING else None
     if pod is None or pod.node_is_lost or pod.targeted or replica.role.rule.duty is Duty.SERVER:
         return False
-    return pod.main_status(job.kind.main_container).state.running is not None
+    return pod.main.state.running is not None
 
 
-def _of_kubelets(seen: Observation, pods: list[Pod], success: Confirmation, timer: Timer) -> Check:
+def _of_kubelets(
+    snapshot: Snapshot, pods: list[PodView], success: Confirming, timer: Timer
+) -> Check:
     """A kubelet that answers for one pod has reported the exits of all of its pods."""
-    token, main = format_time(success.exit.seen_at or success.since), seen.job.kind.main_container
+    token = format_time(success.exit.seen_at or success.since)
     is_due = timer.passed(success.since, ASK_SECONDS)
-    silent, questions, requests = list[Pod](), list[Patch](), list[LogRequest]()
+    silent, questions, requests = list[PodView](), list[Patch](), list[LogRequest]()
     for pod in _one_for_each_node(pods, token):
         reported = pod.status.observed_generation
         # A deletion raises the generation too.
@@ -273,9 +268,9 @@ def _of_kubelets(seen: Observation, pods: list[Pod], success: Confirmation, time
         is_prompt = not timer.passed(success.since, PROMPT_SECONDS)
         # Before Kubernetes 1.34 a kubelet reports no generation, and a policy may refuse the patch.
         if is_due and not (reported and is_prompt) and len(requests) < _MAX_LOG_REQUESTS:
-            request = runs.request_for_running(pod, pod.main_status(main), reading=-1)
+            request = runs.request_for_running(pod, pod.main, reading=-1)
             requests.append(request)
-            if (seen.logs or {}).get(request):
+            if (snapshot.facts.logs or {}).get(request):
                 continue
         if not timer.passed(success.since, NODE_MONITOR_SECONDS) or (reported and not pod.ready):
             silent.append(pod)
@@ -284,21 +279,21 @@ def _of_kubelets(seen: Observation, pods: list[Pod], success: Confirmation, time
     if not silent:
         return Check()
     waits_for = f"the kubelet of {describe_pod(silent[0])} to show that it is alive"
-    is_blocked = timer.passed(success.since, seen.job.kind.settings.blocked_after)
+    is_blocked = timer.passed(success.since, snapshot.job.kind.settings.blocked_after)
     message = f"{success.exit.pod} has exited with 0, and the job's success waits for {waits_for}"
     blocked_by = Cause(Block.SUCCESS_UNCONFIRMED, message) if is_blocked else None
     return Check(None, waits_for, blocked_by, questions, requests)
 
 
-def _one_for_each_node(pods: list[Pod], token: str) -> Iterator[Pod]:
-    by_node: dict[str, Pod] = {}
+def _one_for_each_node(pods: list[PodView], token: str) -> Iterator[PodView]:
+    by_node: dict[str, PodView] = {}
     for pod in pods:
         if pod.spec.node_name not in by_node or pod.metadata.annotations.asked_at == token:
             by_node[pod.spec.node_name] = pod
     return (pod for node, pod in by_node.items() if node)
 
 
-def _ask(pod: Pod, token: str) -> Patch:
+def _ask(pod: PodView, token: str) -> Patch:
     if pod.metadata.annotations != Annotations():
         return JsonPatch(PODS, pod, partial(_question, token), exact=False, optional=True)
     # Another operator's pod may have no annotations at all, and a JSON patch cannot add to none.

@@ -1,29 +1,76 @@
 """Weighs what is new about a job's pods: which exits are results, and what has to run again."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
 
+from controller.api import pod_counts
+from controller.api.job import Job
 from controller.api.outcome import Outcome
-from controller.api.state import Confirmation, Restart
+from controller.api.pod import number_in
+from controller.api.recovery import Scope
+from controller.api.roles import Duty
+from controller.api.state import Confirming, CountsByIndex, JobState, Settling
 from controller.api.timer import Timer
-from controller.lifecycle.failure_policy import ReplicaState, Verdict, verdict_on
-from controller.lifecycle.observation import Observation
+from controller.api.times import LONG_AGO, after
+from controller.lifecycle.attempts import Stop
+from controller.lifecycle.failure_policy import (
+    ReplicaState,
+    Verdict,
+    never_found_master,
+    verdict_on,
+)
+from controller.lifecycle.outcome import outcome_of_restart
 from controller.lifecycle.replicas import RETRYING, PodEnd, Replicas
-from controller.lifecycle.restarts import by_kubelet, confirmation, losses
-from controller.lifecycle.restarts.first_failure import FirstFailure, first_failure, in_order
+from controller.lifecycle.restarts import confirmation, losses
+from controller.lifecycle.snapshot import Snapshot
+
+# Ranks die within moments of each other, and their kubelets report in any order. We wait this
+# long after the first report, until the cause is in sight as well as its effects.
+SETTLE_SECONDS = 3
+# A kubelet looks for exits once a second, so reports this close say nothing about order.
+_REPORT_JITTER_SECONDS = 1
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerRestarts:
+    """Those that kubelets have done without us."""
+
+    # The restarts of each pod that exists, ready to store.
+    by_uid: dict[str, int]
+    by_index: CountsByIndex
+    # The sums for the pods that exist, and for those that have gone since the state was stored.
+    present: int
+    departed: int
+    # How many are new, by role, and the latest exit of each pod that has new ones.
+    added: Counter[str]
+    outcomes: list[Outcome]
+
+
+@dataclass(frozen=True, slots=True)
+class FirstFailure:
+    """Under `restart-scope: job`, only the failure that caused the others is judged."""
+
+    # The failures that concern only their own pod.
+    unaffected: list[PodEnd]
+    # The first failure is either due to be judged now, or pending.
+    due: PodEnd | None = None
+    pending: Settling | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
     # The exits with code 0.
     results: list[Outcome]
-    by_kubelet: by_kubelet.Counts
+    by_kubelet: ContainerRestarts
     first: FirstFailure
     sighted: list[losses.SeenLoss]
     lost: losses.Losses
     # The restart of the whole job that a loss calls for, since the lead has exited after it.
-    rerun: Restart | None
+    rerun: Stop | None
     # The exit 0 that ends the training, and what was found about it. With no check, it is void.
-    success: Confirmation | None
+    success: Confirming | None
     check: confirmation.Check | None
 
     def failures(self, *states: ReplicaState) -> list[PodEnd]:
@@ -37,34 +84,37 @@ class Judgement:
         return self.rerun is not None or (due is not None and due.verdict.state in RETRYING)
 
 
-def judge(seen: Observation, replicas: Replicas, timer: Timer, hang: PodEnd | None) -> Judgement:
-    job = seen.job
+def judge(
+    snapshot: Snapshot, replicas: Replicas, state: JobState, timer: Timer, hang: PodEnd | None
+) -> Judgement:
+    job = snapshot.job
     # Once a restart of the whole job has begun, its pods' exits are caused by our deletes.
-    news = Replicas() if job.state.restarting else replicas
-    success = confirmation.candidate(seen, news)
-    excused = confirmation.excused(seen, news, success)
-    sighted = losses.in_sight(seen, news, excused)
-    lost = losses.outstanding(seen, news, sighted)
+    news = Replicas() if state.restarting else replicas
+    success = confirmation.candidate(snapshot, news)
+    excused = confirmation.excused(snapshot, news, success)
+    sighted = losses.in_sight(snapshot, news, excused)
+    lost = losses.outstanding(snapshot, news, sighted)
     ends = news.new_ends(*RETRYING, ReplicaState.FAILED)
     failures = in_order([end for end in ends if end.outcome.pod not in excused])
-    counts = by_kubelet.count(seen, news, excused)
+    counts = _container_restarts(snapshot, news, excused)
 
     crashes = [end.outcome for end in failures if end.verdict == Verdict(ReplicaState.RETRY)]
-    crashes += (restart.outcome for restart in counts.restarts if restart.outcome)
-    known = [*losses.stored(job, seen.now), *(each.loss for each in sighted)] if crashes else []
+    crashes += counts.outcomes
+    known = [*losses.stored(job, snapshot.now), *(e.loss for e in sighted)] if crashes else []
+    effects = {} if job.recovery.trust_exit_zero else losses.launcher_effects(job, crashes, known)
     rerun = None
-    if not job.recovery.trust_exit_zero and (echoes := losses.launcher_echoes(job, crashes, known)):
-        failures = [end for end in failures if end.outcome not in echoes]
-        counts = by_kubelet.count(seen, news, {*excused, *(outcome.pod for outcome in echoes)})
-        rerun = losses.rerun(*next(iter(echoes.items())), seen.now)
+    if effects:
+        failures = [end for end in failures if end.outcome not in effects]
+        counts = _container_restarts(snapshot, news, {*excused, *(each.pod for each in effects)})
+        rerun = losses.rerun(*next(iter(effects.items())))
 
-    first = first_failure(job, failures, timer)
+    first = _first_failure(job, state, failures, timer)
     if hang and not (failures or first.due or first.pending or success):
         first = FirstFailure([], due=hang)
     is_fatal = any(end.verdict.state is ReplicaState.FAILED for end in first.unaffected)
     check = None
     if success and not (first.due or first.pending or is_fatal or rerun):
-        check = confirmation.check(seen, news, success, lost, excused, timer)
+        check = confirmation.check(snapshot, news, success, lost, excused, timer)
         if loss := check.loss:
             check, role = None, job.roles.get(loss.outcome.role)
             # A sidecar can keep a pod alive whose main container has failed for good.
@@ -72,7 +122,98 @@ def judge(seen: Observation, replicas: Replicas, timer: Timer, hang: PodEnd | No
             if verdict and verdict.state is ReplicaState.FAILED:
                 first = FirstFailure([*first.unaffected, PodEnd(loss.outcome, verdict)])
             else:
-                rerun = losses.rerun(success.exit, loss, seen.now)
+                rerun = losses.rerun(success.exit, loss)
     exits = [end.outcome for end in news.new_ends(ReplicaState.SUCCEEDED)]
     results = [each for each in exits if check or not success or each != success.exit]
     return Judgement(results, counts, first, sighted, lost, rerun, success, check)
+
+
+def _container_restarts(
+    snapshot: Snapshot, replicas: Replicas, excused: Collection[str]
+) -> ContainerRestarts:
+    """New restarts of the pods named in `excused` are left out."""
+    job, stored, pods = snapshot.job, snapshot.job.state.lifetime, snapshot.known_pods
+    counts, departed = pod_counts.unpack(
+        stored.container_restarts, stored.more_container_restarts, pods
+    )
+    restarted = [pod for pod in pods if any(status.restart_count for status in pod.all_statuses)]
+    wanted = {replica.name for replica in replicas.all} if restarted else set()
+    wait = job.kind.master_wait(job)
+    exempt = wait.containers if wait else ()
+
+    added, outcomes = Counter[str](), []
+    for pod in restarted:
+        # A pod of an earlier attempt may have restarted while it was being stopped.
+        if pod.role is None or pod.replica not in wanted or pod.name in excused or pod.is_stale:
+            continue
+        if pod.role.rule.duty is Duty.SERVER and not pod.role.limits:
+            continue
+        number = sum(status.restart_count for status in pod.containers if status.name not in exempt)
+        number -= number_in(pod.metadata.annotations.free_restarts) or 0
+        # Under Never too: a container's own restart rules can override the pod's policy.
+        if number > counts.get(pod.uid, 0):
+            added[pod.role_name] += number - counts.get(pod.uid, 0)
+            counts[pod.uid] = number
+            outcomes.append(replicas.blame.applied_to(outcome_of_restart(pod), pod.uid))
+    kept = [(pod, counts[pod.uid]) for pod in pods if pod.uid in counts and not pod.gone]
+    departed += sum(counts.get(pod.uid, 0) for pod in snapshot.departed)
+    present = sum(number for _, number in kept)
+    return ContainerRestarts(*pod_counts.pack(kept), present, departed, added, outcomes)
+
+
+def _first_failure(job: Job, state: JobState, failures: list[PodEnd], timer: Timer) -> FirstFailure:
+    if state.run.handling.scope is not Scope.JOB:
+        return FirstFailure(failures)
+    # A pod that never found its master never joined the others.
+    unaffected = [end for end in failures if never_found_master(job, end.outcome)]
+    ends = [end for end in failures if not never_found_master(job, end.outcome)]
+    if (phase := state.settling) and (role := job.roles.get(phase.failure.role)):
+        # The stored outcome is final, whatever has become of its pod since.
+        others = (end for end in ends if end.outcome.replica != phase.failure.replica)
+        ends = [PodEnd(phase.failure, verdict_on(job, role, phase.failure)), *others]
+    if not ends:
+        return FirstFailure(unaffected)
+
+    first = in_order(ends)[0]
+    seen_at = min(end.outcome.seen_at or timer.now for end in ends)
+    until = (phase and phase.until) or after(seen_at, SETTLE_SECONDS)
+    # Another leader's clock may have been ahead of ours.
+    until = min(until, after(timer.now, SETTLE_SECONDS))
+    # A suspension would delete the pods before their failure was judged.
+    if first.outcome.interrupted or job.policy.suspend or timer.passed(until):
+        return FirstFailure(unaffected, due=first)
+    return FirstFailure(unaffected, pending=Settling(first.outcome, until))
+
+
+def in_order(ends: list[PodEnd]) -> list[PodEnd]:
+    """Sorts by when we saw them, and then moves the likeliest cause to the front."""
+    ends = sorted(ends, key=lambda end: end.outcome.seen_at or LONG_AGO)
+    if not ends:
+        return ends
+    first = reduce(lambda a, b: b if _precedes(b.outcome, a.outcome) else a, ends)
+    return [first, *(end for end in ends if end is not first)]
+
+
+def _precedes(a: Outcome, b: Outcome) -> bool:
+    a_seen, b_seen = a.seen_at or LONG_AGO, b.seen_at or LONG_AGO
+    if a.interrupted or b.interrupted:
+        return (a_seen, not a.interrupted) < (b_seen, not b.interrupted)
+    if _is_culprit(a) != _is_culprit(b):
+        return _is_culprit(a)
+    a_end, b_end = (each.exit.finished_at if each.exit else None for each in (a, b))
+    if a.node == b.node and a_end and b_end:
+        if a_end != b_end:
+            return a_end < b_end
+    elif abs((a_seen - b_seen).total_seconds()) > _REPORT_JITTER_SECONDS:
+        return a_seen < b_seen
+    return (_is_secondary(a), a_seen) < (_is_secondary(b), b_seen)
+
+
+def _is_culprit(outcome: Outcome) -> bool:
+    cause = outcome.root_cause
+    return cause is not None and cause.certain and cause.pod == outcome.pod
+
+
+def _is_secondary(outcome: Outcome) -> bool:
+    """Exit code 1 is how a rank ends that has lost a peer."""
+    return outcome.exit is not None and outcome.exit.code == 1 and not outcome.reason

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,19 +16,23 @@ from controller.api import labels
 from controller.api.children import Progress
 from controller.api.job import Job
 from controller.api.outcome import Disruption, Loss, Outcome
-from controller.api.pod import Pod
+from controller.api.reasons import Incident
 from controller.api.recovery import Scope
 from controller.api.roles import Duty, Role
-from controller.api.state import JobState, Restart, format_indexes, parse_indexes, short_uid
-from controller.api.text import abridge
+from controller.api.state import (
+    JobState,
+    StopReason,
+    format_indexes,
+    parse_indexes,
+    short_uid,
+)
 from controller.api.times import NEVER
-from controller.diagnosis.wording import describe
 from controller.lifecycle import runs
-from controller.lifecycle.attempts import is_stale
+from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import outcome_of, vanished
-from controller.lifecycle.replicas import PodEnd, Replica, Replicas, slots
+from controller.lifecycle.replicas import PodEnd, Replica, Replicas
+from controller.lifecycle.snapshot import PodView, Snapshot
 
 # The state lists every lost replica, but has the details of only this many, the latest first.
 MAX_STORED = 2
@@ -42,7 +45,7 @@ class SeenLoss:
 
     loss: Loss
     # None if we never saw its last version.
-    pod: Pod | None
+    pod: PodView | None
     # When its container exited, on the API server's clock. None if the node did not say.
     exited_at: datetime | None = None
     # False if it may yet turn out to be running as before, as on a node that is only silent.
@@ -61,49 +64,54 @@ class Losses:
     def stored_in(self, state: JobState) -> JobState:
         lost = {name: format_indexes(each) for name, each in self.indexes.items() if each}
         details = tuple(self.details[:MAX_STORED])
-        return replace(state, lost=lost, losses=details, lead_run=self.lead_run if lost else "")
+        return state.with_attempt(lost=lost, losses=details, lead_run=self.lead_run if lost else "")
 
 
-def in_sight(seen: Observation, replicas: Replicas, excused: Collection[str]) -> list[SeenLoss]:
+def in_sight(snapshot: Snapshot, replicas: Replicas, excused: Collection[str]) -> list[SeenLoss]:
     """Leaves out the pods named in `excused`, and the replicas that no other depends on."""
-    job = seen.job
+    job = snapshot.job
     if job.kind.is_elastic(job):
         return []
-    found = (*_of_scale_down(job, replicas), *_of_ended_pods(seen, replicas.ends))
+    found = (*_of_scale_down(job, replicas), *_of_ended_pods(snapshot, replicas.ends))
     return [
         each
-        for each in (*found, *_of_live_pods(seen, replicas))
+        for each in (*found, *_of_live_pods(replicas))
         if each.loss.outcome.pod not in excused and has_peers(job, each.loss.outcome)
     ]
 
 
 def stored(job: Job, now: datetime) -> list[Loss]:
     """A pod that is no longer in sight has stopped by now."""
-    return [replace(each, stopped_at=min(each.stopped_at or now, now)) for each in job.state.losses]
+    return [
+        replace(each, stopped_at=min(each.stopped_at or now, now))
+        for each in job.state.attempt.losses
+    ]
 
 
-def outstanding(seen: Observation, replicas: Replicas, sighted: list[SeenLoss]) -> Losses:
-    job, state = seen.job, seen.job.state
-    if job.recovery.trust_exit_zero or not (sighted or state.lost or state.losses):
+def outstanding(snapshot: Snapshot, replicas: Replicas, sighted: list[SeenLoss]) -> Losses:
+    job, state = snapshot.job, snapshot.job.state
+    if job.recovery.trust_exit_zero or not (sighted or state.attempt.lost or state.attempt.losses):
         return Losses()
-    indexes = defaultdict(set, {name: parse_indexes(text) for name, text in state.lost.items()})
-    details = {loss.outcome.replica: loss for loss in stored(job, seen.now)}
-    lead_run, began = state.lead_run, None
+    indexes = defaultdict(
+        set, {name: parse_indexes(text) for name, text in state.attempt.lost.items()}
+    )
+    details = {loss.outcome.replica: loss for loss in stored(job, snapshot.now)}
+    lead_run, began = state.attempt.lead_run, None
     successes = {end.outcome.replica: end.pod for end in replicas.ends if end.outcome.succeeded}
     if lead := lead_of(job, replicas):
         pod = successes.get((lead.role.name, 0)) or lead.pod
-        status = pod.main_status(job.kind.main_container) if pod else None
+        status = pod.main if pod else None
         # A launcher's crash is judged only once the kubelet restarts it, and needs the losses then.
         has_run = status and (
             status.state.running or (lead.role.rule.launches and status.last_exit)
         )
         is_up = lead.state is ReplicaState.RUNNING and has_run
-        if not (is_up or _has_ended_well(job, lead, successes)):
+        if not (is_up or _has_ended_well(lead, successes)):
             return Losses()  # Its next run will not have met any of them.
         if pod and status:
             lead_run = f"{short_uid(pod.uid)}/{status.restart_count}"
-            began = runs.started_at(pod, status)
-        if state.lead_run not in ("", lead_run):
+            began = runs.started_at(pod)
+        if state.attempt.lead_run not in ("", lead_run):
             indexes, details = defaultdict(set), {}
     for each in sighted:
         if not (began and each.exited_at and each.exited_at < began):
@@ -113,7 +121,7 @@ def outstanding(seen: Observation, replicas: Replicas, sighted: list[SeenLoss]) 
     for replica in replicas.all:
         name, index = replica.role.name, replica.index
         if index in indexes.get(name, ()) and (
-            replica is lead or _has_ended_well(job, replica, successes)
+            replica is lead or _has_ended_well(replica, successes)
         ):
             indexes[name].remove(index)
             details.pop((name, index), None)
@@ -140,16 +148,16 @@ def has_peers(job: Job, outcome: Outcome) -> bool:
     return not (is_alone or job.kind.survives_failure_of(job, role))
 
 
-def launcher_echoes(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict[Outcome, Loss]:
+def launcher_effects(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict[Outcome, Loss]:
     """Each crash of a launcher that followed a disruption of one of its workers, with that loss.
 
     After a worker is disrupted, mpirun may exit with 0 or with an error. Neither is charged.
     """
-    if not (crashes and job.has_servers) or job.state.handling.scope is Scope.JOB:
+    if not (crashes and job.has_servers) or job.state.run.handling.scope is Scope.JOB:
         return {}
     launchers = {name for name, role in job.roles.items() if role.rule.launches}
     # A stored loss was seen before any of these crashes, and perhaps on another leader's clock.
-    known = {loss.outcome.replica for loss in job.state.losses}
+    known = {loss.outcome.replica for loss in job.state.attempt.losses}
     disrupted = [
         loss for loss in lost if loss.outcome.disruption and loss.outcome.role not in launchers
     ]
@@ -162,91 +170,88 @@ def launcher_echoes(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict[
     }
 
 
-def rerun(exit_: Outcome, loss: Loss, now: datetime) -> Restart:
+def rerun(exit_: Outcome, loss: Loss) -> Stop:
     """The restart of the whole job, after `exit_` has followed from that loss."""
     effect = f"So exit 0 of {exit_.pod} is no result, without {labels.TRUST_EXIT_ZERO}=true"
     if not exit_.succeeded:
         effect = f"That ended {exit_.pod} too"
-    cause = f"{abridge(describe(loss.outcome), 400)}. {effect}"
-    return Restart(now, cause, not (loss.outcome.interrupted or loss.counted), loss.outcome)
+    charged = not (loss.outcome.interrupted or loss.counted)
+    return Stop(StopReason.VOID_EXIT, Incident(loss.outcome, effect), charged)
 
 
-def _has_ended_well(job: Job, replica: Replica, successes: Collection[tuple[str, int]]) -> bool:
+def _has_ended_well(replica: Replica, successes: Collection[tuple[str, int]]) -> bool:
     if replica.role.rule.duty is Duty.SERVER:
         return False
     if replica.state is ReplicaState.SUCCEEDED or (replica.role.name, replica.index) in successes:
         return True
     # A sidecar can keep the pod running, and restartPolicy Always starts it again.
     pod = replica.pod if replica.state is ReplicaState.RUNNING else None
-    status = pod.main_status(job.kind.main_container) if pod else None
-    if pod is None or status is None or status.last_exit is None or pod.targeted:
+    if pod is None or pod.main.last_exit is None or pod.targeted:
         return False
-    return status.last_exit.exit_code == 0 and not runs.was_stopped_by_us(pod, status)
+    return pod.main.last_exit.exit_code == 0 and not runs.was_stopped_by_us(pod, pod.main)
 
 
-def _of_ended_pods(seen: Observation, ends: list[PodEnd]) -> Iterator[SeenLoss]:
-    job, main = seen.job, seen.job.kind.main_container
+def _of_ended_pods(snapshot: Snapshot, ends: list[PodEnd]) -> Iterator[SeenLoss]:
+    job = snapshot.job
     for end in ends:
         outcome, pod, exit_ = end.outcome, end.pod, end.outcome.main_exit
         has_crashed = exit_ and exit_.failed and exit_.reason != _NEVER_RAN
         was_stopped = outcome.interrupted or (outcome.reason and not outcome.succeeded)
         # Its kubelet was asked whether it had started, and never answered.
-        is_unanswered = job.state.confirming and pod and pod.status.start_time and not pod.ended
+        is_unanswered = job.state.confirming and pod and pod.status.start_time and not pod.has_ended
         may_have_joined = is_unanswered and (end.gone or outcome.disruption is Disruption.NODE_LOST)
         if not (has_crashed or was_stopped):
             continue
-        if pod and not (may_have_joined or _had_joined(pod, main)):
+        if pod and not (may_have_joined or _had_joined(pod)):
             continue
-        has_stopped = end.gone or (pod and pod.ended)
-        stopped_at = (pod and pod.timeline.ended) or (seen.now if has_stopped else None)
-        last = pod.main_status(main).state.terminated if pod and pod.ended else None
+        has_stopped = end.gone or (pod and pod.has_ended)
+        stopped_at = (pod and pod.ended_seen_at) or (snapshot.now if has_stopped else None)
+        last = pod.main.state.terminated if pod and pod.has_ended else None
         exited_at = pod.time_of(last) if pod and last and last.finished_at else None
         counted = end.verdict.state is ReplicaState.RETRY
         yield SeenLoss(Loss(outcome, stopped_at, counted), pod, exited_at)
 
 
-def _of_live_pods(seen: Observation, replicas: Replicas) -> Iterator[SeenLoss]:
+def _of_live_pods(replicas: Replicas) -> Iterator[SeenLoss]:
     """A peer can miss a pod that Kubernetes still shows as running."""
-    main = seen.job.kind.main_container
     for replica in replicas.all:
         if replica.state is not ReplicaState.RUNNING or (pod := replica.pod) is None:
             continue
-        role, status = replica.role, pod.main_status(main)
-        outcome = partial(outcome_of, pod, role.name, replica.index, main)
         if pod.targeted:
-            yield SeenLoss(Loss(outcome()), pod, is_certain=False)
+            yield SeenLoss(Loss(outcome_of(pod)), pod, is_certain=False)
         elif pod.node_is_lost:
-            silent = replace(outcome(), disruption=Disruption.NODE_LOST, reason="NodeLost")
+            silent = replace(outcome_of(pod), disruption=Disruption.NODE_LOST, reason="NodeLost")
             yield SeenLoss(Loss(silent), pod, is_certain=False)
-        elif (crash := runs.last_crash(pod, status)) and crash.reason != _NEVER_RAN:
+        elif (crash := runs.last_crash(pod)) and crash.reason != _NEVER_RAN:
             # A node that has rebooted does not know when the run ended, only that it has.
-            at = pod.time_of(crash) if crash.finished_at else runs.started_at(pod, status)
-            is_charged = role.rule.duty is not Duty.SERVER or role.limits is not None
-            described = seen.with_node_health(seen.blame.applied_to(outcome(), pod))
-            counted = is_charged and status.state.running is not None
-            yield SeenLoss(Loss(described, at, counted), pod, at)
+            at = pod.time_of(crash) if crash.finished_at else runs.started_at(pod)
+            is_charged = (
+                replica.role.rule.duty is not Duty.SERVER or replica.role.limits is not None
+            )
+            counted = is_charged and pod.main.state.running is not None
+            outcome = replicas.blame.applied_to(outcome_of(pod), pod.uid)
+            yield SeenLoss(Loss(outcome, at, counted), pod, at)
 
 
 def _of_scale_down(job: Job, replicas: Replicas) -> Iterator[SeenLoss]:
     """To a job that is not elastic, a replica that is scaled away is lost like any other."""
     for pod in () if job.faults else replicas.unwanted:
-        if pod.status.phase != "Running" or is_stale(job.state, pod.metadata.annotations.attempt):
-            continue
-        for role, index in slots(job, [pod.name]):
+        if pod.phase == "Running" and pod.role_name and not pod.is_stale:
             # Until we have deleted the pod, every exit in sight came before its loss.
-            seen_at = pod.timeline.deleted or NEVER
-            outcome = replace(vanished(pod.name, role, index), reason="ScaledDown")
-            outcome = replace(outcome, node=pod.spec.node_name, seen_at=seen_at)
+            outcome = replace(
+                vanished(pod.name, pod.role_name, pod.index),
+                reason="ScaledDown",
+                node=pod.spec.node_name,
+                seen_at=pod.timeline.deleted or NEVER,
+            )
             yield SeenLoss(Loss(outcome), pod, is_certain=False)
 
 
-def _had_joined(pod: Pod, main_container: str | None) -> bool:
+def _had_joined(pod: PodView) -> bool:
     """False if the pod's main container never started, so that no peer can have missed it."""
-    exit_ = pod.main_status(main_container).last_exit
-    if pod.status.phase == "Failed" and pod.status.container_statuses:
+    exit_ = pod.main.last_exit
+    if pod.phase == "Failed" and pod.status.container_statuses:
         return bool(exit_ and (exit_.started_at or exit_.reason != "ContainerStatusUnknown"))
-    if pod.status.phase == "Failed" and pod.status.reason and not pod.status.start_time:
+    if pod.phase == "Failed" and pod.reason and not pod.status.start_time:
         return False  # Its kubelet turned it away.
-    return (
-        pod.status.phase != "Pending" or pod.main_status(main_container).state.running is not None
-    )
+    return pod.phase != "Pending" or pod.main.state.running is not None

@@ -4,39 +4,42 @@ The state is stored before any step that depends on it. A pod is therefore charg
 deleted, and a crash in between charges it neither twice nor not at all.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from dataclasses import replace as evolve
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from controller.api import pod_counts
 from controller.api.job import Job
 from controller.api.outcome import Outcome
-from controller.api.pod import Pod
-from controller.api.reasons import Ending
-from controller.api.state import JobState, Restart, format_indexes, parse_indexes, short_uid
-from controller.api.timer import Timer
-from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
-from controller.lifecycle.restarts import (
-    confirmation,
-    losses,
-    recent,
-    role_limits,
-    servers,
-    startup,
+from controller.api.reasons import Ending, Failure, Incident
+from controller.api.roles import Duty
+from controller.api.state import (
+    JobState,
+    Restart,
+    RestartScope,
+    StopReason,
+    format_indexes,
+    parse_indexes,
+    short_uid,
 )
-from controller.lifecycle.restarts.judgement import judge
-
-ON_REQUEST = "a user's request"
+from controller.api.text import count
+from controller.api.timer import Timer
+from controller.api.times import after
+from controller.lifecycle import attempts, incidents
+from controller.lifecycle.failure_policy import ReplicaState
+from controller.lifecycle.outcome import outcome_of_restart
+from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
+from controller.lifecycle.restarts import confirmation, losses
+from controller.lifecycle.restarts.judgement import Judgement, judge
+from controller.lifecycle.snapshot import PodView, Snapshot
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
+    # The state that it was made from, and the one to store.
+    old: JobState
     state: JobState
     # The restarts that this pass found, in order: the kubelets', and those that are ours to do.
     restarts: list[Restart]
@@ -52,148 +55,134 @@ class Update:
     judged: list[Outcome]
     # The losses that the pods show.
     sighted: list[losses.SeenLoss]
-    # What `state.confirming` waits for.
+    # What the attempt waits for, if it is confirming a success.
     check: confirmation.Check
 
-    def new_failures(self, old: JobState) -> list[Outcome]:
+    @property
+    def new_failures(self) -> list[Outcome]:
         """All that this pass is the first to know of, whether or not it has judged them yet."""
-        pending = self.state.cause if old.cause is None else None
-        outcomes = (*(r.outcome for r in self.restarts), *(e.outcome for e in self.fatal), pending)
-        return list(filter(None, outcomes))
+        pending = None if self.old.settling else self.state.settling
+        outcomes = (*(r.outcome for r in self.restarts), *(e.outcome for e in self.fatal))
+        return list(filter(None, (*outcomes, pending.failure if pending else None)))
 
-    def exceeds(self, limit: int) -> bool:
-        """N allows N replacements. A kubelet's restart trips it at N, as in a batch Job."""
-        return self.spent > limit or (self.kubelet_restarted and self.spent >= limit)
+
+def is_over_limit(spent: int, limit: int, *, by_kubelet: bool) -> bool:
+    """N allows N replacements. A kubelet's restart trips it at N, as in a batch Job."""
+    return spent > limit or (by_kubelet and spent >= limit)
 
 
 def update_state(
-    seen: Observation, replicas: Replicas, timer: Timer, hang: PodEnd | None = None
+    snapshot: Snapshot, replicas: Replicas, old: JobState, timer: Timer, hang: PodEnd | None = None
 ) -> Update:
-    job, old = seen.job, seen.job.state
-    found = judge(seen, replicas, timer, hang)
-    counts, check = found.by_kubelet, found.check
+    job, now = snapshot.job, snapshot.now
+    found = judge(snapshot, replicas, old, timer, hang)
+    counts = found.by_kubelet
     retried, fatal = found.failures(*RETRYING), found.failures(ReplicaState.FAILED)
-    replacements = [recent.replacement(end, seen.now) for end in retried]
-    replacements += filter(None, [found.rerun])
-    restarting = old.restarting or found.restarts_job
-    begins_in_place = restarting and not old.restarting and bool(seen.gated)
+    state = _with_attempt(snapshot, replicas, old, found, is_hang=hang is not None)
 
-    results = _succeeded(job, found.results)
-    retiring, more_retiring = pod_counts.pack(_retiring(replicas, retried))
-    state = replace(
-        (losses.Losses() if restarting else found.lost).stored_in(old),
-        succeeded=results if check else confirmation.withheld(results, found.success),
-        confirming=found.success if check and check.waits_for else None,
-        parking_since=seen.now if found.rerun else old.parking_since,
-        rejoin=None if restarting and not old.restarting else old.rejoin,
-        charges=old.charges + counts.departed + sum(each.charged for each in replacements),
-        restarts=counts.by_uid,
-        more_restarts=counts.by_index,
-        retiring=tuple(retiring),
-        more_retiring=more_retiring,
-        disrupted_launcher=_disrupted_launcher(seen, replicas),
-        live={} if restarting else _live(old, replicas),
-        restarting=restarting,
-        barrier_since=seen.now if begins_in_place else old.barrier_since,
-        cause=found.first.pending,
-        settle_at=found.first.settle_at,
-        reruns=old.reruns + (found.rerun is not None or (hang is not None and found.restarts_job)),
+    causes = [(Incident(end.outcome), end.verdict.state is ReplicaState.RETRY) for end in retried]
+    causes += [(found.rerun.incident, found.rerun.charged)] if found.rerun else []
+    scope = attempts.scope_of(state)
+    replacements = [incidents.restart_for(e, scope, now, charged=charged) for e, charged in causes]
+    restarts = [
+        incidents.restart_for(Incident(each), RestartScope.CONTAINER, now, charged=True)
+        for each in counts.outcomes
+    ] + replacements
+
+    charges = counts.departed + sum(each.charged for each in replacements)
+    by_uid, by_index = pod_counts.pack(_counted_pods(replicas, retried))
+    state = state.with_run(counted_pods=tuple(by_uid), more_counted_pods=by_index).with_lifetime(
+        counted_failures=old.lifetime.counted_failures + charges,
+        container_restarts=counts.by_uid,
+        more_container_restarts=counts.by_index,
+        disrupted_launcher=_disrupted_launcher(snapshot, replicas),
     )
-    restarts = [*counts.restarts, *replacements]
-    # In a job restart, `first_failure` decides which failure came first.
+    # In a job restart, the judgement decides which failure came first.
     is_judged_apart = found.first.due or found.first.pending
-    if not is_judged_apart and (trouble := servers.recent_trouble(job, replicas, seen.now)):
-        state = recent.note(state, trouble[1], trouble[0], seen.now)
-    state = recent.record(state, restarts, counts.added.total() + len(replacements), seen.now)
+    if not is_judged_apart and (trouble := worker_trouble(job, replicas, old, now)):
+        state = incidents.note(state, trouble, now)
+    state = incidents.record(state, restarts, counts.added.total() + len(replacements), now)
     if replacements:
-        state = recent.back_off(state, seen.now)
-    state = role_limits.follow(job, replicas, state, counts.added, replacements, seen.now)
+        state = incidents.back_off(state, now)
+    state = _with_role_limits(job, replicas, state, counts.added, replacements, now)
     return Update(
-        state=startup.follow(job, replicas, state, seen.now),
+        old=old,
+        state=_with_startup(job, replicas, state, now),
         restarts=restarts,
         replacements=len(replacements),
-        spent=state.charges + counts.present,
+        spent=state.lifetime.counted_failures + counts.present,
         kubelet_restarted=bool(counts.added),
         fatal=fatal,
-        over_limit=next(role_limits.passed(job, state, counts.added, restarts, timer), None),
+        over_limit=next(_roles_over_limit(job, state, counts.added, restarts, timer), None),
         judged=[*(end.outcome for end in (*retried, *fatal)), *found.results],
         sighted=found.sighted,
-        check=check or confirmation.Check(),
+        check=found.check or confirmation.Check(),
     )
 
 
-def restarted(state: JobState, restart: Restart, *, keeps_pods: bool = False) -> JobState:
-    """Begins a restart of the whole job, for a reason that no single pod's verdict gave."""
-    now = restart.time
-    return replace(
-        losses.Losses().stored_in(recent.back_off(recent.record(state, [restart], 1, now), now)),
-        succeeded=confirmation.withheld(state.succeeded, state.confirming),
-        confirming=None,
-        rejoin=None,
-        restarting=True,
-        barrier_since=now if keeps_pods and state.handling.keeps_pods else None,
-        starting_again=state.ran,
-        live={},
-        reruns=state.reruns + 1,
-    )
-
-
-def with_job_restart(update: Update, restart: Restart, *, keeps_pods: bool = False) -> Update:
-    state = restarted(update.state, restart, keeps_pods=keeps_pods)
-    restarts = [*update.restarts, restart]
-    return evolve(update, state=state, restarts=restarts, replacements=update.replacements + 1)
-
-
-def with_ranks_restarted(update: Update, restart: Restart) -> Update:
-    """The loss that calls for this has had its back-off, and the job is followed on after it."""
-    old, update = update.state, with_job_restart(update, restart)
-    state = replace(
-        update.state,
-        rejoin=old.rejoin,
-        parking_since=restart.time,
-        backoff_round=old.backoff_round,
-        retry_at=old.retry_at,
-    )
-    return evolve(update, state=state)
-
-
-def with_requested_restart(update: Update, job: Job, now: datetime) -> Update:
-    """A request is no incident. A restart or a suspension that is under way answers it too."""
-    old = update.state
-    if job.restart_request in ("", old.restart_request) or old.cause or job.faults:
-        return update
-    if not (old.restarting or job.policy.suspend):
-        update = with_job_restart(update, Restart(now, ON_REQUEST, charged=False))
-    state = replace(
-        update.state,
-        restart_request=job.restart_request,
-        first_incident=old.first_incident,
-        last_incident_at=old.last_incident_at,
-        backoff_round=old.backoff_round,
-        retry_at=old.retry_at,
-    )
-    return evolve(update, state=state)
-
-
-def with_role_restart(update: Update, old: JobState, restart: Restart) -> Update:
+def with_role_restart(snapshot: Snapshot, update: Update, stop: attempts.Stop) -> Update:
     """A role has failed, and the job starts over. That replaces the restart of its last pod."""
-    state = replace(
-        update.state,
-        restart_count=old.restart_count,
-        recent_restarts=old.recent_restarts,
-        backoff_round=old.backoff_round,
-        retry_at=old.retry_at,
-        cause=None,
-        settle_at=None,
+    old = update.old
+    state = update.state.with_lifetime(
+        restart_count=old.lifetime.restart_count,
+        recent_restarts=old.lifetime.recent_restarts,
         role_charges={},
-        role_starts={},
-        job_restarts=old.job_restarts + restart.charged,
+        job_restarts=old.lifetime.job_restarts + stop.charged,
+    ).with_run(backoff_round=old.run.backoff_round, retry_at=old.run.retry_at, role_starts={})
+    state = attempts.stop(state, stop, snapshot.now, has_gates=snapshot.has_gates)
+    restarts = list(state.lifetime.recent_restarts[-1:])
+    return evolve(update, state=state, restarts=restarts, replacements=1, fatal=[], over_limit=None)
+
+
+def worker_trouble(job: Job, replicas: Replicas, state: JobState, now: datetime) -> Incident | None:
+    """The first crash or loss of an MPI worker since the last quiet spell.
+
+    The ranks run inside the workers, so a launcher's failure is often an effect of theirs.
+    """
+    workers = {name for name, role in job.roles.items() if role.rule.duty is Duty.SERVER}
+    if not workers:
+        return None
+    found = [(r.time, r.outcome) for r in state.lifetime.recent_restarts if r.outcome]
+    for end in () if state.restarting else (end for end in replicas.ends if not end.recorded):
+        at = end.pod.time_of(end.pod.main.last_exit) if end.pod and end.pod.main.last_exit else None
+        found.append((at or end.outcome.seen_at or now, end.outcome))
+    for pod in filter(None, (replica.pod for replica in replicas.all)):
+        if exit_ := pod.main.last_state.terminated:
+            found.append((pod.time_of(exit_) or now, outcome_of_restart(pod)))
+    recent = (
+        Incident(outcome, at=at)
+        for at, outcome in sorted(found, key=lambda each: (each[0], each[1].pod))
+        if outcome.role in workers and now < after(at, incidents.QUIET_SECONDS - 1)
     )
-    undone = evolve(update, state=state, restarts=[], replacements=0, fatal=[], over_limit=None)
-    return with_job_restart(undone, restart, keeps_pods=True)
+    return next(recent, None)
 
 
-def _retiring(replicas: Replicas, retried: list[PodEnd]) -> list[tuple[Pod, int]]:
+def _with_attempt(
+    snapshot: Snapshot, replicas: Replicas, state: JobState, found: Judgement, *, is_hang: bool
+) -> JobState:
+    """Stores the attempt's results and losses, and moves it to its next phase."""
+    results = _succeeded(snapshot.job, found.results)
+    state = state.with_attempt(
+        succeeded=results if found.check else attempts.withheld(results, found.success)
+    )
+    if state.restarting:
+        return losses.Losses().stored_in(state).with_attempt(live={})
+    if found.restarts_job:
+        reason = StopReason.VOID_EXIT if found.rerun else StopReason.FAILURE
+        state = attempts.stopping(state, reason, snapshot.now, has_gates=snapshot.has_gates)
+        # A hang restarts all pods under any scope, so from now on they must carry their attempt.
+        return state.with_lifetime(reruns=state.lifetime.reruns + (is_hang and not found.rerun))
+    # Until a pod runs, no peer can notice a loss, so most jobs are spared a write for `live`.
+    is_needed = (
+        state.run.handling.managed or state.attempt.live or replicas.pods_in(ReplicaState.RUNNING)
+    )
+    live = _formatted(replicas.indexes_in(*LIVE)) if is_needed else {}
+    confirming = found.success if found.check and found.check.waits_for else None
+    state = found.lost.stored_in(state).with_attempt(live=live)
+    return attempts.waiting(state, found.first.pending or confirming)
+
+
+def _counted_pods(replicas: Replicas, retried: list[PodEnd]) -> list[tuple[PodView, int]]:
     """Unwanted pods are listed too, so that our own delete never passes for a disruption."""
     ends = (*(end for end in replicas.ends if end.recorded), *retried)
     pods = (*(end.pod for end in ends if end.pod and not end.gone), *replicas.unwanted)
@@ -202,7 +191,7 @@ def _retiring(replicas: Replicas, retried: list[PodEnd]) -> list[tuple[Pod, int]
 
 def _succeeded(job: Job, results: list[Outcome]) -> dict[str, str]:
     indexes: dict[str, set[int]] = defaultdict(set)
-    for name, text in job.state.succeeded.items():
+    for name, text in job.state.attempt.succeeded.items():
         # A scale-down forgets results. A bad edit must not.
         indexes[name] = {i for i in parse_indexes(text) if job.faults or i < job.replicas(name)}
     for outcome in results:
@@ -210,20 +199,80 @@ def _succeeded(job: Job, results: list[Outcome]) -> dict[str, str]:
     return _formatted(indexes)
 
 
-def _live(old: JobState, replicas: Replicas) -> dict[str, str]:
-    # Until a pod runs, no peer can notice a loss, so most jobs are spared this write.
-    matters = old.handling.managed or old.live or replicas.pods_in(ReplicaState.RUNNING)
-    return _formatted(replicas.indexes_in(*LIVE)) if matters else {}
-
-
 def _formatted(indexes: Mapping[str, Collection[int]]) -> dict[str, str]:
     return {name: format_indexes(each) for name, each in indexes.items() if each}
 
 
-def _disrupted_launcher(seen: Observation, replicas: Replicas) -> str:
-    if seen.launcher is None:
+def _disrupted_launcher(snapshot: Snapshot, replicas: Replicas) -> str:
+    if snapshot.launcher is None:
         return ""
-    uid = short_uid(seen.launcher.uid)
+    uid = short_uid(snapshot.launcher.uid)
     pods = (end.pod for end in replicas.ends if end.outcome.disruption and end.pod)
-    is_new = any(pod.owner.uid == seen.launcher.uid for pod in pods)
-    return uid if is_new or seen.job.state.disrupted_launcher == uid else ""
+    is_new = any(pod.owner.uid == snapshot.launcher.uid for pod in pods)
+    return uid if is_new or snapshot.job.state.lifetime.disrupted_launcher == uid else ""
+
+
+def _with_startup(job: Job, replicas: Replicas, state: JobState, now: datetime) -> JobState:
+    """Tracks whether all replicas have started, and since when the job has waited for that."""
+    if state.restarting:
+        state = state.with_run(starting_again=state.lifetime.ran)
+    if state.lifetime.ran and not state.run.starting_again:
+        return state
+    has_started = replicas.pods_in(ReplicaState.RUNNING, ReplicaState.SUCCEEDED)
+    if has_started and not state.restarting and not replicas.not_started:
+        if all(job.roles[name].rule.auxiliary for name in replicas.later):
+            state = state.with_lifetime(ran=True).with_run(starting_again=False)
+        # Any remaining roles cannot start until earlier ones succeed, so their timeout is reset.
+        return state.with_run(starting_since=None)
+    if job.recovery.start_timeout is None:
+        return state.with_run(starting_since=None)
+    # The time counts from when the timeout first applies, so that a new default gives old jobs
+    # all of it. A job restart's back-off is left out, because that delay is ours.
+    since = max(now, (state.restarting and state.run.retry_at) or now)
+    return state.with_run(starting_since=state.run.starting_since or since)
+
+
+def _with_role_limits(
+    job: Job,
+    replicas: Replicas,
+    state: JobState,
+    by_kubelet: Counter[str],
+    replacements: list[Restart],
+    now: datetime,
+) -> JobState:
+    """For roles with a backoffLimit and a deadline of their own, as the Jobs of a JobSet have."""
+    limits = {name: role.limits for name, role in job.roles.items() if role.limits}
+    if not limits:
+        return state
+    replaced = Counter(r.outcome.role for r in replacements if r.charged and r.outcome)
+    charges = Counter(state.lifetime.role_charges) + by_kubelet + replaced
+    timed = {name for name, each in limits.items() if each.active_deadline_seconds}
+    started = {r.role.name for r in replicas.all if r.pod} & timed if timed else set()
+    starts = {} if state.restarting else dict.fromkeys(sorted(started), now)
+    state = state.with_lifetime(role_charges=dict(charges))
+    return state.with_run(role_starts=starts | state.run.role_starts)
+
+
+def _roles_over_limit(
+    job: Job, state: JobState, by_kubelet: Counter[str], restarts: list[Restart], timer: Timer
+) -> Iterator[Ending]:
+    """`state` is up to date, and `restarts` are those that are new in it."""
+    latest = {each.outcome.role: each for each in restarts if each.charged and each.outcome}
+    for name, role in job.roles.items():
+        if role.limits is None:
+            continue
+        limit, spent = role.limits.backoff_limit, state.lifetime.role_charges.get(name, 0)
+        if name in latest and is_over_limit(spent, limit, by_kubelet=by_kubelet[name] > 0):
+            what = (
+                f"backoffLimit {limit} of {role.group} is used up after {count(spent, 'failure')}"
+            )
+            yield Ending(
+                Failure.BACKOFF_LIMIT_EXCEEDED, what, last=latest[name].incident, role=name
+            )
+        seconds, since = role.limits.active_deadline_seconds, state.run.role_starts.get(name)
+        if seconds is None or since is None or job.policy.suspend:
+            continue
+        is_done = len(parse_indexes(state.attempt.succeeded.get(name, ""))) >= role.replicas
+        if not is_done and timer.passed(since, seconds):
+            what = f"{role.group} ran past its activeDeadlineSeconds of {seconds}"
+            yield Ending(Failure.DEADLINE_EXCEEDED, what, role=name)

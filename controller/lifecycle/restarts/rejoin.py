@@ -14,20 +14,18 @@ from controller.api import commands
 from controller.api.job import Job
 from controller.api.logs import LogRequest, StepTimes
 from controller.api.outcome import Disruption
-from controller.api.pod import Pod
+from controller.api.reasons import Incident
 from controller.api.recovery import Scope
 from controller.api.roles import Duty
-from controller.api.state import JobState, Rejoin, Restart
-from controller.api.text import abridge
+from controller.api.state import JobState, Rejoin, StopReason
 from controller.api.timer import Timer
 from controller.api.times import LONG_AGO, after
-from controller.diagnosis.wording import describe
 from controller.lifecycle import runs
+from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import Replica, Replicas
 from controller.lifecycle.restarts.losses import SeenLoss
-from controller.lifecycle.restarts.recent import MAX_CAUSE
+from controller.lifecycle.snapshot import PodView, Snapshot
 
 # Once every rank runs again, those that need each other get this long to show a step. If they
 # were only slow, the restart costs them no more than this.
@@ -50,53 +48,55 @@ _STEPS_OF_A_RHYTHM = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class RanksCheck:
     state: JobState
-    # The loss after which the job has yet to train. Empty if it trains, or may well do so.
-    stalled_by: str = ""
-    restart: Restart | None = None
+    # The loss after which the job has yet to train. None if it trains, or may well do so.
+    stalled_by: Incident | None = None
+    stop: Stop | None = None
     log_requests: list[LogRequest] = field(default_factory=list)
 
 
 def follow(
-    seen: Observation, replicas: Replicas, state: JobState, sighted: list[SeenLoss], timer: Timer
-) -> Finding:
+    snapshot: Snapshot, replicas: Replicas, state: JobState, sighted: list[SeenLoss], timer: Timer
+) -> RanksCheck:
     """`state` is the one that is about to be stored."""
-    job = seen.job
-    if state.restarting or job.faults or job.policy.suspend or not (sighted or state.rejoin):
-        return Finding(state)
-    if state.handling.scope is Scope.JOB:
-        return Finding(replace(state, rejoin=None))
+    job = snapshot.job
+    if state.restarting or job.faults or job.policy.suspend or not (sighted or state.run.rejoin):
+        return RanksCheck(state)
+    if state.run.handling.scope is Scope.JOB:
+        return RanksCheck(state.with_run(rejoin=None))
     ranks = [each for each in replicas.all if _takes_part(job, each)]
-    state = _with_losses(seen, state, sighted) if len(ranks) > 1 else replace(state, rejoin=None)
-    rejoin, lost_at = state.rejoin, state.lost_at or LONG_AGO
+    state = (
+        _with_losses(snapshot, state, sighted) if len(ranks) > 1 else state.with_run(rejoin=None)
+    )
+    rejoin, lost_at = state.run.rejoin, state.run.lost_at or LONG_AGO
     if rejoin is None:
-        return Finding(state)
+        return RanksCheck(state)
     cause = _cause_of(state, rejoin)
-    starts = _starts(job, ranks)
+    starts = _starts(ranks)
     # Ranks that are to restart alone still cannot go on without one that has left.
-    has_left = rejoin.is_deserted or any(_left_with(job, r, rejoin, lost_at) for r in ranks)
+    has_left = rejoin.is_deserted or any(_left_with(r, rejoin, lost_at) for r in ranks)
     has_left = has_left and not job.recovery.trust_exit_zero
     if job.recovery.restarts_alone and not has_left:
         is_over = starts is not None and timer.passed(max(lost_at, rejoin.since), START_SECONDS)
-        return Finding(replace(state, rejoin=None) if is_over else state)
+        return RanksCheck(state.with_run(rejoin=None) if is_over else state)
     if starts is None:
-        return Finding(state, cause if rejoin.is_coupled else "")
+        return RanksCheck(state, cause if rejoin.is_coupled else None)
 
-    back_at = min(max(lost_at, *starts.values(), rejoin.since), seen.now)
+    back_at = min(max(lost_at, *starts.values(), rejoin.since), snapshot.now)
     speakers = [each for each in ranks if each.role.rule.duty is not Duty.SERVER]
-    reading = runs.read_steps(seen, _watched(speakers, starts), back_at, timer)
+    reading = runs.read_steps(snapshot, _watched(speakers, starts), back_at, timer)
     if reading.shows_training_after(back_at):
         # A job that trains between its losses is in no crash loop, so its next one need not wait.
-        return Finding(replace(state, rejoin=None, backoff_round=0))
-    if seen.now > after(back_at, _LONGEST_SECONDS):
-        return Finding(replace(state, rejoin=None))
+        return RanksCheck(state.with_run(rejoin=None, backoff_round=0))
+    if snapshot.now > after(back_at, _LONGEST_SECONDS):
+        return RanksCheck(state.with_run(rejoin=None))
     rejoin = replace(
         rejoin,
         is_coupled=rejoin.is_coupled or reading.has_peers_elsewhere,
         prints_steps=rejoin.prints_steps or bool(reading.steps),
     )
-    state = replace(state, rejoin=rejoin)
+    state = state.with_run(rejoin=rejoin)
 
     older = [each for each in speakers if starts.get(each.name, LONG_AGO) <= lost_at]
     rhythms = (reading.steps.get(each.pod.name) for each in older if each.pod)
@@ -113,19 +113,21 @@ def follow(
     else:
         is_starting = rejoin.is_coupled and rejoin.prints_steps
         # The new rank may yet say that it needs the older ones, once it has loaded.
-        is_open = is_starting or (older and seen.logs is not None)
+        is_open = is_starting or (older and snapshot.facts.logs is not None)
         if timer.passed(back_at, START_SECONDS if is_open else _TOGETHER_SECONDS) and (
             reading.at or timer.passed(back_at, START_SECONDS)
         ):
-            return Finding(replace(state, rejoin=None))
-        return Finding(state, cause if is_starting else "", log_requests=reading.requests)
+            return RanksCheck(state.with_run(rejoin=None))
+        return RanksCheck(state, cause if is_starting else None, log_requests=reading.requests)
 
     if reading.at is None or reading.at < due:
-        return Finding(state, cause if is_stalled else "", log_requests=reading.requests)
-    why = f"{abridge(cause, 600)}. The ranks did not train together again by themselves"
+        return RanksCheck(state, cause if is_stalled else None, log_requests=reading.requests)
+    why = Incident(cause.outcome, "The ranks did not train together again by themselves")
     # A loss in the next attempt is a cause of its own.
-    rejoin = replace(rejoin, cause=cause, since=seen.now.replace(microsecond=0), is_deserted=False)
-    return Finding(replace(state, rejoin=rejoin), cause, Restart(seen.now, why, charged=False))
+    rejoin = replace(
+        rejoin, loss=cause, since=snapshot.now.replace(microsecond=0), is_deserted=False
+    )
+    return RanksCheck(state.with_run(rejoin=rejoin), cause, Stop(StopReason.RANKS_APART, why))
 
 
 def _takes_part(job: Job, replica: Replica) -> bool:
@@ -135,61 +137,64 @@ def _takes_part(job: Job, replica: Replica) -> bool:
     )
 
 
-def _with_losses(seen: Observation, state: JobState, sighted: list[SeenLoss]) -> JobState:
+def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -> JobState:
     """Begins to follow the job at a new loss, and notes what the failed ranks' logs show."""
-    job, rejoin, lost_at = seen.job, state.rejoin, state.lost_at
-    has_restarted = state.restart_count > job.state.restart_count
-    for each in sorted(sighted, key=lambda each: each.loss.stopped_at or seen.now):
+    job, rejoin, lost_at = snapshot.job, state.run.rejoin, state.run.lost_at
+    has_restarted = state.lifetime.restart_count > job.state.lifetime.restart_count
+    for each in sorted(sighted, key=lambda each: each.loss.stopped_at or snapshot.now):
         outcome, role = each.loss.outcome, job.roles.get(each.loss.outcome.role)
         # A launcher that starts again starts all of its ranks again.
         if not each.is_certain or role is None or role.rule.launches or role.rule.auxiliary:
             continue
         at = each.exited_at or each.loss.stopped_at
-        error = runs.error_of_exit(seen, each.pod) if each.pod else None
+        error = runs.error_of_exit(snapshot, each.pod) if each.pod else None
         if job.kind.outlives_loss_of(job, role) or (runs.never_met_peers(error) and not lost_at):
             continue
-        if at is None or at > (state.lost_at or LONG_AGO):
+        if at is None or at > (state.run.lost_at or LONG_AGO):
             lost_at = max(filter(None, (lost_at, at)), default=None)
-            is_news = has_restarted or at is None or seen.now < after(at, _FRESH_SECONDS)
+            is_news = has_restarted or at is None or snapshot.now < after(at, _FRESH_SECONDS)
             if rejoin is None and is_news:
                 is_late = outcome.disruption is Disruption.NODE_LOST
-                since = after(min(at or seen.now, seen.now), -_NODE_LOSS_SECONDS * is_late)
-                cause = abridge(describe(outcome), MAX_CAUSE)
-                rejoin = Rejoin(cause, since.replace(microsecond=0), commands.ranks_meet_once(job))
-        if rejoin and each.pod is None and state.succeeded != job.state.succeeded:
+                since = after(min(at or snapshot.now, snapshot.now), -_NODE_LOSS_SECONDS * is_late)
+                is_coupled = commands.ranks_meet_once(job)
+                rejoin = Rejoin(Incident(outcome), since.replace(microsecond=0), is_coupled)
+        if rejoin and each.pod is None and state.attempt.succeeded != job.state.attempt.succeeded:
             # Nothing tells when a pod went while no controller ran, or which came first.
             rejoin = replace(rejoin, is_deserted=True)
-        if rejoin and each.pod and (at or seen.now) >= rejoin.since:
-            report = runs.report_of_exit(seen, each.pod)
+        if rejoin and each.pod and (at or snapshot.now) >= rejoin.since:
+            report = runs.report_of_exit(snapshot, each.pod)
             rejoin = replace(
                 rejoin,
                 is_coupled=rejoin.is_coupled or runs.misses_a_peer(error),
                 prints_steps=rejoin.prints_steps or bool(report and report.steps),
             )
-    return replace(state, rejoin=rejoin, lost_at=lost_at)
+    return state.with_run(rejoin=rejoin, lost_at=lost_at)
 
 
-def _cause_of(state: JobState, rejoin: Rejoin) -> str:
+def _cause_of(state: JobState, rejoin: Rejoin) -> Incident:
     """A restart is recorded only once the logs are read, so its cause says more."""
-    since = (each for each in state.recent_restarts if each.outcome and each.time >= rejoin.since)
-    return next((each.cause for each in since), rejoin.cause)
+    since = (
+        each
+        for each in state.lifetime.recent_restarts
+        if each.outcome and each.time >= rejoin.since
+    )
+    return next((each.incident for each in since), rejoin.loss)
 
 
-def _starts(job: Job, ranks: list[Replica]) -> dict[str, datetime] | None:
+def _starts(ranks: list[Replica]) -> dict[str, datetime] | None:
     """By replica, when its present run began. None until all that have yet to succeed run."""
     starts = {}
     for each in ranks:
         if each.state in (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED):
             continue
         pod = each.pod if each.state is ReplicaState.RUNNING else None
-        status = pod.main_status(job.kind.main_container) if pod else None
-        if pod is None or status is None or not status.state.running or pod.node_is_lost:
+        if pod is None or not pod.main.state.running or pod.node_is_lost:
             return None
-        starts[each.name] = runs.started_at(pod, status) or LONG_AGO
+        starts[each.name] = runs.started_at(pod) or LONG_AGO
     return starts
 
 
-def _watched(ranks: list[Replica], starts: dict[str, datetime]) -> list[Pod]:
+def _watched(ranks: list[Replica], starts: dict[str, datetime]) -> list[PodView]:
     """Scripts print on the first rank or the last. The oldest and the newest run tell most."""
     running = [each for each in ranks if each.name in starts]
     by_age = sorted(running, key=lambda each: starts[each.name])
@@ -203,12 +208,11 @@ def _stopped_with(steps: StepTimes, rejoin: Rejoin) -> bool:
     return is_regular and after(steps.last, 5 + 2 * steps.longest_gap) >= rejoin.since
 
 
-def _left_with(job: Job, replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
+def _left_with(replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
     pod = replica.pod if replica.state is ReplicaState.SUCCEEDED else None
     if pod is None or replica.role.rule.duty is Duty.SERVER:
         return False
-    status = pod.main_status(job.kind.main_container)
-    ended = pod.time_of(status.last_exit) if status.last_exit else None
+    ended = pod.time_of(pod.main.last_exit) if pod.main.last_exit else None
     earliest, latest = after(rejoin.since, -_TOGETHER_SECONDS), after(lost_at, _TOGETHER_SECONDS)
     # A loss that we saw late has no time of its own, so when we saw the exit counts too.
-    return any(earliest <= at <= latest for at in (ended, pod.timeline.ended) if at)
+    return any(earliest <= at <= latest for at in (ended, pod.ended_seen_at) if at)

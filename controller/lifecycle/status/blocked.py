@@ -7,18 +7,18 @@ from controller.api import labels
 from controller.api.job import Job
 from controller.api.objects import Child
 from controller.api.outcome import Outcome
-from controller.api.pod import Pod
-from controller.api.reasons import Block, Cause
+from controller.api.reasons import Block, Cause, Hint
+from controller.api.schema import LostKueuePatch
+from controller.api.state import JobState
 from controller.api.text import count, enumerate_within_limit
 from controller.api.timer import Timer
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.children import launcher_refusal, why_not_gone
 from controller.diagnosis.pod_groups import is_held, why_not_admitted
-from controller.diagnosis.pods import Setting, why_stuck
+from controller.diagnosis.pods import Setting, why_stuck, with_blame
 from controller.diagnosis.refusals import Severity
 from controller.diagnosis.scheduling import awaits_claim
 from controller.diagnosis.wording import (
-    HAS_OLD_TEMPLATE,
     describe,
     describe_pod,
     describe_root_cause,
@@ -28,9 +28,8 @@ from controller.lifecycle.children import gang, launcher, parking
 from controller.lifecycle.children.outdated import outdated_pods, why_world_sizes_differ
 from controller.lifecycle.children.placement import ruled_out
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.replicas import LIVE, Replicas
-from controller.lifecycle.restarts.startup import not_started
+from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.lifecycle.status.launcher_causes import launcher_is_idle, of_launcher
 
 _RANK = {reason: position for position, reason in enumerate(Block)}
@@ -51,43 +50,52 @@ class Diagnosis:
 
 
 def diagnose(
-    seen: Observation, replicas: Replicas | None, timer: Timer, *known: Cause | None
+    snapshot: Snapshot,
+    replicas: Replicas | None,
+    state: JobState,
+    timer: Timer,
+    *known: Cause | None,
 ) -> Diagnosis:
     """`replicas` is None for a suspended job, whose pods only have to go.
 
     `known` are causes that the caller has found, which are ranked with the others.
     """
-    job = seen.job
-    causes = [*filter(None, known), *_of_spec_and_requests(seen, timer)]
-    causes += _of_deletions(seen, timer)
+    causes = [*filter(None, known), *_of_spec_and_requests(snapshot, timer)]
+    causes += _of_deletions(snapshot, timer)
     suspect: Child | None = None
-    stuck = dict(_of_pods(seen, replicas, timer)) if replicas else {}
+    stuck = dict(_of_pods(snapshot, replicas, state, timer)) if replicas else {}
     if replicas:
         causes += stuck
-        causes += (
-            () if job.faults else (*_of_caches_and_gang(seen, timer), *_of_size(seen, replicas))
-        )
-        causes += _of_ended_pods(seen, replicas)
-        causes += _of_waiting_roles(seen, replicas, timer)
-        causes += of_launcher(seen, replicas, timer)
-        suspect = next(_suspects(seen, replicas, stuck, timer), None)
+        if not snapshot.job.faults:
+            causes += (
+                *_of_caches_and_gang(snapshot, timer),
+                *_of_size(snapshot.job, replicas, state),
+            )
+        causes += _of_ended_pods(snapshot.job, replicas, state)
+        causes += _of_waiting_roles(snapshot, replicas, timer)
+        causes += of_launcher(snapshot, replicas, state, timer)
+        suspect = next(_suspects(snapshot, replicas, stuck, timer), None)
     if not causes:
         return Diagnosis(None, suspect)
     first = min(causes, key=lambda cause: _RANK[cause.reason])
     alike = sum(cause.reason is first.reason for cause in causes) - 1
     message = f"{first.message} (and {alike} more like it)" if alike else first.message
-    if first.reason is Block.CRASH_LOOP_BACK_OFF and first in stuck and job.state.root_cause:
-        message = f"{describe_root_cause(job.state.root_cause)}. Then {message}"
-    if replicas and (pod := stuck.get(first)) and pod in outdated_pods(seen, replicas):
-        message += f". {HAS_OLD_TEMPLATE}"
-    if first.reason is Block.UNSCHEDULABLE and (nodes := ruled_out(job.state)):
+    pod, hint = stuck.get(first), first.hint
+    if first.reason is Block.CRASH_LOOP_BACK_OFF and pod and state.run.root_cause:
+        message = f"{describe_root_cause(state.run.root_cause)}. Then {message}"
+    if pod and any(outdated_pods(snapshot, [pod])):
+        message += ". The job has been edited since that pod started"
+        hint = hint if hint is Hint.ADDED_CONTAINER else Hint.OLD_TEMPLATE
+    if first.reason is Block.UNSCHEDULABLE and (nodes := ruled_out(state)):
         message += f". Under {labels.AVOID_BAD_NODES}, the job avoids {nodes} for now"
-    return Diagnosis(Cause(first.reason, message), suspect)
+    return Diagnosis(Cause(first.reason, message, hint), suspect)
 
 
-def _of_pods(seen: Observation, replicas: Replicas, timer: Timer) -> Iterator[tuple[Cause, Pod]]:
-    job, wait = seen.job, seen.job.kind.master_wait(seen.job)
-    master = seen.pods.get(wait.master_pod) if wait else None
+def _of_pods(
+    snapshot: Snapshot, replicas: Replicas, state: JobState, timer: Timer
+) -> Iterator[tuple[Cause, PodView]]:
+    job, wait = snapshot.job, snapshot.job.kind.master_wait(snapshot.job)
+    master = snapshot.pods.get(wait.master_pod) if wait else None
     settings = {
         name: Setting(
             job,
@@ -95,41 +103,42 @@ def _of_pods(seen: Observation, replicas: Replicas, timer: Timer) -> Iterator[tu
             wait,
             master,
             has_peers=job.kind.must_be_ready(job, role),
-            event=seen.warning,
+            event=snapshot.facts.warning,
         )
         for name, role in job.roles.items()
     }
     for replica in replicas.all:
         pod = replica.pod if replica.state in LIVE else None
         cause = why_stuck(pod, settings[replica.role.name], timer) if pod else None
-        if pod and cause and (pod.node_is_lost or not parking.is_resting(job, pod)):
+        if pod and cause and (pod.node_is_lost or not parking.is_resting(job, state, pod)):
             yield cause, pod
 
 
 def _suspects(
-    seen: Observation, replicas: Replicas, stuck: Mapping[Cause, Pod], timer: Timer
+    snapshot: Snapshot, replicas: Replicas, stuck: Mapping[Cause, PodView], timer: Timer
 ) -> Iterator[Child]:
     """The children whose events may tell more than their status does."""
-    if (group := gang.pod_group_of(seen)) and is_held(seen.job, group, timer):
+    if (group := gang.pod_group_of(snapshot.job, snapshot.facts)) and is_held(
+        snapshot.job, group, timer
+    ):
         yield group
     yield from (p for p in replicas.pods_in(ReplicaState.PENDING) if awaits_claim(p, timer))
     yield from (pod for cause, pod in stuck.items() if cause.reason in _EXPLAINED_BY_EVENTS)
-    if seen.launcher and launcher_is_idle(seen, timer, _LAUNCHER_SUSPECT_SECONDS):
-        yield seen.launcher
+    if snapshot.launcher and launcher_is_idle(snapshot, timer, _LAUNCHER_SUSPECT_SECONDS):
+        yield snapshot.launcher
 
 
-def _of_size(seen: Observation, replicas: Replicas) -> Iterator[Cause]:
-    job = seen.job
+def _of_size(job: Job, replicas: Replicas, state: JobState) -> Iterator[Cause]:
     if why := job.kind.why_too_few(job):
         yield Cause(Block.TOO_FEW_REPLICAS, why)
-    if not job.state.restarting and (why := why_world_sizes_differ(job, replicas)):
+    if not state.restarting and (why := why_world_sizes_differ(job, replicas)):
         yield Cause(Block.WORLD_SIZE_MISMATCH, f"The job is not elastic, and has had {why}")
 
 
-def _of_waiting_roles(seen: Observation, replicas: Replicas, timer: Timer) -> Iterator[Cause]:
-    patience = seen.job.kind.settings.blocked_after
-    podless = {} if launcher.is_released(seen) else replicas.indexes_in(ReplicaState.MISSING)
-    for role in (seen.job.roles[name] for name in podless):
+def _of_waiting_roles(snapshot: Snapshot, replicas: Replicas, timer: Timer) -> Iterator[Cause]:
+    patience = snapshot.job.kind.settings.blocked_after
+    podless = {} if launcher.is_released(snapshot) else replicas.indexes_in(ReplicaState.MISSING)
+    for role in (snapshot.job.roles[name] for name in podless):
         unready = replicas.awaited_by(role)
         for pod in (each.pod for each in unready if each.state is ReplicaState.RUNNING):
             since = pod.condition("Ready").last_transition_time if pod else None
@@ -142,20 +151,20 @@ def _of_waiting_roles(seen: Observation, replicas: Replicas, timer: Timer) -> It
                 return
 
 
-def _of_ended_pods(seen: Observation, replicas: Replicas) -> Iterator[Cause]:
+def _of_ended_pods(job: Job, replicas: Replicas, state: JobState) -> Iterator[Cause]:
     for end in replicas.new_ends(ReplicaState.ABANDONED):
         if end.pod and not end.pod.terminating and not end.gone:
             message = f"{describe(end.outcome)}. Its restartPolicy leaves it ended"
             yield Cause(Block.REPLICA_ENDED, message)
 
     # When a container of ours crashes, its pod is replaced free, and so without any limit.
-    job, latest = seen.job, seen.job.state.recent_restarts[-_TRIES_OF_ADDED_CONTAINER:]
+    latest = state.lifetime.recent_restarts[-_TRIES_OF_ADDED_CONTAINER:]
     crashes = [(each.outcome, _blame(job, each.outcome)) for each in latest if each.outcome]
     if len(crashes) == _TRIES_OF_ADDED_CONTAINER and all(blame for _, blame in crashes):
         outcome, blame = crashes[-1]
-        if outcome.pod in not_started(replicas):
-            message = f"{describe(outcome)}, as in the pods before it{blame}"
-            yield Cause(Block.CRASH_LOOP_BACK_OFF, message)
+        if outcome.pod in replicas.not_started:
+            message = f"{describe(outcome)}, as in the pods before it"
+            yield with_blame(Block.CRASH_LOOP_BACK_OFF, message, blame)
 
 
 def _blame(job: Job, outcome: Outcome) -> str:
@@ -166,44 +175,46 @@ def _blame(job: Job, outcome: Outcome) -> str:
     return blame_for_exit(job.kind.added_containers(role), exit_.container, exit_.reason)
 
 
-def _of_spec_and_requests(seen: Observation, timer: Timer) -> Iterator[Cause]:
-    if seen.job.faults:
-        reason = Block.MISSING_DEPENDENCY if seen.job.lacks_referent else Block.INVALID_SPEC
-        yield Cause(reason, enumerate_within_limit(seen.job.faults))
-    refusal = seen.refusal
+def _of_spec_and_requests(snapshot: Snapshot, timer: Timer) -> Iterator[Cause]:
+    job, facts, refusal = snapshot.job, snapshot.facts, snapshot.facts.refusal
+    if job.faults:
+        reason = Block.MISSING_DEPENDENCY if job.lacks_referent else Block.INVALID_SPEC
+        is_unpatched = any(isinstance(each, LostKueuePatch) for each in job.faults)
+        hint = Hint.LOST_KUEUE_PATCH if is_unpatched else None
+        yield Cause(reason, enumerate_within_limit(job.faults), hint)
     if refusal is None:
-        if relayed := launcher_refusal(seen.launcher, seen.launcher_pods, seen.warning):
+        if relayed := launcher_refusal(facts.launcher, facts.launcher_pods, facts.warning):
             yield relayed[1]
-    elif refusal.severity is Severity.TRANSIENT:
-        if timer.passed(refusal.since, seen.job.kind.settings.blocked_after):
-            yield Cause(refusal.reason, refusal.message)
-    elif refusal.severity is not Severity.MOOT:
-        yield Cause(refusal.reason, refusal.message)
+    elif refusal.severity is not Severity.MOOT and (
+        refusal.severity is not Severity.TRANSIENT
+        or timer.passed(refusal.since, job.kind.settings.blocked_after)
+    ):
+        yield Cause(refusal.reason, refusal.message, refusal.hint)
 
 
-def _of_deletions(seen: Observation, timer: Timer) -> Iterator[Cause]:
-    patience = seen.job.kind.settings.blocked_after
-    groups = [(resource, found.values()) for resource, found in seen.children.items()]
-    for resource, group in (*groups, (PODS, seen.launcher_pods)):
+def _of_deletions(snapshot: Snapshot, timer: Timer) -> Iterator[Cause]:
+    patience = snapshot.job.kind.settings.blocked_after
+    groups = [(resource, found.values()) for resource, found in snapshot.facts.children.items()]
+    for resource, group in (*groups, (PODS, snapshot.launcher_pods)):
         for child in group:
             if child.terminating and (cause := why_not_gone(resource.kind, child, patience, timer)):
                 yield cause
 
 
-def _of_caches_and_gang(seen: Observation, timer: Timer) -> Iterator[Cause]:
-    if seen.unavailable:
+def _of_caches_and_gang(snapshot: Snapshot, timer: Timer) -> Iterator[Cause]:
+    if snapshot.facts.unavailable:
         timer.passed(timer.now, _CACHE_POLL_SECONDS)
-        for resource, why in seen.unavailable.items():
+        for resource, why in snapshot.facts.unavailable.items():
             if why:
                 yield Cause(Block.CACHE_UNAVAILABLE, f"The job needs {resource}: {why}")
                 return
-    elif group := gang.pod_group_of(seen):
-        unscheduled = any(not pod.spec.node_name for pod in seen.all_pods)
+    elif group := gang.pod_group_of(snapshot.job, snapshot.facts):
+        unscheduled = any(not pod.spec.node_name for pod in snapshot.all_pods)
         cause = why_not_admitted(
-            seen.job,
+            snapshot.job,
             group,
-            seen.warning,
-            has_pods=bool(seen.pods),
+            snapshot.facts.warning,
+            has_pods=bool(snapshot.pods),
             has_unscheduled=unscheduled,
             timer=timer,
         )

@@ -1,36 +1,39 @@
-"""A job's `replicaStatuses`."""
+"""Counts a job's replicas for its status, in the way that its API expects."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+import msgspec
 from msgspec.structs import replace
 
 from controller.api.children import Progress
 from controller.api.job import Job
-from controller.api.pod import Pod
-from controller.api.status import JobStatus, ReplicaStatus
+from controller.api.state import UnshownStatus, parse_indexes
+from controller.api.status import JobStatus, Phase, ReplicaStatus
 from controller.api.timer import Timer
+from controller.api.times import parse_time
 from controller.diagnosis.children import is_overdue
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.replicas import Replicas, by_role
+from controller.lifecycle.plan import Plan
+from controller.lifecycle.replicas import Replicas
+from controller.lifecycle.snapshot import PodView, Snapshot, by_role
 
 _ENDED_BY_ITSELF = (ReplicaState.RETRY, ReplicaState.FAILED, ReplicaState.ABANDONED)
 
 
 def under_way(
-    seen: Observation, replicas: Replicas, progress: Progress
+    snapshot: Snapshot, replicas: Replicas, progress: Progress
 ) -> dict[str, ReplicaStatus]:
-    job = seen.job
-    active = _running(seen)
+    job = snapshot.job
+    active = _running(snapshot)
     succeeded = Counter({name: len(each) for name, each in progress.succeeded.items()})
     failed: Counter[str] = Counter()
     for end in replicas.ends:
         if end.pod and not end.gone and end.verdict.state in _ENDED_BY_ITSELF:
             (succeeded if end.outcome.succeeded else failed)[end.outcome.role] += 1
-    failed |= _launcher_failures(seen)
-    roles = {name: role for name, role in job.roles.items() if role.replicas_valid or seen.pods}
-    if job.launcher_role and seen.launcher is None and not succeeded[job.launcher_role.name]:
+    failed |= _launcher_failures(snapshot)
+    roles = {name: role for name, role in job.roles.items() if role.replicas_valid or snapshot.pods}
+    if job.launcher_role and snapshot.launcher is None and not succeeded[job.launcher_role.name]:
         roles.pop(job.launcher_role.name, None)
     return {
         name: ReplicaStatus(
@@ -43,26 +46,38 @@ def under_way(
     }
 
 
-def holding_room(seen: Observation, timer: Timer) -> Iterator[Pod]:
+def is_training(job: Job, replicas: Replicas, progress: Progress) -> bool:
+    """True if every replica that training needs is up."""
+    if not job.kind.is_running(job, progress):
+        return False
+    states = (ReplicaState.RUNNING, ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
+    up = Counter(each.role.name for each in replicas.all if each.state in states)
+    needed = (
+        r for r in job.roles.values() if r.name not in replicas.later and not r.rule.auxiliary
+    )
+    return all(up[role.name] >= job.kind.min_replicas(job, role) for role in needed)
+
+
+def holding_room(snapshot: Snapshot, timer: Timer) -> Iterator[PodView]:
     """Kueue takes an `active` of zero to mean that the job's quota is free.
 
     A pod that may never go is left out, or the next job in the queue would wait without end.
     """
-    patience = seen.job.kind.settings.blocked_after
-    going = (pod for pod in seen.all_pods if seen.holds_room(pod) and not pod.node_is_lost)
+    patience = snapshot.job.kind.settings.blocked_after
+    going = (pod for pod in snapshot.all_pods if not pod.ended and not pod.node_is_lost)
     return (pod for pod in going if not is_overdue(pod, patience, timer))
 
 
-def suspended(seen: Observation, timer: Timer) -> dict[str, ReplicaStatus]:
-    job = seen.job
-    counts = _with_active(seen, by_role(job, holding_room(seen, timer)))
+def suspended(snapshot: Snapshot, timer: Timer) -> dict[str, ReplicaStatus]:
+    job = snapshot.job
+    counts = _with_active(snapshot, by_role(holding_room(snapshot, timer)))
     if job.kind.conventions.prepares_while_suspended:
         return dict.fromkeys(job.roles, ReplicaStatus()) | counts
     return counts
 
 
-def finished(seen: Observation) -> dict[str, ReplicaStatus]:
-    return _with_active(seen, _running(seen))
+def finished(snapshot: Snapshot) -> dict[str, ReplicaStatus]:
+    return _with_active(snapshot, _running(snapshot))
 
 
 def with_running_as_succeeded(job: Job, status: JobStatus) -> dict[str, ReplicaStatus]:
@@ -80,20 +95,73 @@ def with_failure(status: JobStatus, role_name: str) -> dict[str, ReplicaStatus]:
     return status.replica_statuses | {role_name: replace(old, failed=max(old.failed, 1))}
 
 
-def _with_active(seen: Observation, active: Counter[str]) -> dict[str, ReplicaStatus]:
+def _with_active(snapshot: Snapshot, active: Counter[str]) -> dict[str, ReplicaStatus]:
     """The results stay as they were, except that a launcher Job counts its last failure late."""
-    failed = _launcher_failures(seen)
+    failed = _launcher_failures(snapshot)
     counts = {name: ReplicaStatus(active=number) for name, number in active.items()}
-    for name, old in seen.job.status.replica_statuses.items():
+    for name, old in snapshot.job.status.replica_statuses.items():
         failures = max(old.failed, failed[name])
         counts[name] = ReplicaStatus(active[name], old.succeeded, failures, old.selector)
     return counts
 
 
-def _launcher_failures(seen: Observation) -> Counter[str]:
-    role, launcher = seen.job.launcher_role, seen.launcher
+def _launcher_failures(snapshot: Snapshot) -> Counter[str]:
+    role, launcher = snapshot.job.launcher_role, snapshot.launcher
     return Counter({role.name: launcher.status.failed} if role and launcher else {})
 
 
-def _running(seen: Observation) -> Counter[str]:
-    return by_role(seen.job, (pod for pod in seen.all_pods if pod.status.phase == "Running"))
+def _running(snapshot: Snapshot) -> Counter[str]:
+    return by_role(pod for pod in snapshot.all_pods if pod.phase == "Running")
+
+
+def fit_to_api(snapshot: Snapshot, plan: Plan, timer: Timer) -> None:
+    """For an API that counts whole roles, or that has no place for a job's progress."""
+    job, conventions = snapshot.job, snapshot.job.kind.conventions
+    if plan.waits_for_logs:
+        return
+    if conventions.counts_whole_roles:
+        plan.status = replace(plan.status, replica_statuses=_whole_roles(snapshot, plan, timer))
+    if not conventions.shows_progress and not plan.status.finished:
+        plan.state = plan.state.with_run(unshown=_unshown(job, plan.status))
+
+
+def _unshown(job: Job, status: JobStatus) -> UnshownStatus:
+    phases = (Phase.RUNNING, Phase.RESTARTING)
+    holding = (each for each in status.conditions if each.type in phases and each.status == "True")
+    is_first_run = parse_time(status.start_time) == job.metadata.creation_timestamp
+    return UnshownStatus(tuple(holding), None if is_first_run else status.start_time)
+
+
+def _whole_roles(snapshot: Snapshot, plan: Plan, timer: Timer) -> dict[str, ReplicaStatus]:
+    """By group. A role is active until its last pod has gone, so that Kueue keeps its quota."""
+    job, status = snapshot.job, plan.status
+    live = list(holding_room(snapshot, timer))
+    active = by_role(live)
+    ready = by_role(pod for pod in live if pod.ready and not pod.terminating)
+    is_suspended, has_failed = status.holds(Phase.SUSPENDED), status.holds(Phase.FAILED)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, role in job.roles.items():
+        of_pods = status.replica_statuses.get(name, ReplicaStatus())
+        done = max(
+            len(parse_indexes(plan.state.attempt.succeeded.get(name, ""))), of_pods.succeeded
+        )
+        # Kueue frees the quota of a role that has succeeded, so it must never run again.
+        is_final = (role.prepares and not plan.state.confirming) or status.finished
+        if done >= role.replicas and is_final and (role.replicas or not has_failed):
+            counts[role.group]["succeeded"] += 1
+            continue
+        is_up = not (is_suspended or status.finished) and ready[name] + done >= role.replicas
+        facts = {
+            "ready": is_up,
+            "active": active[name] > 0,
+            "suspended": is_suspended,
+            "failed": has_failed and of_pods.failed > 0,
+        }
+        counts[role.group].update(key for key, holds in facts.items() if holds)
+    old = job.status.replica_statuses
+    if job.status.finished or job.faults:
+        # The results stay as they were stored.
+        for group, each in old.items():
+            results = Counter(succeeded=each.succeeded, failed=each.failed)
+            counts[group] = counts[group] | results
+    return {group: msgspec.convert(each, ReplicaStatus) for group, each in counts.items()}

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+from controller.agent.warnings import NOT_ADDED
 from controller.api.job import Job
 from controller.api.outcome import Outcome
+from controller.api.reasons import Remark
 from controller.api.status import Condition, JobStatus, Phase
 from controller.lifecycle.plan import Notice
+from controller.lifecycle.snapshot import Snapshot
 
 
 def of_exits(outcomes: list[Outcome]) -> list[Notice]:
@@ -14,6 +17,19 @@ def of_exits(outcomes: list[Outcome]) -> list[Notice]:
         for each in outcomes
         if each.main_exit and not each.deleted
     ]
+
+
+def of_remark(remark: Remark) -> Notice:
+    return Notice("Warning", remark.reason, remark.message)
+
+
+def of_missing_agent(snapshot: Snapshot) -> list[Notice]:
+    job = snapshot.job
+    is_missing = job.recovery.handling.agent and not snapshot.facts.may_add_agent
+    if not is_missing or job.status.holds(Phase.CREATED):
+        return []
+    message = "The job runs without the agent: the controller was started with --no-read-logs"
+    return [Notice("Warning", NOT_ADDED, message)]
 
 
 def changed_conditions(old: JobStatus, new: JobStatus) -> list[Condition]:
@@ -31,15 +47,17 @@ def announce(job: Job, changed: list[Condition]) -> Iterator[Notice]:
     """Uses the reasons that the kind's own operator uses, since alerts match on them."""
     mirrors = job.kind.conventions.events_mirror_conditions
     for entry in changed:
+        ending = entry if entry.type in (Phase.SUCCEEDED, Phase.FAILED) else None
         if entry.status != "True":
             if entry.reason.endswith("Resumed"):
                 yield Notice("Normal", entry.reason, entry.message)
         elif entry.type == Phase.FAILED and not mirrors:
-            yield Notice("Warning", f"{job.kind.name}Failed", f"{entry.reason}: {entry.message}")
+            message = f"{entry.reason}: {entry.message}"
+            yield Notice("Warning", f"{job.kind.name}Failed", message, ending)
         elif entry.type in (Phase.FAILED, Phase.BLOCKED, Phase.RESTARTING):
-            yield Notice("Warning", entry.reason, entry.message)
+            yield Notice("Warning", entry.reason, entry.message, ending)
         elif mirrors or entry.type not in (Phase.CREATED, Phase.RUNNING):
-            yield Notice("Normal", entry.reason, entry.message)
+            yield Notice("Normal", entry.reason, entry.message, ending)
         if entry.type == Phase.CREATED:
             yield from of_warnings(job)
 

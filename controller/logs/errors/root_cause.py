@@ -6,8 +6,7 @@ from datetime import datetime
 
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.pod import Exit, Pod
-from controller.api.root_cause import UNEXPLAINED, ProgramError
-from controller.diagnosis.wording import NO_ERROR, OOM_KILLED
+from controller.api.root_cause import NO_ERROR, OOM_KILLED, UNEXPLAINED, ProgramError
 from controller.logs.errors.report import LogReport
 
 # SIGABRT, SIGBUS, SIGKILL and SIGSEGV. A peer's loss seldom causes these without a word.

@@ -11,7 +11,7 @@ from controller.api.ranks import RankFindings, RankWatch
 from controller.api.timer import Timer
 from controller.kube.client import Client
 from controller.lifecycle.logs.ends import ends_to_keep
-from controller.lifecycle.logs.hangs import is_news
+from controller.lifecycle.logs.stalls import is_news
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice, Plan
 from controller.logs.ranks.tracker import RankTracker

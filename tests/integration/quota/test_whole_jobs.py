@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from controller.api import labels
-from controller.api.state import read_state
+from controller.api.state_codec import read_state
 from controller.kube.resources import PODS, SERVICES
 from tests.support.admission import limit_pods, pod, webhook
 from tests.support.api import condition, state

@@ -18,7 +18,7 @@ from controller.api.pod import (
     Waiting,
 )
 from controller.lifecycle.children.drift import merge
-from controller.lifecycle.replicas import replica_name
+from controller.lifecycle.roles import replica_name
 from tests.support.observations import NOW
 
 GRACE = 30

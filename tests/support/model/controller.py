@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import msgspec
 
-from controller.api.state import parse_indexes, read_state
+from controller.api.state import parse_indexes
+from controller.api.state_codec import encode_state, read_state
 from controller.api.status import Phase
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.decide import decide
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Create, Delete, JsonPatch
-from controller.lifecycle.replicas import slots
+from controller.lifecycle.roles import slots
 from controller.reconcile.departures import Departures
 from tests.support.observations import UID, actions
 
@@ -109,9 +110,9 @@ class Controller:
 
     def _store_state(self, seen, plan):
         if plan.state != self.job.state:
-            self.cluster.run += plan.state.attempt != self.job.state.attempt
-            self.job = replace(self.job, state=read_state(plan.state.encode(), UID))
-        live = {name: parse_indexes(text) for name, text in plan.state.live.items()}
+            self.cluster.run += plan.state.attempt.number != self.job.state.attempt.number
+            self.job = replace(self.job, state=read_state(encode_state(plan.state), UID))
+        live = {name: parse_indexes(text) for name, text in plan.state.attempt.live.items()}
         for life in self.cluster.present(lambda pod: pod.uid in self._cache):
             life.known |= any(
                 i in live.get(role, ()) for role, i in slots(self.job, [life.replica])

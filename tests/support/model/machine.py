@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from controller.api.recovery import Scope
 from controller.api.roles import Duty
 from controller.api.status import Phase
-from controller.lifecycle.replicas import replica_name
+from controller.lifecycle.roles import replica_name
 from tests.support import jobs
 from tests.support.jobs import mpi, pytorch, recovering
 from tests.support.model.cluster import Cluster
@@ -255,7 +255,9 @@ class OneJob(RuleBasedStateMachine):
                 attempts = {
                     int(each.life.pod.metadata.annotations.attempt or 1) for each in results
                 }
-                assert self.job.state.attempt in attempts, f"{name} ran in an earlier attempt"
+                assert self.job.state.attempt.number in attempts, (
+                    f"{name} ran in an earlier attempt"
+                )
 
     def is_whole(self, run):
         # Nothing can tell of a pod that came and went while no controller was looking.
@@ -271,9 +273,9 @@ class OneJob(RuleBasedStateMachine):
 
     @invariant()
     def independent_workers_are_left_alone(self):
-        if self.program == "independent" and self.job.state.handling.scope is Scope.POD:
+        if self.program == "independent" and self.job.state.run.handling.scope is Scope.POD:
             has_ended = any(life.exited_zero for life in self.cluster.lives)
-            assert has_ended or self.job.has_servers or not self.job.state.reruns
+            assert has_ended or self.job.has_servers or not self.job.state.lifetime.reruns
 
     @rule()
     def launched_ranks_train_again(self):
@@ -298,7 +300,7 @@ class OneJob(RuleBasedStateMachine):
 
     @invariant()
     def one_attempt_runs_at_a_time(self):
-        if self.job.state.handling.scope is Scope.JOB:
+        if self.job.state.run.handling.scope is Scope.JOB:
             # A Job can start a launcher's pod after we have last seen it, until it is deleted.
             own = self.cluster.present(lambda pod: pod.owner.kind != "Job")
             assert len({life.attempt for life in own} - {None}) <= 1
@@ -328,7 +330,7 @@ class OneJob(RuleBasedStateMachine):
             if self.job.status.finished or self.controller.wake_at is None:
                 break
             self.cluster.now = self.controller.wake_at
-            if self.job.status.holds(Phase.BLOCKED) and not self.job.state.cause:
+            if self.job.status.holds(Phase.BLOCKED) and not self.job.state.settling:
                 break
         else:
             raise AssertionError("the controller never comes to rest")
@@ -350,9 +352,9 @@ class OneJob(RuleBasedStateMachine):
         if any(life.is_silent_about_a_crash for life in self.cluster.lives):
             return
         # A suspension or a job restart ends the judging of its pods.
-        if self.was_suspended or self.job.state.reruns or self.job.state.cause:
+        if self.was_suspended or self.job.state.lifetime.reruns or self.job.state.settling:
             return
-        if self.job.state.handling.scope is Scope.POD:
+        if self.job.state.run.handling.scope is Scope.POD:
             assert self.charged() >= self.owed(lambda life: not (life.missed and life.removed))
         elif not any(
             life.missed or (life.disrupted and not life.failures) for life in self.cluster.lives
@@ -360,13 +362,15 @@ class OneJob(RuleBasedStateMachine):
             assert self.charged() >= self.owed(lambda life: True)
 
     def charged(self):
-        return self.job.state.charges + sum(self.job.state.restarts.values())
+        return self.job.state.lifetime.counted_failures + sum(
+            self.job.state.lifetime.container_restarts.values()
+        )
 
     def owed(self, counts):
         by_attempt = Counter()
         for life in filter(counts, self.cluster.lives):
             by_attempt.update(life.failures)
-        per_pod = self.job.state.handling.scope is Scope.POD
+        per_pod = self.job.state.run.handling.scope is Scope.POD
         return sum(number if per_pod else min(number, 1) for number in by_attempt.values())
 
     def role_name(self, replica):

@@ -4,9 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from controller.api.objects import Annotations
-from controller.api.reasons import Block, Failure
+from controller.api.reasons import Block, Failure, Hint
+from controller.api.state import Wait
+from controller.views.advice import advise
+from controller.views.job_view import job_view
+from controller.views.summary import JobSummary
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.observations import (
+    NOW,
     container,
     ended,
     exited,
@@ -16,27 +21,38 @@ from tests.support.observations import (
     stamp,
     status_of,
 )
-from trainwarden.jobs.advice import advise
-from trainwarden.jobs.explanation import explain
 from trainwarden.jobs.report import print_explanation
-from trainwarden.jobs.summary import JobSummary
+
+
+def explain(job, pods):
+    return job_view(job, pods, NOW)
 
 
 @pytest.mark.parametrize(("state", "reasons"), [("Failed", Failure), ("Blocked", Block)])
 def test_every_reason_has_advice_of_its_own(state, reasons):
     def advice(reason):
-        return advise(parsed(pytorch()), JobSummary("ns", "j", "TFJob", state, reason), "")
+        return advise(parsed(pytorch()), JobSummary("ns", "j", "TFJob", state, reason), NOW)
 
     assert len({advice("Unheard of"), *map(advice, reasons)}) == len(reasons) + 1
 
 
-@pytest.mark.parametrize("message", ["No replica wrote", "holds the GIL", "and has not entered"])
-def test_a_hang_timeout_is_advised_only_to_a_job_that_has_none(message):
-    summary = JobSummary("ns", "j", "PyTorchJob", "Blocked", Block.NO_PROGRESS, message)
-    limited = recovering(pytorch(), hang_timeout="90s")
+@pytest.mark.parametrize("hint", [Hint.SILENT, Hint.RANK_FROZEN, Hint.RANK_BEHIND])
+def test_a_hang_timeout_is_advised_only_to_a_job_that_has_none(hint):
+    def advice(document):
+        status = status_of("Blocked", reason="NoProgress")
+        return explain(parsed(document, status=status, wait=Wait(hint, "NoProgress")), []).next_step
 
-    assert "With trainwarden.io/hang-timeout" in advise(parsed(pytorch()), summary, "")
-    assert advise(parsed(limited), summary, "").endswith("the job's hang-timeout of 1m30s.")
+    assert "With trainwarden.io/hang-timeout" in advice(pytorch())
+    assert advice(recovering(pytorch(), hang_timeout="90s")).endswith("hang-timeout of 1m30s.")
+
+
+def test_a_hint_counts_only_for_the_reason_that_it_was_stored_with():
+    def advice(reason):
+        status, wait = status_of("Blocked", reason=reason), Wait(Hint.NEVER_FITS, "QuotaExceeded")
+        return explain(parsed(pytorch(), status=status, wait=wait), []).next_step
+
+    assert advice("QuotaExceeded").startswith("Waiting will not help")
+    assert advice("CacheUnavailable").startswith("Run `trainwarden doctor`")
 
 
 def test_many_replicas_share_lines_and_the_odd_one_stands_out():
@@ -44,7 +60,7 @@ def test_many_replicas_share_lines_and_the_odd_one_stands_out():
     oom = pod("j-worker-7", "Failed", container(exited(137, reason="OOMKilled")))
     job = parsed(pytorch(roles={"Worker": role(100)}), status=status_of("Running"))
 
-    rows = [(r.names, r.status, r.node) for r in explain(job, [*pods, oom], []).replicas]
+    rows = [(r.names, r.status, r.node) for r in explain(job, [*pods, oom]).replicas]
 
     assert rows == [
         ("worker-0-6,8-99", "Running", "4 nodes"),
@@ -58,10 +74,10 @@ def test_the_first_failure_is_the_earliest_that_we_did_not_cause():
     restarted = pod("j-worker-1", "Running", container(running(), last=exited(3, when=-20)))
     job = parsed(pytorch(), status=status)
 
-    story = explain(job, [stopped, ended("j-worker-0", 1, when=-20), restarted], [])
+    story = explain(job, [stopped, ended("j-worker-0", 1, when=-20), restarted])
 
     assert (story.log.pod, story.log.previous) == ("j-worker-1", True)
-    assert explain(job, [stopped], []).log is None
+    assert explain(job, [stopped]).log is None
 
 
 @pytest.mark.parametrize(
@@ -74,7 +90,7 @@ def test_an_exit_for_a_restart_in_place_is_no_failure(attempt, run, stop, is_sho
     kept = pod("j-worker-0", "Running", main)
     kept = replace(kept, metadata=replace(kept.metadata, annotations=marks))
 
-    story = explain(parsed(pytorch(), status=status_of("Running")), [kept], [])
+    story = explain(parsed(pytorch(), status=status_of("Running")), [kept])
 
     assert bool(story.log) == is_shown
 
@@ -84,7 +100,7 @@ def test_no_text_from_a_job_or_a_log_steers_the_terminal(capsys):
     status = status_of("Failed", reason=nasty)
     status["conditions"][-1] |= {"message": nasty, "lastTransitionTime": "0001-01-01T00:00:00Z"}
     crashed = pod("j-worker-0", "Failed", container(exited(1, reason=nasty, message=nasty)))
-    story = explain(parsed(pytorch(), status=status), [crashed], [])
+    story = explain(parsed(pytorch(), status=status), [crashed])
     story = replace(story, log=replace(story.log, lines=(nasty,)))
 
     for as_json in (False, True):

@@ -5,15 +5,24 @@ import pytest
 from controller.api.history import GpuTime, History, Period, RunState
 from controller.api.outcome import ContainerExit, Outcome
 from controller.api.root_cause import ProgramError, RootCause
+from controller.api.state import Settling
 from controller.api.timer import Timer
 from controller.lifecycle import bad_nodes
-from controller.lifecycle.replicas import match_replicas
+from controller.lifecycle.replicas import Blame, match_replicas
 from controller.lifecycle.restarts.record import update_state
 from controller.reconcile.keys import JobKey
 from controller.reconcile.usage import UsageCollector
 from controller.runtime.metrics import Metrics
 from tests.support.jobs import pytorch, recovering, role
-from tests.support.observations import at, condition, observe, parsed, pod, stamp, status_of
+from tests.support.observations import (
+    at,
+    condition,
+    parsed,
+    pod,
+    snapshot,
+    stamp,
+    status_of,
+)
 
 WORKER, ITS_NODE, FORGED = "j-worker-0", "node-1", "forged"
 
@@ -22,16 +31,16 @@ def counted(*pods, departed=(), **state):
     document = recovering(pytorch(roles={"Worker": role(1, "OnFailure")}), restart_scope="job")
     handling = parsed(document).recovery.handling
     job = parsed(document, status=status_of("Running"), ran=True, handling=handling, **state)
-    seen = observe(job, *pods, departed=departed)
-    update = update_state(seen, match_replicas(seen), Timer(seen.now))
-    assert bad_nodes.failures_by_node(update, job.state)
+    seen = snapshot(job, *pods, departed=departed)
+    update = update_state(seen, match_replicas(seen, Blame()), job.state, Timer(seen.now))
+    assert bad_nodes.failures_by_node(update)
     return bad_nodes.failures_to_count(seen, update)
 
 
 def pending(node, root_cause=None):
     exit_ = ContainerExit("pytorch", 3)
     cause = Outcome("Worker", 0, WORKER, node, main_exit=exit_, root_cause=root_cause)
-    return {"cause": cause, "settle_at": at(-1)}
+    return {"phase": Settling(cause, at(-1))}
 
 
 def test_a_stored_failure_blames_only_a_node_that_the_job_runs_on():

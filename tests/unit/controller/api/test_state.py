@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,8 +10,22 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from controller.api.limits import MAX_REPLICAS
-from controller.api.state import VERSION, JobState, format_indexes, parse_indexes, read_state
+from controller.api.outcome import Outcome
+from controller.api.reasons import Incident
+from controller.api.state import (
+    VERSION,
+    Active,
+    Confirming,
+    JobState,
+    Settling,
+    Stopping,
+    StopReason,
+    format_indexes,
+    parse_indexes,
+)
+from controller.api.state_codec import encode_state, read_state
 
+NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 # Running jobs carry this across an upgrade. Never edit it: add a later version beside it.
 VERSION_1 = (
     '{"version":1,"uid":"u","ran":true,"succeeded":{"Worker":"0-3,7"},"charges":2,'
@@ -60,38 +75,63 @@ VERSION_1_WITH_HELD_ENDING = (
 )
 
 
+# What the lifecycle of commit 5fd8925 stored in its own tests. Each has a key that no other has.
+RECORDED = Path(__file__).with_name("released_states.jsonl").read_text().splitlines()
+RELEASED = [
+    *(VERSION_1, VERSION_1_WITH_RECOVERY, VERSION_1_WITH_ROOT_CAUSE, VERSION_1_WITH_ROLE_LIMITS),
+    *(VERSION_1_WITH_AGENT, VERSION_1_WITH_HISTORY, VERSION_1_WITH_HELD_ENDING, *RECORDED),
+]
+
+
+@pytest.mark.parametrize("text", RELEASED, ids=range(len(RELEASED)))
+def test_all_that_a_release_stored_is_read_and_written_back(text):
+    stored = json.loads(text)
+    state = read_state(text, stored["uid"])
+
+    if first := stored.pop("firstIncident", None):
+        stored["troubleBeganWith"] = {"note": first}
+    if stored.get("restarting"):
+        stored.pop("cause", None)  # A restart that is under way has made that failure moot.
+    assert json.loads(encode_state(state)) == stored
+    assert json.loads(encode_state(state, over=text)) == stored
+
+
 @pytest.mark.parametrize(
-    "text",
+    "phase",
     [
-        VERSION_1_WITH_ROLE_LIMITS,
-        VERSION_1_WITH_AGENT,
-        VERSION_1_WITH_HISTORY,
-        VERSION_1_WITH_HELD_ENDING,
+        Active(),
+        Settling(Outcome("Worker", 0, "j-worker-0"), NOON),
+        Confirming(Outcome("Master", 0, "j-master-0", succeeded=True), NOON),
+        Stopping(StopReason.FAILURE, in_place_since=NOON),
+        *map(Stopping, StopReason),
     ],
 )
-def test_every_field_of_later_features_is_read_and_written_back(text):
-    assert read_state(text, "u").encode() == text
+def test_every_phase_is_read_as_it_was_written(phase):
+    state = JobState(VERSION, "u", phase=phase)
+
+    assert read_state(encode_state(state), "u") == state
 
 
-def test_every_field_of_a_root_cause_is_read_and_written_back():
-    assert read_state(VERSION_1_WITH_ROOT_CAUSE, "u").encode() == VERSION_1_WITH_ROOT_CAUSE
+def test_a_restart_that_an_earlier_release_began_after_our_suspension_is_a_restart():
+    text = '{"version":1,"uid":"u","stopReason":"Suspend","restarting":true}'
 
-
-def test_every_field_of_recovery_is_read_and_written_back():
-    assert read_state(VERSION_1_WITH_RECOVERY, "u").encode() == VERSION_1_WITH_RECOVERY
+    assert read_state(text, "u").restarting
 
 
 def test_what_the_first_release_wrote_is_still_read():
     state = read_state(VERSION_1, "u")
 
-    assert state.ran
-    assert parse_indexes(state.succeeded["Worker"]) == {0, 1, 2, 3, 7}
-    assert (state.charges, state.restarts) == (2, {"0123456789ab": 4})
-    assert (state.retiring, state.backoff_round) == (("ba9876543210",), 3)
-    assert state.retry_at == datetime(2030, 1, 1, 12, 0, 4, 500_000, UTC)
-    assert state.first_incident == "pod j-worker-5: was deleted"
-    assert state.last_incident_at == datetime(2030, 1, 1, 12, tzinfo=UTC)
-    assert read_state(state.encode(), "u") == state
+    assert state.lifetime.ran
+    assert parse_indexes(state.attempt.succeeded["Worker"]) == {0, 1, 2, 3, 7}
+    assert (state.lifetime.counted_failures, state.lifetime.container_restarts) == (
+        2,
+        {"0123456789ab": 4},
+    )
+    assert (state.run.counted_pods, state.run.backoff_round) == (("ba9876543210",), 3)
+    assert state.run.retry_at == datetime(2030, 1, 1, 12, 0, 4, 500_000, UTC)
+    assert state.run.first_incident == Incident(note="pod j-worker-5: was deleted")
+    assert state.run.last_incident_at == datetime(2030, 1, 1, 12, tzinfo=UTC)
+    assert read_state(encode_state(state), "u") == state
 
 
 def test_a_field_that_a_later_release_adds_does_not_cost_the_others():
@@ -119,7 +159,7 @@ def test_an_unreadable_value_costs_only_its_own_key(good, bad):
     state = read_state(VERSION_1.replace(good, bad), "u")
 
     assert state != read_state(VERSION_1, "u")
-    assert (state.charges, state.succeeded) == (2, {"Worker": "0-3,7"})
+    assert (state.lifetime.counted_failures, state.attempt.succeeded) == (2, {"Worker": "0-3,7"})
 
 
 def test_what_a_later_release_wrote_is_written_back_unless_we_change_that_key():
@@ -128,10 +168,10 @@ def test_what_a_later_release_wrote_is_written_back_unless_we_change_that_key():
     later["recentRestarts"][0]["newer"] = True
     text = json.dumps(later)
 
-    changed = replace(read_state(text, "u"), charges=1, restarting=False)
+    changed = replace(read_state(text, "u").with_lifetime(counted_failures=1), phase=Active())
 
     del later["restarting"]
-    assert json.loads(changed.encode(over=text)) == later | {"charges": 1}
+    assert json.loads(encode_state(changed, over=text)) == later | {"charges": 1}
 
 
 def test_of_a_later_version_only_the_number_is_read():

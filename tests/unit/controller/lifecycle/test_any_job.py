@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from controller.api.objects import WarningEvent
 from controller.api.reasons import Block
 from controller.api.roles import Duty
-from controller.api.state import read_state
+from controller.api.state_codec import encode_state, read_state
 from controller.api.status import Phase, read_status
 from controller.api.text import MAX_MESSAGE
 from controller.diagnosis.refusals import Severity
@@ -103,7 +103,7 @@ def test_whatever_befalls_a_job_its_state_is_last_and_its_ending_final(kind, sch
     document["spec"].pop("cleanPodPolicy", None)  # Its older place, which must not disagree.
     recovering(document, **dict(rng.sample(RECOVERY, rng.randrange(len(RECOVERY)))))
     job = parsed(document)
-    job = replace(job, state=msgspec.structs.replace(job.state, handling=job.recovery.handling))
+    job = replace(job, state=job.state.with_run(handling=job.recovery.handling))
     for _ in range(3):
         policy["suspend"] = rng.random() < 0.2
         before = job.status
@@ -134,7 +134,7 @@ def assert_sound(seen, plan):
     changed = changed_conditions(before, status)
     assert status.conditions
     assert read_status(msgspec.Raw(msgspec.json.encode(status))) == status
-    assert read_state(plan.state.encode(), UID) == plan.state
+    assert read_state(encode_state(plan.state), UID) == plan.state
     assert plan.wake_at is None or plan.wake_at > seen.now
     assert all(len(each.message) <= MAX_MESSAGE and each.message.isprintable() for each in changed)
     assert all(notice.reason for notice in announce(seen.job, changed) if notice.type == "Warning")

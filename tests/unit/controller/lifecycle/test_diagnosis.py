@@ -194,7 +194,7 @@ def test_a_cause_is_shown_rather_than_its_effects_and_those_like_it_are_counted(
 
 def test_events_are_asked_for_only_about_a_child_that_is_stuck():
     assert decide(worker_is(CREATING, now=29)).suspect is None
-    assert decide(worker_is(CREATING, now=30)).suspect == CREATING
+    assert decide(worker_is(CREATING, now=30)).suspect.uid == CREATING.uid
 
 
 @pytest.mark.parametrize(

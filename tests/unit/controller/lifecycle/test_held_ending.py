@@ -98,4 +98,4 @@ def test_a_launcher_that_does_not_stop_keeps_the_quota_only_for_a_while(
 def test_with_no_log_to_lose_the_ending_shows_at_once(job, launcher_pod):
     plan = plan_with(job, launcher_pod)
 
-    assert (shown(plan), plan.state.held_ending) == ("Failed/DeadlineExceeded", None)
+    assert (shown(plan), plan.state.lifetime.held_ending) == ("Failed/DeadlineExceeded", None)

@@ -52,7 +52,7 @@ def test_nothing_is_written_while_pods_come_up_or_run():
 
     job = stored(job, plan_for(job, up()))
 
-    assert states(job.state.history) == ["Starting", "Running"]
+    assert states(job.state.lifetime.history) == ["Starting", "Running"]
     assert plan_for(job, up(), now=3600).state == job.state
     time = as_of(job, [up()], at(3600)).gpu_time
     assert (time.useful, time.lost, time.held) == (7200, {"Starting": 200}, 2)
@@ -61,7 +61,7 @@ def test_nothing_is_written_while_pods_come_up_or_run():
 def test_a_hang_is_lost_from_the_last_output_on():
     job = stored(new_job(hang_timeout="5m"), plan_for(new_job(hang_timeout="5m"), up()))
 
-    history = silent(job, 300, 1000, is_past_timeout=True).state.history
+    history = silent(job, 300, 1000, is_past_timeout=True).state.lifetime.history
 
     assert states(history)[2:] == ["Stalled", "Restarting"]
     assert (history.gpu_time.useful, history.gpu_time.lost["NoProgress"]) == (1400, 600)
@@ -72,7 +72,7 @@ def test_a_silence_that_the_job_comes_back_from_was_no_loss():
     job = stored(job, silent(job, 600, 1000))
     assert as_of(job, [up()], at(1100)).gpu_time.losses["NoProgress"] == 1400
 
-    history = plan_for(job, up(), now=1200, logs={}, activity=Activity()).state.history
+    history = plan_for(job, up(), now=1200, logs={}, activity=Activity()).state.lifetime.history
 
     assert states(history)[2:] == ["Stalled", "Running"]
     assert (history.gpu_time.useful, list(history.gpu_time.losses)) == (2400, ["Starting"])
@@ -85,8 +85,12 @@ def test_an_ending_whose_status_was_lost_is_counted_once():
 
     again = plan_for(evolve(job, state=first.state), done, now=55)
 
-    assert states(again.state.history) == ["Starting", "Running", "Ended"]
-    assert again.state.history.gpu_time.useful == first.state.history.gpu_time.useful == 100
+    assert states(again.state.lifetime.history) == ["Starting", "Running", "Ended"]
+    assert (
+        again.state.lifetime.history.gpu_time.useful
+        == first.state.lifetime.history.gpu_time.useful
+        == 100
+    )
     job = stored(job, again)
     assert plan_for(job, done, now=9000).state == job.state
 
@@ -98,7 +102,7 @@ def test_a_crash_loop_keeps_the_history_bounded_and_the_sums_whole():
         crashed = pod("j-master-0", "Running", again, spec={"restartPolicy": "OnFailure"}, **BOUND)
         job = stored(job, plan_for(job, crashed, now=10 * number))
 
-    history = job.state.history
+    history = job.state.lifetime.history
     assert (len(history.periods), history.omitted) == (MAX_PERIODS, 202 - MAX_PERIODS)
     assert history.gpu_time.total == 2200
     assert [(each.cause, each.count) for each in history.node_failures] == [("Exit", 100)]

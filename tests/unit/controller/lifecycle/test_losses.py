@@ -32,7 +32,11 @@ def test_a_loss_does_not_expire(when):
 
     story.until(when).see(ended(M, 0, when)).until(when + 60)
 
-    assert (story.shown, story.state.restarting, story.state.charges) == ("Restarting", True, 0)
+    assert (story.shown, story.state.restarting, story.state.lifetime.counted_failures) == (
+        "Restarting",
+        True,
+        0,
+    )
 
 
 def test_a_replacement_is_not_held_to_account_for_its_own_predecessor():
@@ -48,9 +52,9 @@ def test_a_scale_down_voids_the_exits_that_follow_it_and_no_earlier_one():
     job = stored(JOB, plan_for(JOB, pod(M), pod(W), extra))
     plan = plan_for(job, ended(M, 0, 5), pod(W), now=5)
 
-    assert (shown(plan), plan.state.charges) == ("Restarting", 0)
-    assert "j-worker-1" in plan.state.first_incident
-    assert "ScaledDown" in plan.state.first_incident
+    assert (shown(plan), plan.state.lifetime.counted_failures) == ("Restarting", 0)
+    assert plan.state.run.first_incident.outcome.pod == "j-worker-1"
+    assert plan.state.run.first_incident.outcome.reason == "ScaledDown"
 
 
 SILENT = [condition("Ready", "False"), condition("ContainersReady")]
@@ -79,7 +83,7 @@ def test_an_mpi_worker_that_was_killed_and_restarted_in_place_is_lost_too(when, 
 
     plan = plan_for(document, worker, launcher=launcher_job(), launcher_pods=[ended("l", 0)])
 
-    assert (plan.state.charges, plan.state.restarting) == (charges, bool(charges))
+    assert (plan.state.lifetime.counted_failures, plan.state.restarting) == (charges, bool(charges))
 
 
 def test_a_suspension_does_not_excuse_a_failure_that_came_just_before_it():
@@ -112,7 +116,11 @@ def test_a_launcher_that_crashes_for_want_of_a_drained_worker_is_not_charged(cra
         plan = plan_for(job, pod(W, deleted=0), launcher=gave_up, launcher_pods=[crashed], now=1)
         job = stored(job, plan)
 
-    assert (shown(plan), plan.state.charges, plan.state.restarts) == ("Restarting", 0, {})
+    assert (
+        shown(plan),
+        plan.state.lifetime.counted_failures,
+        plan.state.lifetime.container_restarts,
+    ) == ("Restarting", 0, {})
 
 
 def test_nor_is_it_if_the_worker_has_gone_by_the_time_that_the_kubelet_restarts_it():
@@ -128,7 +136,11 @@ def test_nor_is_it_if_the_worker_has_gone_by_the_time_that_the_kubelet_restarts_
         launcher = {"launcher": launcher_job(), "launcher_pods": [pod("l", "Running", status)]}
         job = stored(job, plan_for(job, departed=gone, now=now, **launcher))
 
-    assert (job.state.restarting, job.state.charges, job.state.restarts) == (True, 0, {})
+    assert (
+        job.state.restarting,
+        job.state.lifetime.counted_failures,
+        job.state.lifetime.container_restarts,
+    ) == (True, 0, {})
 
 
 @pytest.mark.parametrize(("when", "expected"), [(-1, "Succeeded"), (1, "Suspended")])

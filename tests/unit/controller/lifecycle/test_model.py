@@ -105,7 +105,7 @@ def test_a_launchers_pod_from_before_a_suspension_does_not_take_the_attempt_back
     model.toggle_suspension(then="pass")
     model.react("pass")
 
-    assert (model.job.state.attempt, model.job.status.holds("Suspended")) == (2, False)
+    assert (model.job.state.attempt.number, model.job.status.holds("Suspended")) == (2, False)
 
 
 def test_a_resumed_launcher_that_had_lost_its_pod_and_gets_no_other_is_blocked():

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from controller.api.pod import Timeline
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.replicas import match_replicas
+from controller.lifecycle.replicas import Blame, match_replicas
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.observations import (
     WAIT,
@@ -14,8 +14,8 @@ from tests.support.observations import (
     container,
     ended,
     exited,
-    observe,
     pod,
+    snapshot,
     stamp,
 )
 
@@ -65,7 +65,7 @@ TASKS = {
 
 
 def state(job, worker):
-    return match_replicas(observe(job, worker)).all[-1].state
+    return match_replicas(snapshot(job, worker), Blame()).all[-1].state
 
 
 @pytest.mark.parametrize(("worker", "expected"), TASKS.values(), ids=TASKS)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from controller.api.pod import Timeline
 from controller.api.recovery import Handling, Scope
-from controller.lifecycle.restarts.first_failure import SETTLE_SECONDS
+from controller.lifecycle.restarts.judgement import SETTLE_SECONDS
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.observations import (
     WAIT,
@@ -47,8 +47,8 @@ def test_a_gang_is_judged_once_a_slower_kubelet_has_had_time_to_report_the_cause
 
     cause = ended(WORKERS[1], 137, when=0)
     late = plan_for(stored(gang(), early), effect, cause, now=SETTLE_SECONDS)
-    assert (late.state.charges, late.state.restart_count) == (1, 1)
-    assert WORKERS[1] in late.state.recent_restarts[0].cause
+    assert (late.state.lifetime.counted_failures, late.state.lifetime.restart_count) == (1, 1)
+    assert WORKERS[1] in late.state.lifetime.recent_restarts[0].cause
 
 
 def seen_at(seconds, ended_pod):
@@ -61,7 +61,7 @@ def test_a_nodes_clock_neither_delays_that_nor_decides_who_failed_first(skew):
     effect = seen_at(2, ended(WORKERS[1], 3, when=2, spec={"nodeName": "node-2"}))
 
     assert not plan_for(gang(), cause, effect, now=2).state.restarting
-    [restart] = plan_for(gang(), cause, effect, now=SETTLE_SECONDS).state.recent_restarts
+    [restart] = plan_for(gang(), cause, effect, now=SETTLE_SECONDS).state.lifetime.recent_restarts
     assert restart.outcome.pod == WORKERS[0]
 
 
@@ -78,7 +78,11 @@ def test_a_worker_that_waited_in_vain_for_a_late_master_is_replaced_alone():
 
     state = plan_for(job, pod("j-master-0", "Pending"), gave_up, pod(WORKERS[1], "Pending")).state
 
-    assert (state.restarting, state.charges, len(state.retiring)) == (False, 0, 1)
+    assert (state.restarting, state.lifetime.counted_failures, len(state.run.counted_pods)) == (
+        False,
+        0,
+        1,
+    )
 
 
 def disrupted(code, reason):
@@ -131,8 +135,8 @@ def test_a_new_start_timeout_gives_an_old_job_its_full_time_and_spares_one_that_
     document = recovering(pytorch(roles={"Worker": role(2)}), start_timeout="10s")
     pods = pod(WORKERS[0]), pod(WORKERS[1], "Pending", created=-1)
 
-    assert plan_for(parsed(document, status=status_of()), *pods).state.starting_since == at(0)
-    assert plan_for(under_way(document), *pods).state.starting_since is None
+    assert plan_for(parsed(document, status=status_of()), *pods).state.run.starting_since == at(0)
+    assert plan_for(under_way(document), *pods).state.run.starting_since is None
 
 
 def test_a_sidecar_has_its_grace_and_what_we_stopped_stays_a_success():

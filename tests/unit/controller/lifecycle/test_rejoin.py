@@ -64,7 +64,11 @@ def test_ranks_that_do_not_train_again_are_restarted_together_at_no_cost(command
     assert story.shown == ("Restarting" if is_known else "Running")
     assert ("Waiting for the ranks to train again" in message(story.plan)) == is_known
     assert story.until(75).state.restarting == is_known
-    assert story.state.charges + sum(story.state.restarts.values()) == 1
+    assert (
+        story.state.lifetime.counted_failures
+        + sum(story.state.lifetime.container_restarts.values())
+        == 1
+    )
 
 
 def test_a_new_worker_that_met_the_old_master_is_restarted_with_the_new_one():
@@ -75,15 +79,20 @@ def test_a_new_worker_that_met_the_old_master_is_restarted_with_the_new_one():
 
     assert (story.shown, story.state.restarting) == ("Restarting", False)
     assert story.until(60).state.restarting
-    assert W in story.state.recent_restarts[-1].cause
-    assert story.state.first_failure == "pod j-worker-0 on node node-1: was deleted"
+    assert W in story.state.lifetime.recent_restarts[-1].cause
+    assert story.state.lifetime.first_failure.outcome.pod == "j-worker-0"
+    assert story.state.lifetime.first_failure.outcome.deleted
 
 
 @pytest.mark.parametrize("command", [LAUNCHER, SCRIPT])
 def test_ranks_that_go_on_or_rejoin_by_themselves_are_left_alone(command):
     story = after_a_kill(pair(command)).trains(M, 5, 3000).see(restarted(W, 0)).until(3000)
 
-    assert (story.shown, story.state.restart_count, story.state.rejoin) == ("Running", 1, None)
+    assert (story.shown, story.state.lifetime.restart_count, story.state.run.rejoin) == (
+        "Running",
+        1,
+        None,
+    )
 
 
 @pytest.mark.parametrize(("saves", "trains"), [([5], False), ([5, 10, 15], True)])
@@ -94,13 +103,17 @@ def test_regular_checkpoints_show_training_and_a_last_one_does_not(saves, trains
 
     story.see(departed=[ended(W, 143, 0, deleted=-1)]).until(3).see(up(W, 3, uid="next")).until(60)
 
-    assert (story.shown == "Running", story.state.backoff_round == 0) == (trains, trains)
+    assert (story.shown == "Running", story.state.run.backoff_round == 0) == (trains, trains)
 
 
 def test_silent_workers_that_show_no_need_of_each_other_are_left_alone():
     story = Story(pair(SCRIPT), up(M), up(W)).until(1).see(restarted(W, 0)).until(3000)
 
-    assert (story.shown, story.state.restart_count, story.state.rejoin) == ("Running", 1, None)
+    assert (story.shown, story.state.lifetime.restart_count, story.state.run.rejoin) == (
+        "Running",
+        1,
+        None,
+    )
 
 
 @pytest.mark.parametrize(("ranks", "is_restarted"), [((2, 3), True), ((0, 1), False)])
@@ -118,7 +131,7 @@ def test_ranks_that_the_kubelets_restarted_together_get_time_to_load():
     story.see(restarted(W, 0), restarted(M, 0, code=1)).until(70)
 
     assert (story.shown, story.state.restarting) == ("Restarting", False)
-    assert (story.until(125).shown, story.state.reruns) == ("Running", 0)
+    assert (story.until(125).shown, story.state.lifetime.reruns) == ("Running", 0)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from controller.api.limits import MAX_REPLICAS
+from controller.api.state_codec import encode_state
 from controller.kube.resources import BATCH_JOBS
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.observations import (
@@ -87,8 +88,8 @@ def test_an_ended_pod_is_charged_once_and_deleted_after_its_back_off():
     first = plan_for(job(), *pods)
     second = plan_for(stored(job(), first), *pods, now=1)
 
-    assert (first.state.charges, deleted(first), first.wake_at) == (1, [], at(1))
-    assert (second.state.charges, deleted(second)) == (1, [W0])
+    assert (first.state.lifetime.counted_failures, deleted(first), first.wake_at) == (1, [], at(1))
+    assert (second.state.lifetime.counted_failures, deleted(second)) == (1, [W0])
 
 
 def test_a_deleted_or_evicted_pod_is_replaced_free_of_charge():
@@ -97,7 +98,11 @@ def test_a_deleted_or_evicted_pod_is_replaced_free_of_charge():
     after_eviction = plan_for(strict, pod(M), ended(W0, 137, reason="Evicted"))
 
     for plan in (after_deletion, after_eviction):
-        assert (plan.status.finished, plan.state.charges, created(plan)) == (False, 0, [])
+        assert (plan.status.finished, plan.state.lifetime.counted_failures, created(plan)) == (
+            False,
+            0,
+            [],
+        )
         assert created(plan_for(stored(strict, plan), pod(M), now=1)) == [W0]
 
 
@@ -114,7 +119,7 @@ def test_a_gang_that_dies_together_is_charged_for_each_pod_and_backs_off_once():
 
     plan = plan_for(current, pod(M), ended(W0, 137), ended(W1, 137), now=0.5)
 
-    assert (plan.state.charges, plan.wake_at) == (2, at(1))
+    assert (plan.state.lifetime.counted_failures, plan.wake_at) == (2, at(1))
 
 
 def test_a_back_off_that_we_could_not_have_set_holds_nothing_up():
@@ -122,16 +127,21 @@ def test_a_back_off_that_we_could_not_have_set_holds_nothing_up():
 
 
 def test_a_replica_that_succeeded_runs_again_only_after_a_scale_down_or_a_suspension():
-    done = plan_for(job(workers=2), pod(M), pod(W0), ended(W1, 0)).state.succeeded
+    done = plan_for(job(workers=2), pod(M), pod(W0), ended(W1, 0)).state.attempt.succeeded
     scaled_down = plan_for(parsed(job(workers=1), succeeded=done), pod(M), pod(W0))
     resumed = plan_for(parsed(job(workers=2), status=status_of("Suspended"), succeeded=done))
 
     assert created(plan_for(parsed(job(workers=2), succeeded=done), pod(M))) == [W0]
-    assert scaled_down.state.succeeded == resumed.state.succeeded == {}
+    assert scaled_down.state.attempt.succeeded == resumed.state.attempt.succeeded == {}
 
 
 def test_a_suspension_refunds_nothing():
-    assert plan_for(parsed(job(), status=status_of("Suspended"), charges=2)).state.charges == 2
+    assert (
+        plan_for(
+            parsed(job(), status=status_of("Suspended"), counted_failures=2)
+        ).state.lifetime.counted_failures
+        == 2
+    )
 
 
 def test_a_new_launcher_job_gets_only_the_retries_and_the_time_that_are_left():
@@ -156,7 +166,7 @@ def test_every_restart_is_counted_once_however_many_pods_have_one(workers):
     for in_sight in (pods, pods, pods[::2], []):
         current = stored(current, plan_for(current, pod(M), *in_sight))
 
-    assert current.state.charges == workers
+    assert current.state.lifetime.counted_failures == workers
 
 
 def test_every_failed_pod_is_charged_once_however_many_fail_together():
@@ -166,7 +176,10 @@ def test_every_failed_pod_is_charged_once_however_many_fail_together():
     for in_sight in (pods, pods, pods[::2]):
         current = stored(current, plan_for(current, pod(M), *in_sight))
 
-    assert (current.state.charges, current.state.restart_count) == (999, 999)
+    assert (current.state.lifetime.counted_failures, current.state.lifetime.restart_count) == (
+        999,
+        999,
+    )
 
 
 def test_the_state_of_the_largest_job_at_its_worst_leaves_room_for_other_annotations():
@@ -179,8 +192,8 @@ def test_the_state_of_the_largest_job_at_its_worst_leaves_room_for_other_annotat
 
     state = plan_for(pytorch(roles={"Worker": role(MAX_REPLICAS, "ExitCode")}), *pods).state
 
-    assert state.succeeded and state.restarts and state.retiring
-    assert len(state.encode()) < 128 * 1024  # Half of what an object's annotations may take.
+    assert state.attempt.succeeded and state.lifetime.container_restarts and state.run.counted_pods
+    assert len(encode_state(state)) < 128 * 1024  # Half of what an object's annotations may take.
 
 
 def copy_of(original, name, uid):

@@ -69,7 +69,7 @@ def under_way(document=None, **options):
 
 def cause_of_restart(story):
     assert story.state.restarting, story.shown
-    return story.state.recent_restarts[-1].cause
+    return story.state.lifetime.recent_restarts[-1].cause
 
 
 @pytest.mark.parametrize("reads_logs", [True, False])
@@ -107,7 +107,11 @@ def test_an_exit_0_after_a_peer_was_killed_runs_again_and_costs_one_retry(docume
 
     assert W in cause_of_restart(story)
     assert "OOMKilled" in cause_of_restart(story)
-    assert story.state.charges + sum(story.state.restarts.values()) == 1
+    assert (
+        story.state.lifetime.counted_failures
+        + sum(story.state.lifetime.container_restarts.values())
+        == 1
+    )
 
 
 @pytest.mark.parametrize("gap", [0, 2])
@@ -132,7 +136,7 @@ def test_a_dead_node_is_waited_for_and_the_job_runs_again_free(reports_generatio
     assert "the kubelet of pod j-worker-0 on node node-2" in message(story.plan)
     story.see(worker(conditions=SILENT))
     assert "node node-2: was disrupted (NodeLost)" in cause_of_restart(story)
-    assert story.state.charges == 0
+    assert story.state.lifetime.counted_failures == 0
 
 
 @pytest.mark.parametrize(
@@ -321,8 +325,8 @@ def test_the_first_failure_outlasts_a_quiet_spell_and_a_later_failure():
 
     story.prints(W, 5000, crash("ValueError: later")).until(5001).see(worker(again))
 
-    assert "ValueError: later" in story.state.recent_restarts[-1].cause
-    assert "KeyError: 'first'" in story.state.first_failure
+    assert "ValueError: later" in story.state.lifetime.recent_restarts[-1].cause
+    assert story.state.lifetime.first_failure.outcome.root_cause.error.line == "KeyError: 'first'"
 
 
 def test_a_pass_takes_time_in_proportion_to_its_pods():

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from controller.api.state_codec import annotations_of
 from controller.logs.errors.report import read_log
 from controller.logs.last_lines import lines_of
 from controller.masking import mask
@@ -187,7 +188,7 @@ def test_a_termination_message_reaches_no_condition_event_or_annotation_unmasked
     plan = o.plan_for(job, o.pod("j-master-0", "Failed", o.container(o.exited(137, message=text))))
 
     assert "***" in o.message(plan)
-    assert is_clean(plan.status, plan.notices, plan.state.annotations(""))
+    assert is_clean(plan.status, plan.notices, annotations_of(plan.state, ""))
 
 
 def test_a_pod_holds_no_secret_in_any_message():

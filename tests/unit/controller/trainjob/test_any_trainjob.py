@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from controller.api import labels
 from controller.api.job import JobObject
 from controller.api.objects import Referent
+from controller.api.state_codec import encode_state
 from controller.api.status import Phase
 from controller.kinds.trainjob.kind import TrainJob
 from controller.kinds.trainjob.names import RUNTIMES
@@ -94,7 +95,10 @@ def parsed(job, template, status=None, state=None):
     """As it comes back from the API server."""
     metadata = {"namespace": "ns", "uid": UID, "creationTimestamp": stamp(-100), **job["metadata"]}
     if state:
-        metadata["annotations"] = {**metadata.get("annotations", {}), labels.STATE: state.encode()}
+        metadata["annotations"] = {
+            **metadata.get("annotations", {}),
+            labels.STATE: encode_state(state),
+        }
     document = {**job, "metadata": metadata, **({"status": status} if status else {})}
     found = template and msgspec.json.decode(json.dumps(template), type=Referent)
     cached = msgspec.json.decode(json.dumps(document), type=JobObject)

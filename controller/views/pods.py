@@ -1,4 +1,4 @@
-"""A job's pods, as a user names them."""
+"""A job's pods, as a user names and orders them."""
 
 import re
 from collections.abc import Iterable, Set
@@ -7,9 +7,7 @@ from controller.api import labels
 from controller.api.job import Job
 from controller.api.limits import MAX_NAME_LENGTH
 from controller.api.pod import Pod
-from trainwarden.jobs.ranks import replica_of_rank
-
-_RANK = re.compile(r"[0-9]{1,9}")
+from controller.lifecycle.roles import replica_name, slots
 
 
 def selector_of(job: Job) -> str:
@@ -36,8 +34,7 @@ def pods_of(job: Job, labelled: Iterable[Pod]) -> list[Pod]:
 
 def short_name(job: Job, pod: Pod) -> str:
     """As in `worker-3` or `launcher`."""
-    name = pod.owner.name if pod.owner.kind == "Job" else pod.name
-    return name.removeprefix(f"{job.name}-")
+    return replica_name(pod).removeprefix(f"{job.name}-")
 
 
 def slot_of(job: Job, pod: Pod) -> tuple[str, int | None]:
@@ -64,11 +61,6 @@ def names_of_replica(job: Job, replica: str) -> set[str]:
     return names | {group}
 
 
-def replica_names(job: Job, words: Iterable[str]) -> set[str]:
-    """For `chosen`. A number is a rank."""
-    return {replica_of_rank(job, int(w)) if _RANK.fullmatch(w) else w.lower() for w in words if w}
-
-
 def chosen(job: Job, labelled: Iterable[Pod], names: Set[str]) -> list[Pod]:
     """Without names, all."""
     return [pod for pod in pods_of(job, labelled) if not names or names & names_of(job, pod)]
@@ -76,3 +68,15 @@ def chosen(job: Job, labelled: Iterable[Pod], names: Set[str]) -> list[Pod]:
 
 def main_container(job: Job, pod: Pod) -> str:
     return job.kind.main_container or pod.default_container
+
+
+def is_replica(job: Job, pod_name: str) -> bool:
+    return any(index < job.replicas(role) for role, index in slots(job, [pod_name]))
+
+
+def without_job_name(job: Job, text: str) -> str:
+    """Shortens each replica's name in `text`, as in `worker-3`, for a narrow column."""
+    roles = "|".join(re.escape(name.lower()) for name in job.roles)
+    return (
+        re.sub(rf"(?<![\w./-]){re.escape(job.name)}-(?=(?:{roles})\b)", "", text) if roles else text
+    )

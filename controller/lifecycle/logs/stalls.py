@@ -1,0 +1,253 @@
+"""Decides whether a job has stalled, from what its agents say and from whether it writes output."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from controller.agent.injection import stall_seconds
+from controller.api import labels
+from controller.api.durations import format_duration
+from controller.api.job import Job
+from controller.api.logs import Activity, ProgressWatch, Silence
+from controller.api.outcome import HUNG, Outcome
+from controller.api.ranks import RankFindings, RankWatch, Stall, StallKind
+from controller.api.reasons import Block, Cause, Hint
+from controller.api.roles import Duty
+from controller.api.root_cause import STACKS_KEY
+from controller.api.state import JobState
+from controller.api.status import Phase
+from controller.api.times import after, format_time
+from controller.lifecycle.failure_policy import ReplicaState, verdict_on
+from controller.lifecycle.plan import KeptLog, Notice
+from controller.lifecycle.replicas import PodEnd, Replica, Replicas
+from controller.lifecycle.snapshot import PodView, Snapshot
+from controller.logs.silence import TIMES_LONGEST
+
+_MAX_SHOWN = 5
+# A silence that the job came back from is stored if it is long enough to raise the limit, and
+# this many times the one that is stored. A healthy job thus costs next to no writes.
+_WORTH_STORING = 1.5
+_ENDED = (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
+_AT_REST = (ReplicaState.RUNNING, *_ENDED)
+_HINTS: Mapping[StallKind | None, Hint] = {
+    StallKind.BUSY: Hint.RANK_BUSY,
+    StallKind.FROZEN: Hint.RANK_FROZEN,
+    StallKind.BEHIND: Hint.RANK_BEHIND,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class StallCheck:
+    of_output: ProgressWatch | None
+    of_ranks: RankWatch | None
+    ranks: RankFindings
+    stall: Stall | None
+    hint: Hint | None
+    # The stall as a failure, once it is past the job's hang timeout.
+    hang: PodEnd | None
+
+    @property
+    def cause(self) -> Cause | None:
+        return Cause(Block.NO_PROGRESS, self.stall.message, self.hint) if self.stall else None
+
+    def stacks_to_keep(self, snapshot: Snapshot) -> KeptLog | None:
+        job, stall = snapshot.job, self.stall
+        if not (stall and stall.stacks and snapshot.facts.keeps_logs):
+            return None
+        # Once is enough, and a job that is blocked for another reason will not show the stall.
+        is_blocked = job.status.holds(Phase.BLOCKED)
+        if is_blocked and not self.hang and _reported(job) in ("", stall.message):
+            return None
+        when = f"{format_time(snapshot.now)}, attempt {job.state.attempt.number}"
+        return KeptLog(STACKS_KEY, f"{when}: {stall.message}\n\n{stall.stacks}")
+
+    def stored_in(self, snapshot: Snapshot, state: JobState) -> JobState:
+        if self.stall and self.stall.since:
+            state = state.with_lifetime(
+                lacks_stacks=not self.stall.stacks and state.run.handling.agent
+            )
+        activity, limit = snapshot.facts.activity, snapshot.job.kind.settings.no_progress_after
+        longest = activity.longest_silence if activity else 0
+        if _is_worth_storing(longest, state.lifetime.longest_silence, limit):
+            return state.with_lifetime(longest_silence=int(longest))
+        return state
+
+    def with_slow_rank(self, state: JobState) -> tuple[JobState, list[Notice]]:
+        """The message is stored once for each slow replica, since its figures keep changing."""
+        slow = self.ranks.slow
+        if slow and not state.restarting:
+            if state.run.slow_replica == slow.replica:
+                return state, []
+            state = state.with_run(slow_rank=slow.message, slow_replica=slow.replica)
+            return state, [Notice("Warning", "SlowRank", slow.message)]
+        is_over = state.run.slow_rank and (state.restarting or self.ranks.is_settled)
+        return state.with_run(slow_rank="", slow_replica="") if is_over else state, []
+
+
+def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
+    job, reading, running = (
+        snapshot.job,
+        snapshot.facts.ranks,
+        _running_replicas(snapshot, replicas),
+    )
+    of_output, of_ranks = _watch_of(job, running), _rank_watch(job, replicas, running)
+    is_current = reading and of_ranks and reading.run == of_ranks.run
+    ranks = reading.findings if reading and is_current else RankFindings()
+    stall, hint = _stall_of(job, _silence_of(snapshot, of_output)), Hint.SILENT
+    told = _reported_hint(job)
+    if ranks.stall:
+        # The agents know better than the output does: they can tell a checkpoint from a hang.
+        stall, hint = ranks.stall, _HINTS.get(ranks.stall.kind, Hint.RANKS_IDLE)
+    elif of_ranks and told and told is not Hint.SILENT and not (stall or ranks.is_settled):
+        # An earlier controller found it, and we have yet to read enough to say that it is over.
+        stall, hint = Stall(_reported(job), "", "", is_past_timeout=False), told
+    if hang := _as_failure(job, running, stall):
+        hang = PodEnd(replicas.blame.applied_to(hang.outcome), hang.verdict)
+    return StallCheck(of_output, of_ranks, ranks, stall, hint, hang)
+
+
+def _running_replicas(snapshot: Snapshot, replicas: Replicas) -> list[Replica]:
+    """The replicas that should be making progress. Empty unless the whole job should."""
+    job = snapshot.job
+    if (
+        snapshot.facts.logs is None
+        or job.state.restarting
+        or job.state.settling
+        or job.policy.suspend
+    ):
+        return []
+    if not job.kind.is_elastic(job) and any(each.state not in _AT_REST for each in replicas.all):
+        return []
+    running = (each for each in replicas.all if each.state is ReplicaState.RUNNING)
+    return [each for each in running if not each.role.rule.auxiliary]
+
+
+def _by_replica(job: Job, replicas: Iterable[Replica]) -> dict[str, PodView]:
+    return {each.name[len(job.name) + 1 :]: each.pod for each in replicas if each.pod}
+
+
+def _run_of(job: Job, pods: Mapping[str, PodView]) -> int:
+    """A number that changes whenever what was read from these pods no longer holds."""
+    recovery = job.recovery
+    runs = ((pod.uid, pod.main.restart_count) for pod in pods.values())
+    return hash((*runs, job.state.attempt.number, recovery.hang_timeout, recovery.progress_pattern))
+
+
+def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
+    report_after = job.kind.settings.no_progress_after
+    # A launcher has the output of the ranks that run in its servers, but not their agents' lines.
+    speakers = (
+        each
+        for each in running
+        if each.pod and not each.pod.node_is_lost
+        if each.role.rule.duty is not Duty.SERVER or each.pod.metadata.annotations.agent
+    )
+    pods = _by_replica(job, speakers) if report_after or job.recovery.hang_timeout else {}
+    if not pods:
+        return None
+    return ProgressWatch(
+        dict(pods),
+        job.kind.main_container,
+        _run_of(job, pods),
+        report_after,
+        job.recovery.hang_timeout,
+        job.recovery.progress_pattern,
+        job.state.lifetime.longest_silence,
+        is_reported=_reported_hint(job) is Hint.SILENT,
+    )
+
+
+def _silence_of(snapshot: Snapshot, watch: ProgressWatch | None) -> Silence | None:
+    """One that was found in other pods than those of `watch` is over."""
+    if watch is None:
+        return None
+    if snapshot.facts.activity is None:
+        # We have only just begun to follow it, and cannot yet say that its output is back.
+        return Silence(watch.run) if watch.is_reported else None
+    silence = snapshot.facts.activity.silence
+    return silence if silence and silence.run == watch.run else None
+
+
+def _stall_of(job: Job, silence: Silence | None) -> Stall | None:
+    if silence is None:
+        return None
+    message = _describe(job, silence) if silence.outputs else _reported(job)
+    found_at = silence.found_at if silence.outputs else None
+    since = found_at and after(found_at, -silence.outputs[0].age)
+    return Stall(message, "", "", silence.is_past_timeout, since) if message else None
+
+
+def _as_failure(job: Job, running: list[Replica], stall: Stall | None) -> PodEnd | None:
+    """A hang belongs to the whole job. It is judged as a failure of the launcher or first role."""
+    if stall is None or not stall.is_past_timeout:
+        return None
+    lead = min(running, key=lambda each: not each.role.rule.launches)
+    what = stall.message[:1].lower() + stall.message[1:]
+    suspect = _by_replica(job, running).get(stall.replica)
+    outcome = Outcome(
+        lead.role.name,
+        lead.index,
+        lead.name,
+        suspect.spec.node_name if suspect else "",
+        reason=HUNG,
+        message=f"a hang ({labels.HANG_TIMEOUT}): {what}",
+    )
+    verdict = verdict_on(job, lead.role, outcome)
+    if verdict.state is ReplicaState.ABANDONED:
+        verdict = verdict._replace(state=ReplicaState.FAILED)
+    return PodEnd(outcome, verdict)
+
+
+def is_news(watch: ProgressWatch, before: Activity, now: Activity) -> bool:
+    is_longer = _is_worth_storing(now.longest_silence, watch.longest_silence, watch.report_after)
+    return now.silence != before.silence or is_longer
+
+
+def _reported(job: Job) -> str:
+    """The stall that the job's status shows, if any."""
+    blocked = job.status.condition(Phase.BLOCKED)
+    return blocked.message if blocked and blocked.reason == Block.NO_PROGRESS else ""
+
+
+def _reported_hint(job: Job) -> Hint | None:
+    """The sort of stall that the job's status shows. An earlier release stored no hint."""
+    if not _reported(job):
+        return None
+    return job.hint or (Hint.RANKS_IDLE if job.state.run.handling.agent else Hint.SILENT)
+
+
+def _is_worth_storing(longest: float, stored: float, report_after: float | None) -> bool:
+    if report_after is None:
+        return False
+    return longest > _WORTH_STORING * max(stored, report_after / TIMES_LONGEST, 1)
+
+
+def _describe(job: Job, silence: Silence) -> str:
+    outputs = silence.outputs
+    what = "a line that matches its progress pattern" if job.recovery.progress_pattern else "output"
+    # Those that stopped first are the likeliest to be the cause.
+    shown = outputs if len(outputs) <= _MAX_SHOWN else (outputs[0], *outputs[1 - _MAX_SHOWN :])
+    lines = [f'{each.replica} ({format_duration(each.age)}) "{each.line}"' for each in shown]
+    if len(outputs) > len(shown):
+        lines.append(f"and {len(outputs) - len(shown)} more")
+    when = f" up to {format_time(silence.found_at)}" if silence.found_at else ""
+    silent = format_duration(outputs[0].age)
+    return f"No replica wrote {what} in the {silent}{when}. Last lines and ages: {'; '.join(lines)}"
+
+
+def _rank_watch(job: Job, replicas: Replicas, running: list[Replica]) -> RankWatch | None:
+    probed = (each for each in running if each.pod and each.pod.metadata.annotations.agent)
+    if not (pods := _by_replica(job, probed) if job.state.run.handling.agent else {}):
+        return None
+    return RankWatch(
+        dict(pods),
+        job.kind.main_container,
+        _run_of(job, pods),
+        stall_seconds(job),
+        job.kind.settings.no_progress_after,
+        job.recovery.hang_timeout,
+        ended=tuple(
+            each.name.removeprefix(f"{job.name}-")
+            for each in replicas.all
+            if each.state in _ENDED and not each.role.rule.auxiliary
+        ),
+    )

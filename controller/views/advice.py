@@ -1,0 +1,278 @@
+"""The next thing to try. It is chosen by a job's stored hint, error class or reason.
+
+A message is never consulted, since it quotes tenants' text, which could then steer the advice.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from controller.api.durations import format_duration
+from controller.api.error_classes import ERROR_CLASSES
+from controller.api.job import Job
+from controller.api.reasons import (
+    CUT_SHORT,
+    LATE_FAILURE,
+    LEFT_RUNNING,
+    NOT_STARTED,
+    Block,
+    Failure,
+    Hint,
+)
+from controller.api.status import Phase
+from controller.diagnosis.causes import fatal_error
+from controller.lifecycle.restarts.losses import has_peers
+from controller.views.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error
+
+NO_CONTROLLER = (
+    "Run `trainwarden doctor`, or tell whoever runs the controller. Pods run on meanwhile."
+)
+FREE_IDLE_GPUS = (
+    "Other jobs hold GPUs and do nothing with them. `trainwarden cancel NAME -n NAMESPACE` frees "
+    "those, and keeps the logs. Otherwise:"
+)
+
+_AGAIN = "then delete the job and submit it again"
+_RESUBMIT = "`trainwarden resubmit {job}` runs it again"
+_READ_LOGS = "`trainwarden logs {job}` has every replica's log"
+
+_WORKLOAD = "`kubectl describe workloads -n {namespace} -l kueue.x-k8s.io/job-uid={uid}`"
+
+_OF_FAILURE: Mapping[str, str] = {
+    Failure.INVALID_SPEC: f"Fix those fields, {_AGAIN}. `trainwarden validate FILE` finds their "
+    "lines.",
+    Failure.POD_REJECTED: f"Fix {{template}}, {_AGAIN}. `trainwarden validate --server FILE` "
+    "checks it.",
+    Failure.REPLICA_FAILED: f"Fix that failure. {_READ_LOGS}.",
+    Failure.CANCELLED: "Any pods that remain keep their logs until the job is deleted.",
+    Failure.BACKOFF_LIMIT_EXCEEDED: "Start with the first failure: later ones are often its "
+    "effects. If it was bad luck, raise {limits}.",
+    Failure.MASTER_UNREACHABLE: "Check the master's readiness probe, the workers' dnsPolicy, "
+    "cluster DNS and network policies.",
+    Failure.DEADLINE_EXCEEDED: "Raise activeDeadlineSeconds or, if the job was blocked, remove "
+    "that cause.",
+    Failure.START_TIMEOUT: "Remove what held the pods back, or raise trainwarden.io/start-timeout.",
+    Failure.HUNG: "Start with the rank that others waited for, or else with the replica that fell "
+    "silent first. If the job was only busy, raise trainwarden.io/hang-timeout{or_restart}.",
+}
+_OF_BLOCK: Mapping[str, str] = {
+    Block.INTERNAL_ERROR: "This is a bug in trainwarden. Report it, with the trace from the "
+    "controller's log.",
+    Block.STATE_TOO_NEW: "Run that later release of trainwarden again, or submit the job anew.",
+    Block.CACHE_UNAVAILABLE: "Run `trainwarden doctor`: a CRD or a permission is missing.",
+    Block.INVALID_SPEC: "Undo the edit. The job keeps its pods meanwhile.",
+    Block.POD_REJECTED: "Fix {template}, or remove the policy that refuses it.",
+    Block.TOO_FEW_REPLICAS: "Raise the Worker replicas, or lower elasticPolicy.minReplicas and "
+    "submit the job again.",
+    Block.NOT_ADMITTED: "Waiting will not help. Fix the queue, or change the job to fit it: "
+    f"{_WORKLOAD}.",
+    Block.GANG_NOT_ADMITTED: "Free capacity, or check the queue and minAvailable: `kubectl "
+    "describe podgroup {job}`.",
+    Block.QUOTA_EXCEEDED: "Wait for room, or raise the quota: `kubectl describe quota -n "
+    "{namespace}`.",
+    Block.MISSING_DEPENDENCY: "Create what is missing, or correct its name in the job. The job "
+    "then continues by itself.",
+    Block.NAME_TAKEN: "Delete the object that has the name, or submit the job under another.",
+    Block.ADMISSION_DENIED: "Change the job as that policy asks, or ask the policy's owner.",
+    Block.WEBHOOK_UNAVAILABLE: "Fix that webhook, or delete its configuration if it is a leftover.",
+    Block.FORBIDDEN: "Run `trainwarden doctor`, which checks the controller's permissions.",
+    Block.API_UNAVAILABLE: "Check the API server. The requests are being retried.",
+    Block.NODE_LOST: "Fix or delete the node. trainwarden.io/force-delete-after then frees its "
+    "pods.",
+    Block.SUCCESS_UNCONFIRMED: "Check that node. If it is dead, the job runs again once Kubernetes "
+    "notices. If you know that the training finished: `kubectl annotate {kind} {job} "
+    "trainwarden.io/trust-exit-zero=true`.",
+    Block.STUCK_TERMINATING: "Remove that finalizer, or fix the node. If it is gone permanently, "
+    "see trainwarden.io/force-delete-after.",
+    Block.UNSCHEDULABLE: "Add a node that fits, or change the pod's requests, selector or "
+    "tolerations. {edit}",
+    Block.SCHEDULING_GATED: "Ask whoever set the gate, such as Kueue.",
+    Block.IMAGE_PULL_FAILED: "Check the image's name and tag, and the pod's imagePullSecrets. "
+    "{edit}",
+    Block.CONTAINER_CONFIG_ERROR: "Create the Secret or ConfigMap that the container needs, or "
+    "fix its settings.",
+    Block.FAILED_MOUNT: "Create the Secret or ConfigMap of that volume, or check its storage.",
+    Block.CONTAINER_CREATING: "Without a warning this is usually a large image: wait.",
+    Block.REPLICA_ENDED: "Delete that pod to get a new one, or set its role's restartPolicy to "
+    "OnFailure.",
+    Block.WORLD_SIZE_MISMATCH: "Scale it back, or start all pods anew with "
+    "`trainwarden restart {job}`. Under trainwarden.io/restart-scope=job, scaling does that by "
+    "itself.",
+    Block.CRASH_LOOP_BACK_OFF: "Fix what the first failure shows. {it_ends}",
+    Block.SIDECAR_RUNNING: "Let the main container decide: `kubectl annotate {kind} {job} "
+    "trainwarden.io/sidecar-grace=10s`.",
+    Block.LAUNCHER_NOT_STARTED: "Check kube-controller-manager, whose Job controller creates the "
+    "launcher's pod.",
+    Block.WORKERS_NOT_READY: "Check that worker's readiness probe.",
+    Block.POD_NOT_READY: "Fix or remove that pod's readiness probe, then delete the pod.",
+    Block.POD_NOT_STARTED: "Read that init container's log with `trainwarden logs {job} -c NAME`.",
+    Block.NO_PROGRESS: "Unless it is only busy, it hangs. Look first at a replica whose last line "
+    "is older than the others, or different. {hang_timeout}",
+}
+_OF_STATE: Mapping[str, str] = {
+    UNSEEN: "Run `trainwarden doctor`: no controller seems to serve this job.",
+    ELSEWHERE: "Look at its Workload in Kueue.",
+    Phase.CREATED: "{running} of {replicas} replicas run so far. If a pod gets stuck, the job will "
+    "say why.",
+    Phase.RUNNING: "{running} of {replicas} replicas are running. `trainwarden logs {job} -f` "
+    "shows whether they make progress.",
+    Phase.RESTARTING: "Wait: the next attempt is on its way. If this recurs, start with the first "
+    "failure.",
+    Phase.SUSPENDED: "`trainwarden resume {job}` runs it.",
+    Phase.SUCCEEDED: "It succeeded, and none of its pods is running.",
+    Phase.FAILED: f"{_READ_LOGS}.",
+}
+_IN_QUEUE = f"Leave {{suspend}} to Kueue, which decides when it runs: {_WORKLOAD}."
+_FREE_THE_PODS = "`trainwarden cancel {job}` stops the pods that still run, and keeps their logs."
+_OF_HINT: Mapping[Hint | None, str] = {
+    Hint.ADDED_CONTAINER: "That container is not in your template. Ask the controller's owner to "
+    "change that flag.",
+    Hint.RANK_BUSY: "Wait if that is a checkpoint or the like. A busy rank is never killed, so use "
+    "`trainwarden restart {job}` if it only goes round in circles. `trainwarden stacks {job}` "
+    "shows where it is now.",
+    Hint.RANK_FROZEN: "`py-spy dump` in that pod shows where it is. {hang_timeout}",
+    Hint.RANK_BEHIND: "The others wait for that rank, so start at its line. `trainwarden stacks "
+    "{job}` shows where each rank is now. {hang_timeout}",
+    Hint.OLD_TEMPLATE: "Delete that pod, and it is created again from the present template.",
+    Hint.NEVER_FITS: "Waiting will not help. Make the job smaller, or have the quota raised.",
+    Hint.DEACTIVATED: "`trainwarden resume {job}` queues it again. If Kueue itself deactivated it, "
+    f"first remove the cause: {_WORKLOAD}.",
+    Hint.NOT_RESUMED: "Read Kueue's log: its update of the job is probably refused. Trainer's CRD "
+    "does that if spec.trainer has an empty value, such as a variable without one.",
+    Hint.LOST_KUEUE_PATCH: "Put that entry back, or submit the job again. `kubectl apply` removes "
+    "it.",
+    Hint.UNBOUND_CLAIM: "No volume is bound to the pod's claim. `kubectl describe pvc -n "
+    "{namespace}` says why.",
+    Hint.NO_WORKLOAD: "Start Kueue, or turn this kind on in its configuration.",
+    Hint.ISTIO_BLOCKS_INIT: 'Put the label sidecar.istio.io/inject: "false" on each pod template, '
+    "not on the job. {edit}",
+    Hint.MASTER_UNRESOLVED: _OF_FAILURE[Failure.MASTER_UNREACHABLE],
+    Hint.NO_SCHEDULER: "Check that this scheduler runs, or change schedulerName. {edit}",
+}
+# By the reason of the exit that made the job fail or crash-loop.
+_OF_EXIT = {
+    "OOMKilled": "It ran out of memory: raise the container's memory limit, or use less.",
+    "StartError": "The container cannot start. Check its command, and that the image has that "
+    "program.",
+}
+_CRASHES = (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED, Block.CRASH_LOOP_BACK_OFF)
+# For a job that has succeeded. The first that applies counts.
+_OF_REMARK = {
+    LATE_FAILURE: f"Check that the result is whole: {_READ_LOGS}.",
+    NOT_STARTED: "Check that the program used all replicas. It ended without some.",
+    CUT_SHORT: "To let such replicas finish, set cleanPodPolicy to None.",
+}
+# A TrainJob's pods come from a runtime that was copied, and from fields that are immutable. Each
+# phrase is therefore given for a job whose pods can be edited, and then for one whose cannot.
+_PHRASES = {
+    "edit": (
+        "Edit the job, and pods that have not started are replaced.",
+        "spec.runtimePatches reach pods that have not started. For any other change, delete the "
+        "job and submit it again.",
+    ),
+    "template": ("the pod template", "the job or its runtime"),
+    "limits": ("backoffLimit", "backoffLimit or maxRestarts in the runtime"),
+    "it_ends": (
+        "With backoffLimit set, such a job ends.",
+        "It ends when its backoffLimit is used up.",
+    ),
+    "or_restart": ("; to restart after a hang, set restartPolicy to OnFailure", ""),
+}
+_OF_BLOCK_WITHOUT_EDITS: Mapping[str, str] = {
+    Block.MISSING_DEPENDENCY: "Create what is missing, and the job continues by itself. Or submit "
+    "the job again with the right name.",
+    Block.WORKERS_NOT_READY: "Read that pod's log, and check its readiness probe. To change the "
+    "probe, fix the runtime and submit the job again.",
+    Block.POD_NOT_READY: "Fix that readiness probe in the runtime, and submit the job again.",
+}
+
+
+def advise(
+    job: Job, summary: JobSummary, now: datetime, *, running: int = 0, exit_reason: str = ""
+) -> str:
+    """`running` is a number of pods, and `exit_reason` is of the crash that the job is in."""
+    conventions, has_failed = job.kind.conventions, summary.state == Phase.FAILED
+    remarks = {each.reason for each in job.ending.remarks} if job.ending else set()
+    steps = [_next_step(job, summary, exit_reason)]
+    if of_error := _of_error(job, summary, now):
+        is_other_cause = summary.reason and not has_failed and summary.reason not in _CRASHES
+        steps = [*of_error, *(steps if is_other_cause else ())]
+    if summary.state == Phase.SUCCEEDED:
+        of_remarks = [words for reason, words in _OF_REMARK.items() if reason in remarks]
+        steps = of_remarks[:1] or ([] if running else steps)
+    if running and (summary.state == Phase.SUCCEEDED or LEFT_RUNNING in remarks):
+        steps.append(
+            _FREE_THE_PODS if job.leaves_pods_running else "Its last pods are being stopped."
+        )
+    if has_failed and job.hint is Hint.ADDED_CONTAINER:
+        steps.append("Then submit the job again.")
+    elif has_failed and summary.reason not in (Failure.INVALID_SPEC, Failure.POD_REJECTED):
+        steps.append(f"{_RESUBMIT}, with --image if that has changed.")
+    scope = "" if summary.namespace == "default" else f" -n {summary.namespace}"
+    return " ".join(steps).format(
+        **{key: phrase[not conventions.pods_are_editable] for key, phrase in _PHRASES.items()},
+        suspend=conventions.suspend_field,
+        job=summary.name + scope,
+        kind=summary.kind.lower(),
+        namespace=summary.namespace,
+        uid=job.metadata.uid,
+        running=running,
+        replicas=job.total_replicas,
+        hang_timeout=_of_hang_timeout(job.recovery.hang_timeout),
+    )
+
+
+def _of_hang_timeout(seconds: float | None) -> str:
+    if seconds is None:
+        return "With trainwarden.io/hang-timeout, a hang counts as a failure."
+    return f"A hang counts as a failure after the job's hang-timeout of {format_duration(seconds)}."
+
+
+def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
+    """The advice for the root cause, if that is what ails the job now."""
+    cause = fatal_error(job)
+    if not (job.status.finished or summary.state == Phase.SUSPENDED) and has_recent_error(job, now):
+        cause = job.state.run.root_cause
+    if (found := ERROR_CLASSES.get(cause.error.error_class) if cause else None) is None:
+        return []
+    steps = [found.advice]
+    if summary.restarts and not found.retry_helps and not job.state.run.handling.rules:
+        rule = "[{{action: FailJob, onErrors: [" + found.name + "]}}]"
+        steps.append(
+            f"To end at the first such error, set trainwarden.io/failure-policy to {rule}."
+        )
+    restarts_alone = job.recovery.restarts_alone and not job.kind.is_elastic(job)
+    failed = (each.outcome for each in job.state.lifetime.recent_restarts[-1:] if each.outcome)
+    restarts_alone &= all(has_peers(job, outcome) for outcome in failed)
+    if summary.restarts and restarts_alone and (job.kind.world_size(job) or 0) > 1:
+        steps.append(
+            "Ranks that restart alone may wait for each other for ever: remove "
+            "trainwarden.io/restart-scope, or set it to job."
+        )
+    return steps
+
+
+def _next_step(job: Job, summary: JobSummary, exit_reason: str) -> str:
+    state, reason = summary.state, summary.reason
+    if words := _OF_HINT.get(job.hint) or (reason in _CRASHES and _OF_EXIT.get(exit_reason)):
+        return words
+    if reason == Block.ADMISSION_DENIED and job.queue and job.lacks_referent:
+        return "Create that runtime again. Kueue refuses every update of the job without it."
+    if state == ELSEWHERE and job.policy.taken_by:
+        return "Let it finish there, or delete it and submit it again once Trainer is stopped."
+    if state == Phase.RUNNING and job.state.confirming:
+        return "Wait: the job succeeds once its other replicas bear that exit out."
+    if state == Phase.RESTARTING and job.state.run.rejoin and not job.state.restarting:
+        return (
+            "Wait: ranks that do not find each other again are restarted together. If this "
+            "recurs, start with the first failure."
+        )
+    if state == Phase.CREATED and summary.message:
+        return "Wait. `trainwarden logs {job} -f` shows what runs now."
+    if state == Phase.SUSPENDED and not job.policy.suspend:
+        return "Wait: it starts again as soon as the old pods have gone."
+    if state == Phase.SUSPENDED and (job.queue or summary.message):
+        return _IN_QUEUE
+    table = _OF_FAILURE if state == Phase.FAILED else _OF_BLOCK
+    if state == Phase.BLOCKED and not job.kind.conventions.pods_are_editable:
+        table = {**table, **_OF_BLOCK_WITHOUT_EDITS}
+    return table.get(reason) or _OF_STATE.get(state, "")

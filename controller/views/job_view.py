@@ -1,0 +1,262 @@
+"""The one view of a job from which `explain` prints. It reads what the controller has decided."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+
+import msgspec
+
+from controller.api import expiry, labels
+from controller.api.job import Job, JobMetadata
+from controller.api.objects import OwnerReference, Slim
+from controller.api.outcome import HUNG
+from controller.api.pod import ContainerStatus, Exit, Pod
+from controller.api.reasons import Block, Failure, Hint, Incident
+from controller.api.recovery import SETTINGS
+from controller.api.status import Phase
+from controller.api.times import LONG_AGO, NEVER, parse_time
+from controller.diagnosis.wording import (
+    describe_exit,
+    describe_incident,
+    describe_pod,
+    describe_root_cause,
+    is_alike,
+)
+from controller.lifecycle.history.record import as_of
+from controller.lifecycle.incidents import shown_restart
+from controller.lifecycle.runs import was_stopped_by_us
+from controller.logs.last_lines import Line
+from controller.views.advice import advise
+from controller.views.replicas import Replicas, replicas_of
+from controller.views.summary import DELETED, JobSummary, View, summarize, summarize_ending
+from controller.views.timeline import Moment, Span, abridged, moments_of, spans_of
+from controller.views.usage import GpuHours, Idle, in_hours
+
+_MAX_WARNINGS = 5
+_OF_PAST_STATES = ("PodsLeftRunning", "SlowRank")
+_WAITS_FOR_ROOM = (Block.UNSCHEDULABLE, Block.QUOTA_EXCEEDED, Block.GANG_NOT_ADMITTED)
+
+_Crash = tuple[Pod, ContainerStatus, Exit]
+
+
+class Event(Slim, frozen=True):
+    metadata: JobMetadata
+    involved_object: OwnerReference = OwnerReference()
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    first_timestamp: datetime | None = None
+
+    @property
+    def at(self) -> datetime:
+        return self.first_timestamp or self.metadata.creation_timestamp or LONG_AGO
+
+
+class Setting(View, frozen=True):
+    name: str
+    value: str
+    # "job", "namespace" or "flag".
+    source: str
+
+
+class Log(View, frozen=True):
+    pod: str
+    container: str
+    # Whether it is of the run before the present one.
+    previous: bool
+    lines: tuple[str, ...] = ()
+    # Why there are none, if they could not be read.
+    error: str = ""
+    # True if the lines are those that the controller kept.
+    kept: bool = False
+
+
+class JobView(JobSummary, frozen=True):
+    deleted: bool = False
+    timeline: tuple[Moment, ...] = ()
+    replicas: tuple[Replicas, ...] = ()
+    first_failure: str = ""
+    message_has_first_failure: bool = False
+    # Of the earliest failure whose pod still exists.
+    log: Log | None = None
+    next_step: str = ""
+    # From the agents: every rank's stack at the latest stall, and the rank that is always last.
+    stacks: tuple[str, ...] = ()
+    slow_rank: str = ""
+    # The timeline by its lengths, for the bar.
+    spans: tuple[Span, ...] = ()
+    gpu_time: GpuHours | None = None
+    settings: tuple[Setting, ...] = ()
+    warnings: tuple[str, ...] = ()
+    # What shows that no controller is at work, so that all else may be out of date.
+    no_controller: str = ""
+    # If it waits for GPUs: the other jobs that hold some and do nothing.
+    idle_jobs: tuple[Idle, ...] = ()
+
+
+def job_view(
+    job: Job,
+    pods: Sequence[Pod] | None,
+    now: datetime,
+    events: Sequence[Event] = (),
+    outputs: Mapping[str, Line] = {},
+) -> JobView:
+    """`pods` is None if they are unknown. `outputs` has the last line of those that run."""
+    summary, known, state = summarize(job, now), pods or (), job.state
+    history, ending = as_of(job, known, now), job.ending
+    first = (
+        state.lifetime.first_failure
+        or state.run.first_incident
+        or (ending.last if ending else None)
+    )
+    crash = min(_crashes(job, known), key=partial(_order_of, job), default=None)
+    first_failure, is_told = _first_failure(job, first, crash)
+    culprit = (
+        ending.decisive if ending else state.run.first_incident and state.run.first_incident.outcome
+    )
+    exit_ = culprit.exit if culprit else crash and crash[2]
+    running = sum(each.active for each in job.status.replica_statuses.values())
+    if job.kind.conventions.counts_whole_roles:
+        running = sum(pod.status.phase == "Running" for pod in known)
+    return JobView(
+        **msgspec.structs.asdict(summary),
+        timeline=abridged(moments_of(job, history)),
+        spans=tuple(spans_of(job, history, now)) if job.status.conditions else (),
+        gpu_time=in_hours([history.gpu_time]) if history.gpu_time.total else None,
+        settings=tuple(_settings_of(job)),
+        warnings=_warnings(job, events),
+        replicas=replicas_of(job, pods, outputs),
+        first_failure=first_failure,
+        message_has_first_failure=is_told,
+        log=crash and Log(crash[0].name, crash[1].name, crash[1].state.running is not None),
+        slow_rank=state.run.slow_rank,
+        next_step=advise(
+            job, summary, now, running=running, exit_reason=exit_.reason if exit_ else ""
+        ),
+    )
+
+
+def view_of_deleted(namespace: str, events: Sequence[Event]) -> JobView:
+    """`events` are all that is left of one job, the earliest first."""
+    subject = events[-1].involved_object
+    summary, moments = JobSummary(namespace, subject.name, subject.kind, DELETED), []
+    for event in events:
+        what = event.reason.removeprefix(subject.kind)
+        if ending := expiry.ending_in(event.metadata.annotations):
+            summary = summarize_ending(namespace, subject.name, subject.kind, ending)
+        elif what in (Phase.SUCCEEDED, Phase.FAILED):
+            # An earlier release's event has only words.
+            message = event.message * (what == Phase.FAILED)
+            summary = JobSummary(namespace, subject.name, subject.kind, what, "", message, event.at)
+        if event.reason == expiry.REASON:
+            moments.append(Moment(event.at, DELETED, "its TTL was up"))
+        elif what in (*Phase, "Resumed"):
+            moments.append(Moment(event.at, what, event.message * (what == Phase.RESTARTING)))
+        elif what in tuple(Block) and not ending:
+            moments.append(Moment(event.at, Phase.BLOCKED.value, f"{what}: {event.message}", what))
+    return JobView(
+        **msgspec.structs.asdict(summary),
+        deleted=True,
+        timeline=abridged(moments),
+        next_step="The job and its logs are gone. A longer ttlSecondsAfterFinished keeps them.",
+    )
+
+
+def has_current_stacks(job: Job) -> bool:
+    """True if the kept stacks are of the stall that the job is in, or that last stopped it."""
+    state, blocked = job.state, job.status.condition(Phase.BLOCKED)
+    outcomes = (
+        job.ending and job.ending.outcome,
+        state.latest_restart and state.latest_restart.outcome,
+    )
+    reasons = {each.reason for each in (*outcomes, blocked, job.status.ending) if each}
+    has_stalled = not reasons.isdisjoint((HUNG, Block.NO_PROGRESS))
+    return has_stalled and state.run.handling.agent and not state.lifetime.lacks_stacks
+
+
+def waits_for_gpus(job: Job, pods: Sequence[Pod]) -> bool:
+    """True if it might run once other jobs give their GPUs up."""
+    blocked = job.status.condition(Phase.BLOCKED)
+    if blocked is None or blocked.reason not in _WAITS_FOR_ROOM or job.hint is Hint.NEVER_FITS:
+        return False
+    refusals = (pod.condition("PodScheduled").message for pod in pods)
+    is_short = blocked.reason != Block.UNSCHEDULABLE or any("gpu" in e.lower() for e in refusals)
+    return is_short and any(role.gpus for role in job.roles.values())
+
+
+def _first_failure(job: Job, first: Incident | None, crash: _Crash | None) -> tuple[str, bool]:
+    """In words, and whether the job's message already tells of it."""
+    if first is None:
+        # The controller stores a kubelet's restart only once the container runs again.
+        cause, blocked = job.state.run.root_cause, job.status.condition(Phase.BLOCKED)
+        is_told = job.status.finished or bool(
+            blocked and blocked.reason == Block.CRASH_LOOP_BACK_OFF
+        )
+        if cause and not job.status.holds(Phase.SUCCEEDED):
+            return describe_root_cause(cause), is_told
+        words = crash and f"{describe_pod(crash[0])}: {describe_exit(crash[1].name, crash[2])}"
+        return words or "", is_told and job.ending is None
+    ending, restart, rejoin = job.ending, shown_restart(job.state), job.state.run.rejoin
+    told = [ending.last, ending.first, ending.of_worker] if ending else []
+    if job.status.phase is Phase.RESTARTING:
+        told = [restart.incident if restart else None, rejoin.loss if rejoin else None]
+    return describe_incident(first), any(is_alike(first, each) for each in told if each)
+
+
+def _crashes(job: Job, pods: Sequence[Pod]) -> Iterator[_Crash]:
+    """The containers whose logs still show a failure, and not a stop that we asked for."""
+    ended = parse_time(job.status.completion_time) or NEVER
+    if job.status.holds(Phase.SUCCEEDED):
+        return
+    for pod in pods:
+        main = pod.main_status(job.kind.main_container)
+        judged = main.state.terminated
+        for status in () if pod.terminating or pod.was_stopped_in_place else pod.statuses:
+            exit_ = status.last_exit
+            if exit_ is None or exit_.exit_code == 0:
+                continue
+            if status is main and was_stopped_by_us(pod, status):
+                continue
+            at = pod.cluster_time(exit_.finished_at) if exit_.finished_at else ended
+            outlived = judged and judged is not exit_ and (pod.time_of(judged) or at) <= at
+            if at <= ended and not (pod.was_stopped and (at == ended or outlived)):
+                yield pod, status, exit_
+
+
+def _order_of(job: Job, crash: _Crash) -> tuple[object, ...]:
+    """The pod that the controller has stored as the culprit comes first."""
+    pod, _, exit_ = crash
+    first = job.state.run.first_incident or (job.ending and job.ending.last)
+    culprit = job.state.run.root_cause or (first and first.outcome)
+    return (
+        not (culprit and culprit.pod == pod.name),
+        pod.time_of(exit_) or NEVER,
+        exit_.exit_code == 1,
+    )
+
+
+def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
+    """The latest that neither the status nor the timeline tells."""
+    remarks = job.ending.remarks if job.ending else ()
+    told = {each.message for each in remarks} | {each.message for each in job.status.conditions}
+    messages = (
+        event.message
+        for event in events
+        if event.type == "Warning" and event.message not in told
+        if event.reason.removeprefix(job.kind.name) not in (*Phase, *Block, *Failure)
+        if event.reason not in _OF_PAST_STATES and not event.reason.startswith("FailedCreate")
+    )
+    return tuple(dict.fromkeys(messages))[-_MAX_WARNINGS:]
+
+
+def _settings_of(job: Job) -> Iterator[Setting]:
+    """Those that someone has set."""
+    policy, fields = job.kind.own_run_policy(job), job.kind.conventions.run_policy_fields
+    names = {key: key.removeprefix(labels.OUR_PREFIX) for key in SETTINGS}
+    names |= {key: field for key, field in labels.RUN_POLICY_FIELDS.items() if field in fields}
+    for key, name in names.items():
+        own = job.metadata.annotations.get(key) if key in SETTINGS else policy.get(name)
+        if own is not None:
+            yield Setting(name, " ".join(str(own).split()), "job")
+        elif default := (job.state.lifetime.defaults or {}).get(key):
+            yield Setting(name, " ".join(default.value.split()), default.source.value)

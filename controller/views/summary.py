@@ -1,0 +1,206 @@
+"""A job's state and its cause in a few words, as every command that lists or awaits jobs shows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgspec
+
+from controller.api.job import Job
+from controller.api.reasons import Ending, Hint
+from controller.api.root_cause import NO_ERROR, OOM_KILLED
+from controller.api.status import Condition, Phase
+from controller.api.times import after, parse_time
+from controller.diagnosis.causes import cause_of_failure, fatal_error
+from controller.diagnosis.wording import (
+    describe_ending,
+    describe_incident,
+    describe_remarks,
+    describe_root_cause,
+    describe_suspension,
+)
+from controller.kinds.fields import MULTIKUEUE
+from controller.lifecycle.incidents import shown_restart
+from controller.lifecycle.roles import kept_results, later_roles
+from controller.views.pods import without_job_name
+
+# Of a job without a condition.
+UNSEEN = "Unseen"
+ELSEWHERE = "ManagedElsewhere"
+DELETED = "Deleted"
+# After this long, a job that still runs has got over its error.
+_RECENT_SECONDS = 3600
+_NUMBER = re.compile(r"0x[0-9a-f]+|[0-9]+(\.[0-9]+)?")
+
+
+class View(msgspec.Struct, frozen=True, rename="camel"):
+    """The base of what commands print. Its fields are the keys of `-o json`, and stay."""
+
+
+class ErrorSummary(View, frozen=True):
+    """The root cause of the job's latest failure."""
+
+    replica: str
+    rank: int | None
+    pod: str
+    node: str
+    error_class: str = msgspec.field(name="class")
+    error: str
+    location: str
+    # False if the logs showed only that a peer was lost.
+    certain: bool
+    time: datetime
+
+
+class JobSummary(View, frozen=True):
+    namespace: str
+    name: str
+    kind: str
+    state: str
+    # These two are empty unless there is more to say than the state.
+    reason: str = ""
+    message: str = ""
+    since: datetime | None = None
+    created: datetime | None = None
+    restarts: int = 0
+    root_cause: ErrorSummary | None = None
+    labels: dict[str, str] = {}
+    # The start of its latest run after a suspension, and its end.
+    started: datetime | None = None
+    ended: datetime | None = None
+    # For a failed job, the class of the error that failed it, or else the reason.
+    failure: str = ""
+    exit_code: int | None = None
+    # The cause for a narrow column. The program's own error comes first.
+    headline: str = ""
+
+    @property
+    def cause(self) -> str:
+        return ": ".join(filter(None, (self.reason, self.message)))
+
+
+class Group(View, frozen=True):
+    cause: str
+    # That of the first job, where the others differ in their numbers alone.
+    error: str
+    location: str
+    jobs: list[str]
+
+
+def summarize(job: Job, now: datetime | None = None) -> JobSummary:
+    created, phase = job.metadata.creation_timestamp, job.status.phase
+    state, reason, message, since = UNSEEN, "", "No controller has written its status", created
+    if job.policy.taken_by and not job.status.finished:
+        state, message = ELSEWHERE, job.policy.taken_by
+    elif phase and (condition := job.status.condition(phase)):
+        state, since = phase.value, parse_time(job.status.since(phase))
+        reason = condition.reason if phase in (Phase.FAILED, Phase.BLOCKED) else ""
+        message = _message(job, phase, condition, now or datetime.now(UTC))
+    elif job.policy.managed_by == MULTIKUEUE:
+        state, message = ELSEWHERE, "MultiKueue is to run it in another cluster"
+    outcome = job.ending.decisive if job.ending else None
+    return JobSummary(
+        *(job.namespace, job.name, job.kind.name, state, reason, message, since, created),
+        restarts=job.state.lifetime.restart_count,
+        root_cause=_root_cause(job),
+        labels=job.metadata.labels,
+        started=None if job.status.holds(Phase.SUSPENDED) else parse_time(job.status.start_time),
+        ended=parse_time(job.status.completion_time) if job.status.finished else None,
+        failure=cause_of_failure(job),
+        exit_code=outcome.exit.code if outcome and outcome.exit else None,
+        headline=_headline(job, state, ": ".join(filter(None, (reason, message)))),
+    )
+
+
+def summarize_ending(namespace: str, name: str, kind: str, ending: Condition) -> JobSummary:
+    """For a job that has been deleted, and of which only an event is left."""
+    why = (ending.reason, ending.message) if ending.type == Phase.FAILED else ("", "")
+    return JobSummary(
+        namespace, name, kind, ending.type, *why, parse_time(ending.last_transition_time)
+    )
+
+
+def has_recent_error(job: Job, now: datetime) -> bool:
+    cause = job.state.run.root_cause
+    return cause is not None and now < after(cause.at, _RECENT_SECONDS)
+
+
+def by_cause(summaries: Iterable[JobSummary], *, qualified: bool) -> list[Group]:
+    """The largest group comes first. With `qualified`, names have their namespace."""
+    groups: dict[tuple[str, ...], list[JobSummary]] = defaultdict(list)
+    for summary in (each for each in summaries if each.failure):
+        error, location = _error_of(summary)
+        shape = _NUMBER.sub("", error) if location else error
+        groups[summary.failure, shape, location].append(summary)
+    return [
+        Group(
+            members[0].failure,
+            *_error_of(members[0]),
+            [f"{each.namespace}/{each.name}" if qualified else each.name for each in members],
+        )
+        for members in sorted(groups.values(), key=len, reverse=True)
+    ]
+
+
+def _error_of(summary: JobSummary) -> tuple[str, str]:
+    error, code = summary.root_cause, summary.exit_code
+    if (
+        error
+        and error.error_class == summary.failure
+        and (code is None or error.error not in (NO_ERROR, OOM_KILLED))
+    ):
+        return error.error, error.location
+    return "" if code is None else f"exited with code {code}", ""
+
+
+def _message(job: Job, phase: Phase, condition: Condition, now: datetime) -> str:
+    """What there is to say beyond the state itself."""
+    if phase is Phase.CREATED:
+        return _whose_turn(job)
+    if phase is Phase.RUNNING and not job.state.confirming:
+        cause = job.state.run.root_cause if has_recent_error(job, now) else None
+        return f"Restarted after {describe_root_cause(cause)}" if cause else ""
+    if phase is Phase.SUSPENDED:
+        has_note = job.queue or job.hint in (Hint.IN_QUEUE, Hint.RESUMING)
+        return (
+            condition.message if has_note and condition.message != describe_suspension(job) else ""
+        )
+    if phase is Phase.SUCCEEDED and job.ending:
+        return describe_remarks(job.ending.remarks)
+    if phase is Phase.SUCCEEDED:
+        # An earlier release kept its remarks only in the message.
+        is_plain = condition.message == describe_ending(job, Ending()) or not job.state.lifetime.ran
+        return "" if is_plain else condition.message
+    return condition.message
+
+
+def _headline(job: Job, state: str, cause: str) -> str:
+    fatal, restart = fatal_error(job), shown_restart(job.state)
+    if fatal and fatal.certain and fatal.error.line != NO_ERROR:
+        at = f" at {fatal.error.location}" if fatal.error.location else ""
+        return f"{fatal.error.line}{at} ({fatal.replica})"
+    if state == Phase.RESTARTING and job.state.restarting and restart:
+        cause = f"after {describe_incident(restart.incident)}"
+    return without_job_name(job, cause)
+
+
+def _whose_turn(job: Job) -> str:
+    """Empty unless roles wait for others to succeed."""
+    later, done = later_roles(job), kept_results(job)
+    roles = job.roles.values() if later else ()
+    first = (r.group for r in roles if r.prepares and r.name not in later and r.name not in done)
+    waiting = (role.group for role in roles if role.name in later)
+    names = [" and ".join(dict.fromkeys(each)) for each in (first, waiting)]
+    return f"{names[0]} must succeed before {names[1]} can start" if later else ""
+
+
+def _root_cause(job: Job) -> ErrorSummary | None:
+    cause = fatal_error(job) or job.state.run.root_cause
+    if cause is None or job.status.holds(Phase.SUCCEEDED):
+        return None
+    error = cause.error
+    where = cause.replica, error.rank, cause.pod, cause.node
+    return ErrorSummary(
+        *where, error.error_class, error.line, error.location, cause.certain, cause.at
+    )
