@@ -1,19 +1,40 @@
-"""Splits a log into masked, printable lines, each with its time and the rank that wrote it."""
+"""Splits a kubelet's reply into lines, and makes them safe to show.
 
+A `RawLine` is what the container wrote. Polls search those, because masking all that a job writes
+would be slow, and would change the text that the job's own pattern is matched against. Text may
+be shown or stored only once `_cleaned` has made a `LogLine` of it.
+
+A new log format belongs here: in `_PREFIX` if it labels lines, or in `_visible_parts` if it
+redraws or joins them.
+"""
+
+import re
+import string
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import cache
 
 import msgspec
 
-from controller.api.ranks import MARK
+from controller.api.ranks import COUNTED, MARK
+from controller.api.text import shorten
 from controller.api.times import parse_time
-from controller.logs.lazy_regex import lazy_regex
 from controller.masking import mask, without_escape_codes
 
-# More than a caller is meant to pass. They bound the work whatever it does pass.
+# `split_lines` reads no more than this, whatever it is given.
 MAX_BYTES = 256 * 1024
 MAX_LINES = 1000
 # How much of a line is searched. An error says what it is near its start.
 MAX_SEARCHED = 1000
+# Only this much of a line is masked in order to quote its start.
+_MAX_QUOTED = 4096
+_TOKEN_CHARACTERS = string.ascii_letters + string.digits + "_-"
+
+
+def lazy_regex(pattern: str) -> Callable[[], re.Pattern[str]]:
+    """Compiles the pattern on first use, so that it costs nothing until a log is read."""
+    return cache(lambda: re.compile(pattern, re.ASCII))
+
 
 _TIMESTAMP = lazy_regex(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d))(?: |$)")
 # mpirun's --tag-output, torchrun's --tee, and PyTorch's own prefix. They nest in this order.
@@ -22,20 +43,61 @@ _PREFIX = lazy_regex(
     r"(?:\[default\d{1,4}\]:)?"
     r"(?:\[rank(?P<torch>\d{1,7})\]: ?)?"
 )
-# A progress bar leaves its line open, so what comes next is glued to it.
+# A progress bar leaves its line open, so a traceback may begin on the same line.
 _GLUED = lazy_regex(r"(?:\[rank\d{1,7}\]: )?Traceback \(most recent call last\):$")
 
+_WARNING = lazy_regex(
+    r"(?i:\bwarn(?:ing)?\b)|Warning:|^\[?W\d{3,4} |^\[W |^[\d:. -]{19,30}: W "
+    r"|(?i:\b(?:retrying|will retry|skipping|ignoring|falling back)\b)"
+)
+# What libraries and launchers write by themselves, also while a program is going down.
+_LIBRARY = lazy_regex(
+    r"[-=*]{5}|wandb:|\[(?:proxy:|mpiexec@)|\[?[IWEF]\d{3,4} |[\d:. -]{19,30}: [IWEF] "
+    r"| ?\[[\w.-]{1,253}+:\d{1,8}\] |\S{1,100}+ \[\d{1,3}\] NCCL "
+)
+_STEP = lazy_regex(
+    r"(?i)(?<![a-z])(?:step|epoch|iter|iteration|batch|loss)\W{0,4}\d|\d(?:it/s|s/it|m?s/step)"
+)
+_SAVE = lazy_regex(r"(?i)sav(?:ed|ing)")
+_GOING_DOWN = lazy_regex(r"(?i)sav(?:ed|ing)|fail|error|abort|exit|stopp|crash|interrupt")
 
-class Line(msgspec.Struct, frozen=True):
-    """One line of a log."""
+
+class RawLine(msgspec.Struct, frozen=True):
+    """One line as the container wrote it. It may hold secrets, so only `shown` may be quoted."""
+
+    # On the node's clock.
+    at: datetime
+    text: str
+    # True if the limit on the reply's size may have cut its last word short.
+    is_cut: bool = False
+
+    @property
+    def shown(self) -> str:
+        if MARK in self.text:
+            return "(a line of the agent)"
+        text = _visible_parts(self.text)[-1]
+        masked = _cleaned([(self.at, text[:_MAX_QUOTED])])[-1].full_text
+        if self.is_cut or len(text) > _MAX_QUOTED:
+            masked = masked.rstrip(_TOKEN_CHARACTERS)  # Half a token would not be recognised.
+        return shorten(masked, 80)
+
+    @property
+    def is_output(self) -> bool:
+        """False for the records of an agent that counts no collectives: they prove no progress."""
+        return MARK not in self.text or COUNTED in self.text
+
+
+class LogLine(msgspec.Struct, frozen=True):
+    """One masked, printable line."""
 
     number: int
+    # On the node's clock. None if the log has no timestamps.
     at: datetime | None
-    # All but the timestamp. It is masked and printable.
+    # Everything but the timestamp.
     full_text: str
     # What follows the prefix, cut to `MAX_SEARCHED`. It is for matching, and is never shown.
     text: str
-    # Lines of one rank share it, when a launcher or PyTorch labels them.
+    # The label that a launcher or PyTorch puts before every line of one rank.
     prefix: str = ""
     rank: int | None = None
 
@@ -44,32 +106,45 @@ class Line(msgspec.Struct, frozen=True):
         """What follows the prefix, uncut."""
         return self.full_text[len(self.prefix) :]
 
-    def seconds_after(self, other: "Line") -> float:
-        """0 if either has no time."""
+    def seconds_after(self, other: "LogLine") -> float:
+        """0 if either line has no time."""
         return (self.at - other.at).total_seconds() if self.at and other.at else 0.0
 
 
-def split_lines(data: bytes) -> list[Line]:
-    """The log's last lines, oldest first."""
-    text = data[-MAX_BYTES:].decode(errors="replace").removesuffix("\n")
-    rows = text.rsplit("\n", MAX_LINES)[-MAX_LINES:] if text else []
-    if len(rows) > 1 and _TIMESTAMP().match(rows[1]) and not _TIMESTAMP().match(rows[0]):
-        # It has lost its start, and with it the label by which a secret would be masked.
+def lines_of(data: bytes) -> list[RawLine]:
+    """The lines that have a timestamp. A kubelet's own error messages have none."""
+    rows = _rows(data)
+    return [RawLine(at, text, n == len(rows)) for n, (at, text) in enumerate(rows, 1) if at]
+
+
+def split_lines(data: bytes) -> list[LogLine]:
+    """The last lines of the program's own output, oldest first."""
+    data = data[-MAX_BYTES:].removesuffix(b"\n")
+    rows = _rows(data)[-MAX_LINES:] if data else []
+    if len(rows) > 1 and rows[1][0] and not rows[0][0]:
+        # The first line has lost its start, which may have had the label that marks a secret.
         del rows[0]
-    parts: list[tuple[datetime | None, str]] = []
-    for row in rows:
-        if MARK in row:
-            continue  # The agent's lines would otherwise break up a traceback.
-        stamp = _TIMESTAMP().match(row)
-        at = parse_time(stamp[1]) if stamp else None
-        parts += ((at, part) for part in _visible_parts(row[stamp.end() :] if stamp else row))
+    # The agent's records are left out, because they can land inside a traceback.
+    return _cleaned(row for row in rows if MARK not in row[1])
+
+
+def _rows(data: bytes) -> list[tuple[datetime | None, str]]:
+    rows = []
+    for text in data.decode(errors="replace").split("\n"):
+        stamp = _TIMESTAMP().match(text)
+        rows.append((parse_time(stamp[1]), text[stamp.end() :]) if stamp else (None, text))
+    return rows
+
+
+def _cleaned(rows: Iterable[tuple[datetime | None, str]]) -> list[LogLine]:
+    parts = [(at, part) for at, text in rows for part in _visible_parts(text)]
     # They are masked together, because a private key spans lines.
     masked = mask("\n".join(part for _, part in parts)).split("\n")
     return [_line(number, at, masked[number]) for number, (at, _) in enumerate(parts)]
 
 
 def _visible_parts(row: str) -> list[str]:
-    # Of a line that was redrawn, a terminal shows the last version.
+    # A progress bar redraws its line after each carriage return, and only the last version shows.
     versions = without_escape_codes(row).rstrip().rsplit("\r", 1)
     text = versions[-1].expandtabs(1)
     if not text.isprintable():
@@ -80,9 +155,35 @@ def _visible_parts(row: str) -> list[str]:
     return [text]
 
 
-def _line(number: int, at: datetime | None, text: str) -> Line:
+def _line(number: int, at: datetime | None, text: str) -> LogLine:
     prefix = _PREFIX().match(text)
     assert prefix  # Every part of it is optional.
     rank = prefix["torch"] or prefix["mpi"]
     searched = text[prefix.end() : prefix.end() + MAX_SEARCHED]
-    return Line(number, at, text, searched, prefix[0], int(rank) if rank else None)
+    return LogLine(number, at, text, searched, prefix[0], int(rank) if rank else None)
+
+
+def is_warning(line: LogLine) -> bool:
+    """True if the line calls itself a warning, or says that the program carries on."""
+    return bool(_WARNING().search(line.text))
+
+
+def is_own_output(line: LogLine) -> bool:
+    """True if the program itself seems to have printed the line."""
+    is_continuation = not line.text or line.text.startswith((" ", "frame #"))
+    return not (is_continuation or is_from_library(line) or is_warning(line))
+
+
+def is_from_library(line: LogLine) -> bool:
+    """True if the line begins as a native library's or a launcher's messages do."""
+    return bool(_LIBRARY().match(line.text))
+
+
+def is_progress(line: LogLine) -> bool:
+    """True if the line reports a step of training."""
+    return bool(_STEP().search(line.text)) and not _GOING_DOWN().search(line.text)
+
+
+def is_save(line: LogLine) -> bool:
+    """True if the line reports a checkpoint of some step."""
+    return bool(_SAVE().search(line.text) and _STEP().search(line.text))

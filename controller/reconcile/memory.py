@@ -8,7 +8,7 @@ from controller.diagnosis.refusals import Refusal
 from controller.quota.usage import Usage
 from controller.reconcile.departures import Departures
 from controller.reconcile.expectations import Expectations
-from controller.reconcile.logs.ends import Ends
+from controller.reconcile.logs.keep import Ends
 
 
 @dataclass(slots=True)

@@ -25,7 +25,7 @@ from controller.diagnosis.wording import (
 from controller.lifecycle.history.record import as_of
 from controller.lifecycle.incidents import shown_restart
 from controller.lifecycle.runs import was_stopped_by_us
-from controller.logs.last_lines import Line
+from controller.logs.lines import RawLine
 from controller.views.advice import advise
 from controller.views.replicas import Replicas, replicas_of
 from controller.views.summary import DELETED, JobSummary, View, summarize, summarize_ending
@@ -99,7 +99,7 @@ def job_view(
     pods: Sequence[Pod] | None,
     now: datetime,
     events: Sequence[Event] = (),
-    outputs: Mapping[str, Line] = {},
+    outputs: Mapping[str, RawLine] = {},
 ) -> JobView:
     """`pods` is None if they are unknown. `outputs` has the last line of those that run."""
     summary, known, state = summarize(job, now), pods or (), job.state

@@ -9,7 +9,7 @@ from controller.api.pod import Pod
 from controller.api.state import format_indexes, parse_indexes
 from controller.api.status import Phase
 from controller.lifecycle.roles import later_roles, replica_name
-from controller.logs.last_lines import Line
+from controller.logs.lines import RawLine
 from controller.views.pods import main_container, short_name, slot_of
 from controller.views.summary import View
 
@@ -31,7 +31,7 @@ class Replicas(View, frozen=True):
 
 
 def replicas_of(
-    job: Job, pods: Sequence[Pod] | None, outputs: Mapping[str, Line]
+    job: Job, pods: Sequence[Pod] | None, outputs: Mapping[str, RawLine]
 ) -> tuple[Replicas, ...]:
     return () if pods is None else (*_present(job, pods, outputs), *_absent(job, pods))
 
@@ -84,7 +84,7 @@ def _absent(job: Job, pods: Sequence[Pod]) -> Iterator[Replicas]:
             yield Replicas(names, len(indexes), status, restarts=0, node="")
 
 
-def _present(job: Job, pods: Sequence[Pod], outputs: Mapping[str, Line]) -> Iterator[Replicas]:
+def _present(job: Job, pods: Sequence[Pod], outputs: Mapping[str, RawLine]) -> Iterator[Replicas]:
     groups: dict[tuple[str, str], list[Pod]] = defaultdict(list)
     for pod in pods:
         alike = slot_of(job, pod)[0] if len(pods) > MAX_SINGLE_REPLICAS else pod.name

@@ -16,8 +16,10 @@ from controller.api.objects import Metadata
 from controller.api.pod import Pod
 from controller.api.ranks import RankWatch
 from controller.api.times import parse_time
+from controller.logs.lines import RawLine
+from controller.logs.ranks.detector import RankDetector
 from controller.logs.ranks.reports import reports_of
-from controller.logs.ranks.tracker import RankTracker
+from controller.logs.reader import LogReader
 
 
 class Logs:
@@ -28,14 +30,18 @@ class Logs:
         self.lines = {name: [] for name in replicas}
         self.unreadable = set()
         self.reads = 0
+        self.clock = time.monotonic
 
     def tracker(self, stall_seconds, report_after=None, hang_timeout=None, ended=()):
+        """A new detector, which `self.reader` feeds from now on."""
         limits = stall_seconds, report_after, hang_timeout
-        return RankTracker(RankWatch(self.pods, None, 0, *limits, ended))
+        detector = RankDetector(RankWatch(self.pods, None, 0, *limits, ended))
+        self.reader = LogReader([detector], self.read, self.clock)
+        return detector
 
     def read(self, pod, query):
         self.reads += 1
-        name, since = pod.name.removeprefix("job-"), parse_time(query.get("sinceTime"))
+        name, since = pod.removeprefix("job-"), parse_time(query.get("sinceTime"))
         if name in self.unreadable:
             return None
         tail = self.lines[name][-query["tailLines"] :]
@@ -46,7 +52,7 @@ class Logs:
         return "\n".join(text for _, text in self.lines[name])
 
     def reports(self, name):
-        return reports_of(self.text(name).encode())
+        return reports_of(RawLine(*line) for line in self.lines[name][:])
 
 
 def install_agent(folder):
@@ -114,7 +120,7 @@ class Processes(Logs):
         """Polls at the tracker's own pace until a condition holds. Returns all its findings."""
         seen, deadline = [], time.monotonic() + timeout
         while time.monotonic() < deadline:
-            pause = tracker.poll(self.read, time.monotonic(), datetime.now(UTC))
+            pause = self.reader.poll(datetime.now(UTC))
             seen.append(tracker.findings)
             if until(tracker.findings):
                 return seen

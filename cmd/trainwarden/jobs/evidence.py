@@ -15,8 +15,8 @@ from controller.api.text import shorten
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
-from controller.logs.last_lines import LAST_LINE, Line, lines_of
-from controller.logs.lines import split_lines
+from controller.logs.lines import RawLine, lines_of, split_lines
+from controller.logs.reader import LAST_LINE
 from controller.reconcile.logs.fetch import fetch_log
 from controller.views.advice import FREE_IDLE_GPUS, NO_CONTROLLER
 from controller.views.job_view import (
@@ -91,14 +91,14 @@ def _idle_neighbours(session: Session, job: Job, story: JobView) -> tuple[Idle, 
     return ()
 
 
-def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, Line]:
+def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, RawLine]:
     """Of a big job, only the first and last pods are asked."""
     running = [pod for pod in pods if pod.main_status(job.kind.main_container).state.running]
     if len(running) > _MAX_ASKED:
         running = running[: _MAX_ASKED // 2] + running[-_MAX_ASKED // 2 :]
 
-    def last_line(pod: Pod) -> list[Line]:
-        query = {**LAST_LINE, "container": main_container(job, pod)}
+    def last_line(pod: Pod) -> list[RawLine]:
+        query = {**LAST_LINE.query, "container": main_container(job, pod)}
         if pod.metadata.annotations.agent:
             query |= {"tailLines": _SEARCHED_LINES, "limitBytes": _LOG_BYTES}
         log = fetch_log(session.client, session.namespace, pod.name, query)

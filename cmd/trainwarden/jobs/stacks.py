@@ -16,8 +16,16 @@ from controller.api.text import name_some
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
-from controller.logs.ranks.folding import fold, text_of
-from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, reports_of
+from controller.logs.lines import lines_of
+from controller.logs.ranks.reports import (
+    Report,
+    cleaned,
+    fold,
+    one_per_rank,
+    replica_of,
+    reports_of,
+    text_of,
+)
 from controller.views.pods import main_container, pods_of, selector_of, short_name
 from controller.views.summary import summarize
 from trainwarden.exits import Exit, NoAnswerError
@@ -28,7 +36,7 @@ _PARALLEL_REQUESTS = 16
 _PAUSE_SECONDS = 0.5
 # A pod's ranks all look for a request once a second, so they answer within this of each other.
 _SPREAD_SECONDS = 1.5
-_TAIL: Query = {"tailLines": 5000, "limitBytes": 8 * 1024 * 1024}
+_TAIL: Query = {"timestamps": True, "tailLines": 5000, "limitBytes": 8 * 1024 * 1024}
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +108,7 @@ class _Request:
             self.errors[name] = error.message
             return []
         self.errors.pop(name, None)
-        answers = (each for each in reports_of(log) if each.request == self._id)
+        answers = (each for each in reports_of(lines_of(log)) if each.request == self._id)
         return [_Answer(replica_of(each, name, self._pods), cleaned(each)) for each in answers]
 
 

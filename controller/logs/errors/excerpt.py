@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from controller.logs.errors.findings import Finding
-from controller.logs.lazy_regex import lazy_regex
-from controller.logs.lines import Line, split_lines
+from controller.logs.lines import LogLine, lazy_regex, split_lines
 from controller.masking import mask
 
 MAX_EXCERPT_BYTES = 16 * 1024
@@ -30,7 +29,7 @@ def one_line(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
-def excerpt_of(lines: Sequence[Line], finding: Finding | None) -> str:
+def excerpt_of(lines: Sequence[LogLine], finding: Finding | None) -> str:
     """The error with the lines before it, or else the last lines."""
     if finding is None:
         shown = lines[-_LAST_LINES:]

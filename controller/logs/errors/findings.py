@@ -5,7 +5,7 @@ from enum import IntEnum
 import msgspec
 
 from controller.api.error_classes import ERROR_CLASSES
-from controller.logs.lines import Line
+from controller.logs.lines import LogLine
 
 
 class Evidence(IntEnum):
@@ -27,7 +27,7 @@ class Finding(msgspec.Struct, frozen=True):
     error_class: str
     evidence: Evidence
     # The line that states it.
-    line: Line
+    line: LogLine
     # The statement, uncut and not yet masked.
     text: str
     # The numbers of the first and last lines of all that was printed for it.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from controller.logs.lazy_regex import lazy_regex
+from controller.logs.lines import lazy_regex
 
 # Python's own form, and that of the rich library.
 _FRAME = lazy_regex(

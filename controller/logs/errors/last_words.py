@@ -7,8 +7,7 @@ from itertools import pairwise
 from controller.api.logs import FinalReport, StepTimes
 from controller.logs.errors.findings import Finding
 from controller.logs.errors.launchers import final_report_end
-from controller.logs.lines import Line
-from controller.logs.output import is_own_output, is_progress, is_save, is_warning
+from controller.logs.lines import LogLine, is_own_output, is_progress, is_save, is_warning
 
 # A shell script that goes on after a failure may echo this much, at once, before it exits.
 _ECHOED_LINES, _ECHO_SECONDS = 3, 0.5
@@ -18,7 +17,7 @@ _REGULAR_SAVES = 3
 _JOINS_GROUP = re.compile(r"Initializing distributed: GLOBAL_RANK: (\d{1,9}),")
 
 
-def final_report(lines: Sequence[Line], findings: Sequence[Finding]) -> FinalReport | None:
+def final_report(lines: Sequence[LogLine], findings: Sequence[Finding]) -> FinalReport | None:
     """None if the log has no report of a failure, or if the program went on after it."""
     by_launcher = final_report_end(lines)
     uncaught = max((each.last for each in findings if each.is_uncaught_exception), default=None)
@@ -33,7 +32,7 @@ def final_report(lines: Sequence[Line], findings: Sequence[Finding]) -> FinalRep
     return None if went_on else FinalReport(by_launcher is not None, is_last=not own)
 
 
-def step_times(lines: Sequence[Line]) -> StepTimes | None:
+def step_times(lines: Sequence[LogLine]) -> StepTimes | None:
     saves = [line.at for line in lines if line.at and is_save(line)]
     steps = [line.at for line in lines if line.at and is_progress(line)]
     times = sorted(steps + saves * (len(saves) >= _REGULAR_SAVES))
@@ -44,7 +43,7 @@ def step_times(lines: Sequence[Line]) -> StepTimes | None:
     return StepTimes(len(times), times[0], times[-1], max(gaps, default=0), last_output)
 
 
-def has_peers_elsewhere(lines: Sequence[Line]) -> bool:
+def has_peers_elsewhere(lines: Sequence[LogLine]) -> bool:
     """True if ranks have joined a group in this pod, and rank 0 is not among them."""
     matches = filter(None, (_JOINS_GROUP.search(line.text) for line in lines))
     return min((int(match[1]) for match in matches), default=0) > 0

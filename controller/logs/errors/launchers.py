@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from controller.logs.lazy_regex import lazy_regex
-from controller.logs.lines import Line
-from controller.logs.output import is_progress
+from controller.logs.lines import LogLine, is_progress, lazy_regex
 
 _TORCHRUN_NOTICE = lazy_regex(r"failed \(exitcode: (-?\d{1,3})\) local_rank: \d{1,7} \(pid: (\d++)")
 _TORCHRUN_STOPS = lazy_regex(r"Sending process (\d{1,10}) closing signal")
@@ -36,7 +34,7 @@ _RESTART_SECONDS = 1
 class RankExit(msgspec.Struct, frozen=True):
     """A rank that failed by itself, and was not stopped by its launcher."""
 
-    line: Line
+    line: LogLine
     # Signal N is 128 + N.
     code: int | None = None
     is_signal: bool = False
@@ -56,12 +54,12 @@ class RankExit(msgspec.Struct, frozen=True):
         return f"killed by signal {number}{names.get(number, '')}"
 
 
-def read_exits(lines: Sequence[Line]) -> list[RankExit]:
+def read_exits(lines: Sequence[LogLine]) -> list[RankExit]:
     """The failed ranks, beginning with the one that the launcher blames."""
     return _torchrun_exits(lines) or _mpi_exits(lines) or list(_other_exits(lines))
 
 
-def last_run(lines: Sequence[Line]) -> Sequence[Line]:
+def last_run(lines: Sequence[LogLine]) -> Sequence[LogLine]:
     """The lines since torchrun or a shell loop last started the ranks again, numbered from 0."""
     last_step = next((line for line in reversed(lines) if is_progress(line)), None)
     notices = [line for line in lines if _TORCHRUN_NOTICE().search(line.text)]
@@ -76,7 +74,7 @@ def last_run(lines: Sequence[Line]) -> Sequence[Line]:
     return [msgspec.structs.replace(line, number=number) for number, line in enumerate(rest)]
 
 
-def footer_lines(lines: Sequence[Line]) -> set[int]:
+def footer_lines(lines: Sequence[LogLine]) -> set[int]:
     """The numbers of the lines in torchrun's summary and in mpirun's reports of an exit."""
     numbers: set[int] = set()
     rules = 2
@@ -91,13 +89,13 @@ def footer_lines(lines: Sequence[Line]) -> set[int]:
     return numbers
 
 
-def final_report_end(lines: Sequence[Line]) -> int | None:
+def final_report_end(lines: Sequence[LogLine]) -> int | None:
     """The number of the last line of a launcher's last report that it has given up."""
     of_deepspeed = (line.number for line in lines if _DEEPSPEED().search(line.text))
     return max((*footer_lines(lines), *of_deepspeed), default=None)
 
 
-def quoted_tracebacks(lines: Sequence[Line]) -> Iterator[Line]:
+def quoted_tracebacks(lines: Sequence[LogLine]) -> Iterator[LogLine]:
     """The tracebacks in torchrun's summary, as their ranks would have printed them.
 
     They are there if the script uses @record, even when its output went to a file.
@@ -112,11 +110,11 @@ def quoted_tracebacks(lines: Sequence[Line]) -> Iterator[Line]:
             yield msgspec.structs.replace(line, text=line.text[2:], prefix="  ", rank=rank)
 
 
-def _exit(line: Line, code: int, rank: int | None = None, host: str = "") -> RankExit:
+def _exit(line: LogLine, code: int, rank: int | None = None, host: str = "") -> RankExit:
     return RankExit(line, 128 + -code % 128 if code < 0 else code % 256, code < 0, rank, host)
 
 
-def _torchrun_exits(lines: Sequence[Line]) -> list[RankExit]:
+def _torchrun_exits(lines: Sequence[LogLine]) -> list[RankExit]:
     stopped, notice, rank = set(), None, None
     summary: list[tuple[str, RankExit]] = []
     for line in lines:
@@ -134,7 +132,7 @@ def _torchrun_exits(lines: Sequence[Line]) -> list[RankExit]:
     return failed or ([notice] if notice else [])
 
 
-def _mpi_exits(lines: Sequence[Line]) -> list[RankExit]:
+def _mpi_exits(lines: Sequence[LogLine]) -> list[RankExit]:
     """At most one: mpirun may report it twice, as an abort and as an exit."""
     exits = [_mpi_exit(lines, line) for line in lines if _MPI_START().match(line.text)]
     if not exits:
@@ -145,14 +143,14 @@ def _mpi_exits(lines: Sequence[Line]) -> list[RankExit]:
     return [msgspec.structs.replace(first, host=host, length=len(_mpi_report(lines, first.line)))]
 
 
-def _mpi_report(lines: Sequence[Line], first: Line) -> Sequence[Line]:
+def _mpi_report(lines: Sequence[LogLine], first: LogLine) -> Sequence[LogLine]:
     """From its first line to the rule under it. MPICH's report of an abort is one line."""
     block = lines[first.number : first.number + _MPI_LINES]
     rules = (index for index, line in enumerate(block) if line.text.startswith(("-----", "=====")))
     return block[: next(rules, 1)]
 
 
-def _mpi_exit(lines: Sequence[Line], first: Line) -> RankExit:
+def _mpi_exit(lines: Sequence[LogLine], first: LogLine) -> RankExit:
     # Open MPI wraps its sentences wherever they reach the margin.
     text = " ".join(word for line in _mpi_report(lines, first) for word in line.text.split())
     named, place = _MPI_RANK().search(text), _MPI_HOST().search(text)
@@ -165,7 +163,7 @@ def _mpi_exit(lines: Sequence[Line], first: Line) -> RankExit:
     return RankExit(first, rank=rank, host=host)
 
 
-def _other_exits(lines: Sequence[Line]) -> Iterator[RankExit]:
+def _other_exits(lines: Sequence[LogLine]) -> Iterator[RankExit]:
     for line in lines:
         if found := _DEEPSPEED().search(line.text):
             yield _exit(line, int(found[1]))

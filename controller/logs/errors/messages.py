@@ -7,9 +7,7 @@ from controller.logs.errors.findings import Evidence, Finding
 from controller.logs.errors.frames import Frame, location_of, parse_frame
 from controller.logs.errors.signatures import classify
 from controller.logs.errors.tracebacks import exception_name
-from controller.logs.lazy_regex import lazy_regex
-from controller.logs.lines import MAX_SEARCHED, Line
-from controller.logs.output import is_warning
+from controller.logs.lines import MAX_SEARCHED, LogLine, is_warning, lazy_regex
 
 _NATIVE_CRASH = lazy_regex(
     r"terminate called |\[?F\d{4} |[\d:. -]{19,30}: F |\S{1,100}+ \S{1,300}+ .{0,200}Assertion `"
@@ -29,7 +27,7 @@ _REPORT_LINES = 100
 _LAST_LINES = 100
 
 
-def find_messages(lines: Sequence[Line], taken: Container[int]) -> Iterator[Finding]:
+def find_messages(lines: Sequence[LogLine], taken: Container[int]) -> Iterator[Finding]:
     """`taken` has the numbers of the lines that are part of a traceback or a launcher's report."""
     free = [line for line in lines if line.text and line.number not in taken]
     resume = 0
@@ -53,7 +51,7 @@ def find_messages(lines: Sequence[Line], taken: Container[int]) -> Iterator[Find
             yield finding
 
 
-def _plain_message(line: Line) -> Finding | None:
+def _plain_message(line: LogLine) -> Finding | None:
     if _NOT_AN_ERROR().match(line.text):
         return None
     error_class = classify([line.text])
@@ -65,7 +63,7 @@ def _plain_message(line: Line) -> Finding | None:
     return Finding(error_class, Evidence.MESSAGE, line, text, number, number, rank=line.rank)
 
 
-def _mpi_message(following: Sequence[Line]) -> Finding | None:
+def _mpi_message(following: Sequence[LogLine]) -> Finding | None:
     """A message of Open MPI's, which wraps its sentences wherever they reach the margin."""
     box = list(takewhile(lambda line: not line.text.startswith(_MPI_RULE), following))
     if not box or len(box) == len(following) or box[-1].seconds_after(box[0]) > 1:
@@ -78,7 +76,7 @@ def _mpi_message(following: Sequence[Line]) -> Finding | None:
     return Finding(error_class, Evidence.MESSAGE, box[0], text, box[0].number, box[-1].number)
 
 
-def _mpi_crash(first: Line, following: Sequence[Line], label: str, host: str) -> Finding:
+def _mpi_crash(first: LogLine, following: Sequence[LogLine], label: str, host: str) -> Finding:
     report = [first, *takewhile(lambda line: line.text.startswith(label), following)]
     error_class = classify(line.text for line in report[:_DETAIL_LINES]) or "Crash"
     # An MPI error's first line names only the call.
@@ -88,8 +86,10 @@ def _mpi_crash(first: Line, following: Sequence[Line], label: str, host: str) ->
     return Finding(error_class, Evidence.FATAL, first, text, *span, rank=first.rank, host=host)
 
 
-def _native_crash(before: Sequence[Line], first: Line, following: Sequence[Line]) -> Finding:
-    def belongs(line: Line) -> bool:
+def _native_crash(
+    before: Sequence[LogLine], first: LogLine, following: Sequence[LogLine]
+) -> Finding:
+    def belongs(line: LogLine) -> bool:
         is_detail = first.text.startswith("terminate") or line.text.startswith(" ")
         is_near = line.prefix == first.prefix and line.seconds_after(first) < 1
         return is_detail and is_near and not line.text.startswith(("-----", "Traceback"))
@@ -107,7 +107,7 @@ def _native_crash(before: Sequence[Line], first: Line, following: Sequence[Line]
     return Finding(error_class, Evidence.FATAL, stated, text, *span, rank=rank)
 
 
-def _python_crash(first: Line, following: Sequence[Line]) -> Finding:
+def _python_crash(first: LogLine, following: Sequence[LogLine]) -> Finding:
     """faulthandler lists each thread's stack, innermost frame first."""
     frames: list[Frame] = []
     last, is_current = first.number, False

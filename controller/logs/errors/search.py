@@ -7,10 +7,10 @@ from controller.logs.errors.findings import Evidence, Finding
 from controller.logs.errors.launchers import footer_lines, quoted_tracebacks
 from controller.logs.errors.messages import find_messages
 from controller.logs.errors.tracebacks import read_chains
-from controller.logs.lines import Line
+from controller.logs.lines import LogLine
 
 
-def find_errors(lines: Sequence[Line]) -> tuple[list[Finding], set[int]]:
+def find_errors(lines: Sequence[LogLine]) -> tuple[list[Finding], set[int]]:
     """Every error in order, and the numbers of the lines that are not the program's own output."""
     reports = footer_lines(lines)
     chains = read_chains([line for line in lines if line.number not in reports])

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from controller.logs.errors.findings import Evidence, Finding
 from controller.logs.errors.launchers import RankExit
-from controller.logs.lines import Line
-from controller.logs.output import is_own_output, is_progress
+from controller.logs.lines import LogLine, is_own_output, is_progress
 
 # Standard output and standard error are separate pipes, so their lines can swap places.
 _REORDER_SECONDS = 0.05
@@ -23,7 +22,7 @@ _SUDDEN_CODES = (137, 139, 143)
 
 def not_survived(
     findings: Sequence[Finding],
-    lines: Sequence[Line],
+    lines: Sequence[LogLine],
     reports: Container[int],
     exits: Sequence[RankExit],
     exit_code: int | None,
@@ -75,7 +74,7 @@ def _with_handlers_told(findings: Sequence[Finding], has_launcher: bool) -> Iter
         yield finding
 
 
-def _after(lines: Sequence[Line], error: Line) -> tuple[int, float]:
+def _after(lines: Sequence[LogLine], error: LogLine) -> tuple[int, float]:
     """How many of these lines follow the error, and how much later the last one came."""
     count = len(lines) - bisect_right(lines, error.number, key=lambda line: line.number)
     if not count:

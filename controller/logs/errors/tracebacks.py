@@ -6,9 +6,7 @@ from enum import Enum, auto
 import msgspec
 
 from controller.logs.errors.frames import Frame, parse_frame
-from controller.logs.lazy_regex import lazy_regex
-from controller.logs.lines import Line
-from controller.logs.output import is_from_library, is_progress, is_warning
+from controller.logs.lines import LogLine, is_from_library, is_progress, is_warning, lazy_regex
 
 _HEADER = "Traceback (most recent call last)"
 _EXCEPTION = lazy_regex(r"((?:[A-Za-z_][\w<>]*+\.)*+_?[A-Za-z]\w*+)(:(?: |$)|$)")
@@ -37,7 +35,7 @@ class Link(Enum):
 class Traceback(msgspec.Struct):
     """One exception, and its stack."""
 
-    first: Line
+    first: LogLine
     link: Link | None = None
     # True if Python said that it carried on.
     is_ignored: bool = False
@@ -46,14 +44,14 @@ class Traceback(msgspec.Struct):
     # As in "torch.OutOfMemoryError".
     name: str = ""
     # Begins with the line that has the name. The rest may or may not belong to it.
-    message: list[Line] = []
+    message: list[LogLine] = []
 
     @property
     def has_header(self) -> bool:
         return _HEADER in self.first.text
 
 
-def read_chains(lines: Sequence[Line]) -> list[list[Traceback]]:
+def read_chains(lines: Sequence[LogLine]) -> list[list[Traceback]]:
     """Each chain of exceptions, in the order printed."""
     readers: dict[str, _Reader] = {}
     chains: list[list[Traceback]] = []
@@ -85,7 +83,7 @@ class _Reader:
         # The traceback that has no exception yet, and the one whose message may go on.
         self._open: Traceback | None = None
         self._closed: Traceback | None = None
-        self._last_frame: Line | None = None
+        self._last_frame: LogLine | None = None
         # How many more ranks began a traceback while one was open. With no prefix to tell their
         # frames apart, they share them.
         self._others = 0
@@ -93,7 +91,7 @@ class _Reader:
         self._link: Link | None = None
         self._is_ignored = False
 
-    def read(self, line: Line) -> None:
+    def read(self, line: LogLine) -> None:
         text = without_margin(line.text)
         if self._last_frame and line.seconds_after(self._last_frame) > _FRAME_SECONDS:
             # It was a stack with no exception, as traceback.print_stack writes it.
@@ -116,7 +114,7 @@ class _Reader:
         elif self._closed:
             self._extend(self._closed, line, text)
 
-    def _begin(self, line: Line, text: str) -> None:
+    def _begin(self, line: LogLine, text: str) -> None:
         carrier = self._closed
         if carrier and (
             text.startswith("Original ")
@@ -129,7 +127,7 @@ class _Reader:
             self._open = self._new(line)
         self._last_frame = line
 
-    def _new(self, line: Line) -> Traceback:
+    def _new(self, line: LogLine) -> Traceback:
         traceback = Traceback(line, self._link, self._is_ignored)
         self._link, self._is_ignored, self._closed = None, False, None
         return traceback
@@ -147,7 +145,7 @@ class _Reader:
                 return found[1]
         return None
 
-    def _end(self, traceback: Traceback, name: str, line: Line) -> None:
+    def _end(self, traceback: Traceback, name: str, line: LogLine) -> None:
         traceback.name, traceback.message = name, [line]
         if not (traceback.link and self._chain):
             self._chain = []
@@ -162,7 +160,7 @@ class _Reader:
         """TensorFlow's messages quote the stack at which the failed operation was defined."""
         return bool(self._closed and "Graph execution error" in self._closed.message[0].text)
 
-    def _extend(self, traceback: Traceback, line: Line, text: str) -> None:
+    def _extend(self, traceback: Traceback, line: LogLine, text: str) -> None:
         if (
             line.seconds_after(traceback.message[0]) > _MESSAGE_SECONDS
             or len(traceback.message) >= _MESSAGE_LINES

@@ -1,6 +1,10 @@
-"""Parses the probe's lines. They are tenants' text, so each field is checked, masked and cut."""
+"""Parses the records that the agent's probes log, and shows many ranks' stacks in little space.
+
+A record is a tenant's text, so each field is checked, masked and cut.
+"""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Literal, Protocol, TypeVar
 
@@ -10,25 +14,28 @@ from msgspec.structs import replace
 
 from controller.api.pod import Pod
 from controller.api.ranks import MARK
-from controller.api.text import shorten
+from controller.api.text import name_some, shorten
+from controller.logs.lines import RawLine
 from controller.masking import mask
 
 _MAX_LINE, _MAX_TEXT = 4096, 160
-_START = MARK.encode() + b"{"
+_START = MARK + "{"
+_MAX_STACKS_BYTES = 16 * 1024
+_CUT = "\n..."
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class Report(msgspec.Struct, frozen=True):
-    """One line of one process."""
+    """One record of one process."""
 
     event: Literal["moving", "heartbeat", "stalled", "stacks", "exited"]
     host: str = ""
     rank: _Count | None = None
     world: _Count | None = None
     pid: _Count = 0
-    # Counts the lines of the process.
+    # Counts the records of the process.
     serial: _Count = 0
     # True if it has initialised torch.distributed, and if that counts its collectives.
     joined: bool = False
@@ -49,7 +56,7 @@ class Report(msgspec.Struct, frozen=True):
     # For how long it has made no progress, and for how long its stack and I/O have been still.
     stalled: _Seconds = 0
     still: _Seconds = 0
-    # When the next stalled line is due.
+    # The seconds until its next record, while it is stalled.
     again: Annotated[float, Meta(ge=0, le=60)] = 0
     request: str = ""
 
@@ -57,15 +64,15 @@ class Report(msgspec.Struct, frozen=True):
 _DECODER = msgspec.json.Decoder(Report)
 
 
-def reports_of(log: bytes) -> list[Report]:
-    """Not yet fit to show: masking is slow, so `cleaned` is only for the reports that are kept."""
+def reports_of(lines: Iterable[RawLine]) -> list[Report]:
+    """They are not masked. Masking is slow, so call `cleaned` only on those that are kept."""
     reports = []
-    for line in log.split(b"\n"):
+    for text in (line.text for line in lines):
         # A launcher may add a prefix, and a progress bar may have left its line open.
-        start = line.find(_START, max(len(line) - _MAX_LINE, 0))
+        start = text.find(_START, max(len(text) - _MAX_LINE, 0))
         if start >= 0:
             try:
-                reports.append(_DECODER.decode(line[start + len(MARK) : line.rfind(b"}") + 1]))
+                reports.append(_DECODER.decode(text[start + len(MARK) : text.rfind("}") + 1]))
             except (msgspec.DecodeError, ValueError, RecursionError):
                 continue
     return reports
@@ -104,10 +111,43 @@ R = TypeVar("R", bound=Reporter)
 
 
 def one_per_rank(reporters: Iterable[R]) -> list[R]:
-    """In order of rank, without scripts that only started the ranks. The later of two wins."""
+    """In order of rank, without scripts that only started the ranks. A later report wins."""
     everyone = list(reporters)
     joined = {each.report.rank: each for each in everyone if each.report.joined}
     others = [each for each in everyone if each.report.rank not in joined]
     kept = [*joined.values(), *others]
     ranked = [each for each in kept if each.report.rank is not None]
     return sorted(ranked or kept, key=lambda each: (each.report.rank or 0, each.replica))
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Ranks that have the same stack."""
+
+    # As in "worker-1 (rank 2)".
+    ranks: list[str]
+    # The innermost frame first. Empty for ranks that gave none.
+    stack: tuple[str, ...]
+
+
+def fold(reporters: Iterable[Reporter]) -> list[Fold]:
+    """The rarest stack first, since that is usually the one to read."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    for each in reporters:
+        names.setdefault(each.report.stack, []).append(name_of(each.replica, each.report))
+    folds = (Fold(ranks, stack) for stack, ranks in names.items())
+    return sorted(folds, key=lambda each: len(each.ranks))
+
+
+def text_of(folds: Iterable[Fold]) -> str:
+    return "\n\n".join(
+        "\n  ".join((f"{name_some(each.ranks, 8)}:", *(each.stack or ("no answer",))))
+        for each in folds
+    )
+
+
+def bounded(text: str) -> str:
+    data = text.encode()
+    if len(data) <= _MAX_STACKS_BYTES:
+        return text
+    return data[: _MAX_STACKS_BYTES - len(_CUT)].decode(errors="ignore").rpartition("\n")[0] + _CUT

@@ -1,123 +1,114 @@
-"""Remembers what each rank said last, and for how long it has provably said nothing since."""
+"""Remembers what each rank reported last, and finds the rank that the others keep waiting for."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from statistics import median
 
-from controller.api.ranks import RankWatch
-from controller.api.times import format_time, parse_time
-from controller.logs.last_lines import Query, Read
-from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, reports_of
+from controller.api.pod import Pod
+from controller.api.ranks import SlowRank
+from controller.logs.ranks.reports import (
+    Report,
+    cleaned,
+    name_of,
+    one_per_rank,
+    replica_of,
+    reports_of,
+)
+from controller.logs.reader import Chunk, PodLog
 
-WINDOWS = 3
-_TAIL_LINES, _TAIL_BYTES = 2000, 1024 * 1024
-# A log can claim any number of ranks, and memory must not follow it.
+# A log can claim any number of ranks, and must not be able to use up our memory.
 _MAX_RANKS_PER_POD = 256
+# Each heartbeat covers one window of time. This many are kept for each rank.
+_WINDOWS = 3
+# By number of windows: a straggler waits this much less than the others in each of them, as a
+# share of all time. A single pause that is too short to be a stall cannot fill half of two windows.
+_GAP_BY_WINDOWS = {2: 0.5, _WINDOWS: 0.35}
+# A straggler stays one until the gap falls below this, so that a borderline case does not flap.
+_GAP_TO_STAY = 0.2
 
-
-@dataclass(slots=True)
-class _Log:
-    # On the node's clock, and only ever compared with other times from the same log.
-    read_until: datetime | None = None
-    # On our clock: no line that was written between these two has been missed.
-    whole_since: float = 0
-    read_at: float | None = None
-    is_readable: bool = False
+# A process's replica, its rank, and whether it has initialised torch.distributed.
+_Key = tuple[str, int | None, bool]
 
 
 @dataclass(slots=True)
 class Rank:
     replica: str
     report: Report
-    # The shares of time spent waiting in its latest heartbeats, at most WINDOWS.
+    # The share of time that it spent waiting in each of its latest windows.
     waiting: tuple[float, ...]
-    # False for a line that was there at our first look, and so may be of any age.
+    # False for a record that was there at our first read, and so may be of any age.
     is_live: bool
     heard_at: float
-    log: _Log
+    log: PodLog
 
     @property
     def quiet(self) -> float:
+        """For how many seconds it has certainly reported nothing."""
         return (self.log.read_at or 0) - max(self.heard_at, self.log.whole_since)
 
 
 class Roster:
-    def __init__(self, watch: RankWatch, clock: Callable[[], float] | None) -> None:
-        self._watch = watch
-        self._clock = clock
-        self._logs = {name: _Log() for name in watch.pods}
-        self._ranks: dict[tuple[str, int | None, bool], Rank] = {}
-        # The replicas in whose logs a probe has spoken.
+    def __init__(self) -> None:
+        self._ranks: dict[_Key, Rank] = {}
+        # The replicas whose logs have had a record.
         self.speakers: set[str] = set()
 
     @property
     def ranks(self) -> list[Rank]:
         ranks = one_per_rank(sorted(self._ranks.values(), key=lambda each: each.heard_at))
-        # An elastic job that has shrunk leaves lines of ranks that no longer exist.
+        # An elastic job that has shrunk leaves records of ranks that no longer exist.
         joined = [each for each in ranks if each.report.joined]
         world = max(joined, key=lambda each: each.heard_at).report.world if joined else None
         return [each for each in ranks if not world or (each.report.rank or 0) < world]
 
-    @property
-    def unreadable(self) -> list[str]:
-        return [name for name, log in self._logs.items() if not log.is_readable]
-
-    def read(self, read: Read, name: str, monotonic: float) -> bool:
-        """Takes in what a pod has logged since the last read. False if that cannot be read."""
-        log, pod = self._logs[name], self._watch.pods[name]
-        query: Query = {
-            "container": pod.main_status(self._watch.main_container).name,
-            "timestamps": True,
-            "tailLines": _TAIL_LINES,
-            "limitBytes": _TAIL_BYTES,
-        }
-        since = {"sinceTime": format_time(log.read_until)} if log.read_until else {}
-        data = read(pod, {**query, **since})
-        # A read may wait long for its turn. Dated from the start of the poll, a line that it
-        # finds would seem old at the next, and its rank would seem to have stopped answering.
-        monotonic = self._clock() if self._clock else monotonic
-        lines = data[:_TAIL_BYTES].rstrip(b"\n").split(b"\n") if data else []
-        first = _time_of(lines[0]) if lines else None
-        # A rotated log is empty, and a kubelet may put an error in place of a log.
-        log.is_readable = first is not None or (data == b"" and log.read_until is None)
-        if data is None or not log.is_readable:
-            return False
-        is_cut = len(data) >= _TAIL_BYTES
-        if is_cut or not (first and log.read_until and first <= log.read_until):
-            log.whole_since = monotonic
-        self._take(reports_of(data[:_TAIL_BYTES]), name, monotonic)
-        log.read_until = next(filter(None, map(_time_of, reversed(lines))), None)
-        log.read_at = monotonic
-        return True
-
-    def _take(self, reports: list[Report], name: str, monotonic: float) -> None:
-        log, pods = self._logs[name], self._watch.pods
-        by_rank: dict[tuple[str, int | None, bool], list[Report]] = {}
-        for report in reports:
+    def take(self, logged_by: str, chunk: Chunk, pods: Mapping[str, Pod]) -> None:
+        by_rank: dict[_Key, list[Report]] = {}
+        for report in reports_of(chunk.lines):
             if report.event != "stacks":
-                key = replica_of(report, name, pods), report.rank, report.joined
+                key = replica_of(report, logged_by, pods), report.rank, report.joined
                 by_rank.setdefault(key, []).append(report)
-        for key, said in by_rank.items():
-            self.speakers.add(name)
-            old, last = self._ranks.get(key), said[-1]
-            if old is None and len(self._ranks) >= _MAX_RANKS_PER_POD * len(pods):
-                continue
-            # Reads overlap, so the lines up to the one that we know are not news.
-            known = old.report if old else None
-            seen = [i for i, r in enumerate(said) if known and _identity(r) == _identity(known)]
-            news = said[seen[-1] + 1 :] if seen else said
-            waiting = old.waiting if old else ()
-            for report in news:
-                is_heartbeat = report.event == "heartbeat"
-                waiting = (*waiting, report.waiting)[-WINDOWS:] if is_heartbeat else ()
-            if news:
-                is_live = log.read_at is not None
-                self._ranks[key] = Rank(key[0], cleaned(last), waiting, is_live, monotonic, log)
+        for key, reports in by_rank.items():
+            self.speakers.add(logged_by)
+            if key in self._ranks or len(self._ranks) < _MAX_RANKS_PER_POD * len(pods):
+                self._update(key, reports, chunk)
+
+    def _update(self, key: _Key, reports: list[Report], chunk: Chunk) -> None:
+        old = self._ranks.get(key)
+        # Reads overlap, so skip the records up to the one that is already known.
+        known = old and (old.report.pid, old.report.serial)
+        start = max((n for n, r in enumerate(reports, 1) if (r.pid, r.serial) == known), default=0)
+        waiting = old.waiting if old else ()
+        for report in reports[start:]:
+            waiting = (*waiting, report.waiting)[-_WINDOWS:] if report.event == "heartbeat" else ()
+        if reports[start:]:
+            last, log = cleaned(reports[-1]), chunk.log
+            self._ranks[key] = Rank(
+                key[0], last, waiting, not chunk.is_first, log.read_at or 0, log
+            )
 
 
-def _identity(report: Report) -> tuple[int, int]:
-    return report.pid, report.serial
+def waits_much(rank: Rank) -> bool:
+    return any(_stands_out([rank.waiting], (0,) * _WINDOWS))
 
 
-def _time_of(line: bytes) -> datetime | None:
-    return parse_time(line[:64].partition(b" ")[0].decode(errors="replace"))
+def find_straggler(ranks: Sequence[Rank], known: SlowRank | None) -> SlowRank | None:
+    """The rank that waits least in collectives. It is `known` for as long as that rank is slow."""
+    measured = [each for each in ranks if len(each.waiting) > 1 and each.log.is_readable]
+    if len(measured) < max(len(ranks), 2):
+        return None
+    slowest, *others = sorted(measured, key=lambda each: sum(each.waiting))
+    replica, report = slowest.replica, slowest.report
+    if known and (known.replica, known.rank) == (replica, report.rank):
+        gap = median(median(each.waiting) for each in others) - median(slowest.waiting)
+        return known if gap >= _GAP_TO_STAY else None
+    if not any(_stands_out([each.waiting for each in others], slowest.waiting)):
+        return None
+    place = f", mostly in {report.where}" if report.where else ""
+    message = f"{name_of(replica, report)} is slow{place}; the other ranks keep waiting for it"
+    return SlowRank(message, replica, report.rank)
+
+
+def _stands_out(others: Sequence[Sequence[float]], own: Sequence[float]) -> Iterator[bool]:
+    for windows, gap in _GAP_BY_WINDOWS.items():
+        if all(len(each) >= windows for each in (*others, own)):
+            yield median(min(each[-windows:]) for each in others) - max(own[-windows:]) >= gap

@@ -4,10 +4,9 @@ import logging
 from enum import Enum, auto
 from http import HTTPStatus
 
-from controller.kube.client import Client
+from controller.kube.client import Client, Query
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
-from controller.logs.last_lines import Query
 
 log = logging.getLogger(__name__)
 

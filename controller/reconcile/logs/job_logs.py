@@ -1,46 +1,32 @@
-"""All that a pass has to do with logs."""
+"""Gives a pass what logs have shown, and starts the reads and writes that its plan asks for."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 
-from controller.api.logs import Activity, LogRequest, ProgressWatch, RankReading
-from controller.api.ranks import RankFindings, RankWatch
+from controller.api.logs import LogRequest, RankReading
 from controller.api.timer import Timer
 from controller.kube.client import Client
 from controller.lifecycle.logs.ends import ends_to_keep
-from controller.lifecycle.logs.stalls import is_news
 from controller.lifecycle.observation import Observation
 from controller.lifecycle.plan import Notice, Plan
-from controller.logs.ranks.tracker import RankTracker
-from controller.logs.silence import ProgressTracker
 from controller.reconcile.keys import JobKey, Wake
-from controller.reconcile.logs.budget import LogBudget, Urgency
-from controller.reconcile.logs.ends import Ends
-from controller.reconcile.logs.failure_logs import FailureLogs
-from controller.reconcile.logs.keep import LogKeeper
-from controller.reconcile.logs.monitor import LogMonitor
+from controller.reconcile.logs.keep import Ends, LogKeeper
+from controller.reconcile.logs.polls import LogPolls
+from controller.reconcile.logs.pool import LogPool, Urgency
+from controller.reconcile.logs.tails import LogTails
 
 
 class JobLogs:
     """Shared between the workers."""
 
     def __init__(self, client: Client, wake: Wake) -> None:
-        budget = LogBudget()
-        self._failures = FailureLogs(client, budget, wake)
+        pool = LogPool(client)
+        self._tails = LogTails(pool, wake)
+        self._polls = LogPolls(pool, wake)
+        # Writes have threads of their own, because a tenant's webhook can hold them up for long.
         self._keeper = LogKeeper(client)
-        rank_tracker = partial(RankTracker, clock=time.monotonic)
-        self._progress: LogMonitor[ProgressWatch, Activity] = LogMonitor(
-            "progress", client, budget, wake, ProgressTracker, is_news
-        )
-        self._ranks: LogMonitor[RankWatch, RankFindings] = LogMonitor(
-            "ranks", client, budget, wake, rank_tracker, lambda _, before, now: now != before
-        )
-        self.pools = tuple(
-            each.workers for each in (self._failures, self._keeper, self._progress, self._ranks)
-        )
+        self.pools = (pool.workers, self._keeper.workers)
 
     def added_to(
         self, seen: Observation, key: JobKey, waiting_since: datetime | None
@@ -48,14 +34,15 @@ class JobLogs:
         settings = seen.job.kind.settings
         if not settings.read_logs:
             return seen
-        progress, ranks = self._progress.tracker(key), self._ranks.tracker(key)
-        readings = self._failures.readings(key).items()
+        run = self._polls.runs.get(key)
+        silence, ranks = (run.silence, run.ranks) if run else (None, None)
+        readings = self._tails.readings(key).items()
         return replace(
             seen,
             logs={request: reading.report if reading else None for request, reading in readings},
             keeps_logs=settings.keep_logs,
             waiting_for_logs_since=waiting_since,
-            activity=progress.findings if progress else None,
+            activity=silence.findings if silence else None,
             may_add_agent=True,
             ranks=RankReading(ranks.watch.run, ranks.findings) if ranks else None,
         )
@@ -67,8 +54,7 @@ class JobLogs:
             ends.want(ends_to_keep(seen, plan, timer), seen.now)
             plan.wake_by(timer.wake_at)
         self._want(key, plan, ends)
-        self._progress.follow(key, plan.progress_watch)
-        self._ranks.follow(key, plan.rank_watch)
+        self._polls.follow(key, plan.progress_watch, plan.rank_watch)
 
     def keep(
         self,
@@ -78,21 +64,20 @@ class JobLogs:
         ends: Ends,
         notify: Callable[[Notice], None],
     ) -> None:
-        """Has the plan's entry written, and the ends that have been read since the last pass."""
-        readings = self._failures.readings(key).items()
+        """Writes the plan's entry, and the ends of logs that have been read since the last pass."""
+        readings = self._tails.readings(key).items()
         taken = ends.take({request: each.data if each else b"" for request, each in readings})
-        self._want(key, plan, ends)  # No other pass may come to release what was taken.
+        self._want(key, plan, ends)  # Frees what was taken, since this may be the last pass.
         self._keeper.keep(key, seen.job, [*filter(None, [plan.kept_log]), *taken], notify)
 
     def forget(self, key: JobKey) -> None:
-        self._failures.want(key, {})
+        self._tails.want(key, {})
         self._keeper.forget(key)
-        self._progress.follow(key, None)
-        self._ranks.follow(key, None)
+        self._polls.follow(key, None, None)
 
     def _want(self, key: JobKey, plan: Plan, ends: Ends) -> None:
         requests = {request: _urgency_of(request) for request in plan.log_requests}
-        self._failures.want(key, requests | dict.fromkeys(ends.requests, Urgency.ENDED_RUN))
+        self._tails.want(key, requests | dict.fromkeys(ends.requests, Urgency.ENDED_RUN))
 
 
 def _urgency_of(request: LogRequest) -> Urgency:

@@ -1,30 +1,86 @@
-"""Writes to a job's ConfigMap of errors, which outlives its pods, until the write succeeds."""
+"""Keeps tracebacks and the ends of logs in a job's ConfigMap of errors, which outlives its pods."""
 
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import msgspec
 
 from controller.api import labels
 from controller.api.job import Job
+from controller.api.kept_ends import KeptEnd
+from controller.api.logs import LogRequest
 from controller.api.objects import Child
 from controller.api.root_cause import errors_name
+from controller.api.timer import Timer
+from controller.api.times import after
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import CONFIG_MAPS
+from controller.lifecycle.logs.ends import WantedEnd
 from controller.lifecycle.plan import KeptLog, Notice
+from controller.logs.errors.excerpt import tail_of
 from controller.reconcile.keys import JobKey
 from workqueue import FairShare, RateLimitingQueue, Workers
 
+# How long deletions wait for a log. A read that takes longer still has the pod's grace period.
+HOLD_SECONDS = 2
 _THREADS, _THREADS_PER_NAMESPACE = 8, 4
 # A pass waits this long for the first try, so that the state seldom refers to a missing entry.
 _PATIENCE_SECONDS = 1.0
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.5, 300.0
 # Finished jobs are kept in their thousands, and must not cost memory and requests for ever.
 _SECONDS_AFTER_THE_END = 3600
+
+
+class Ends:
+    """Carries the ends that one job is to keep from pass to pass, until their logs are read."""
+
+    def __init__(self) -> None:
+        # The ends being read, and when each was first wanted. One stays here even if no plan wants
+        # it any more, as when its pod has gone.
+        self._unread: dict[WantedEnd, datetime] = {}
+        self._wanted: Sequence[WantedEnd] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self._unread or self._wanted)
+
+    @property
+    def requests(self) -> list[LogRequest]:
+        return [each.request for each in self._unread]
+
+    def want(self, wanted: Sequence[WantedEnd], now: datetime) -> None:
+        for each in wanted:
+            if each not in self._wanted:
+                self._unread.setdefault(each, now)
+        self._wanted = wanted
+
+    def take(self, logs: Mapping[LogRequest, bytes]) -> list[KeptLog]:
+        """The entries to write. `logs` has each read that is over, empty if it was given up."""
+        entries: dict[str, str] = {}
+        for each in [each for each in self._unread if each.request in logs]:
+            if end := _end_of(each, logs[each.request]):
+                entries |= end.entries()
+                # An older read of the same slot that comes late must not overwrite this one.
+                since = self._unread[each]
+                older = [o for o, at in self._unread.items() if o.slot is each.slot and at < since]
+                for other in older:
+                    del self._unread[other]
+            del self._unread[each]
+        return [KeptLog(key, text) for key, text in entries.items()]
+
+    def holds_up_steps(self, timer: Timer) -> bool:
+        waits = (self._unread.get(each) for each in self._wanted if each.is_doomed)
+        return any(since and not timer.passed(since, HOLD_SECONDS) for since in waits)
+
+
+def _end_of(wanted: WantedEnd, data: bytes) -> KeptEnd | None:
+    offset = wanted.clock_offset.total_seconds()
+    lines = tuple((after(at, offset), text) for at, text in tail_of(data))
+    return KeptEnd(wanted.slot, wanted.run, lines) if lines else None
 
 
 @dataclass(slots=True)
@@ -40,7 +96,7 @@ class _Unwritten:
 
 
 class LogKeeper:
-    """Any thread may use it. Recovery goes on whether or not a write succeeds."""
+    """Retries each write until it succeeds, while recovery goes on. Any thread may use it."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -96,7 +152,7 @@ class LogKeeper:
 
 
 def _write_entries(client: Client, job: Job, data: dict[str, str]) -> str:
-    """Returns why it could not, or nothing."""
+    """Returns the reason if the write failed, and otherwise an empty string."""
     name = errors_name(job.name)
     try:
         try:

@@ -1,6 +1,7 @@
 """A job whose pods have all gone silent is reported and, if it asks for that, restarted."""
 
 import json
+import time
 
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import existing, replacement, restarts, states
@@ -70,6 +71,21 @@ def test_jobs_that_log_from_one_rank_or_never_cost_no_write(api, start_controlle
 
     assert [states(api, job) for job in jobs] == [["Created", "Running"]] * 2
     assert [api.refresh(job) for job in jobs] == before
+
+
+def test_a_pod_with_the_agent_and_a_hang_timeout_is_polled_once_per_period(api, controller, logs):
+    master = role(1, "Never", container={"command": ["t"]})
+    job = api.create(recovering(pytorch(roles={"Master": master}), agent="true", hang_timeout="2s"))
+    period = 0.5
+    logs.chatter["j-master-0"] = "step {}"
+    wait_until_running(api, job, 1)
+    assert existing(api, "j-master-0")["metadata"]["annotations"]["trainwarden.io/agent"] == "true"
+
+    began, before = time.monotonic(), len(logs.requests)
+    wait_for_more(lambda: logs.requests, 12)
+
+    assert len(logs.requests) - before <= 1 + (time.monotonic() - began) / period
+    assert states(api, job) == ["Created", "Running"]
 
 
 def test_a_hang_timeout_restarts_all_pods_and_is_charged(api, controller, logs):

@@ -4,7 +4,7 @@ import json
 import time
 
 from controller.kube.resources import CONFIG_MAPS
-from controller.reconcile.logs.budget import REQUESTS_PER_SECOND
+from controller.reconcile.logs.pool import REQUESTS_PER_SECOND
 from tests.support.admission import policy
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import existing, replacement, restarts, set_policy

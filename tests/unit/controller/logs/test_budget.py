@@ -1,8 +1,9 @@
-"""Who gets the next request for a log."""
+"""Who gets the next request for a log, and the next thread."""
 
 import time
+from collections import Counter
 
-from controller.reconcile.logs.budget import LogBudget, Turns, Urgency
+from controller.reconcile.logs.pool import LogBudget, Task, ThreadShare, Turns, Urgency
 
 
 def order_of(*waiters):
@@ -24,6 +25,27 @@ def test_namespaces_take_turns_however_much_one_asks():
 def test_endless_failures_leave_polls_one_turn_in_five():
     asking = [(Urgency.ENDED_RUN, "a", "e")] * 10 + [(Urgency.POLL, "b", "p")] * 2
     assert order_of(*asking) == "eeeepeeeepee"
+
+
+def started(*waiting):
+    """How many threads each namespace gets, if it has endless tasks that never finish."""
+    share, in_progress, threads = ThreadShare(), Counter(), Counter()
+    for urgency, namespace in waiting:
+        group = share.group_of(Task(urgency, namespace, "", lambda: None))
+        while in_progress.total() < share.limit and share.has_room(group, in_progress):
+            in_progress[group] += 1
+            threads[namespace] += 1
+    return threads
+
+
+def test_polls_and_one_namespaces_dead_nodes_leave_threads_for_another_failure():
+    polls = ((Urgency.POLL, f"polling-{number}") for number in range(50))
+    assert started(*polls, (Urgency.LIVE_RUN, "dead"), (Urgency.ENDED_RUN, "failed"))["failed"]
+
+
+def test_endless_failures_and_one_namespaces_big_jobs_leave_threads_for_another_poll():
+    failures = ((Urgency.ENDED_RUN, f"failing-{number}") for number in range(50))
+    assert started(*failures, (Urgency.POLL, "big"), (Urgency.POLL, "small"))["small"]
 
 
 def test_a_spent_budget_refuses_even_the_most_urgent_read():

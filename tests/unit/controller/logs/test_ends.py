@@ -11,7 +11,7 @@ from controller.lifecycle.decide import decide
 from controller.lifecycle.logs.ends import ends_to_keep
 from controller.logs.errors.excerpt import MAX_TAIL_BYTES
 from controller.logs.errors.report import read_log
-from controller.reconcile.logs.ends import HOLD_SECONDS, Ends
+from controller.reconcile.logs.keep import HOLD_SECONDS, Ends
 from tests.support import observations as o
 from tests.support.jobs import job, mpi, pytorch, role
 from tests.support.observations import at, container, exited, pod, running

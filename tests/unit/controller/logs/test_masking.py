@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from controller.api.state_codec import annotations_of
 from controller.logs.errors.report import read_log
-from controller.logs.last_lines import lines_of
+from controller.logs.lines import lines_of
 from controller.masking import mask
 from tests.support import observations as o
 from tests.support.jobs import pytorch, role

@@ -5,7 +5,10 @@ from collections import defaultdict
 import pytest
 
 from controller.api.logs import ProgressWatch
-from controller.logs.silence import ProgressTracker
+from controller.api.ranks import RankWatch
+from controller.logs.ranks.detector import RankDetector
+from controller.logs.reader import LogReader
+from controller.logs.silence import SilenceDetector
 from localcluster.log_server import render
 from tests.support.observations import at, condition, pod
 
@@ -14,36 +17,42 @@ NAMES = ("master-0", "worker-0", "worker-1")
 
 
 class Run:
-    """A job that writes scripted lines, and a tracker that polls it."""
+    """A job that writes scripted lines, and a reader that polls it."""
 
-    def __init__(self, timeout=None, pattern="", report_after=10 * MINUTE, longest=0):
-        pods = {name: pod(name, conditions=[condition("PodScheduled")]) for name in NAMES}
-        self.tracker = ProgressTracker(
-            ProgressWatch(pods, "pytorch", 1, report_after, timeout, pattern, longest, False)
-        )
+    def __init__(
+        self, timeout=None, pattern="", report_after=10 * MINUTE, agent=False, names=NAMES
+    ):
+        pods = {name: pod(name, conditions=[condition("PodScheduled")]) for name in names}
+        stall_seconds = min(30, (timeout or HOUR) / 2)
+        self.ranks = RankDetector(RankWatch(pods, "pytorch", 1, stall_seconds, None, timeout))
+        watch = ProgressWatch(pods, "pytorch", 1, report_after, timeout, pattern, 0, False)
+        self.silence = SilenceDetector(watch, self.ranks.period * agent)
         self.script = defaultdict(list)
         self.skew = defaultdict(int)
         self.rotated_at = self.requests = self.now = 0
         self.is_down = lambda: False
+        # No request is answered before this time.
+        self.held_until = 0
+        detectors = [self.silence, self.ranks] if agent else [self.silence]
+        self.reader = LogReader(detectors, self.read, lambda: self.now)
 
     def logs(self, name, times, text="step {} loss 0.1"):
         self.script[name] = sorted([*self.script[name], *((t, text.format(t)) for t in times)])
         return self
 
-    def read(self, found, query):
+    def read(self, name, query):
         self.requests += 1
-        written = (
-            each for each in self.script[found.name] if self.rotated_at <= each[0] <= self.now
-        )
-        lines = [(at(time + self.skew[found.name]), text) for time, text in written]
+        self.now = max(self.now, self.held_until)
+        written = (each for each in self.script[name] if self.rotated_at <= each[0] <= self.now)
+        lines = [(at(time + self.skew[name]), text) for time, text in written]
         words = {key: str(value).replace("True", "true") for key, value in query.items() if value}
         return None if self.is_down() else render(lines, words)
 
     def until(self, end):
         """The time of the first silence that is reported, or None."""
         while self.now < end:
-            pause = self.tracker.poll(self.read, self.now, at(self.now))
-            if self.tracker.findings.silence:
+            pause = self.reader.poll(at(self.now))
+            if self.silence.findings.silence:
                 return self.now
             self.now += pause
         return None
@@ -55,22 +64,23 @@ def test_a_job_that_stops_is_reported_with_every_last_line():
         run.logs(name, range(0, last + 1, 10))
 
     assert 60 + 10 * MINUTE <= run.until(HOUR) <= 60 + 13 * MINUTE
-    outputs = run.tracker.findings.silence.outputs
+    outputs = run.silence.findings.silence.outputs
     assert (outputs[-1].replica, outputs[-1].line) == ("worker-1", "step 50 loss 0.1")
 
 
-@pytest.mark.parametrize("timeout", [5, 60, 30 * MINUTE])
+@pytest.mark.parametrize("agent", [False, True])
+@pytest.mark.parametrize("timeout", [5, 60, 75, 100, 130, 200, 30 * MINUTE])
 @pytest.mark.parametrize("stops", [7, 100, 1234])
-def test_a_timeout_is_never_early_and_at_most_half_as_late_again(timeout, stops):
-    run = Run(timeout, report_after=None).logs("master-0", [0]).logs("worker-1", range(stops + 1))
+def test_a_timeout_is_never_early_and_at_most_half_as_late_again(timeout, stops, agent):
+    run = Run(timeout, report_after=None, agent=agent)
+    run.logs("master-0", [0]).logs("worker-1", range(stops + 1))
     assert stops + timeout <= run.until(2 * HOUR) <= stops + 1.5 * timeout
 
 
 def test_the_time_that_a_read_waited_for_the_budget_is_no_silence():
     run = Run(MINUTE, report_after=None).logs("master-0", range(101))
     run.until(50)
-    began, run.now = run.now, 100  # This poll's read is held up until the job's last line.
-    run.now += run.tracker.poll(run.read, began, at(began))
+    run.held_until = 100  # The next poll's read is held up until the job's last line.
 
     assert run.until(HOUR) >= 100 + MINUTE
 
@@ -80,7 +90,27 @@ def test_a_healthy_job_costs_one_request_per_poll_whichever_rank_logs():
     assert run.until(HOUR) is None
     before = run.requests
     assert run.until(5 * HOUR) is None
-    assert run.requests - before == 4 * HOUR / run.tracker.period
+    assert run.requests - before == 4 * HOUR / run.silence.period
+
+
+@pytest.mark.parametrize("timeout", [None, 8, 60, 100, 20 * MINUTE])
+def test_a_pod_with_the_agent_costs_at_most_one_request_per_period(timeout):
+    run = Run(timeout, agent=True, names=["master-0"]).logs("master-0", range(1000))
+    assert run.until(900) is None
+    assert 0.6 * 900 <= run.requests * run.ranks.period <= 900 + run.ranks.period
+
+
+def test_a_reply_that_is_cut_short_does_not_hide_later_output():
+    run = Run(MINUTE, agent=True, names=["master-0"]).logs("master-0", [0] * 3, "x" * 500_000)
+    run.logs("master-0", range(1, 301, 10))
+    assert 291 + MINUTE <= run.until(HOUR) <= 291 + 1.5 * MINUTE
+
+
+def test_a_progress_bar_that_only_grows_is_output():
+    run = Run(MINUTE, agent=True, names=["master-0"])
+    for time in range(0, 600, 10):
+        run.script["master-0"] = [(0, "Training\r" * time + "Training")]
+        assert run.until(time + 10) is None
 
 
 def test_a_job_that_never_logs_is_never_judged():
@@ -88,9 +118,8 @@ def test_a_job_that_never_logs_is_never_judged():
 
 
 def test_a_big_job_that_never_logs_rests_between_its_searches():
-    pods = {f"worker-{index}": pod(f"worker-{index}") for index in range(1000)}
-    tracker = ProgressTracker(ProgressWatch(pods, "pytorch", 1, None, 1, "", 0, False))
-    assert tracker.poll(lambda *_: b"", 0, at(0)) >= 3 * MINUTE
+    run = Run(1, report_after=None, names=[f"worker-{index}" for index in range(1000)])
+    assert run.reader.poll(at(0)) >= 3 * MINUTE
 
 
 def test_a_long_start_is_no_silence_but_an_endless_one_is():
@@ -151,7 +180,7 @@ def test_an_agent_that_knows_of_no_progress_hides_no_silence(counted, pattern):
     )
 
     assert 160 <= run.until(HOUR) <= 190
-    assert run.tracker.findings.silence.outputs[0].line == "step 100 loss 0.1"
+    assert run.silence.findings.silence.outputs[0].line == "step 100 loss 0.1"
 
 
 def test_a_quiet_job_whose_collectives_are_counted_is_not_silent():

@@ -1,4 +1,4 @@
-"""The tracker on made-up logs, with a stall limit of 30 s and a clock of our own."""
+"""The detector on made-up logs, with a stall limit of 30 s and a clock of our own."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controller.api.ranks import MARK, StallKind
+from controller.logs.lines import RawLine
 from controller.logs.ranks.reports import Report, reports_of
 from tests.support.ranks import Logs
 
@@ -21,6 +22,7 @@ class Job(Logs):
     def __init__(self, *ranks, **limits):
         super().__init__(*(f"worker-{i}" for i in range(len(ranks))))
         self.ranks, self.limits, self.time, self.chatter = list(ranks), limits, 0, 0
+        self.clock = lambda: self.time
         self.restart_controller()
 
     def restart_controller(self):
@@ -34,7 +36,7 @@ class Job(Logs):
                 if self.time % 15 == 1:
                     self._say(number, rank(self.time))
             if self.time >= self._due:
-                self._due = self.time + self.following.poll(self.read, self.time, START)
+                self._due = self.time + self.reader.poll(START)
                 seen.append(self.following.findings)
         return seen
 
@@ -267,7 +269,7 @@ def test_text_is_masked_printable_and_bounded():
 def test_prefixes_are_skipped_and_broken_lines_dropped():
     good = MARK + '{"event":"moving","rank":3}'
     lines = [f"[1,3]<stderr>:{good}\r", good[:-4], good.replace("3", "-3"), MARK + '{"a":' * 700]
-    assert reports_of("\n".join(lines).encode()) == [Report("moving", rank=3)]
+    assert reports_of(RawLine(START, text) for text in lines) == [Report("moving", rank=3)]
 
 
 VALUES = st.one_of(st.none(), st.booleans(), st.integers(0, 3), st.floats(), st.just("\x1b"))
@@ -275,7 +277,11 @@ CHANGES = st.dictionaries(st.sampled_from(Report.__struct_fields__), VALUES, max
 
 
 @settings(deadline=None)
-@given(st.lists(st.tuples(st.sampled_from([healthy(), stalled(), waits()]), CHANGES), max_size=3))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([healthy(), stalled(), waits()]), CHANGES), min_size=1, max_size=3
+    )
+)
 def test_no_line_makes_it_raise(ranks):
     changed = (lambda now, r=rank, c=change: {**r(now), **c} for rank, change in ranks)
     for stall in stalls(Job(*changed, hang_timeout=30).run(100)):

@@ -5,16 +5,15 @@ or waits much, and then less often the longer that lasts. Durations are measured
 rank itself or on our own clock, so no two nodes' clocks are ever compared.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from controller.api.ranks import RankFindings, RankWatch, Stall
 from controller.api.text import shorten
 from controller.api.times import after
-from controller.logs.last_lines import Read
-from controller.logs.ranks.folding import bounded, fold, text_of
-from controller.logs.ranks.roster import Rank, Roster
+from controller.logs.ranks.reports import bounded, fold, text_of
+from controller.logs.ranks.roster import Rank, Roster, find_straggler, waits_much
 from controller.logs.ranks.stalls import (
     StallDiagnosis,
     diagnose,
@@ -22,10 +21,10 @@ from controller.logs.ranks.stalls import (
     is_stalled,
     without_progress,
 )
-from controller.logs.ranks.stragglers import find_straggler, waits_much
+from controller.logs.reader import Chunk, Depth, LogReader
 
 _MIN_PERIOD_SECONDS = 0.25
-# These are in units of the stall limit.
+# These are multiples of the stall limit.
 _SETTLES_AFTER = 2
 _NO_LONGER_BUSY = 4
 _LONGEST_STALL_PAUSE, _LONGEST_SLOW_PAUSE = 2, 10
@@ -33,7 +32,7 @@ _LONGEST_STALL_PAUSE, _LONGEST_SLOW_PAUSE = 2, 10
 
 @dataclass(slots=True)
 class _Sweeps:
-    """Spaces the reads of all pods for one sign of trouble."""
+    """Decides when to read all pods: less often, the longer a sign of trouble lasts."""
 
     shortest: float
     longest: float
@@ -52,32 +51,32 @@ class _Sweeps:
         return True
 
 
-class RankTracker:
-    """Does no I/O of its own. One thread polls, and any may read `findings`.
+class RankDetector:
+    """One thread polls, and any may read `findings`."""
 
-    `clock` gives the monotonic time after each read. Without it, reads take no time.
-    """
+    depth = Depth(2000, 1024 * 1024)
 
-    def __init__(self, watch: RankWatch, clock: Callable[[], float] | None = None) -> None:
+    def __init__(self, watch: RankWatch) -> None:
         self.watch = watch
         self.findings = RankFindings()
         limit = watch.stall_seconds
         self.period = max(limit / 2, _MIN_PERIOD_SECONDS)
-        self._roster = Roster(watch, clock)
+        self._roster = Roster()
         self._stall_sweeps = _Sweeps(self.period / 2, _LONGEST_STALL_PAUSE * limit)
         self._slow_sweeps = _Sweeps(limit, _LONGEST_SLOW_PAUSE * limit)
         self._polls = 0
         self._asked_at = dict.fromkeys(watch.pods, 0)
+        self._polled_until = -math.inf
+        # For how many seconds the ranks have been followed.
         self._watched = 0.0
         self._diagnosis: StallDiagnosis | None = None
 
-    def poll(self, read: Read, monotonic: float, now: datetime) -> float:
-        """Returns the seconds until the next poll."""
-        if not self.watch.pods:
-            return self.period
+    def take(self, replica: str, chunk: Chunk) -> None:
+        self._roster.take(replica, chunk, self.watch.pods)
+
+    def poll(self, reader: LogReader, monotonic: float, now: datetime) -> float:
         roster, limit, slow = self._roster, self.watch.stall_seconds, self.findings.slow
-        asked = self._next_pod()
-        was_read = roster.read(read, asked, monotonic)
+        was_read = reader.read(self._next_pod()).is_readable
         ranks = roster.ranks
         has_sign = any(is_stalled(each, limit) for each in ranks)
         for_stall = self._stall_sweeps.is_due(has_sign, monotonic)
@@ -85,17 +84,19 @@ class RankTracker:
         is_sweep = for_stall or for_slow
         if is_sweep:
             for name in self.watch.pods:
-                if name != asked:
-                    was_read |= roster.read(read, name, monotonic)
+                was_read |= reader.read(name).is_readable
             ranks = roster.ranks
             slow = find_straggler(ranks, slow)
 
-        # A stall is only named from a look at all pods, but one moving rank ends it.
+        # A stall is reported only after all pods have been read, but one moving rank ends it.
         stall = self.findings.stall
-        if was_read and any(e.heard_at >= monotonic and is_moving(e, limit) for e in ranks):
+        unreadable = [name for name in self.watch.pods if not reader.is_readable(name)]
+        heard = [each for each in ranks if each.heard_at > self._polled_until]
+        self._polled_until = reader.clock()
+        if was_read and any(is_moving(each, limit) for each in heard):
             stall = self._diagnosis = None
-        elif was_read and (is_sweep or not (has_sign or roster.unreadable)):
-            stall = self._stall(ranks, now)
+        elif was_read and (is_sweep or not (has_sign or unreadable)):
+            stall = self._stall(ranks, unreadable, now)
         elif stall and not was_read:
             stall = replace(stall, is_past_timeout=False)
 
@@ -108,7 +109,7 @@ class RankTracker:
         return self.period / 2 if is_undecided else self.period
 
     def _next_pod(self) -> str:
-        """The one that was asked longest ago. Pods in which no probe speaks get few turns."""
+        """The pod that was asked longest ago. Those without records get one turn in four."""
         self._polls += 1
         speakers = self._roster.speakers
         names = [name for name in self._asked_at if name in speakers and self._polls % 4]
@@ -116,15 +117,15 @@ class RankTracker:
         self._asked_at[name] = self._polls
         return name
 
-    def _stall(self, ranks: list[Rank], now: datetime) -> Stall | None:
-        diagnosis, told = diagnose(ranks, self._roster.unreadable, self.watch), self._diagnosis
+    def _stall(self, ranks: list[Rank], unreadable: list[str], now: datetime) -> Stall | None:
+        diagnosis, told = diagnose(ranks, unreadable, self.watch), self._diagnosis
         if diagnosis is None:
             self._diagnosis = None
             return None
         timeout, stall = self.watch.hang_timeout, self.findings.stall
         is_past_timeout = timeout is not None and diagnosis.still >= timeout
         if stall and told and told.key == diagnosis.key:
-            # A message changes once at most: when a rank that was called busy has stopped.
+            # Each new message is a status write, so it changes only if a busy rank has stopped.
             is_still = diagnosis.still >= _NO_LONGER_BUSY * self.watch.stall_seconds
             if not (told.is_busy and (is_still or is_past_timeout)):
                 if is_past_timeout == stall.is_past_timeout:
