@@ -58,7 +58,7 @@ _RULES: tuple[tuple[tuple[str, ...], str], ...] = (
     ),
     (("bearer",), r"(?i)(\bbearer[ \t]{1,8})(?=[a-z]{0,64}+[0-9._-])[\w.~+/=-]{12,}+"),
     (("cookie",), r"(?i)((?:set-)?cookie[\"']?: [\"']?)(?=[\w-]{1,64}+=)[^\n\"']++"),
-    # A W&B key has the shape of a commit hash, so only its context tells.
+    # A W&B key has the shape of a commit hash, so only the words before it mark it as a key.
     (
         ("wandb",),
         r"(?i)(wandb(?:[^\n]{0,40}?(?:login|key)[^\n]{0,20}?|[\w-]{0,20}+[ \t=:,\"'\\]{1,8}+))"
@@ -120,7 +120,7 @@ def _regex(pattern: str) -> re.Pattern[str]:
 def mask(text: str) -> str:
     """The text with `***` for each credential, and without colours. It has as many lines as before.
 
-    Mask before cutting: half a token has no shape.
+    Mask before cutting, because half a token would not be recognised.
     """
     text = without_escape_codes(text)
     lowered = text.lower()
@@ -165,7 +165,8 @@ def _mask_assignments(text: str) -> str:
         if label.start() < copied:
             continue
         start = label.end()
-        # A value that stays may hold more keys. Reading all of it for each would be quadratic.
+        # Look only at the value's start. A long value may hold more labels, and reading all of it
+        # for each one would take quadratic time.
         preview = _regex(_VALUE).match(text, start, start + 64)
         before = text[max(0, label.start() - 40) : label.start()]
         if not preview or not _is_secret(before, label, preview):

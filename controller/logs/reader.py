@@ -6,12 +6,13 @@ clock. To follow something new in a running job, write a `Detector` and add it t
 `controller.reconcile.logs.polls`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from controller.api.pod import Pod
+from controller.api.logs import ProgressWatch
+from controller.api.ranks import RankWatch
 from controller.api.times import format_time
 from controller.kube.client import Query
 from controller.logs.lines import RawLine, lines_of
@@ -62,20 +63,13 @@ class Chunk(NamedTuple):
     follows_gap: bool
 
 
-class Watch(Protocol):
-    @property
-    def pods(self) -> Mapping[str, Pod]: ...
-    @property
-    def main_container(self) -> str | None: ...
-
-
 class Detector(Protocol):
     depth: Depth
     # The usual number of seconds between its polls.
     period: float
 
     @property
-    def watch(self) -> Watch: ...
+    def watch(self) -> ProgressWatch | RankWatch: ...
 
     def take(self, replica: str, chunk: Chunk) -> None:
         """Gets every reply from the pods that it watches, whichever detector asked."""

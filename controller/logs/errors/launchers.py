@@ -98,7 +98,7 @@ def final_report_end(lines: Sequence[LogLine]) -> int | None:
 def quoted_tracebacks(lines: Sequence[LogLine]) -> Iterator[LogLine]:
     """The tracebacks in torchrun's summary, as their ranks would have printed them.
 
-    They are there if the script uses @record, even when its output went to a file.
+    torchrun quotes them if the script uses @record, even when the ranks' output went to a file.
     """
     rank, is_inside = None, False
     for line in lines:
@@ -133,7 +133,7 @@ def _torchrun_exits(lines: Sequence[LogLine]) -> list[RankExit]:
 
 
 def _mpi_exits(lines: Sequence[LogLine]) -> list[RankExit]:
-    """At most one: mpirun may report it twice, as an abort and as an exit."""
+    """The first failed rank only. mpirun may report it twice, as an abort and as an exit."""
     exits = [_mpi_exit(lines, line) for line in lines if _MPI_START().match(line.text)]
     if not exits:
         return []
@@ -144,7 +144,7 @@ def _mpi_exits(lines: Sequence[LogLine]) -> list[RankExit]:
 
 
 def _mpi_report(lines: Sequence[LogLine], first: LogLine) -> Sequence[LogLine]:
-    """From its first line to the rule under it. MPICH's report of an abort is one line."""
+    """From `first` to the rule under the report. MPICH's report of an abort is one line."""
     block = lines[first.number : first.number + _MPI_LINES]
     rules = (index for index, line in enumerate(block) if line.text.startswith(("-----", "=====")))
     return block[: next(rules, 1)]

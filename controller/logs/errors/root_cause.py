@@ -9,7 +9,7 @@ from controller.api.pod import Exit, Pod
 from controller.api.root_cause import NO_ERROR, OOM_KILLED, UNEXPLAINED, ProgramError
 from controller.logs.errors.report import LogReport
 
-# SIGABRT, SIGBUS, SIGKILL and SIGSEGV. A peer's loss seldom causes these without a word.
+# SIGABRT, SIGBUS, SIGKILL and SIGSEGV. A rank that only lost its peer seldom ends in these ways.
 _CRASH_CODES = (134, 135, 137, 139)
 
 
@@ -58,7 +58,7 @@ def _order(evidence: Evidence) -> tuple[int, datetime]:
     elif name == "Exit" and not crashed:
         rank = 3
     elif name == "Exception":
-        rank = 2  # An exception that we have no class for may be an echo that we do not know.
+        rank = 2  # An exception of no known class may also follow from a peer's failure.
     else:
         rank = int(name in UNEXPLAINED)
     logged_at = report.logged_at if report else None

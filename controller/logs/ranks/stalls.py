@@ -1,4 +1,4 @@
-"""Decides from the ranks' last lines whether a job is stalled, and for whom it waits."""
+"""Decides from the ranks' last records whether a job is stalled, and for whom it waits."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from controller.api.text import count, name_some
 from controller.logs.ranks.reports import Report, name_of
 from controller.logs.ranks.roster import Rank
 
-# A rank that is not stalled speaks once per stall limit. This allows for it being a little late.
+# A rank that is not stalled reports once per stall limit. It is overdue after this many limits.
 _OVERDUE = 1.25
 
 
@@ -20,7 +20,7 @@ class StallDiagnosis:
     # Tells one stall from the next. The message may differ between two looks at the same stall.
     key: tuple[object, ...]
     replica: str = ""
-    # For how long the job has stalled with its suspects provably doing nothing.
+    # For how long the job has stalled with its suspects idle. The hang timeout applies to this.
     still: float = 0
 
     @property
@@ -29,13 +29,13 @@ class StallDiagnosis:
 
 
 def is_stalled(rank: Rank, limit: float) -> bool:
-    """True if it says so, and keeps saying so."""
+    """True if the rank reports a stall, and keeps repeating that report."""
     is_overdue = rank.quiet > 2 * rank.report.again + limit
     return rank.report.event == "stalled" and rank.log.is_readable and not is_overdue
 
 
 def is_moving(rank: Rank, limit: float) -> bool:
-    """True if its counter has moved lately, or may have. A rank without one cannot tell."""
+    """True if the rank's count of collectives has moved lately, or may have. It needs counters."""
     is_recent = rank.log.is_readable and rank.quiet <= _OVERDUE * limit
     return rank.report.counted and rank.report.event in ("moving", "heartbeat") and is_recent
 
@@ -69,8 +69,9 @@ def diagnose(
     if absent or not is_whole:
         if waiters:
             return _absent(ranks, absent, waiters, unreadable, watch)
-        # The other ranks may be at work, so this is only reported. Without counters, silence is.
-        diagnosis = _nobody(stalled, ranks, watch) if stalled[0].report.counted else None
+        # The other ranks may be at work, so this stall never counts towards the timeout. A job
+        # without counters is left to the silence detector.
+        diagnosis = _without_suspect(stalled, ranks, watch) if stalled[0].report.counted else None
         return diagnosis and replace(diagnosis, still=0)
 
     odd = [each for each in stalled if each.report.stack != usual]
@@ -80,13 +81,16 @@ def diagnose(
         if report.counted or not _is_busy(odd[0], limit) or _is_late(stalled, watch):
             return _blame(StallKind.OUTLIER, odd, stalled, rest, limit)
         return None
-    return _nobody(stalled, ranks, watch)
+    return _without_suspect(stalled, ranks, watch)
 
 
 def _presumed_waiters(
     stalled: list[Rank], crowd: list[Rank], absent: list[Rank], world: int, limit: float
 ) -> list[Rank]:
-    """With no collective in sight: a majority that is still in one place, or all but the frozen."""
+    """Guesses which ranks wait when none is in a known collective.
+
+    They are a majority that is idle in one place, or else all the others if a rank is frozen.
+    """
     is_majority = 2 * len(crowd) > world and crowd[0].report.rank is not None
     if is_majority and not any(_is_busy(each, limit) for each in crowd):
         return crowd
@@ -107,7 +111,7 @@ def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> StallDiag
             (furthest[g] for g, n in groups if g in furthest and n < furthest[g].number), None
         )
 
-    # A rank that itself waits is only passing on the delay, if any rank does not wait.
+    # A rank that is itself waiting only passes the delay on, so first suspect those that are not.
     suspects = [each for each in stalled if not each.report.waits]
     world = max(each.report.world or 0 for each in stalled)
     if not suspects and len(stalled) >= world:
@@ -124,7 +128,7 @@ def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> StallDiag
 def _blame(
     kind: StallKind, suspects: list[Rank], stalled: list[Rank], rest: str, limit: float
 ) -> StallDiagnosis:
-    """One busy suspect protects the job, as when several ranks each save a shard."""
+    """Names the first suspect. The timeout waits while any is busy, as when each saves a shard."""
     first = suspects[0]
     name = name_of(first.replica, first.report)
     kind, verb = (StallKind.BUSY, "is busy in") if _is_busy(first, limit) else (kind, "is in")
@@ -173,7 +177,9 @@ def _unheard(ranks: Sequence[Rank], watch: RankWatch) -> list[str]:
     return [name for name in watch.pods if name not in heard and name != "launcher"]
 
 
-def _nobody(stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch) -> StallDiagnosis | None:
+def _without_suspect(
+    stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch
+) -> StallDiagnosis | None:
     report, still = stalled[0].report, _still(stalled, stalled)
     is_busy = any(_is_busy(each, watch.stall_seconds) for each in stalled)
     if all(each.report.waits for each in stalled):
@@ -200,7 +206,7 @@ def _is_late(stalled: list[Rank], watch: RankWatch) -> bool:
 
 
 def _is_frozen(rank: Rank, limit: float) -> bool:
-    """For a rank that is not stalled."""
+    """True if a rank that is not stalled has missed its heartbeat."""
     return rank.log.is_readable and rank.quiet > _OVERDUE * limit
 
 

@@ -22,7 +22,7 @@ from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import CONFIG_MAPS
 from controller.lifecycle.logs.ends import WantedEnd
 from controller.lifecycle.plan import KeptLog, Notice
-from controller.logs.errors.excerpt import tail_of
+from controller.logs.errors.report import tail_of
 from controller.reconcile.keys import JobKey
 from workqueue import FairShare, RateLimitingQueue, Workers
 

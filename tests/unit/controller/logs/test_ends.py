@@ -9,8 +9,7 @@ from controller.api.kept_ends import KeptEnd, Run, Slot, kept_ends_in
 from controller.api.timer import Timer
 from controller.lifecycle.decide import decide
 from controller.lifecycle.logs.ends import ends_to_keep
-from controller.logs.errors.excerpt import MAX_TAIL_BYTES
-from controller.logs.errors.report import read_log
+from controller.logs.errors.report import MAX_TAIL_BYTES, read_log
 from controller.reconcile.logs.keep import HOLD_SECONDS, Ends
 from tests.support import observations as o
 from tests.support.jobs import job, mpi, pytorch, role

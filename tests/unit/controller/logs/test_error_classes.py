@@ -5,7 +5,7 @@ import re
 import pytest
 
 from controller.api.error_classes import ERROR_CLASSES
-from controller.logs.errors.signatures import classify
+from controller.logs.errors.logged_error import classify
 from tests.support.jobs import ROOT
 
 
