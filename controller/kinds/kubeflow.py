@@ -15,7 +15,7 @@ from controller.api.roles import RestartPolicy, Role, RoleRule
 from controller.api.schema import Fault, Field, Json, Object, SpecWarning
 from controller.api.state_codec import read_state
 from controller.api.status import JobStatus, read_status
-from controller.kinds import fields, gang_size, parse, pod_groups, warnings
+from controller.kinds import fields, parse, pod_groups, warnings
 from controller.kube.resources import (
     PLUGINS_POD_GROUPS,
     PRIORITY_CLASSES,
@@ -58,7 +58,7 @@ class KubeflowKind(Kind):
         return [
             resource
             for resource in self.optional_resources
-            if resource != PRIORITY_CLASSES or gang_size.needs_priorities(job)
+            if resource != PRIORITY_CLASSES or pod_groups.needs_priorities(job)
         ]
 
     @cached_property
@@ -170,8 +170,8 @@ class KubeflowKind(Kind):
             return None
         priorities = {each.metadata.name: each.value for each in cluster.get(PRIORITY_CLASSES, ())}
         size = {
-            "minMember": gang_size.min_member(job, progress.gone_after_success(job.pod_name)),
-            "minResources": gang_size.min_resources(job, priorities),
+            "minMember": pod_groups.min_member(job, progress.gone_after_success(job.pod_name)),
+            "minResources": pod_groups.min_resources(job, priorities),
         }
         return self.pod_group_style.pod_group(job, self.pod_group_resource, size)
 

@@ -1,8 +1,19 @@
-"""The init container in which a PyTorch worker waits for its master's name to resolve."""
+"""The init container in which a PyTorch worker waits for its master's name to resolve.
 
+It may come from a Go template, as in training-operator. That has only three variables, so we
+substitute them, and refuse any other action when the controller starts.
+"""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import yaml
+
+from controller.api import whitespace
 from controller.api.children import AddedContainer
 from controller.api.schema import Json
-from controller.kinds import init_template
 from controller.settings import JobSettings
 
 CONTAINER_NAME = "init-pytorch"
@@ -24,6 +35,8 @@ echo "{master} did not resolve in {max_tries} tries" | tee /dev/termination-log
 exit 1
 """
 
+_ACTION = re.compile(r"(?:\s*\{\{-\s|\{\{)(.*?)(?:\s-\}\}\s*|\}\})", re.DOTALL)
+
 
 def init_containers(settings: JobSettings, master: str, pod_spec: Json, main: Json) -> list[Json]:
     """`master` is a validated DNS label, so it is safe in a script."""
@@ -43,7 +56,7 @@ def init_containers(settings: JobSettings, master: str, pod_spec: Json, main: Js
 
 
 def container_names(settings: JobSettings) -> tuple[str, ...]:
-    # Ours in any case: the pod may be older than the template.
+    # The default name is always included, since a pod may be older than the template.
     return CONTAINER_NAME, *(each["name"] for each in _from_template(settings, "master"))
 
 
@@ -61,7 +74,7 @@ def _from_template(settings: JobSettings, master: str) -> list[Json]:
     template, image = settings.init_container_template, settings.init_container_image
     if not template:
         return []
-    return init_template.render(template, master, image, settings.init_container_max_tries)
+    return render(template, master, image, settings.init_container_max_tries)
 
 
 def _security_context(settings: JobSettings, pod_spec: Json, main: Json) -> Json:
@@ -80,3 +93,59 @@ def _security_context(settings: JobSettings, pod_spec: Json, main: Json) -> Json
     if needs_user and not settings.on_openshift:
         context["runAsUser"] = _NOBODY
     return context
+
+
+@lru_cache(maxsize=256)
+def render(template: str, master: str, image: str, max_tries: int) -> list[Json]:
+    """The containers, which must not be modified. Raises ValueError."""
+    variables = {".MasterAddr": master, ".InitContainerImage": image, ".MaxTries": str(max_tries)}
+
+    def substitute(match: re.Match[str]) -> str:
+        action = match[1].strip()
+        if action.startswith("/*") and action.endswith("*/"):
+            return ""
+        if action not in variables:
+            known = ", ".join(f"{{{{{name}}}}}" for name in variables)
+            raise ValueError(f"{{{{{action}}}}} is not supported; there are {known}")
+        return variables[action]
+
+    text = _ACTION.sub(substitute, template)
+    if unclosed := re.search(r"\{\{.*", text):
+        raise ValueError(f"{unclosed[0]} lacks its closing braces")
+    try:
+        # Go reads the first document alone.
+        containers = next(yaml.safe_load_all(text), None)
+        # An alias may make a loop, which would otherwise show only when a pod is sent.
+        msgspec.json.encode(containers)
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+    except TypeError as error:
+        raise ValueError(f"cannot be sent as JSON: {error}") from None
+    except yaml.YAMLError as error:
+        if cause := whitespace.cause_of(error, text, yaml.SafeLoader):
+            raise ValueError(f"not YAML: line {cause[0] + 1} {cause[1]}") from None
+        raise ValueError(f"not YAML: {' '.join(str(error).split())}") from None
+    if containers is None:
+        return []
+    if not isinstance(containers, list) or not all(map(_is_container, containers)):
+        raise ValueError("must be a YAML list of containers, each with a name and an image")
+    return [_with_strings(container) for container in containers]
+
+
+def _is_container(entry: Any) -> bool:
+    return isinstance(entry, dict) and all(isinstance(entry.get(k), str) for k in ("name", "image"))
+
+
+def _with_strings(container: Json) -> Json:
+    """Makes a string of a bare `{{.MaxTries}}` where the field is a string, as Go does."""
+
+    def text(value: Any) -> Any:
+        return str(value).lower() if isinstance(value, int | float) else value
+
+    for key in ("command", "args"):
+        if isinstance(container.get(key), list):
+            container[key] = [text(item) for item in container[key]]
+    for variable in container["env"] if isinstance(container.get("env"), list) else ():
+        if isinstance(variable, dict) and "value" in variable:
+            variable["value"] = text(variable["value"])
+    return container

@@ -10,9 +10,8 @@ from controller.api.conventions import Conventions
 from controller.api.job import Job
 from controller.api.roles import Dependency, Duty, RestartPolicy, Role, RoleRule
 from controller.api.schema import Boolean, Field, Integer, Json, SpecWarning, Text
-from controller.kinds import gang_warnings, ssh
+from controller.kinds import pod_groups, ssh
 from controller.kinds.kubeflow import GROUP, KubeflowKind
-from controller.kinds.pod_groups import MPIOperatorStyle
 from controller.kinds.pods import append, env_vars, mount, pod_from_template
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SECRETS, SERVICES, Resource
 
@@ -41,7 +40,7 @@ class MPIJob(KubeflowKind):
         counts_running_as_succeeded=False,
         waits_for_volcano=False,
     )
-    pod_group_style = MPIOperatorStyle()
+    pod_group_style = pod_groups.MPIOperatorStyle()
     manager = "kubeflow.org/mpi-operator"
     replica_specs_field = "mpiReplicaSpecs"
     ignores_extra_roles = True
@@ -95,7 +94,7 @@ class MPIJob(KubeflowKind):
         return "mpi-job-controller"
 
     def own_warnings(self, job: Job) -> Iterable[SpecWarning]:
-        return gang_warnings.fallback_queue_annotation(job)
+        return pod_groups.fallback_queue_annotation(job)
 
     def is_running(self, job: Job, progress: Progress) -> bool:
         workers_up = len(progress.running.get("Worker", ())) == job.replicas("Worker")

@@ -11,7 +11,7 @@ from controller.api.limits import DNS_LABEL, DNS_SUBDOMAIN
 from controller.api.roles import Role, RoleRule
 from controller.api.schema import Fault, Field, Integer, Json, SpecWarning, Text
 from controller.api.spelling import did_you_mean
-from controller.kinds import gang_warnings, warnings
+from controller.kinds import pod_groups, warnings
 from controller.kinds.fields import LIMITS_AND_CLEANUP
 from controller.kinds.kubeflow import GROUP, KubeflowKind
 from controller.kinds.mpi import (
@@ -95,7 +95,7 @@ class MPIJobV1(KubeflowKind):
                 "spec.cleanPodPolicy", "is overridden by spec.runPolicy.cleanPodPolicy"
             )
         yield from warnings.never_ending(job.roles["Launcher"])
-        yield from gang_warnings.unread_queue_annotation(job)
+        yield from pod_groups.unread_queue_annotation(job)
 
     def is_running(self, job: Job, progress: Progress) -> bool:
         return progress.up("Launcher")

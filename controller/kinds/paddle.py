@@ -8,7 +8,7 @@ from controller.api.roles import RestartPolicy, Role, RoleRule
 from controller.api.schema import Field, Json, Object, SpecWarning
 from controller.kinds.elastic import SCALING_FIELDS
 from controller.kinds.kubeflow import GROUP
-from controller.kinds.pods import env_vars
+from controller.kinds.pods import env_vars, from_field
 from controller.kinds.training import TrainingKind
 from controller.kube.resources import Resource
 
@@ -47,8 +47,7 @@ class PaddleJob(TrainingKind):
         host = job.pod_name(lead, 0)
         if (role.name, index) == (lead, 0):
             # Paddle's launcher knows that it is the master by finding its own IP address here.
-            source = {"fieldRef": {"fieldPath": "status.podIP"}}
-            env.append({"name": _OWN_ADDRESS, "valueFrom": source})
+            env.append({"name": _OWN_ADDRESS, **from_field("status.podIP")})
             host = f"$({_OWN_ADDRESS})"
         env += env_vars({"PADDLE_MASTER": f"{host}:{self.port(job, lead)}"})
         if lead == "Master":

@@ -39,6 +39,11 @@ def env_vars(values: Mapping[str, object]) -> list[Json]:
     return [{"name": name, "value": str(v)} for name, v in values.items() if v is not None]
 
 
+def from_field(path: str) -> Json:
+    """The source of a variable that holds a field of its own pod."""
+    return {"valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
 def invocation(container: Json) -> str:
     """The container's variables, command and arguments as one line, to look for a setting in."""
     env = (f"{each.get('name')}={each.get('value', '?')}" for each in container.get("env", ()))

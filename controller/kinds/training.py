@@ -10,7 +10,7 @@ from controller.api.job import Job
 from controller.api.limits import MAX_VARIABLE_BYTES
 from controller.api.roles import Role
 from controller.api.schema import Fault, Json, SpecWarning
-from controller.kinds import gang_warnings, warnings
+from controller.kinds import pod_groups, warnings
 from controller.kinds.kubeflow import KubeflowKind
 from controller.kinds.pods import append, pod_from_template
 from controller.kube.resources import PODS, SERVICES, Resource
@@ -58,7 +58,7 @@ class TrainingKind(KubeflowKind):
     def own_warnings(self, job: Job) -> Iterable[SpecWarning]:
         for name in self._judged_by(job):
             yield from warnings.never_ending(job.roles[name])
-        yield from gang_warnings.unread_queue_annotation(job)
+        yield from pod_groups.unread_queue_annotation(job)
 
     def size_faults(self, job: Job) -> Iterable[Fault]:
         """Some kinds list every replica in one variable."""

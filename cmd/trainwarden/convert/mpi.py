@@ -5,8 +5,9 @@ from controller.api.schema import Json
 from controller.kinds.mpi import DISCOVERY_SCRIPT, NO_GPUS
 from controller.kinds.mpi_v1 import MPIJobV1
 from controller.kinds.pods import env_vars
+from controller.kinds.trainjob.names import LAUNCHER, NODE
 from trainwarden.convert import pods
-from trainwarden.convert.source import LAUNCHER, NODE, Layout, ReplicatedJob, Source
+from trainwarden.convert.source import Layout, ReplicatedJob, Source
 
 _SSHD = ("/usr/sbin/sshd", "-De")
 # The policy sets these on the launcher.

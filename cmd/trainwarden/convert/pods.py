@@ -6,7 +6,8 @@ from typing import Any
 
 from controller.api.roles import Role
 from controller.api.schema import Json
-from trainwarden.convert.source import NODE, Source, stale_references, walk
+from controller.kinds.trainjob.names import NODE
+from trainwarden.convert.source import Source, stale_references, walk
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _APPARMOR = "container.apparmor.security.beta.kubernetes.io/"

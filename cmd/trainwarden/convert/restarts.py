@@ -9,7 +9,8 @@ from controller.api.failure_policy import Action, Rule
 from controller.api.recovery import Scope
 from controller.api.roles import Duty, RestartPolicy
 from controller.api.schema import INT32_MAX, Json
-from trainwarden.convert.source import NODE, ReplicatedJob, Source
+from controller.kinds.trainjob.names import NODE
+from trainwarden.convert.source import ReplicatedJob, Source
 from trainwarden.editable_yaml import to_yaml
 
 # A Job cannot have no limit, and one that names none has 6.

@@ -14,19 +14,21 @@ from controller.api.job import Job
 from controller.api.roles import Role
 from controller.api.schema import Fault, Json
 from controller.kinds.mpi import DISCOVERY_SCRIPT
+from controller.kinds.trainjob.names import (
+    COMPLETION_INDEX,
+    JOBSET_NAME,
+    JOBSET_PREFIX,
+    LAUNCHER,
+    NODE,
+)
 
-# The name of every main container, and of the replicated job that is not a launcher.
-NODE = "node"
-LAUNCHER = "launcher"
-JOB_NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
-INDEX_KEY = "batch.kubernetes.io/job-completion-index"
-_ROLE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
+_ROLE_LABEL = f"{JOBSET_PREFIX}replicatedjob-name"
 _NEW_LABELS = {
-    labels.JOB_NAME: JOB_NAME_LABEL,
+    labels.JOB_NAME: JOBSET_NAME,
     labels.JOB_ROLE: _ROLE_LABEL,
     labels.REPLICA_TYPE: _ROLE_LABEL,
-    labels.REPLICA_INDEX: INDEX_KEY,
-    labels.OPERATOR_NAME: JOB_NAME_LABEL,
+    labels.REPLICA_INDEX: COMPLETION_INDEX,
+    labels.OPERATOR_NAME: JOBSET_NAME,
 }
 
 
@@ -52,7 +54,7 @@ class Source:
         return next((value for value in map(self.peek, paths) if value is not None), None)
 
     def policy_paths(self, name: str) -> list[str]:
-        """The places of a run policy's field, of which some kinds have two. Those set lead."""
+        """The two places that a run policy's field may have. One that is set comes first."""
         paths = (f"spec.runPolicy.{name}", f"spec.{name}")
         return sorted(paths, key=lambda path: self.peek(path) is None)
 

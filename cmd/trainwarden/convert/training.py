@@ -1,30 +1,27 @@
 """PyTorchJob, JAXJob and XGBoostJob: all replicas become the nodes of one replicated job."""
 
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from controller.api.roles import Role
-from controller.api.schema import Json
+from controller.api.schema import Json, show
+from controller.kinds.pods import from_field
 from controller.kinds.training import TrainingKind
-from trainwarden.convert import differences, pods
-from trainwarden.convert.source import (
-    INDEX_KEY,
-    JOB_NAME_LABEL,
-    NODE,
-    Layout,
-    ReplicatedJob,
-    Source,
-    host_name,
-    stale_references,
-)
+from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_NAME, NODE
+from controller.kinds.trainjob.policies import PORT
+from trainwarden.convert import pods
+from trainwarden.convert.source import Layout, ReplicatedJob, Source, host_name, stale_references
 
-_TORCH_PORT = 29500
 _MAX_INJECTED_CONTAINERS = 8
 _NAME_VARIABLE = "TRAINJOB_NAME"
 _NAME = f"$({_NAME_VARIABLE})"
 _ELASTIC = "spec.elasticPolicy"
 # These become PET_ variables, which torchrun reads whatever the size of the job.
 _RENDEZVOUS = ("rdzvBackend", "rdzvHost", "rdzvPort", "rdzvId", "rdzvConf", "standalone")
+
+# A flag or a variable like this tells a pod its role. With the Master's, all would act as masters.
+_TELLS_THE_ROLE = re.compile(r"rank|role|master|chief|worker(?!s)", re.IGNORECASE)
 
 
 class _Policy(NamedTuple):
@@ -58,7 +55,7 @@ def layout(source: Source) -> Layout:
         for container, path in pods.containers_of(role, template):
             pods.set_env(source, container, path, env, reserved)
     if len(roles) > 1:
-        differences.compare(source, templates[0], templates[1], roles[1])
+        _compare(source, templates[0], templates[1], roles[1])
         waited = ", and the others no longer wait for its name" if kind.master_wait(job) else ""
         problem = f"becomes node 0: the job now succeeds only when every node has{waited}"
         source.warn(roles[0].path, problem)
@@ -80,7 +77,7 @@ def _env(source: Source, kind: TrainingKind, role: Role, policy: _Policy) -> Ite
     """The variables of the old kind, in a form that is right in every pod, under any job name."""
     job, nodes = source.job, source.job.total_replicas
     old = {each["name"]: each["value"] for each in kind.env(job, role, 0)}
-    first, index = host_name(_NAME, 0), _field(f"metadata.annotations['{INDEX_KEY}']")
+    first, index = host_name(_NAME, 0), from_field(f"metadata.annotations['{COMPLETION_INDEX}']")
     new: dict[str, Json] = {
         **dict.fromkeys(("RANK", "PROCESS_ID"), index),
         **dict.fromkeys(("MASTER_ADDR", "COORDINATOR_ADDRESS"), _value(first)),
@@ -88,11 +85,11 @@ def _env(source: Source, kind: TrainingKind, role: Role, policy: _Policy) -> Ite
     }
     if policy.name == "torch":
         # Scripts may count on it being the port that torchrun uses.
-        new["MASTER_PORT"] = _value(_TORCH_PORT)
+        new["MASTER_PORT"] = _value(PORT)
     if "PET_RDZV_ENDPOINT" in old and not source.peek(f"{_ELASTIC}.rdzvHost"):
         new["PET_RDZV_ENDPOINT"] = _value(f"{first}:{old['PET_RDZV_ENDPOINT'].split(':')[-1]}")
 
-    yield {"name": _NAME_VARIABLE, **_field(f"metadata.labels['{JOB_NAME_LABEL}']")}
+    yield {"name": _NAME_VARIABLE, **from_field(f"metadata.labels['{JOBSET_NAME}']")}
     size = next((name for name in ("WORLD_SIZE", "NUM_PROCESSES") if name in old), "")
     if size and policy.size_variable and old[size] == str(nodes):
         # The policy replaces this entry where it stands, early enough for `$(...)` to see it.
@@ -124,8 +121,8 @@ def _processes(source: Source, main: Json, trainer: Json) -> None:
 def _rendezvous(source: Source, kind: TrainingKind, first: Role) -> None:
     job = source.job
     port = kind.port(job, first.name)
-    if first.name == "Master" and port != _TORCH_PORT and kind.port_name in str(first.template):
-        problem = f"has {kind.port_name} {port}, but a TrainJob's MASTER_PORT is {_TORCH_PORT}"
+    if first.name == "Master" and port != PORT and kind.port_name in str(first.template):
+        problem = f"has {kind.port_name} {port}, but a TrainJob's MASTER_PORT is {PORT}"
         source.warn(f"{first.path}.template.spec.containers", problem)
     if not kind.is_elastic(job):
         return
@@ -149,5 +146,71 @@ def _value(value: object) -> Json:
     return {"value": str(value)}
 
 
-def _field(path: str) -> Json:
-    return {"valueFrom": {"fieldRef": {"fieldPath": path}}}
+def _compare(source: Source, master: Json, worker: Json, role: Role) -> None:
+    """Reports how the Worker's template differs from the Master's, which all nodes will get."""
+    place = next(path for each, path in pods.containers_of(role, worker) if each["name"] == NODE)
+    for field, what in _obstacles(pods.main_container(master), pods.main_container(worker)):
+        problem = f"differs from the Master's in {what}, and all nodes of a TrainJob share one"
+        fix = "make the two alike, and let the script choose by RANK"
+        source.refuse(f"{place}.{field}", f"{problem} template; {fix}")
+    for path, problem in _differences(master, worker, f"{role.path}.template", role.template):
+        source.warn(path, f"{problem}; all nodes get the Master's template")
+
+
+def _obstacles(master: Json, worker: Json) -> Iterator[tuple[str, str]]:
+    """The differences with which the workers would probably not train."""
+    if master["image"] != worker["image"]:
+        yield "image", "what it runs"
+    if pods.gpus_of(master) != pods.gpus_of(worker):
+        yield "resources", "its GPUs"
+    if _essential_words(master) != _essential_words(worker):
+        field = "args" if master.get("command") == worker.get("command") else "command"
+        yield field, "what it runs"
+    ours, theirs = master.get("env", []), worker.get("env", [])
+    odd = (each for each in (*ours, *theirs) if each not in ours or each not in theirs)
+    telling = (e["name"] for e in odd if _TELLS_THE_ROLE.search(f"{e['name']}={e.get('value')}"))
+    if names := sorted(set(telling)):
+        yield "env", ", ".join(names)
+
+
+def _essential_words(container: Json) -> list[str]:
+    """All but the flags that only tune the program, such as where rank 0 saves the model."""
+    words = " ".join(pods.words_of(container)).split()
+    return [word for word in words if not word.startswith("--") or _TELLS_THE_ROLE.search(word)]
+
+
+def _differences(master: Any, worker: Any, path: str, written: Any) -> Iterator[tuple[str, str]]:
+    """`written` is the Worker's value in the source, whose positions the paths must have."""
+    if master == worker:
+        return
+    if isinstance(master or worker, dict) and isinstance(worker or master, dict):
+        master, worker = master or {}, worker or {}
+        for key in {**master, **worker}:
+            inner = (written or {}).get(key)
+            yield from _differences(master.get(key), worker.get(key), f"{path}.{key}", inner)
+    elif (ours := _by_name(master)) is not None and (theirs := _by_name(worker)) is not None:
+        entries = written or []
+        positions = {each["name"]: index for index, each in enumerate(entries) if each}
+        for name in {**ours, **theirs}:
+            if name not in theirs:
+                yield path, f"lacks the Master's {name}"
+                continue
+            index = positions.get(name, list(theirs).index(name))
+            if name not in ours:
+                yield f"{path}[{index}]", f"is left out, because the Master has no {name}"
+            else:
+                entry = entries[index] if index < len(entries) else None
+                yield from _differences(ours[name], theirs[name], f"{path}[{index}]", entry)
+    elif isinstance(master, list) or isinstance(worker, list):
+        yield path, "differs from the Master's"
+    else:
+        yield path, f"is {show(worker)}, and the Master's is {show(master)}"
+
+
+def _by_name(value: Any) -> dict[str, Json] | None:
+    """None unless it is a list of entries with a name each, such as containers or variables."""
+    entries = [] if value is None else value
+    if not isinstance(entries, list):
+        return None
+    named = {e["name"]: e for e in entries if isinstance(e, dict) and "name" in e}
+    return named if len(named) == len(entries) else None

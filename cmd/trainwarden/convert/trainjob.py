@@ -4,11 +4,11 @@ from controller.api import labels
 from controller.api.limits import MAX_NAME_LENGTH
 from controller.api.schema import Json
 from controller.kinds.fields import MULTIKUEUE, SCHEDULING_POLICY
-from controller.kinds.gang_warnings import FLAG
-from controller.kinds.pod_groups import VOLCANO_QUEUE
+from controller.kinds.pod_groups import FLAG, VOLCANO_QUEUE
+from controller.kinds.trainjob.names import ANCESTOR, GROUP, LAUNCHER, RUNTIMES, TRAIN_JOBS, TRAINER
 from trainwarden.convert import mpi, restarts, training
 from trainwarden.convert.pods import main_container
-from trainwarden.convert.source import LAUNCHER, Layout, ReplicatedJob, Source
+from trainwarden.convert.source import Layout, ReplicatedJob, Source
 
 CONVERTERS = {
     "PyTorchJob": training.layout,
@@ -17,9 +17,6 @@ CONVERTERS = {
     "MPIJob": mpi.layout,
 }
 
-_GROUP = "trainer.kubeflow.org"
-_API_VERSION = f"{_GROUP}/v1alpha1"
-_RUNTIME = "TrainingRuntime"
 # The most items in `trainer.command` or `trainer.args`. A runtime's container has no limit.
 _MAX_WORDS = 128
 _RECORDS = (*labels.OUR_RECORDS, "kubectl.kubernetes.io/last-applied-configuration")
@@ -34,22 +31,22 @@ def to_trainjob(source: Source) -> tuple[Json, Json]:
     main = main_container(layout.lead.template)
     words = {k: main.pop(k) for k in ("command", "args") if 0 < len(main.get(k, ())) <= _MAX_WORDS}
     runtime = {
-        "apiVersion": _API_VERSION,
-        "kind": _RUNTIME,
+        "apiVersion": RUNTIMES.api_version,
+        "kind": RUNTIMES.kind,
         "metadata": {
             "name": name,
             **({"namespace": metadata["namespace"]} if "namespace" in metadata else {}),
-            "labels": {f"{_GROUP}/framework": layout.framework},
+            "labels": {f"{GROUP}/framework": layout.framework},
         },
         "spec": _runtime_spec(source, layout),
     }
     spec = {
-        "runtimeRef": {"apiGroup": _GROUP, "kind": _RUNTIME, "name": name},
+        "runtimeRef": {"apiGroup": GROUP, "kind": RUNTIMES.kind, "name": name},
         **_policy_of_trainjob(source),
         "trainer": {**layout.trainer, **words},
     }
-    trainjob = {"apiVersion": _API_VERSION, "kind": "TrainJob", "metadata": metadata, "spec": spec}
-    return runtime, trainjob
+    kind = {"apiVersion": TRAIN_JOBS.api_version, "kind": TRAIN_JOBS.kind}
+    return runtime, {**kind, "metadata": metadata, "spec": spec}
 
 
 def _runtime_spec(source: Source, layout: Layout) -> Json:
@@ -64,7 +61,7 @@ def _runtime_spec(source: Source, layout: Layout) -> Json:
         entry: Json = {"name": each.name}
         if each.waits_for:
             entry["dependsOn"] = [{"name": each.waits_for, "status": "Ready"}]
-        ancestor = {"metadata": {"labels": {f"{_GROUP}/trainjob-ancestor-step": "trainer"}}}
+        ancestor = {"metadata": {"labels": {ANCESTOR: TRAINER}}}
         entry["template"] = {**(ancestor if each is layout.lead else {}), "spec": job_spec}
         entries.append(entry)
     spec["template"]["spec"] = {**jobset, "replicatedJobs": entries}

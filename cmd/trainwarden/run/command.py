@@ -290,7 +290,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
 
 
 def _read_template(flags: dict[str, Any]) -> str | None:
-    from controller.kinds.init_template import render
+    from controller.kinds.master_wait import render
 
     path = flags["pytorch_init_container_template_file"]
     image, tries = flags["pytorch_init_container_image"], flags["pytorch_init_container_max_tries"]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import click
 import yaml
 
 from controller.api import whitespace
@@ -26,7 +27,7 @@ from trainwarden.validate.syntax import (
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
-# Of a file with its aliases expanded, where a value counts as its length and a little more.
+# The limit on a file's size with its aliases expanded. A value costs its length and a fixed sum.
 MAX_EXPANDED = 2 * MAX_BYTES
 _COST_OF_A_VALUE = 16
 
@@ -49,7 +50,7 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A value, and the lines of its parts. That of a field is the line of its key."""
+    """A value, and the lines of its parts. A field's line is that of its key."""
 
     value: Any
     line: int
@@ -58,7 +59,7 @@ class Node:
     depth: int = 0
 
     def line_of(self, path: str) -> int:
-        """For a path like `spec.containers[0].image`; if there is none, of as much as there is."""
+        """The line of a path like `spec.containers[0].image`, or of its longest existing prefix."""
         node, rest = self, f".{path}"
         while True:
             # Keys may have dots in them, so the path cannot simply be split.
@@ -78,17 +79,17 @@ class Reader:
     """For one file."""
 
     def __init__(self) -> None:
-        # What kubectl reads without a word, but hardly as it was meant. Each with its line.
+        # Likely mistakes that kubectl accepts silently, each with its line.
         self.remarks: list[tuple[int, Fault]] = []
         self._room = MAX_EXPANDED
-        # So that what has an anchor is read once, however many aliases it has.
+        # A value that has an anchor is read only once, however many aliases refer to it.
         self._read: dict[yaml.Node, Node] = {}
         self._first_line = 1
-        # The document's lines, but only if it has a false space.
+        # The document's lines, if it has a character that only looks like a space.
         self._suspect_lines: list[str] = []
 
     def documents(self, data: bytes) -> Iterator[Node | UnreadableError]:
-        """One bad document hides no other."""
+        """Yields an error in place of a bad document, and goes on to the next."""
         try:
             text = _decode(data)
             values = _json_values(text)
@@ -174,7 +175,7 @@ class Reader:
         for composed_key, composed_value in mapping.value:
             line, is_plain = self._line_of(composed_key), composed_key.tag == PLAIN
             name = self._node(composed_key, depth, line).value
-            # In an unquoted key it stands for indentation, so the structure is not what it seems.
+            # A false space in an unquoted key was meant as indentation, so the structure is wrong.
             if is_plain and (odd := self._false_space(composed_key)):
                 raise UnreadableError(*odd)
             value = self._node(composed_value, depth, line)
@@ -191,7 +192,7 @@ class Reader:
         return fields
 
     def _false_space(self, scalar: yaml.Node) -> tuple[int, str] | None:
-        """Its line, and words for it. One that is written as an escape is there on purpose."""
+        """The line and a message, if it has a false space. An escaped one is taken as intended."""
         if not self._suspect_lines or not whitespace.FALSE_SPACE.search(scalar.value):
             return None
         start, end = scalar.start_mark, scalar.end_mark
@@ -237,7 +238,7 @@ def _chunks(text: str) -> Iterator[tuple[str, int]]:
 
 
 def _json_values(text: str) -> list[tuple[str, int, Any]]:
-    """The text, line and value of each object. None at all unless the whole file is JSON."""
+    """The text, line and value of each object. Empty unless the whole file is JSON."""
     decoder = json.JSONDecoder(parse_float=lambda s: as_sent(float(s)), parse_constant=int)
     values, end, line = [], 0, 1
     while found := re.compile(r"\S").search(text, end):
@@ -276,6 +277,15 @@ def _merged(source: Node) -> dict[str, Node]:
     if not all(isinstance(each.value, dict) for each in sources):
         raise UnreadableError(source.line, "<< takes a mapping, or a list of them")
     return {key: part for each in reversed(sources) for key, part in each.parts.items()}
+
+
+def read_file(name: str) -> bytes:
+    """`-` is standard input. Raises UnreadableError."""
+    try:
+        with click.open_file(name, "rb") as stream:
+            return bytes(stream.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise UnreadableError(0, f"cannot be read: {error.strerror}") from None
 
 
 def files_of(name: str) -> list[str]:

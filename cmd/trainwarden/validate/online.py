@@ -14,7 +14,7 @@ from controller.api.reasons import Block
 from controller.api.roles import Role, stages
 from controller.api.schema import Fault, Json, show
 from controller.diagnosis.refusals import Severity, classify, lacks_dry_run
-from controller.kinds import istio
+from controller.kinds.warnings import injected_proxy
 from controller.kube.discovery import is_openshift, served_resources
 from controller.kube.errors import ApiError
 from controller.kube.resources import (
@@ -134,7 +134,7 @@ def ask_server(session: Session, job: Job, document: Json, dependencies: Depende
         reply = _dry_run_pod(session, job, role, dependencies.provided)
         if not isinstance(reply, ApiError):
             admitted[role.name] = reply
-            answers.doubts += istio.injected_proxy(job, role, reply["spec"])
+            answers.doubts += injected_proxy(job, role, reply["spec"])
         elif not lacks_dry_run(reply):
             _add_refusal(answers, reply, f"{role.path}.template")
     answers.doubts += dependencies.missing(job)

@@ -39,9 +39,8 @@ class Runtimes:
             return [Fault("kind", f"{show(kind)} is not a kind of runtime{hint}")], []
         faults: list[Fault] = []
         if version != resource.api_version:
-            faults.append(
-                Fault("apiVersion", f"must be {resource.api_version}, not {show(version)}")
-            )
+            problem = f"must be {resource.api_version}, not {show(version)}"
+            faults.append(Fault("apiVersion", problem))
         metadata = offline.read_metadata(document, namespace, faults)
         name, spec = metadata.name, offline.to_json(document.get("spec"))
         home = metadata.namespace if resource.namespaced else ""
@@ -49,11 +48,9 @@ class Runtimes:
         self._found[resource, home, name] = Referent(given, msgspec.Raw(spec))
 
         runtime, prefix = read_runtime(resource, name, spec), path_of(resource, name)
-        self.reported.update(runtime_faults(runtime), runtime.warnings)
-        own = [
-            replace(each, path=each.path.replace(prefix, "spec", 1))
-            for each in runtime_faults(runtime)
-        ]
+        found = runtime_faults(runtime)
+        self.reported.update(found, runtime.warnings)
+        own = [replace(each, path=each.path.replace(prefix, "spec", 1)) for each in found]
         of_schema, doubts = offline.check_fields(document, RUNTIME_SPEC, own, POD_SPEC)
         return faults + of_schema, doubts
 

@@ -13,18 +13,18 @@ from controller.api.reasons import Block
 from controller.api.schema import Fault, Json
 from controller.api.text import count, shorten
 from controller.cluster.lookup import live_lookup
-from controller.kinds.gang_warnings import FLAG
+from controller.kinds.pod_groups import FLAG
 from trainwarden.exits import Exit
 from trainwarden.session import Session
 from trainwarden.terminal import echo_json, safe, styled
 from trainwarden.validate import offline, rendering
 from trainwarden.validate.documents import (
-    MAX_BYTES,
     Node,
     Reader,
     UnreadableError,
     files_of,
     items_of,
+    read_file,
 )
 from trainwarden.validate.offline import resource_faults
 from trainwarden.validate.online import Dependencies, ask_server
@@ -32,10 +32,10 @@ from trainwarden.validate.references import Reference, created_by
 from trainwarden.validate.runtimes import Runtimes, in_the_jobs_words, is_runtime, place_of
 
 _MAX_FINDINGS_PER_JOB = 100
-_ERROR, _WARNING = "error", "warning"
+ERROR, WARNING = "error", "warning"
 
 
-class Finding(msgspec.Struct, frozen=True):
+class ValidationIssue(msgspec.Struct, frozen=True):
     file: str
     line: int
     severity: str
@@ -61,7 +61,7 @@ class _FoundJob:
 
 def validated(session: Session, names: Sequence[str], options: Options) -> "Validation":
     run = Validation(session, options)
-    # All is read first, since a job may need an object that comes after it.
+    # Every file is read first, since a job may need an object that comes after it.
     for name in names:
         run.read(name)
     run.finish()
@@ -98,13 +98,13 @@ class Validation:
         # The position of each file in the report.
         self._order: dict[str, int] = {}
         self.jobs = self.runtimes = self.skipped = 0
-        self.findings: list[Finding] = []
+        self.findings: list[ValidationIssue] = []
         self.faultless: list[Job] = []
         self.other_documents: list[Json] = []
 
     @property
     def has_errors(self) -> bool:
-        return any(finding.severity == _ERROR for finding in self.findings)
+        return any(finding.severity == ERROR for finding in self.findings)
 
     @property
     def job_documents(self) -> list[tuple[Kind, Json]]:
@@ -119,10 +119,10 @@ class Validation:
         checked_before, findings_before = self._checked, len(self.findings)
         for file in files_of(name):
             self._read_file(file)
-        is_unreadable = any(each.severity == _ERROR for each in self.findings[findings_before:])
+        is_unreadable = any(each.severity == ERROR for each in self.findings[findings_before:])
         if self._checked == checked_before and not is_unreadable:
             problem = "has no job of a kind that trainwarden runs"
-            self.findings.append(Finding(self._label(name), 0, _WARNING, "", problem))
+            self._add(self._label(name), 0, WARNING, Fault("", problem))
 
     def finish(self) -> None:
         """Judges the jobs that were read. Raises KubeError if the server does not answer."""
@@ -143,7 +143,7 @@ class Validation:
             elif not faults:
                 self.faultless.append(job)
             warnings = [*map(_with_flag_hint, job.kind.warnings(job)), *doubts]
-            for severity, findings in ((_ERROR, faults), (_WARNING, warnings)):
+            for severity, findings in ((ERROR, faults), (WARNING, warnings)):
                 new = (f for f in dict.fromkeys(findings) if f not in self._runtimes.reported)
                 own = [in_the_jobs_words(job, fault) for fault in new]
                 self._report(found.file, found.node, severity, list(dict.fromkeys(own)))
@@ -164,7 +164,7 @@ class Validation:
         return Fault(fault.path, f"{where}, so no pod was checked; add its file, or use --server")
 
     def summary(self) -> str:
-        errors = sum(finding.severity == _ERROR for finding in self.findings)
+        errors = sum(finding.severity == ERROR for finding in self.findings)
         parts = (
             count(errors, "error"),
             len(self.findings) > errors and count(len(self.findings) - errors, "warning"),
@@ -182,35 +182,34 @@ class Validation:
     def _read_file(self, name: str) -> None:
         file, reader = self._label(name), Reader()
         try:
-            with click.open_file(name, "rb") as stream:
-                data = stream.read(MAX_BYTES + 1)
-        except OSError as error:
-            self.findings.append(Finding(file, 0, _ERROR, "", f"cannot be read: {error.strerror}"))
+            data = read_file(name)
+        except UnreadableError as error:
+            self._add(file, error.line, ERROR, Fault("", str(error)))
             return
         for document in reader.documents(data):
             before = self._checked
             if isinstance(document, UnreadableError):
-                self.findings.append(Finding(file, document.line, _ERROR, "", str(document)))
+                self._add(file, document.line, ERROR, Fault("", str(document)))
             else:
                 for item in items_of(document):
                     self._read_object(file, item)
             for line, remark in reader.remarks[:_MAX_FINDINGS_PER_JOB] * (self._checked > before):
-                self.findings.append(Finding(file, line, _WARNING, remark.path, remark.problem))
+                self._add(file, line, WARNING, remark)
             reader.remarks.clear()
 
     def _read_object(self, file: str, node: Node) -> None:
         document = node.value
         if not isinstance(document, dict):
             problem = "is not an object with an apiVersion and a kind"
-            self._report(file, node, _ERROR, [Fault("", problem)])
+            self._report(file, node, ERROR, [Fault("", problem)])
             return
         if is_runtime(document):
             self.runtimes += 1
             self.other_documents.append(document)
             self._provided.update(created_by(document, self._namespace))
             faults, doubts = self._runtimes.add(document, self._namespace)
-            self._report(file, node, _ERROR, faults)
-            self._report(file, node, _WARNING, doubts)
+            self._report(file, node, ERROR, faults)
+            self._report(file, node, WARNING, doubts)
             return
         kind = offline.kind_of(document, self._options.gang_scheduler)
         if kind is None:
@@ -218,18 +217,20 @@ class Validation:
             self.other_documents.append(document)
             self._provided.update(created_by(document, self._namespace))
             if not isinstance(document.get("kind"), str):
-                self._report(file, node, _WARNING, [Fault("", "has no kind, and is skipped")])
+                self._report(file, node, WARNING, [Fault("", "has no kind, and is skipped")])
             return
         self.jobs += 1
         if isinstance(kind, Fault):
-            self._report(file, node, _ERROR, [kind])
+            self._report(file, node, ERROR, [kind])
         else:
             self._found.append(_FoundJob(file, node, kind))
 
     def _report(self, file: str, node: Node, severity: str, faults: Sequence[Fault]) -> None:
         for fault in faults[:_MAX_FINDINGS_PER_JOB]:
-            line = node.line_of(place_of(fault))
-            self.findings.append(Finding(file, line, severity, fault.path, fault.problem))
+            self._add(file, node.line_of(place_of(fault)), severity, fault)
+
+    def _add(self, file: str, line: int, severity: str, fault: Fault) -> None:
+        self.findings.append(ValidationIssue(file, line, severity, fault.path, fault.problem))
 
 
 def _with_flag_hint(warning: Fault) -> Fault:
@@ -237,8 +238,8 @@ def _with_flag_hint(warning: Fault) -> Fault:
     return replace(warning, problem=warning.problem + hint)
 
 
-def line_of(finding: Finding) -> str:
+def line_of(finding: ValidationIssue) -> str:
     place = f"{finding.file}:{finding.line}" if finding.line else finding.file
-    severity = styled(finding.severity, "red" if finding.severity == _ERROR else "yellow")
+    severity = styled(finding.severity, "red" if finding.severity == ERROR else "yellow")
     words = ": ".join(filter(None, (shorten(finding.path, 300), shorten(finding.message))))
     return f"{safe(place)}: {severity}: {safe(words)}"

@@ -36,7 +36,6 @@ from controller.kinds.trainjob import status as codec
 from controller.kinds.trainjob.jobset import JobSet
 from controller.kinds.trainjob.merge import merge
 from controller.kinds.trainjob.names import JOBSET_NAME, RUNTIMES_BY_KIND, TRAIN_JOBS
-from controller.kinds.trainjob.roles import roles_of
 from controller.kinds.trainjob.schema import JOB_SPEC
 from controller.kube.resources import (
     CLAIMS,
@@ -135,7 +134,7 @@ class TrainJob(Kind):
             kind=self,
             metadata=metadata,
             spec=spec,
-            roles=roles_of(jobset) if jobset else {},
+            roles=pods.roles_of(jobset) if jobset else {},
             policy=RunPolicy(
                 ttl_seconds_after_finished=policy.get(_TTL),
                 active_deadline_seconds=policy.get(_DEADLINE),

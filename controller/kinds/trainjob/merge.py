@@ -1,22 +1,37 @@
 """Merges a TrainJob into the JobSet of its runtime."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from controller.api.schema import Fault, Json
+from controller.api.spelling import did_you_mean
 from controller.kinds.pods import append, env_vars
 from controller.kinds.trainjob import mpi, policies
-from controller.kinds.trainjob.jobset import JobSet, named, overlay_resources, set_by
-from controller.kinds.trainjob.names import INITIALIZERS, TRAINER
-from controller.kinds.trainjob.patches import apply_patches
+from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, overlay_resources, set_by
+from controller.kinds.trainjob.names import (
+    CONTAINER_BY_ANCESTOR,
+    INITIALIZERS,
+    KUEUE_MANAGER,
+    TRAINER,
+)
 
 # The initializer of such a dataset starts a server, and downloads nothing.
 _CACHE_SCHEME = "cache://"
+
+# The lists that are merged item by item, and the field that tells their items apart.
+_KEY_OF_LIST = {
+    **dict.fromkeys(("containers", "initContainers", "env", "volumes"), "name"),
+    **dict.fromkeys(("imagePullSecrets", "schedulingGates"), "name"),
+    "volumeMounts": "mountPath",
+}
+# A volume or a variable has one source, so a merge of two would be refused.
+_REPLACED_WHOLE = ("env", "volumes")
 
 
 def merge(jobset: JobSet, spec: Json) -> list[Fault]:
     """Even with faults, the JobSet has the right number of pods afterwards."""
     trainer = spec.get("trainer", {})
-    faults = list(apply_patches(jobset, spec["runtimePatches"]))
+    faults = list(_apply_patches(jobset, spec["runtimePatches"]))
     for job in jobset.jobs.values():
         job.size = max(job.job_spec.get("parallelism", 1), 1)
         if job.ancestor == TRAINER:
@@ -64,3 +79,66 @@ def _add_claims(jobset: JobSet) -> None:
         volume = {"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{jobset.name}"}}
         for job in (job for job in jobset.jobs.values() if job.mounts(name)):
             append(job.pod_spec, "volumes", [volume])
+
+
+def _apply_patches(jobset: JobSet, patches: list[Json]) -> Iterator[Fault]:
+    """Each is a strategic merge patch, so the last one wins. Faulty parts are left out."""
+    for position, patch in enumerate(patches):
+        template = patch["trainingRuntimeSpec"]["template"]
+        _patch(jobset.metadata, template["metadata"])
+        for index, part in enumerate(template["spec"]["replicatedJobs"]):
+            path = f"spec.runtimePatches[{position}].trainingRuntimeSpec.template.spec"
+            path += f".replicatedJobs[{index}]"
+            job = jobset.jobs.get(name := part.get("name", ""))
+            if job is None:
+                hint = did_you_mean(name, jobset.jobs)
+                yield Fault(f"{path}.name", f"the runtime has no replicated job {name}{hint}")
+                continue
+            pod_patch = part["template"]["spec"]["template"]["spec"]
+            if faults := list(_container_faults(job, pod_patch, path)):
+                yield from faults
+                continue
+            own = job.pod_spec.get("tolerations")
+            if patch.get("manager") == KUEUE_MANAGER and isinstance(own, list):
+                # A flavor's tolerations say nothing against those that the pod has.
+                added = [each for each in pod_patch.get("tolerations", ()) if each not in own]
+                pod_patch["tolerations"] = own + added
+            _patch(job.fields["template"], part["template"])
+
+
+def _container_faults(job: ReplicatedJob, pod_patch: Json, path: str) -> Iterator[Fault]:
+    for field in ("containers", "initContainers"):
+        names = [each["name"] for each in job.pod_spec.get(field, ())]
+        for index, container in enumerate(pod_patch.get(field, ())):
+            place = f"{path}.template.spec.template.spec.{field}[{index}]"
+            name = container.get("name", "")
+            if name not in names:
+                problem = f"{job.name} has no {name} among its {field}{did_you_mean(name, names)}"
+                yield Fault(f"{place}.name", problem)
+            elif container.get("env") and name in CONTAINER_BY_ANCESTOR.values():
+                yield Fault(
+                    f"{place}.env", "cannot be patched; use spec.trainer or spec.initializer"
+                )
+
+
+def _patch(target: Json, patch: Json) -> None:
+    for field, value in patch.items():
+        old: Any = target.get(field)
+        key = _KEY_OF_LIST.get(field)
+        if isinstance(value, dict) and isinstance(old, dict):
+            _patch(old, value)
+        elif key and _is_keyed(value, key) and _is_keyed(old, key):
+            by_key = {each[key]: each for each in old}
+            for item in value:
+                if item[key] in by_key and field not in _REPLACED_WHOLE:
+                    _patch(by_key[item[key]], item)
+                else:
+                    set_by(key, target, field, [item])
+        else:
+            target[field] = value
+
+
+def _is_keyed(items: object, key: str) -> bool:
+    return isinstance(items, list) and all(
+        isinstance(each, dict) and isinstance(each.get(key), str) for each in items
+    )

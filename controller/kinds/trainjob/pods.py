@@ -1,19 +1,25 @@
-"""Builds a pod as JobSet and the Job controller would have, since programs read their labels."""
+"""Turns each Job of a merged JobSet into a role, and builds its pods.
+
+A pod gets the labels that JobSet and the Job controller would give it, since programs read them.
+"""
 
 from hashlib import sha1
 from uuid import NAMESPACE_OID, uuid5
 
+import msgspec
+
 from controller.api import labels
+from controller.api.failure_policy import Rule
 from controller.api.job import Job
-from controller.api.roles import Role
+from controller.api.roles import Dependency, Duty, RestartPolicy, Role, RoleLimits, RoleRule
 from controller.api.schema import Json
-from controller.kinds.pods import append, pod_from_template
-from controller.kinds.trainjob.jobset import JobSet
-from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_PREFIX
+from controller.kinds.pods import append, from_field, pod_from_template
+from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
+from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_PREFIX, TRAINER
 
 _INDEX_VARIABLE = {
     "name": "JOB_COMPLETION_INDEX",
-    "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{COMPLETION_INDEX}']"}},
+    **from_field(f"metadata.labels['{COMPLETION_INDEX}']"),
 }
 
 
@@ -65,3 +71,56 @@ def _place(job: Job, jobset: JobSet, role: Role) -> dict[str, object]:
         "job-key": sha1(key.encode(), usedforsecurity=False).hexdigest(),
         **({"coordinator": jobset.coordinator} if jobset.coordinator else {}),
     }
+
+
+def roles_of(jobset: JobSet) -> dict[str, Role]:
+    """The runtime has no faults."""
+    jobs = list(jobset.jobs.values())
+    awaited = {d["name"] for j in jobs for d in j.fields["dependsOn"] if d["status"] == "Complete"}
+    auxiliary = _auxiliary(jobset, awaited)
+    roles = {}
+    for position, job in enumerate(jobs):
+        waits = [(jobset.jobs[d["name"]], d["status"]) for d in job.fields["dependsOn"]]
+        if jobset.starts_in_order:
+            waits = [(each, "Ready") for each in jobs[:position]]
+        after = tuple(
+            Dependency(name, on_success=status == "Complete")
+            for other, status in waits
+            for name in _role_names(other)
+        )
+        spec = job.job_spec
+        rules = msgspec.convert(spec["podFailurePolicy"]["rules"], tuple[Rule, ...])
+        duty = Duty.SERVER if job.serves and job.name not in awaited else Duty.TASK
+        for name in _role_names(job):
+            roles[name] = Role(
+                RoleRule(
+                    name,
+                    duty=duty,
+                    launches=job.launches,
+                    auxiliary=job.name in auxiliary,
+                    group=job.name,
+                ),
+                f"{job.path}.template.spec",
+                job.size,
+                RestartPolicy(job.pod_spec.get("restartPolicy") or RestartPolicy.ON_FAILURE),
+                spec["template"],
+                after=after,
+                prepares=job.name in awaited,
+                limits=RoleLimits(spec["backoffLimit"], spec.get("activeDeadlineSeconds"), rules),
+            )
+    return roles
+
+
+def _auxiliary(jobset: JobSet, awaited: set[str]) -> set[str]:
+    """The replicated jobs that prepare for others, and those that follow a trainer's success."""
+    trainers = {job.name for job in jobset.jobs.values() if job.ancestor == TRAINER}
+    following: set[str] = set()
+    for job in jobset.jobs.values():
+        for name, status in ((each["name"], each["status"]) for each in job.fields["dependsOn"]):
+            if name in following or (name in trainers and status == "Complete"):
+                following.add(job.name)
+    return (awaited | following) - trainers
+
+
+def _role_names(job: ReplicatedJob) -> list[str]:
+    return [f"{job.name}-{index}" for index in range(job.replicas)]

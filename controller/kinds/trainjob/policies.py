@@ -1,15 +1,26 @@
-"""The ML policies that only set variables: plain, torch, JAX and XGBoost."""
+"""The ML policies that only set variables: plain, torch (with torchtune), JAX and XGBoost."""
 
 from collections.abc import Collection, Iterator
 
 from controller.api.quantities import ONE, count_gpus, parse_quantity
 from controller.api.schema import Fault, Json
-from controller.kinds.pods import append, env_vars
-from controller.kinds.trainjob import torchtune
+from controller.kinds.pods import append, env_vars, from_field
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, set_by
 from controller.kinds.trainjob.names import COMPLETION_INDEX, TRAINER
 
 PORT = 29500
+
+_TUNE_RUN = ["tune", "run"]
+
+_LARGE, _QWEN = "llama3_3/70B", "qwen2_5/1.5B"
+_MODELS = ("llama3_2/1B", "llama3_2/3B", _LARGE, _QWEN)
+# The runtime knows where its initializers put things, so these come from its own command.
+_PATH_KEYS = (
+    "output_dir",
+    "tokenizer.path",
+    "tokenizer.merges_file",
+    "checkpointer.checkpoint_dir",
+)
 
 
 def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fault]:
@@ -30,10 +41,10 @@ def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fau
             for name in target["containerNames"]:
                 job = jobset.jobs.get(target["jobName"])
                 set_by("name", (job and job.container(name)) or {}, "env", after)
-        if trainer.get("command") == torchtune.COMMAND:
+        if trainer.get("command") == _TUNE_RUN:
             after = [each for each in after if not each["name"].startswith("PET_MASTER_")]
             endpoint = f"{jobset.address(lead.name)}:{PORT}"
-            yield from torchtune.apply(jobset, lead, processes, endpoint, own_command)
+            yield from _complete_tune_run(jobset, lead, processes, endpoint, own_command)
 
     for job in (job for job in jobset.jobs.values() if job.ancestor == TRAINER):
         set_by("name", job.main, "env", [*before, *given, *after] if job is lead else given)
@@ -84,5 +95,52 @@ def _xgboost(jobset: JobSet, lead: ReplicatedJob) -> list[Json]:
 
 
 def _index_as(name: str) -> Json:
-    field = f"metadata.annotations['{COMPLETION_INDEX}']"
-    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}}
+    return {"name": name, **from_field(f"metadata.annotations['{COMPLETION_INDEX}']")}
+
+
+def _complete_tune_run(
+    jobset: JobSet, lead: ReplicatedJob, processes: int | str, endpoint: str, own_command: list[str]
+) -> Iterator[Fault]:
+    """Adds the recipe and the config that fit the job's shape to the command `tune run`."""
+    model, args = _model_of(jobset.runtime.name), lead.main.get("args")
+    args = [str(each) for each in args] if isinstance(args, list) else []
+    gpus, method = count_gpus(lead.main.get("resources", {})), _method_of(args)
+    is_single = lead.size == 1 and (processes == 1 or gpus == 1)
+
+    if model not in _MODELS:
+        problem = (
+            f"must name one of {', '.join(_MODELS)} for `tune run`, as torchtune-llama3.2-1b does"
+        )
+        yield Fault("spec.runtimeRef.name", problem)
+    elif lead.size > 1 and (model != _LARGE or method != "full"):
+        problem = f"must be 1: on several nodes torchtune has only full fine-tuning of {_LARGE}"
+        yield Fault("spec.trainer.numNodes", problem)
+    elif method == "qlora" and (model == _QWEN or not (is_single or model == _LARGE)):
+        where = "" if model == _QWEN else " on several devices"
+        yield Fault("spec.trainer.args", f"ask for QLoRA, which {model} does not have{where}")
+    for index, arg in enumerate(args):
+        if (key := arg.partition("=")[0]) in _PATH_KEYS:
+            yield Fault(f"spec.trainer.args[{index}]", f"cannot set {key}, which the runtime does")
+
+    meets = lead.size > 1 or (gpus if processes == "auto" else int(processes)) > 1
+    devices = "single_device" if is_single else "distributed"
+    recipe = f"{'full' if method == 'full' else 'lora'}_finetune_{devices}"
+    shape = "_single_device" if is_single else "_multinode" if lead.size > 1 else ""
+    lead.main["command"] = [
+        *_TUNE_RUN,
+        *([f"--rdzv_endpoint={endpoint}"] if meets else ()),
+        *(recipe, "--config", f"{model}_{method}{shape}"),
+        *(word for word in own_command if word.partition("=")[0] in _PATH_KEYS),
+    ]
+
+
+def _model_of(runtime_name: str) -> str:
+    parts = runtime_name.split("-")
+    return f"{parts[1].replace('.', '_')}/{parts[2].upper()}" if len(parts) == 3 else ""
+
+
+def _method_of(args: list[str]) -> str:
+    words = {arg.lower() for arg in args}
+    if "model.quantize_base=true" in words and "model.use_dora=true" not in words:
+        return "qlora"
+    return "lora" if any("model.lora_attn_modules" in arg for arg in args) else "full"

@@ -6,12 +6,11 @@ from dataclasses import replace
 from controller.agent.warnings import of_agent
 from controller.api.job import Job
 from controller.api.schema import Json, SpecWarning
-from controller.kinds import istio
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob import gang
 from controller.kinds.trainjob.jobset import JobSet
 from controller.kinds.trainjob.names import NODE
-from controller.kinds.warnings import misplaced_annotations, unchecked_pipe
+from controller.kinds.warnings import misplaced_annotations, of_istio, unchecked_pipe
 
 _GRACE = "terminationGracePeriodSeconds"
 
@@ -25,11 +24,8 @@ def of_job(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     yield from _of_queue(job) if job.queue else ()
     for role in {role.group: role for role in job.roles.values()}.values():
         yield from misplaced_annotations(role)
+        is_own = jobset.trainer is jobset.jobs[role.group] and given.keys() & {"command", "args"}
         for warning in unchecked_pipe(job, role):
-            is_own = jobset.trainer is jobset.jobs[role.group] and given.keys() & {
-                "command",
-                "args",
-            }
             field = warning.path.rpartition(".")[2]
             yield replace(warning, path=f"spec.trainer.{field}") if is_own else warning
         for field in ("ttlSecondsAfterFinished", "selector"):
@@ -39,7 +35,7 @@ def of_job(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     if needs_names and not jobset.subdomain and trainer and (trainer.size > 1 or trainer.launches):
         path = f"{jobset.path}.network.enableDNSHostnames"
         yield SpecWarning(path, "is false, so the nodes cannot find each other by name")
-    yield from istio.warnings(job)
+    yield from of_istio(job)
     yield from of_agent(job)
 
 
@@ -64,7 +60,7 @@ def _of_trainer(job: Job, jobset: JobSet, trainer: Json) -> Iterator[SpecWarning
 
 
 def _of_queue(job: Job) -> Iterator[SpecWarning]:
-    """Kueue writes the whole job back as its own, older types have read it."""
+    """Kueue rewrites the whole job with its older types, which drop the fields that they lack."""
     for position, patch in enumerate(job.spec["runtimePatches"]):
         parts = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
         if any(_GRACE in part["template"]["spec"]["template"]["spec"] for part in parts):

@@ -3,7 +3,7 @@
 import pytest
 from kubernetes.utils.quantity import parse_quantity
 
-from controller.kinds.gang_size import min_member, min_resources
+from controller.kinds.pod_groups import min_member, min_resources
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.kinds import parsed
 

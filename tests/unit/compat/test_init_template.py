@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.kinds.init_template import render
+from controller.kinds.master_wait import render
 from tests.support.jobs import pytorch, role
 from tests.support.kinds import pod_of
 
