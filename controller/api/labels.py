@@ -76,11 +76,8 @@ TEMPLATE_DIGEST: Final = "trainwarden.io/template-digest"
 WORLD_SIZE: Final = "trainwarden.io/world-size"
 # On the pods of a kind whose main container has no one name.
 MAIN_CONTAINER: Final = "trainwarden.io/main-container"
-# These go on a launcher Job. The last two say what the job had used of its backoffLimit and its
-# deadline when that Job was created.
+# On a launcher Job that has created no pod: when we last prompted the Job controller.
 PROMPTED_AT: Final = "trainwarden.io/prompted-at"
-SPENT_RETRIES: Final = "trainwarden.io/spent-retries"
-SPENT_SECONDS: Final = "trainwarden.io/spent-seconds"
 
 
 def annotation_path(key: str) -> str:

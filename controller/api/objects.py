@@ -55,8 +55,6 @@ class Annotations(Slim, frozen=True):
     free_restarts: str = field(default="", name=labels.FREE_RESTARTS)
     agent: str = field(default="", name=labels.AGENT)
     avoided_nodes: str = field(default="", name=labels.AVOIDED_NODES)
-    spent_retries: str = field(default="", name=labels.SPENT_RETRIES)
-    spent_seconds: str = field(default="", name=labels.SPENT_SECONDS)
 
 
 class Metadata(Slim, frozen=True):

@@ -175,8 +175,6 @@ class Lifetime(Stored, frozen=True):
     # do not fit, by index. They move to `counted_failures` when the pod goes.
     container_restarts: dict[str, _Count] = field(default_factory=dict, name="restarts")
     more_container_restarts: CountsByIndex = field(default_factory=dict, name="moreRestarts")
-    # The `short_uid` of a launcher Job that had a pod disrupted, which it counts as a failure.
-    disrupted_launcher: str = ""
     # For roles with limits of their own: how much of its backoffLimit each has spent, and how
     # much of maxRestarts their failures have spent.
     role_charges: dict[str, _Count] = field(default_factory=dict)

@@ -1,6 +1,5 @@
 """Decides whether a job is over, and why."""
 
-from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from controller.api.outcome import HUNG
 from controller.api.pod import Pod
 from controller.api.reasons import Cause, Ending, Failure, Hint, Incident
 from controller.api.roles import Duty
-from controller.api.state import Restart, StopReason
+from controller.api.state import StopReason
 from controller.api.status import Phase
 from controller.api.text import count, enumerate_within_limit, sentences
 from controller.api.timer import ImpatientTimer, Timer
@@ -82,7 +81,6 @@ def failure(snapshot: Snapshot, replicas: Replicas, update: Update, timer: Timer
         _replica_failure(job, replicas, update, now)
         or _out_of_restarts(job, role_failure(update, now))
         or _backoff_exceeded(job, update)
-        or _launcher_gave_up(snapshot, update)
         or _start_timed_out(snapshot, replicas, update, timer)
     )
     if ending:
@@ -169,25 +167,8 @@ def _backoff_exceeded(job: Job, update: Update) -> Ending | None:
     if limit is None or not is_over_limit(spent, limit, by_kubelet=update.kubelet_restarted):
         return None
     summary = f"backoffLimit {limit} is used up after {count(spent, 'failure')}"
-    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=_last_charged(update.restarts))
-
-
-def _launcher_gave_up(snapshot: Snapshot, update: Update) -> Ending | None:
-    launcher, state = snapshot.launcher, update.state
-    verdict = launcher.failure if launcher and not launcher.terminating else None
-    if launcher is None or verdict is None or verdict.reason != Failure.BACKOFF_LIMIT_EXCEEDED:
-        return None
-    if state.run.handling.managed or state.restarting or state.lifetime.disrupted_launcher:
-        return None
-    if not all(pod.has_ended for pod in snapshot.launcher_pods):
-        return None
-    summary = f"Job {launcher.name} failed{quote(verdict.message)}"
-    last = _last_charged(state.lifetime.recent_restarts)
+    last = next((each.incident for each in reversed(update.restarts) if each.charged), None)
     return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last)
-
-
-def _last_charged(restarts: Iterable[Restart]) -> Incident | None:
-    return next((each.incident for each in reversed(list(restarts)) if each.charged), None)
 
 
 def _master_unreachable(snapshot: Snapshot, replicas: Replicas) -> Ending | None:

@@ -167,7 +167,7 @@ def _fail(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan | None:
         # A rule that matches a class of error might have decided otherwise with the log.
         ending = replace(ending, unread_pod=unread[0])
     plan = _end(snapshot, state, found.status, ending)
-    # If only the launcher Job reports the failure, list the pods first: our cache may be stale.
+    # If only the launcher Job says that its pod has ended, list the pods: it may have succeeded.
     plan.needs_current_pods = launcher.has_ended(snapshot) and not update.judged
     return plan
 

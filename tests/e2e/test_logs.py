@@ -6,7 +6,7 @@ from datetime import datetime
 
 from tests.support.cli import in_background, trainwarden
 from tests.support.jobs import mpi, pytorch, recovering
-from tests.support.lifecycle import becomes, launcher_pods, restarts
+from tests.support.lifecycle import becomes, restarts
 from tests.support.real_pods import FOREVER, runs
 from tests.support.waiting import eventually
 
@@ -42,8 +42,6 @@ def test_the_run_that_failed_is_shown_once_kubernetes_has_removed_its_log(api, c
     for replica, job in jobs.items():
         api.wait_for(job, "Failed", timeout=120)
         name, last_words = job["metadata"]["name"], f"[{replica}] out of luck\n"
-        if replica == "launcher":
-            becomes(lambda job=job: launcher_pods(api, job), [])
         eventually(lambda name=name: "kept end" in cli("logs", name, "--previous").stderr, 120)
         for flags in ((), ("--previous",)):
             result = cli("logs", name, *flags)

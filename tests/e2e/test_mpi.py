@@ -97,8 +97,13 @@ def test_in_kueue_a_job_shows_its_end_only_once_its_launcher_has_stopped(
 
 
 def test_cancel_keeps_the_log_of_a_launcher_that_has_been_restarted(api, controller, cli):
-    once = "[ -e /dev/shm/ran ] || { touch /dev/shm/ran; exit 3; }"
-    launcher = runs(f"{once}; trap 'exit 0' TERM; echo epoch 1; sleep 3600 & wait", "OnFailure")
+    once = "[ -e /kept/ran ] || { touch /kept/ran; exit 3; }"
+    launcher = runs(
+        f"{once}; trap 'exit 0' TERM; echo epoch 1; sleep 3600 & wait",
+        "OnFailure",
+        container={"volumeMounts": [{"name": "kept", "mountPath": "/kept"}]},
+        volumes=[{"name": "kept", "emptyDir": {}}],
+    )
     job = api.create(mpi(roles={"Launcher": launcher, "Worker": runs(FOREVER)}))
     name = name_of(running_launcher(api, job))
     becomes(lambda: api.logs(name), "epoch 1\n")

@@ -155,6 +155,16 @@ def _launcher_job_has_no_ttl(_, result):
         job["spec"].pop("ttlSecondsAfterFinished", None)
 
 
+def _launcher_job_makes_one_try(recording, result):
+    for job in _children(result, "Job"):
+        job["spec"]["backoffLimit"] = 0
+        job["spec"].pop("activeDeadlineSeconds", None)
+        job["spec"]["template"]["spec"]["restartPolicy"] = "Never"
+    if recording.mpi == "v2beta1" and recording.action == "l1" and not _has_failed(result):
+        result["phases"].pop(f"Pod/{recording.name}-launcher-*Failed", None)
+        result["replicaStatuses"]["Launcher"].pop("failed", None)
+
+
 def _own_exec_script(recording, result):
     if recording.mpi == "v1":
         for config_map in _children(result, "ConfigMap"):
@@ -301,6 +311,7 @@ KNOWN = {
     _standalone_is_1: "`PET_STANDALONE` is `1`",
     _open_mpi_5_variables: "the `PRTE_MCA_*` variables",
     _launcher_job_has_no_ttl: "gets the TTL only once",
+    _launcher_job_makes_one_try: "Each try gets a new Job",
     _own_exec_script: "`kubexec.sh`",
     _v1_role_without_workers_allows_no_exec: "Role names only the worker pods that the job owns",
     _deleted_pod_is_replaced: "A deleted, drained or preempted pod",

@@ -137,9 +137,9 @@ def test_misspelt_claim(job, tells):
 
 
 def test_mpi_last_exit_is_143(api, job, tells):
-    story = tells(job, "Failed", "BackoffLimitExceeded", "code 3", "deleted its pod and log")
+    story = tells(job, "Failed", "BackoffLimitExceeded", "code 3")
     assert "143" not in story["message"]
-    assert launcher_pods(api, job) == []
+    assert [pod["status"]["phase"] for pod in launcher_pods(api, job)] == ["Failed"]
 
 
 def test_mpi_worker_oom_left_out(api, cluster, job, tells):

@@ -169,7 +169,7 @@ def children_of(job: Job) -> Iterator[Json]:
             r.name: format_indexes(range(r.replicas)) for r in stage
         }
         job = replace(job, state=job.state.with_attempt(succeeded=done))
-    last = [launcher.create(job, job.launcher_role, job.state)] if job.launcher_role else []
+    last = [launcher.create(job, job.launcher_role)] if job.launcher_role else []
     for action in (*creations.values(), *last):
         child: Json = msgspec.json.decode(msgspec.json.encode(action.body()))
         child["metadata"]["namespace"] = job.namespace

@@ -7,9 +7,8 @@ from controller.api.reasons import Failure
 from controller.api.status import Phase
 from controller.api.timer import Timer
 from controller.kube.resources import PODS, SERVICES
-from controller.lifecycle.children import attachments
+from controller.lifecycle.children import attachments, launcher
 from controller.lifecycle.children.converge import replica_services
-from controller.lifecycle.children.launcher_cleanup import retire_launcher
 from controller.lifecycle.children.stopping import stop
 from controller.lifecycle.plan import Delete, Patch, Steps, deletions
 from controller.lifecycle.snapshot import Snapshot
@@ -36,7 +35,7 @@ def clean_up(snapshot: Snapshot, ended_at: datetime, timer: Timer) -> Steps:
             steps.changes += deletions(resource, snapshot.owned(resource).values())
         return steps
     if snapshot.launcher and not snapshot.launcher.terminating:
-        steps.changes += retire_launcher(snapshot, snapshot.launcher, policy, expired, timer)
+        steps.changes += launcher.retire(snapshot, snapshot.launcher, policy, expired, timer)
 
     kept = set()
     for pod in snapshot.pods.values():

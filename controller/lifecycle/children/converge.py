@@ -107,7 +107,7 @@ def tear_down(snapshot: Snapshot) -> Steps:
     if job.policy.suspend and not job.faults and job.kind.conventions.prepares_while_suspended:
         attachments.keep_while_suspended(snapshot, steps)
         if job.launcher_role and snapshot.launcher is None:
-            steps.then([launcher.create(job, job.launcher_role, job.state, suspend=True)])
+            steps.then([launcher.create(job, job.launcher_role, suspend=True)])
     return steps
 
 

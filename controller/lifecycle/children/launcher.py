@@ -1,22 +1,28 @@
-"""Keeps the batch Job that creates a launcher's pods.
+"""Keeps the batch Job that creates a launcher's pod, because Kueue and other tools look for one.
 
-We judge those pods as we do any replica's. The Job replaces a failed one unless we do the job's
-restarts, and a Job that has ended while the job has not is replaced in turn.
+We judge that pod as we do any replica's, and we alone count its retries and enforce the deadline.
+So each try gets a new Job with no retries of its own. A Job that does have some, as one from
+mpi-operator or an earlier release, keeps them: lowering its limit could make it delete its pod.
 """
 
+from collections import Counter
+from datetime import datetime
+
 from controller.api import labels
-from controller.api.job import Job
+from controller.api.job import CleanPodPolicy, Job
 from controller.api.objects import BatchJob
-from controller.api.roles import Role
-from controller.api.schema import Json
-from controller.api.state import JobState
+from controller.api.roles import RestartPolicy, Role
+from controller.api.schema import INT32_MAX, Json
+from controller.api.state import JobState, RestartScope
 from controller.api.status import Phase
 from controller.api.timer import Timer
 from controller.api.times import format_time, parse_time
 from controller.diagnosis.children import lacks_pod
-from controller.kube.resources import BATCH_JOBS
+from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.children.drift import drift
-from controller.lifecycle.children.pods import build_pod, digest, dry_run
+from controller.lifecycle.children.pods import build_pod, digest, dry_run, has_pod_volume
+from controller.lifecycle.children.stopping import stop
+from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.plan import Create, Delete, Patch, Steps, deletions
 from controller.lifecycle.replicas import LIVE, RETRYING, Replica, Replicas
 from controller.lifecycle.snapshot import Snapshot, is_stale
@@ -25,6 +31,11 @@ from controller.lifecycle.snapshot import Snapshot, is_stale
 _POD_EXPECTED_SECONDS = 2
 _PROMPT_PERIOD_SECONDS = 10
 _COMPLETION_SECONDS = 5
+# The Job controller's own back-off, which gives workers about ten minutes to come up.
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 10, 360
+# A Job that meets its own deadline deletes its pod, and the log with it. Its TTL is set only after
+# our ending is written, since a Job that vanished would run again.
+_NO_TIMERS: Json = {"activeDeadlineSeconds": None, "ttlSecondsAfterFinished": None}
 
 
 def is_released(snapshot: Snapshot) -> bool:
@@ -73,15 +84,17 @@ def keep(
     )
     if replica is None or (found and found.terminating):
         return
+    may_retry = may_retry and _has_waited_for_workers(replicas, replica, state, timer)
     may_start = may_retry and (is_released(snapshot) or not replicas.awaited_by(replica.role))
+    has_lost_pod = found and found.status.failed and replica.state is ReplicaState.MISSING
     if found is None:
         if may_start:
-            steps.then([create(job, replica.role, state, _seconds_spent(job, state, timer))])
+            steps.then([create(job, replica.role)])
     elif is_stale(state, found.spec.template.metadata.annotations.attempt) or _is_superseded(
         snapshot, replicas, replica
     ):
         steps.changes.append(Delete(BATCH_JOBS, found))
-    elif found.ended or (state.run.handling.managed and replica.state in RETRYING):
+    elif found.ended or has_lost_pod or replica.state in RETRYING:
         # A pod that still seems to run has an outcome that our watch has yet to show.
         if may_retry and replica.state not in LIVE:
             steps.changes.append(Delete(BATCH_JOBS, found))
@@ -90,9 +103,8 @@ def keep(
         if found.metadata.annotations.template_digest != digest(_template(job, replica.role)):
             steps.then([Delete(BATCH_JOBS, found)])
         elif may_start:
-            limits = _limits_of(job, found)
-            steps.then([_patch(found, {"spec": {**limits, "suspend": False}})])
-    elif difference := drift({"spec": _limits_of(job, found)}, found.content()):
+            steps.then([_patch(found, {"spec": {**_NO_TIMERS, "suspend": False}})])
+    elif difference := drift({"spec": _NO_TIMERS}, found.content()):
         steps.changes.append(_patch(found, difference))
     elif lacks_pod(found, snapshot.launcher_pods) and _prompt_is_due(found, timer):
         # After refusals the Job controller waits up to a minute, unless its Job changes.
@@ -102,39 +114,95 @@ def keep(
 
 
 def hold(snapshot: Snapshot) -> list[Patch | Delete]:
-    """Suspends the Job, which then deletes its pod. A resume starts the deadline afresh."""
+    """Suspends the Job, which then deletes its pod."""
     found = snapshot.launcher
     if found and found.released:
-        afresh = {"annotations": {labels.SPENT_SECONDS: None}}
-        return [_patch(found, {"metadata": afresh, "spec": {"suspend": True}})]
+        return [_patch(found, {"spec": {"suspend": True}})]
     return [*deletions(BATCH_JOBS, [found] if found and found.ended else [])]
 
 
-def create(
-    job: Job, role: Role, state: JobState, seconds: int = 0, *, suspend: bool = False
-) -> Create:
-    """`seconds` is how much of the deadline is already spent."""
+def create(job: Job, role: Role, *, suspend: bool = False) -> Create:
     name = job.pod_name(role.name, 0)
 
     def body() -> Json:
         template = _template(job, role)
-        spent = {
-            labels.SPENT_RETRIES: state.lifetime.counted_failures,
-            labels.SPENT_SECONDS: seconds,
-        }
         metadata = job.child_metadata(name, {"app": job.name})
-        metadata["annotations"] = {key: str(number) for key, number in spent.items() if number}
-        metadata["annotations"][labels.TEMPLATE_DIGEST] = digest(template)
-        spec = {
-            k: v
-            for k, v in _limits(job, state.lifetime.counted_failures, seconds).items()
-            if v is not None
-        }
+        metadata["annotations"] = {labels.TEMPLATE_DIGEST: digest(template)}
+        # A new pod would lose what the launcher has saved in an emptyDir. So the kubelet restarts
+        # such a launcher like any replica, and its Job must never give up on it.
+        on_failure = template["spec"]["restartPolicy"] == RestartPolicy.ON_FAILURE
+        keeps_pod = on_failure and has_pod_volume(job, role)
+        if not keeps_pod:
+            template["spec"]["restartPolicy"] = RestartPolicy.NEVER.value
+        spec: Json = {"backoffLimit": INT32_MAX if keeps_pod else 0, "suspend": suspend}
         # The next launcher waits until the last has really ended, so that two never run at once.
-        spec |= {"podReplacementPolicy": "Failed", "suspend": suspend, "template": template}
+        spec = {**spec, "podReplacementPolicy": "Failed", "template": template}
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
     return Create(BATCH_JOBS, name, body)
+
+
+def retire(
+    snapshot: Snapshot, found: BatchJob, policy: CleanPodPolicy, expired: bool, timer: Timer
+) -> list[Patch | Delete]:
+    """Ends the launcher of a job that has ended. `expired` is true if the job's TTL is up."""
+    pods, changes = snapshot.launcher_pods, list[Patch | Delete]()
+    wanted = _NO_TIMERS | {
+        "ttlSecondsAfterFinished": snapshot.job.policy.ttl_seconds_after_finished
+    }
+    phases = Counter(pod.phase for pod in pods)
+    is_about_to_end = phases["Succeeded"] or phases["Failed"] > (found.spec.backoff_limit or 0)
+    if found.ended or is_about_to_end:
+        del wanted["activeDeadlineSeconds"]
+    elif expired:
+        return [Delete(BATCH_JOBS, found)]  # Kubernetes applies a TTL only to a Job that ended.
+    else:
+        live = [pod for pod in pods if not pod.ended and not pod.terminating]
+        # Suspending the Job would delete a pod that runs, so one with a log to keep is stopped.
+        if policy is CleanPodPolicy.NONE and live and all(pod.has_started for pod in live):
+            changes += filter(None, (stop(snapshot, pod, timer) for pod in live))
+        else:
+            wanted["suspend"] = True
+    if policy is CleanPodPolicy.ALL and not found.released:
+        # The Job stays, as the record of the launcher's result, and can create no other pod.
+        changes += deletions(PODS, pods)
+    difference = drift({"spec": wanted}, found.content())
+    return [*changes, _patch(found, difference)] if difference else changes
+
+
+def is_idle(snapshot: Snapshot, timer: Timer, seconds: float) -> bool:
+    """True if the Job has been free to create its pod for that long, and has not."""
+    found = snapshot.launcher
+    if found is None or not found.released or snapshot.launcher_pods or found.status.failed:
+        return False
+    # Until the Job controller has seen a resume, the Job's start time is that of its last run.
+    since = (None if found.resuming else found.status.start_time) or _released_at(snapshot, found)
+    return since is not None and timer.passed(since, seconds)
+
+
+def _released_at(snapshot: Snapshot, found: BatchJob) -> datetime | None:
+    """The last of what we wait for before we let a Job run, which may be long after creating it."""
+    moments = [found.metadata.creation_timestamp, parse_time(snapshot.job.status.start_time)]
+    if (role := snapshot.job.launcher_role) and role.after:
+        moments += (pod.ready_at for pod in snapshot.pods.values())
+    return max(filter(None, moments), default=None)
+
+
+def _has_waited_for_workers(
+    replicas: Replicas, launcher: Replica, state: JobState, timer: Timer
+) -> bool:
+    """mpirun fails until every worker is up, which must not use up its retries in a minute."""
+    last = state.latest_restart
+    is_own = last and last.outcome and last.outcome.role == launcher.role.name
+    if not (last and is_own and last.charged and last.scope is RestartScope.POD):
+        return True
+    workers = (
+        e for e in replicas.all if e is not launcher and e.state is not ReplicaState.ABANDONED
+    )
+    seconds = _FIRST_WAIT_SECONDS * 2 ** min(max(state.run.backoff_round - 1, 0), 16)
+    return all(each.is_ready for each in workers) or timer.passed(
+        min(last.time, timer.now), min(seconds, _LONGEST_WAIT_SECONDS)
+    )
 
 
 def _is_superseded(snapshot: Snapshot, replicas: Replicas, replica: Replica) -> bool:
@@ -143,33 +211,6 @@ def _is_superseded(snapshot: Snapshot, replicas: Replicas, replica: Replica) -> 
         return False
     is_idle = not snapshot.launcher_pods or replica.pod in replicas.unwanted
     return is_idle and is_outdated(snapshot, replica.role)
-
-
-def _seconds_spent(job: Job, state: JobState, timer: Timer) -> int:
-    """Zero for the first Job, which gets the whole deadline as it does from mpi-operator."""
-    started = parse_time(job.status.start_time)
-    is_replacement = state.lifetime.ran or state.lifetime.restart_count > 0
-    return max(0, int((timer.now - started).total_seconds())) if started and is_replacement else 0
-
-
-def _limits_of(job: Job, found: BatchJob) -> Json:
-    spent = found.metadata.annotations.spent_retries, found.metadata.annotations.spent_seconds
-    return _limits(job, *(int(n) if n.isdecimal() and len(n) < 19 else 0 for n in spent))
-
-
-def _limits(job: Job, retries_spent: int, seconds_spent: int) -> Json:
-    retries, seconds = job.backoff_limit or 0, job.policy.active_deadline_seconds
-    if job.state.run.handling.managed:
-        retries, seconds = 0, None
-    if job.keeps_pods_at_end:
-        # A Job that meets its own deadline deletes its pod, and the log with it. We stop the pod.
-        seconds = None
-    return {
-        "backoffLimit": max(0, retries - retries_spent),
-        "activeDeadlineSeconds": seconds and max(1, seconds - seconds_spent),
-        # The TTL is set only after our ending is written: a Job that vanished would run again.
-        "ttlSecondsAfterFinished": None,
-    }
 
 
 def _prompt_is_due(found: BatchJob, timer: Timer) -> bool:

@@ -22,7 +22,6 @@ from controller.api.state import (
     StopReason,
     format_indexes,
     parse_indexes,
-    short_uid,
 )
 from controller.api.text import count
 from controller.api.timer import Timer
@@ -95,7 +94,6 @@ def update_state(
         counted_failures=old.lifetime.counted_failures + charges,
         container_restarts=counts.by_uid,
         more_container_restarts=counts.by_index,
-        disrupted_launcher=_disrupted_launcher(snapshot, replicas),
     )
     # In a job restart, the judgement decides which failure came first.
     is_judged_apart = found.first.due or found.first.pending
@@ -201,15 +199,6 @@ def _succeeded(job: Job, results: list[Outcome]) -> dict[str, str]:
 
 def _formatted(indexes: Mapping[str, Collection[int]]) -> dict[str, str]:
     return {name: format_indexes(each) for name, each in indexes.items() if each}
-
-
-def _disrupted_launcher(snapshot: Snapshot, replicas: Replicas) -> str:
-    if snapshot.launcher is None:
-        return ""
-    uid = short_uid(snapshot.launcher.uid)
-    pods = (end.pod for end in replicas.ends if end.outcome.disruption and end.pod)
-    is_new = any(pod.owner.uid == snapshot.launcher.uid for pod in pods)
-    return uid if is_new or snapshot.job.state.lifetime.disrupted_launcher == uid else ""
 
 
 def _with_startup(job: Job, replicas: Replicas, state: JobState, now: datetime) -> JobState:

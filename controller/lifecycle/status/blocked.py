@@ -30,7 +30,6 @@ from controller.lifecycle.children.placement import ruled_out
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.replicas import LIVE, Replicas
 from controller.lifecycle.snapshot import PodView, Snapshot
-from controller.lifecycle.status.launcher_causes import launcher_is_idle, of_launcher
 
 _RANK = {reason: position for position, reason in enumerate(Block)}
 # For these, the pod's events may tell more than its status does.
@@ -73,7 +72,10 @@ def diagnose(
             )
         causes += _of_ended_pods(snapshot.job, replicas, state)
         causes += _of_waiting_roles(snapshot, replicas, timer)
-        causes += of_launcher(snapshot, replicas, state, timer)
+        patience = snapshot.job.kind.settings.blocked_after
+        if snapshot.launcher and launcher.is_idle(snapshot, timer, patience):
+            message = f"Job {snapshot.launcher.name} has created no pod"
+            causes.append(Cause(Block.LAUNCHER_NOT_STARTED, message))
         suspect = next(_suspects(snapshot, replicas, stuck, timer), None)
     if not causes:
         return Diagnosis(None, suspect)
@@ -124,7 +126,7 @@ def _suspects(
         yield group
     yield from (p for p in replicas.pods_in(ReplicaState.PENDING) if awaits_claim(p, timer))
     yield from (pod for cause, pod in stuck.items() if cause.reason in _EXPLAINED_BY_EVENTS)
-    if snapshot.launcher and launcher_is_idle(snapshot, timer, _LAUNCHER_SUSPECT_SECONDS):
+    if snapshot.launcher and launcher.is_idle(snapshot, timer, _LAUNCHER_SUSPECT_SECONDS):
         yield snapshot.launcher
 
 

@@ -13,10 +13,9 @@ from controller.api.reasons import (
     LEFT_RUNNING,
     NOT_STARTED,
     Ending,
-    Failure,
     Remark,
 )
-from controller.api.roles import Duty, RestartPolicy
+from controller.api.roles import Duty
 from controller.api.state import HeldEnding
 from controller.api.text import count, name_some
 from controller.api.timer import Timer
@@ -87,7 +86,7 @@ def keep_up_to_date(snapshot: Snapshot, plan: Plan, ended_at: datetime, timer: T
 
 
 def _late_news(snapshot: Snapshot, ending: Ending, ended_at: datetime) -> Iterator[Remark]:
-    job, told = snapshot.job, {each.pod for each in ending.remarks}
+    told = {each.pod for each in ending.remarks}
     for pod in () if ending.failure else snapshot.pods.values():
         exit_ = pod.main.last_exit
         if exit_ is None or not exit_.exit_code or pod.terminating or pod.was_stopped:
@@ -97,23 +96,6 @@ def _late_news(snapshot: Snapshot, ending: Ending, ended_at: datetime) -> Iterat
         is_late = at >= after(ended_at, -_REPORT_DELAY_SECONDS if pod.has_ended else 0)
         if is_late and pod.role and pod.role.rule.duty is Duty.TASK and pod.name not in told:
             yield Remark(LATE_FAILURE, describe(outcome_of(pod)), pod.name, is_late=True)
-
-    lead, verdict = job.launcher_role, snapshot.launcher.failure if snapshot.launcher else None
-    gave_up = verdict is not None and verdict.reason == Failure.BACKOFF_LIMIT_EXCEEDED
-    kubelet_restarts = lead is not None and lead.restart_policy is RestartPolicy.ON_FAILURE
-    if (
-        gave_up
-        and kubelet_restarts
-        and not job.state.run.handling.managed
-        and not snapshot.launcher_pods
-    ):
-        kept = (
-            "trainwarden logs shows any end that was kept, and "
-            if snapshot.facts.keeps_logs
-            else ""
-        )
-        lost = f"the launcher's Job deleted its pod and log; {kept}restartPolicy Never keeps both"
-        yield Remark("LauncherPodDeleted", lost, is_late=True)
 
 
 def _left_running(snapshot: Snapshot, ended_at: datetime, timer: Timer) -> Iterator[Remark]:

@@ -29,7 +29,7 @@ def test_n_allows_n_replacements_though_the_controller_is_killed_after_each(api,
     assert creations(controller) == {"j-master-0": 1, "j-worker-0": 3}
 
 
-def test_an_mpi_launchers_job_keeps_the_count_and_we_tell_the_cause(api, controller, nodes):
+def test_an_mpi_launcher_is_counted_under_either_restart_policy(api, controller, nodes):
     for name, restart in (("replaced", "Never"), ("in-place", "OnFailure")):
         roles = {"Launcher": role(1, restart), "Worker": role()}
         job = api.create(mpi(name, roles, policy={"backoffLimit": 0}))

@@ -70,7 +70,7 @@ def test_a_job_gets_a_service_host_files_keys_workers_and_a_launcher_job(api, co
     assert not {"ports", "publishNotReadyAddresses"} & service.keys()
 
     launcher = children[BATCH_JOBS]["spec"]
-    assert launcher["backoffLimit"] == 3
+    assert launcher["backoffLimit"] == 0
     # A Job that met its own deadline would delete the launcher's log.
     assert "activeDeadlineSeconds" not in launcher
     assert (launcher["podReplacementPolicy"], launcher["suspend"]) == ("Failed", False)
@@ -124,7 +124,7 @@ def test_workers_run_sshd_and_the_launcher_gets_the_host_files(api, controller, 
     assert labels == {**OURS, f"{LABEL}job-role": "launcher"}
     spec = launcher["spec"]
     assert (spec["hostname"], spec["subdomain"]) == ("j-launcher", "j")
-    assert spec["restartPolicy"] == "OnFailure"
+    assert spec["restartPolicy"] == "Never"
     assert "dnsConfig" not in spec
     assert "command" not in spec["containers"][0]
     assert mounts(launcher).keys() == {"/root/.ssh", "/etc/mpi"}

@@ -24,6 +24,7 @@ from tests.support.lifecycle import (
     status,
     uid_of,
 )
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -89,17 +90,17 @@ def test_a_launcher_is_diagnosed_like_any_pod(api, controller, nodes):
     assert_runs(api, job)
 
 
-def test_a_launcher_whose_job_backs_off_shows_the_last_exit(api, controller, nodes):
-    job = api.create(mpi(roles={"Launcher": role(1, "Never")}))
-    launcher = name_of(running_launcher(api, job))
+def test_a_launcher_that_is_retried_shows_the_last_exit_and_gets_a_new_job(api, controller, nodes):
+    job = api.create(mpi(roles={"Launcher": role(1, "OnFailure")}))
+    launcher, first = name_of(running_launcher(api, job)), launcher_job(api, job)
 
     nodes.exit(launcher, 3)
 
-    # The Job controller waits 10 s, so look back rather than race it.
-    becomes(lambda: event_counts(api, job).get("CrashLoopBackOff"), 1)
-    [event] = [each for each in api.events(job) if each["reason"] == "CrashLoopBackOff"]
+    replacement(api, first)
+    [event] = eventually(lambda: [e for e in api.events(job) if e["reason"] == "MPIJobRestarting"])
     assert launcher in event["message"]
     assert "code 3" in event["message"]
+    assert name_of(running_launcher(api, job)) != launcher
 
 
 def test_a_pod_that_will_not_terminate_is_named_and_never_doubled(api, controller, nodes):

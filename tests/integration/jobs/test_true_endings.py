@@ -125,13 +125,13 @@ def test_a_disrupted_launcher_that_exits_0_runs_again(api, controller, nodes, re
     assert [each["charged"] for each in restarts(api, job)[1]] == [False]
 
 
-def test_a_replacement_launcher_job_gets_what_is_left_of_the_deadline(api, controller):
-    job, _ = running(api, mpi(policy={"activeDeadlineSeconds": 1000, "cleanPodPolicy": "All"}))
+def test_a_replacement_launcher_job_does_not_start_the_deadline_afresh(api, controller):
+    job, _ = running(api, mpi(policy={"activeDeadlineSeconds": 1000}))
     first = launcher_job(api, job)
-    started = format_time(datetime.now(UTC) - timedelta(seconds=400))
+    api.delete(first)
+    assert "activeDeadlineSeconds" not in replacement(api, first)["spec"]
+
+    started = format_time(datetime.now(UTC) - timedelta(seconds=1000))
     api.patch(job, {"status": {"startTime": started}}, "status")
 
-    api.delete(first)
-
-    assert first["spec"]["activeDeadlineSeconds"] == 1000
-    assert 400 < replacement(api, first)["spec"]["activeDeadlineSeconds"] <= 600
+    api.wait_for(job, "Failed", "DeadlineExceeded")

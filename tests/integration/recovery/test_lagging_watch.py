@@ -2,7 +2,6 @@
 
 import pytest
 
-from controller.api import labels
 from tests.support.chaos.gateway import Gateway
 from tests.support.controller import Controller
 from tests.support.health import Account, shipped_grants
@@ -50,23 +49,15 @@ def test_a_launcher_whose_pod_is_gone_unseen_runs_again(api, job):
     replacement(api, first)
 
 
-def test_a_disrupted_launcher_whose_successor_succeeds_unseen_is_done(api, pod_watch, nodes):
+def test_a_launcher_that_succeeds_unseen_does_not_run_again(api, pod_watch, nodes):
     job = api.create(mpi(roles={"Launcher": role(script="manual")}))
-    [old] = eventually(lambda: launcher_pods(api, job))
+    [launcher] = eventually(lambda: launcher_pods(api, job))
     first = launcher_job(api, job)
-    nodes.start(name_of(old))
+    nodes.start(name_of(launcher))
     api.wait_for(job, "Running")
-    api.delete(old)
-    eventually(
-        lambda: "disruptedLauncher" in api.refresh(job)["metadata"]["annotations"][labels.STATE]
-    )
 
     pod_watch.silent = True
-    nodes.exit(name_of(old), 143)
-    api.delete(old, grace_seconds=0)
-    [new] = eventually(lambda: [p for p in launcher_pods(api, job) if uid_of(p) != uid_of(old)])
-    nodes.start(name_of(new))
-    nodes.exit(name_of(new), 0)
+    nodes.exit(name_of(launcher), 0)
     api.wait_for(job, "Blocked", "CacheUnavailable")
     pod_watch.hang_up()
 

@@ -113,4 +113,4 @@ def test_a_rejected_replacement_of_a_launcher_that_has_run_only_blocks_the_job(a
 
     assert "violates PodSecurity" in api.wait_for(job, "Blocked", "PodRejected")["message"]
     phases = {name: each["status"]["phase"] for name, each in api.children(job).items()}
-    assert phases == {launcher: "Failed", "j-worker-0": "Running", "j-worker-1": "Running"}
+    assert phases == {"j-worker-0": "Running", "j-worker-1": "Running"}

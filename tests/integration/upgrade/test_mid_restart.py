@@ -331,11 +331,11 @@ def test_a_launcher_whose_pod_failed_has_only_the_retries_that_were_left(
 
     new = start_controller()
 
-    launcher = name_of(running_launcher(api, job))
     wait_for_pass(api, new)
+    launcher = name_of(running_launcher(api, job))
     assert restarts(api, job) == record
     fails_at_the_next(api, nodes, job, launcher)
-    assert creations(new) == creations(new, BATCH_JOBS) == {}
+    assert creations(new) == {}
 
 
 def test_suspended_jobs_stay_so_and_resume_with_their_charges(api, nodes, old, start_controller):

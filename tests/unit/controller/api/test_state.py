@@ -92,8 +92,9 @@ def test_all_that_a_release_stored_is_read_and_written_back(text):
         stored["troubleBeganWith"] = {"note": first}
     if stored.get("restarting"):
         stored.pop("cause", None)  # A restart that is under way has made that failure moot.
-    assert json.loads(encode_state(state)) == stored
     assert json.loads(encode_state(state, over=text)) == stored
+    stored.pop("disruptedLauncher", None)  # It was about retries that a launcher's Job did.
+    assert json.loads(encode_state(state)) == stored
 
 
 @pytest.mark.parametrize(

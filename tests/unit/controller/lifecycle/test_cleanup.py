@@ -207,58 +207,19 @@ def test_the_ttl_of_an_mpijob_goes_to_its_launcher_job_only_once_the_ending_is_w
     assert not later.delete_job
 
 
-def launcher_pod(restarts=0, policy="OnFailure"):
+def launcher_pod(restarts=0):
     main = container(running(), restarts=restarts)
-    return pod(LAUNCHER, "Running", main, spec={"restartPolicy": policy})
+    return pod(LAUNCHER, "Running", main, spec={"restartPolicy": "OnFailure"})
 
 
-def job_controller_deletes(limit, failed, live):
-    """The rules of syncJob and pastBackoffLimitOnFailure in Kubernetes' Job controller."""
-    restarts = live.main_status(None).restart_count * (live.spec.restart_policy == "OnFailure")
-    return failed > limit or restarts >= max(limit, 1)
+@pytest.mark.parametrize("restarts", [0, 2])
+@pytest.mark.parametrize("retries", [0, 6])
+def test_a_launcher_is_stopped_with_no_change_to_its_job_that_could_delete_it(retries, restarts):
+    job, launcher = finished(Failure.CANCELLED, build=mpi), launcher_job(backoffLimit=retries)
 
+    plan = plan_for(job, launcher=launcher, launcher_pods=[launcher_pod(restarts)])
 
-@pytest.mark.parametrize("policy", ["Never", "OnFailure"])
-@pytest.mark.parametrize("restarts", range(4))
-@pytest.mark.parametrize("failed", range(4))
-def test_a_launcher_is_stopped_under_a_limit_that_keeps_its_pod(failed, restarts, policy):
-    job, live = finished(Failure.CANCELLED, build=mpi), launcher_pod(restarts, policy)
-
-    first = plan_for(job, launcher=launcher_job(failed=failed), launcher_pods=[live])
-    spec = patched(first, BATCH_JOBS).get("j-launcher", {"spec": {"backoffLimit": 6}})["spec"]
-    second = plan_for(job, launcher=launcher_job(failed=failed, **spec), launcher_pods=[live])
-
-    assert not job_controller_deletes(spec["backoffLimit"], failed, live)
-    if not job_controller_deletes(failed, failed, live):
-        # Then the Job ends with this pod, even if the controller is down by that time.
-        assert (spec, patched(first)) == ({"backoffLimit": failed}, {})
-        assert [each.exact for each in actions(first)] == [True]
-    assert (patched(second), patched(second, BATCH_JOBS)) == ({LAUNCHER: STOP}, {})
-
-
-def test_a_failed_launcher_counts_before_its_job_has_counted_it():
-    job, pods = finished(Failure.CANCELLED, build=mpi), [ended("j-launcher-a", 1), launcher_pod()]
-
-    plan = plan_for(job, launcher=launcher_job(failed=0), launcher_pods=pods)
-
-    assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"backoffLimit": 1}}}
-
-
-@pytest.mark.parametrize("failure", [Failure.CANCELLED, Failure.BACKOFF_LIMIT_EXCEEDED])
-def test_a_restart_that_is_reported_late_gives_the_job_its_retries_back(failure):
-    job, pods = finished(failure, build=mpi), [told(launcher_pod(restarts=1), 0)]
-
-    plan = plan_for(job, launcher=launcher_job(backoffLimit=0), launcher_pods=pods)
-
-    assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"backoffLimit": 3}}}
-
-
-def test_a_launcher_is_stopped_even_if_its_job_may_not_be_changed():
-    job, pods = finished(Failure.CANCELLED, build=mpi), [launcher_pod()]
-
-    plan = plan_for(job, launcher=launcher_job(), launcher_pods=pods, refusal=DENIED)
-
-    assert patched(plan) == {LAUNCHER: STOP}
+    assert (patched(plan), patched(plan, BATCH_JOBS)) == ({LAUNCHER: STOP}, {})
 
 
 def test_a_job_with_retries_left_is_suspended_once_its_pod_has_stopped():
@@ -267,14 +228,6 @@ def test_a_job_with_retries_left_is_suspended_once_its_pod_has_stopped():
     plan = plan_for(job, launcher=launcher_job(), launcher_pods=[ended(LAUNCHER, 143)])
 
     assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"suspend": True}}}
-
-
-def test_a_launcher_that_has_used_up_its_retries_is_left_to_its_job():
-    job = finished(Failure.BACKOFF_LIMIT_EXCEEDED, build=mpi)
-
-    plan = plan_for(job, launcher=launcher_job(backoffLimit=2), launcher_pods=[launcher_pod(2)])
-
-    assert actions(plan) == []
 
 
 @pytest.mark.parametrize(
@@ -304,17 +257,14 @@ def test_a_launcher_job_without_a_pod_is_kept_from_making_one():
     assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"suspend": True}}}
 
 
-@pytest.mark.parametrize(
-    ("policy", "patch"), [("None", {"spec": {"activeDeadlineSeconds": None}}), ("Running", None)]
-)
-def test_a_launcher_job_has_no_deadline_by_which_to_delete_a_pod_to_keep(policy, patch):
-    document = mpi(policy={"activeDeadlineSeconds": 100, "cleanPodPolicy": policy})
+def test_a_launcher_job_of_an_earlier_release_loses_its_deadline_and_keeps_its_retries():
+    document = mpi(policy={"activeDeadlineSeconds": 100})
     job = parsed(document, status=status_of("Running", startTime=stamp(0)))
     launcher, pods = launcher_job(started=0, activeDeadlineSeconds=100), [pod(LAUNCHER)]
 
     plan = plan_for(job, pod(LIVE), pod(WAITS), launcher=launcher, launcher_pods=pods, now=1)
 
-    assert patched(plan, BATCH_JOBS).get("j-launcher") == patch
+    assert patched(plan, BATCH_JOBS) == {"j-launcher": {"spec": {"activeDeadlineSeconds": None}}}
     assert plan.wake_at == at(100)
 
 

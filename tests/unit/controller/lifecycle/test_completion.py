@@ -149,9 +149,9 @@ CASES = {
         observe(mpi(), launcher=launcher_job(condition("Complete"))),
         "Created",
     ),
-    "a launcher Job out of retries": (
+    "a launcher Job that gave up, which only our own count may do": (
         observe(mpi(), launcher=launcher_job(condition("Failed", reason="BackoffLimitExceeded"))),
-        "Failed/BackoffLimitExceeded",
+        "Created",
     ),
     "an MPIJob past its deadline": (
         observe(under_way(mpi(policy={"activeDeadlineSeconds": 100})), launcher=launcher_job()),

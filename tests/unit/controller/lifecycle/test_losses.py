@@ -2,10 +2,12 @@
 
 import pytest
 
+from controller.kube.resources import BATCH_JOBS
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.observations import (
     condition,
     container,
+    deleted,
     ended,
     exited,
     launcher_job,
@@ -94,13 +96,14 @@ def test_a_suspension_does_not_excuse_a_failure_that_came_just_before_it():
     assert shown(plan_for(job, ended(W, 3, 0), pod("j-worker-1"))) == "Failed/ReplicaFailed"
 
 
-def test_a_job_that_backs_off_after_a_deleted_launcher_is_not_said_to_have_created_no_pod():
+def test_a_job_with_retries_of_its_own_is_replaced_when_its_pod_is_deleted():
     document, launcher = mpi(roles={"Launcher": role()}), launcher_job(failed=1)
-    deleted = [pod("j-launcher-x", deleted=0)]
-    job = stored(document, plan_for(document, launcher=launcher, launcher_pods=deleted))
+    going = [pod("j-launcher-x", deleted=0)]
+    job = stored(document, plan_for(document, launcher=launcher, launcher_pods=going))
 
-    assert shown(plan_for(job, launcher=launcher, now=5)) == "Restarting"
-    assert shown(plan_for(job, launcher=launcher, now=30)) == "Blocked/CrashLoopBackOff"
+    plan = plan_for(job, launcher=launcher, now=30)
+
+    assert (shown(plan), deleted(plan, BATCH_JOBS)) == ("Restarting", ["j-launcher"])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tests.support.observations import (
     WAIT,
     actions,
     at,
+    condition,
     container,
     created,
     deleted,
@@ -144,18 +145,43 @@ def test_a_suspension_refunds_nothing():
     )
 
 
-def test_a_new_launcher_job_gets_only_the_retries_and_the_time_that_are_left():
-    document = mpi(
-        policy={"backoffLimit": 5, "activeDeadlineSeconds": 300, "cleanPodPolicy": "All"}
-    )
-    current = parsed(document, status=status_of())
-    failed = [ended(name, 1) for name in ("j-launcher-a", "j-launcher-b")]
-    current = stored(current, plan_for(current, launcher=launcher_job(), launcher_pods=failed))
+WITH_VOLUME = {
+    "volumes": [{"name": "work", "emptyDir": {}}],
+    "container": {"volumeMounts": [{"name": "work", "mountPath": "/work"}]},
+}
 
-    (anew,) = (each for each in actions(plan_for(current, now=20)) if each.resource == BATCH_JOBS)
 
-    spec = anew.body()["spec"]
-    assert (spec["backoffLimit"], spec["activeDeadlineSeconds"]) == (3, 180)
+@pytest.mark.parametrize(
+    ("launcher", "retries", "policy"),
+    [
+        (role(1, "OnFailure"), 0, "Never"),
+        (role(1, "Never", **WITH_VOLUME), 0, "Never"),
+        (role(1, "OnFailure", **WITH_VOLUME), 2**31 - 1, "OnFailure"),
+    ],
+)
+def test_a_launcher_job_never_retries_or_gives_up_in_our_place(launcher, retries, policy):
+    limits = {"backoffLimit": 5, "activeDeadlineSeconds": 300}
+    plan = plan_for(mpi(roles={"Launcher": launcher}, policy=limits))
+
+    [spec] = (each.body()["spec"] for each in actions(plan) if each.resource == BATCH_JOBS)
+
+    assert (spec["backoffLimit"], spec["template"]["spec"]["restartPolicy"]) == (retries, policy)
+    assert "activeDeadlineSeconds" not in spec
+
+
+@pytest.mark.parametrize(("workers_are_up", "waits"), [(True, [1, 2, 4]), (False, [10, 20, 40])])
+def test_a_launcher_that_fails_before_its_workers_are_up_is_retried_slowly(workers_are_up, waits):
+    ready = pod(W0, conditions=[condition("Ready")])
+    worker = ready if workers_are_up else pod(W0, "Pending", created=0)
+    job, now = mpi(roles={"Launcher": role(), "Worker": role()}), 0
+    for wait in waits:
+        failed = [ended(f"j-launcher-{wait}", 255, now)]
+        facts = {"launcher": launcher_job(condition("Failed")), "launcher_pods": failed}
+        job = stored(job, plan_for(job, worker, now=now, **facts))
+
+        assert deleted(plan_for(job, worker, now=now + wait - 0.5, **facts), BATCH_JOBS) == []
+        now += wait
+        assert deleted(plan_for(job, worker, now=now, **facts), BATCH_JOBS) == ["j-launcher"]
 
 
 @pytest.mark.parametrize("workers", [999, MAX_REPLICAS - 1])
