@@ -74,7 +74,12 @@ def install_trainjob(cluster, crds=None):
 
 
 class Controller:
-    """Entering waits until it is ready. Leaving checks that it hit no bug and drains cleanly."""
+    """A `with` block starts it and waits until it is ready, and stops it at the end.
+
+    The block fails if the controller logged a stack trace, did not drain cleanly, or ended without
+    the test's asking. A test ends one with `stop` or `kill`, and expects one to end with
+    `wait_for_exit`.
+    """
 
     def __init__(self, cluster, *flags, kubeconfig=None, command=COMMAND):
         self.user = f"controller-{uuid.uuid4().hex[:8]}"
@@ -86,6 +91,7 @@ class Controller:
         self._log = cluster.folder / f"{self.user}.log"
         self._log.touch()
         self.process = None
+        self._should_run = False
 
     def __enter__(self):
         try:
@@ -96,14 +102,18 @@ class Controller:
         return self
 
     def __exit__(self, failure, *_):
-        code = self.stop() if self.process.poll() is None else None
-        print(self.log)  # pytest shows it if the test failed.
+        try:
+            if self._should_run:
+                self.stop()
+        finally:
+            print(self.log)  # pytest shows it if the test failed.
         if failure is None:
-            assert not [entry for entry in self.records() if "trace" in entry]
-            assert code in (0, None)
+            traces = [entry["trace"] for entry in self.records() if "trace" in entry]
+            assert not traces, f"the controller logged a stack trace:\n{traces[0]}"
 
     def launch(self):
         """Starts the process, without waiting for anything."""
+        self._check_that_it_runs()
         self._earlier_records = len(self.records())
         command = [
             *(*self._command, "run", f"--kubeconfig={self.kubeconfig}"),
@@ -112,6 +122,7 @@ class Controller:
         ]
         with self._log.open("a") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
+        self._should_run = True
         return self
 
     def start(self):
@@ -120,16 +131,31 @@ class Controller:
         return self
 
     def stop(self):
-        """SIGTERM. Returns the exit code."""
+        """Sends SIGTERM, and returns the exit code, which must be 0."""
+        self._check_that_it_runs()
         self.process.send_signal(signal.SIGTERM)
+        code = self.wait_for_exit()
+        assert code == 0, f"the controller exited with code {code} on SIGTERM"
+        return code
+
+    def kill(self):
+        self._check_that_it_runs()
+        self._should_run = False
+        self.process.kill()
+        self.process.wait()
+
+    def wait_for_exit(self):
+        """Says that the controller is meant to exit by itself, and returns the exit code."""
+        self._should_run = False
         try:
             return self.process.wait(60)
         finally:
             self.kill()
 
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
+    def _check_that_it_runs(self):
+        if self._should_run and (code := self.process.poll()) is not None:
+            self._should_run = False
+            raise AssertionError(f"the controller died with code {code}")
 
     def restart(self):
         self.kill()

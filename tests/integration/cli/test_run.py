@@ -86,7 +86,7 @@ def test_text_logs_carry_the_job_and_ctrl_c_exits_0(cluster, api, request):
 
     controller.process.send_signal(signal.SIGINT)
 
-    assert controller.process.wait(60) == 0
+    assert controller.wait_for_exit() == 0
     lines = controller.log.splitlines()
     assert all(re.match(r"\d{4}-\S+Z INFO +\w", line) for line in lines), lines
     assert any(f" job={api.namespace}/j kind=PyTorchJob" in line for line in lines)

@@ -140,7 +140,7 @@ def test_a_slow_first_sync_is_waited_for_unless_there_is_a_timeout(
 
     impatient = Controller(cluster, "--cache-sync-timeout=2s").launch()
     request.addfinalizer(impatient.kill)
-    assert impatient.process.wait(60) == 1
+    assert impatient.wait_for_exit() == 1
     assert "caches did not sync in 2 s" in impatient.log.splitlines()[-1]
     assert MPI_INFORMER in impatient.log.splitlines()[-1]
 

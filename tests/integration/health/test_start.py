@@ -17,10 +17,7 @@ def last_words(cluster, tmp_path):
         termination_log.write_text("left over\n" * 1000)
         flags = (*flags, f"--termination-log={termination_log}")
         controller = Controller(cluster, *flags, kubeconfig=kubeconfig).launch()
-        try:
-            assert controller.process.wait(60) == 1, controller.log
-        finally:
-            controller.kill()
+        assert controller.wait_for_exit() == 1, controller.log
         assert "Traceback" not in controller.log
         assert "Started workers" not in controller.log
         line = controller.log.splitlines()[-1].removeprefix("Error: ")

@@ -90,7 +90,7 @@ def test_a_leader_frozen_past_its_lease_writes_no_more_and_exits(api, start_cont
     finally:
         leader.process.send_signal(signal.SIGCONT)
 
-    assert leader.process.wait(60) == 1
+    assert leader.wait_for_exit() == 1
     assert "lost the Lease" in leader.log
     assert work_of(leader) == []
     assert leads(standby)
@@ -104,7 +104,7 @@ def test_a_leader_that_is_cut_off_exits(api, cluster):
         with leader:
             eventually(lambda: leads(leader))
             proxy.go_silent()
-            assert leader.process.wait(60) == 1
+            assert leader.wait_for_exit() == 1
     assert "lost the Lease" in leader.log
 
 

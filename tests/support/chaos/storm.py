@@ -45,6 +45,7 @@ class Storm:
             cleanup.enter_context(self.gateway)
             for controller in self.controllers:
                 cleanup.enter_context(controller)
+            cleanup.callback(self._exited)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -75,10 +76,19 @@ class Storm:
             self.faults[fault] += 1
 
     def revive(self):
-        """As a kubelet would."""
-        for controller in self.controllers:
-            if len(self.controllers) > 1 and controller.process.poll() is not None:
-                controller.launch()
+        """Starts the replicas that have exited again, as a kubelet would."""
+        for controller in self._exited():
+            controller.launch()
+
+    def _exited(self):
+        """One of several replicas may give up, as when it loses its Lease, but it may not crash."""
+        if len(self.controllers) == 1:
+            return []
+        exited = [each for each in self.controllers if each.process.poll() is not None]
+        for controller in exited:
+            if (code := controller.wait_for_exit()) != 1 or "\nTraceback" in controller.log:
+                raise RuntimeError(f"a controller crashed with code {code}")
+        return exited
 
     def _submit(self, document):
         try:
@@ -116,6 +126,7 @@ class Storm:
 
     def _kill_leader(self, leader):
         leader.kill()
+        leader.launch()
 
     def _freeze_leader(self, leader):
         leader.process.send_signal(signal.SIGSTOP)
