@@ -3,7 +3,7 @@
 import pytest
 
 from localcluster import why_no_real_node
-from tests.support.cli import trainwarden
+from tests.support.cli import COMMAND, trainwarden
 from tests.support.tiers import cannot_run
 
 
@@ -12,7 +12,7 @@ def test_the_demo_shows_what_the_jobs_print():
     if reason := why_no_real_node():
         cannot_run("e2e", reason)
 
-    result = trainwarden("demo")
+    result = trainwarden("demo", command=COMMAND)
 
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert "simulated" not in result.stdout

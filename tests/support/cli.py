@@ -9,6 +9,9 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.support.forks import Fork
+
+# A new interpreter, for the tests of how the program starts, what it imports or what it weighs.
 COMMAND = (sys.executable, "-m", "trainwarden")
 NO_LISTENERS = ("--health-probe-bind-address=0", "--metrics-bind-address=0")
 
@@ -20,8 +23,10 @@ def environment(**variables):
     return {**kept, **{name: str(value) for name, value in variables.items()}}
 
 
-def trainwarden(*arguments, command=COMMAND, cwd=None, **variables):
-    """Runs it to its end."""
+def trainwarden(*arguments, command=None, cwd=None, **variables):
+    """Runs it to its end, as a fork unless `command` says which program to start."""
+    if command is None:
+        return _run_fork(arguments, environment(**variables), cwd)
     return subprocess.run(
         [*command, *arguments],
         cwd=cwd,
@@ -30,6 +35,16 @@ def trainwarden(*arguments, command=COMMAND, cwd=None, **variables):
         capture_output=True,
         text=True,
     )
+
+
+def _run_fork(arguments, env, cwd):
+    with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+        process = Fork(arguments, env=env, cwd=cwd, stdout=stdout.name, stderr=stderr.name)
+        try:
+            code = process.wait()
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(process.args, code, stdout.read(), stderr.read())
 
 
 def on_terminal(cluster, namespace, *arguments, columns=80, **variables):

@@ -1,6 +1,7 @@
 """`trainwarden run` as a process, under an identity that has the shipped role and no more."""
 
 import json
+import os
 import signal
 import subprocess
 import urllib.error
@@ -13,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from controller.install import manifests
 from controller.install.options import Install
-from tests.support.cli import COMMAND
+from tests.support.forks import Fork
 from tests.support.waiting import eventually
 
 GROUP = "controllers-under-test"
@@ -78,10 +79,10 @@ class Controller:
 
     The block fails if the controller logged a stack trace, did not drain cleanly, or ended without
     the test's asking. A test ends one with `stop` or `kill`, and expects one to end with
-    `wait_for_exit`.
+    `wait_for_exit`. The process is a fork, unless `command` says which program to start.
     """
 
-    def __init__(self, cluster, *flags, kubeconfig=None, command=COMMAND):
+    def __init__(self, cluster, *flags, kubeconfig=None, command=None):
         self.user = f"controller-{uuid.uuid4().hex[:8]}"
         group = TRAINJOB_GROUP if "--trainjob" in flags else GROUP
         self.kubeconfig = kubeconfig or cluster.kubeconfig_for(self.user, [group])
@@ -115,19 +116,23 @@ class Controller:
         """Starts the process, without waiting for anything."""
         self._check_that_it_runs()
         self._earlier_records = len(self.records())
-        command = [
-            *(*self._command, "run", f"--kubeconfig={self.kubeconfig}"),
+        arguments = [
+            *("run", f"--kubeconfig={self.kubeconfig}"),
             *("--health-probe-bind-address=127.0.0.1:0", "--metrics-bind-address=127.0.0.1:0"),
             *("--log-format=json", *self._flags),
         ]
-        with self._log.open("a") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
+        if self._command is None:
+            self.process = Fork(arguments, env=dict(os.environ), stderr=self._log)
+        else:
+            command = [*self._command, *arguments]
+            with self._log.open("a") as log:
+                self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
         self._should_run = True
         return self
 
     def start(self):
         self.launch()
-        eventually(lambda: self.get("/readyz")[0] == 200)
+        eventually(lambda: self.get("/readyz")[0] == 200, interval=0.03)
         return self
 
     def stop(self):
@@ -177,7 +182,7 @@ class Controller:
             recent = self.records()[self._earlier_records :]
             return next((entry["port"] for entry in recent if entry["msg"] == "Listening"), None)
 
-        return eventually(listening)
+        return eventually(listening, interval=0.02)
 
     def get(self, path):
         """The status and body of a health or metrics path."""

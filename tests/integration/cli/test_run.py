@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tests.support.api import Api, condition
-from tests.support.cli import NO_LISTENERS, trainwarden
+from tests.support.cli import COMMAND, NO_LISTENERS, trainwarden
 from tests.support.controller import GROUP, Controller
 from tests.support.health import assert_alive, assert_serves, checks
 from tests.support.jobs import mpi, pytorch, role
@@ -80,7 +80,7 @@ def test_metrics_and_json_logs_follow_the_jobs(api, controller):
 
 def test_text_logs_carry_the_job_and_ctrl_c_exits_0(cluster, api, request):
     flags = (f"--namespace={api.namespace}", "--log-format=text", *NO_LISTENERS)
-    controller = Controller(cluster, *flags).launch()
+    controller = Controller(cluster, *flags, command=COMMAND).launch()
     request.addfinalizer(controller.kill)
     api.wait_for(api.create(pytorch()), "Running")
 

@@ -11,6 +11,7 @@ import pytest
 from controller.api.labels import OPERATOR_NAME
 from controller.kube.resources import CONFIG_MAPS, PODS, SECRETS
 from localcluster import Cluster, Nodes
+from tests.support.cli import COMMAND
 from tests.support.controller import Controller, install
 from tests.support.jobs import IMAGE, mpi, pytorch
 from tests.support.tiers import needed_by
@@ -53,7 +54,7 @@ def fill(api):
 
 def peak_kib_and_requests(cluster, api, name):
     """Of a controller for all namespaces that starts, and creates two jobs' children."""
-    with Controller(cluster) as controller:
+    with Controller(cluster, command=COMMAND) as controller:
         api.wait_for_pods(api.create(pytorch(f"{name}-pytorch")), 3)
         api.wait_for_pods(api.create(mpi(f"{name}-mpi")), 2)
         status = Path(f"/proc/{controller.process.pid}/status").read_text()

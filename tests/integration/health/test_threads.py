@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.cli import COMMAND
 from tests.support.controller import Controller
 from tests.support.health import assert_alive, wait_until_failing
 from tests.support.waiting import eventually
@@ -30,7 +31,7 @@ FLAGS = (
 @pytest.fixture
 def controller(cluster, namespace):
     scope = (f"--namespace={namespace}", f"--leader-election-namespace={namespace}")
-    return Controller(cluster, *scope, *FLAGS)
+    return Controller(cluster, *scope, *FLAGS, command=COMMAND)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support.cli import trainwarden
+from tests.support.cli import COMMAND, trainwarden
 from tests.support.jobs import ROOT
 
 _NOT_SHIPPED = {"bench", "build", "hack", "tests"}
@@ -56,7 +56,7 @@ def test_every_imported_library_is_a_requirement():
 
 
 def test_help_imports_nothing_heavy():
-    result = trainwarden("--help", PYTHONPROFILEIMPORTTIME=1)
+    result = trainwarden("--help", command=COMMAND, PYTHONPROFILEIMPORTTIME=1)
 
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "demo" in result.stdout and "click" in imported
