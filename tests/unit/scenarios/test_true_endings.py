@@ -1,5 +1,6 @@
 """An exit 0 is a result only from a whole attempt, and an outcome that was seen is final."""
 
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
@@ -110,12 +111,16 @@ def test_a_deleted_master_on_a_slow_clock_has_not_succeeded(api, controller, nod
     replacement(api, master)
 
 
-def test_a_failure_stands_when_its_pod_is_deleted_before_it_is_judged(api, controller, nodes):
+@pytest.mark.parametrize("in_one_pass", [False, True])
+def test_a_failure_stands_when_its_pod_is_deleted_before_it_is_judged(
+    api, controller, nodes, in_one_pass
+):
     document = pytorch(roles={"Master": role(1, "Never"), "Worker": role(2, "Never")})
     job, pods = running(api, recovering(document, restart_scope="job"))
 
-    nodes.exit("j-worker-1", 3)
-    api.delete(pods["j-worker-1"])
+    with controller.frozen() if in_one_pass else nullcontext():
+        nodes.exit("j-worker-1", 3)
+        api.delete(pods["j-worker-1"])
 
     assert "code 3" in api.wait_for(job, "Failed", "ReplicaFailed")["message"]
 
