@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from controller.kube.resources import CONFIG_MAPS
 from tests.support.admission import named
 from tests.support.jobs import pytorch, recovering, role
@@ -16,6 +18,8 @@ from tests.support.lifecycle import (
 )
 from tests.support.outcomes import wait_for_event, wait_until_running
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.quick
 
 
 def traceback(error, rank=2):
