@@ -2,36 +2,51 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
-# Each takes a cluster of its own, and two cores bear two of those.
-JOBS ?= 2
+# Test workers, for two cores. Each has a cluster of its own, and mostly waits for it.
+JOBS ?= 4
+# Fewer where pods really run, since those need the CPU too.
+REAL_JOBS ?= 3
+SIMULATED := -n $(JOBS) --dist loadfile
+REAL := -n $(REAL_JOBS) --dist loadfile
 
-.PHONY: demo test test-unit test-integration test-e2e test-nodes test-frameworks test-upstream soak bench bench-recovery lint format generate bytecode
+.PHONY: demo test test-rest test-full test-unit test-integration test-e2e test-nodes test-frameworks test-upstream soak bench bench-recovery lint format generate bytecode
 
 demo: $(RUNNABLE)
 	$(BIN)/trainwarden demo
 
-test: test-unit test-integration test-e2e test-nodes
+# docs/testing.md describes the tiers.
+test: test-unit
+	$(BIN)/pytest tests/integration tests/e2e -m quick $(SIMULATED)
 
-test-unit: $(INSTALLED)
-	$(BIN)/pytest tests/unit
+test-full: test
+	$(MAKE) test-rest
+
+# All that `test-full` adds to `test`.
+test-rest: bytecode
+	$(BIN)/pytest tests/integration -m 'not quick' $(SIMULATED)
+	$(BIN)/pytest tests/e2e -m 'not quick' $(REAL)
+	$(MAKE) test-nodes $(if $(wildcard ../shared/upstream),test-upstream)
+
+test-unit: bytecode
+	$(BIN)/pytest tests/unit -n 2
 
 test-integration: bytecode
-	$(BIN)/pytest tests/integration -n $(JOBS) --dist loadfile
+	$(BIN)/pytest tests/integration $(SIMULATED)
 
 test-e2e: bytecode
-	$(BIN)/pytest tests/e2e -n $(JOBS) --dist loadfile
+	$(BIN)/pytest tests/e2e $(REAL)
 
 # One cluster of three real nodes is all that two cores bear.
 test-nodes: bytecode
 	$(BIN)/pytest tests/nodes
 
-# Not part of `test`: its first run installs several gigabytes.
+# It reads files of Kubeflow's that are not in this repository.
+test-upstream: bytecode
+	$(BIN)/pytest tests/upstream $(REAL)
+
+# Not part of `test-full`: its first run installs several gigabytes.
 test-frameworks: $(INSTALLED)
 	$(BIN)/pytest tests/frameworks
-
-# Not part of `test`: it reads files of Kubeflow's that are not in this repository.
-test-upstream: bytecode
-	$(BIN)/pytest tests/upstream -n 2 --dist loadfile
 
 soak: $(INSTALLED)
 	$(BIN)/pytest tests/soak -n 2 --dist loadfile -rfP

@@ -1,4 +1,4 @@
-"""Shared by the tiers, which are the folders unit, integration and e2e."""
+"""The fixtures that the tiers share. docs/testing.md describes both."""
 
 import os
 import re
@@ -22,7 +22,11 @@ from tests.support.tiers import SKIP_PREFIX
 # Go's collector takes much of a small API server's CPU. Tests would rather spend memory.
 os.environ.setdefault("GOGC", "400")
 
-_LONGEST = {"chaos", "demo", "elastic", "in_cluster", "leader_election", "wheel"}
+# The files that take longest in their tiers, longest first, without `test_` and `.py`.
+_LONGEST = (
+    *("running_cases", "recordings", "chaos", "demo", "training", "elastic", "in_cluster"),
+    *("usage", "wheel", "whole_jobs", "pytorch", "leader_election", "mid_restart", "webhook"),
+)
 
 
 @pytest.fixture
@@ -76,7 +80,8 @@ def cli(cluster: Cluster, namespace: str) -> Callable[..., CompletedProcess[str]
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """The longest files first, so that no worker is left running one alone at the end."""
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _LONGEST)
+    rank = {f"test_{name}": position for position, name in enumerate(_LONGEST)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -3,8 +3,12 @@
 import math
 import re
 
+import pytest
+
 from tests.support.api import condition
 from tests.support.jobs import example
+
+pytestmark = pytest.mark.quick
 
 
 def submit(api, file_name):

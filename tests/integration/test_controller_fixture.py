@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.controller import Controller
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def controller(cluster, namespace):

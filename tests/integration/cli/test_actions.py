@@ -17,6 +17,8 @@ from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 from trainwarden.validate.documents import Reader
 
+pytestmark = pytest.mark.quick
+
 SCRIPT = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "code"}, "data": {"a": "b"}}
 
 

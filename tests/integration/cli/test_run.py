@@ -14,6 +14,8 @@ from tests.support.health import assert_alive, assert_serves, checks
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_namespace_confines_its_requests_and_its_work(cluster, api, controller):
     cluster.create_namespace(other := f"{api.namespace}-other")

@@ -14,6 +14,8 @@ from tests.support.lifecycle import becomes, event_counts, restarts, set_policy
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 SCRIPTS = Path(COMMAND[0]).parent
 
 

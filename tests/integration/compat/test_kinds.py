@@ -1,10 +1,14 @@
 """Each kind gets the children that Kubeflow gives it, and ends by Kubeflow's rule."""
 
+import pytest
+
 from tests.support import kubeflow
 from tests.support.api import condition
 from tests.support.kinds import mxnet, one_of_each, roles, tf
 from tests.support.lifecycle import becomes
 from tests.support.outcomes import wait_until_running
+
+pytestmark = pytest.mark.quick
 
 FRAMEWORKS = ("pytorch", "tensorflow", "xgboost", "jax", "paddle", "mxnet")
 

@@ -1,5 +1,7 @@
 """backoffLimit counts restarts and replacements together, and never forgets one."""
 
+import pytest
+
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import (
     becomes,
@@ -10,6 +12,8 @@ from tests.support.lifecycle import (
     replacement,
     running_launcher,
 )
+
+pytestmark = pytest.mark.quick
 
 
 def test_n_allows_n_replacements_though_the_controller_is_killed_after_each(api, controller, nodes):

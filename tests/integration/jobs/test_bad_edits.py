@@ -1,5 +1,7 @@
 """A bad edit of a job that has run blocks it. It keeps its pods, and can still end."""
 
+import pytest
+
 from tests.support.jobs import IMAGE, mpi, pytorch
 from tests.support.lifecycle import (
     annotate,
@@ -15,6 +17,8 @@ from tests.support.lifecycle import (
     uids,
 )
 from tests.support.outcomes import wait_until_running
+
+pytestmark = pytest.mark.quick
 
 
 def containers(**main):

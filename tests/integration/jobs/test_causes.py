@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from controller.kube.resources import PODS
 from tests.support.admission import named, pod, wait_until_refused
 from tests.support.jobs import IMAGE, mpi, pytorch, role
@@ -20,6 +22,8 @@ from tests.support.lifecycle import (
 )
 from tests.support.outcomes import wait_for_event, wait_until_running
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.quick
 
 NOWHERE = {"nodeSelector": {"pool": "absent"}}
 ANYWHERE = {"template": {"spec": {"nodeSelector": None}}}

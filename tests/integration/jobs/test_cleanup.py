@@ -21,6 +21,8 @@ from tests.support.lifecycle import (
     wait_for_pass,
 )
 
+pytestmark = pytest.mark.quick
+
 POLICIES = ("None", "Running", "All")
 
 

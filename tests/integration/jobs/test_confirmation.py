@@ -1,10 +1,14 @@
 """A success is announced only once the kubelets of the lead's peers have borne it out."""
 
+import pytest
+
 from controller.api import labels
 from localcluster import SCRIPT_ANNOTATION
 from tests.support.jobs import pytorch, role
 from tests.support.lifecycle import annotate, counts, history
 from tests.support.outcomes import wait_until_running
+
+pytestmark = pytest.mark.quick
 
 
 def two(lead):

@@ -9,6 +9,8 @@ from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import becomes, phases, restarts, set_policy, wait_for_pass
 from tests.support.outcomes import wait_for_event, wait_until_running
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def annotate(cluster, namespace):

@@ -1,5 +1,7 @@
 """Disruption is no result, and whatever is deleted from a job under way comes back."""
 
+import pytest
+
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SECRETS, SERVICES
 from tests.support.jobs import IMAGE, mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
@@ -16,6 +18,8 @@ from tests.support.lifecycle import (
     uids,
     wait_for_pass,
 )
+
+pytestmark = pytest.mark.quick
 
 NO_RETRIES = {"backoffLimit": 0}
 

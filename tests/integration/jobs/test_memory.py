@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from controller.kube.resources import BATCH_JOBS, SERVICES
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import (
@@ -22,6 +24,8 @@ from tests.support.lifecycle import (
     writes,
 )
 from tests.support.outcomes import refused
+
+pytestmark = pytest.mark.quick
 
 ONE_OF_TWO_DONE = {"Worker": {"active": 1, "succeeded": 1}}
 

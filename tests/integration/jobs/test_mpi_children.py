@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 
+import pytest
 from cryptography.hazmat.primitives import serialization
 
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, SECRETS, SERVICES
@@ -17,6 +18,8 @@ from tests.support.lifecycle import (
     uid_of,
     wait_for_pass,
 )
+
+pytestmark = pytest.mark.quick
 
 OURS = {f"{LABEL}operator-name": "mpi-operator", f"{LABEL}job-name": "j"}
 NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}

@@ -1,5 +1,7 @@
 """A PyTorchJob's pods and Services are the ones that training-operator makes."""
 
+import pytest
+
 from controller.kube.resources import SERVICES
 from tests.support.jobs import IMAGE, env_of, pytorch, role
 from tests.support.lifecycle import (
@@ -12,6 +14,8 @@ from tests.support.lifecycle import (
     let_go,
     uid_of,
 )
+
+pytestmark = pytest.mark.quick
 
 PORT = {"name": "pytorchjob-port", "containerPort": 23456, "protocol": "TCP"}
 

@@ -2,10 +2,14 @@
 
 from collections import Counter
 
+import pytest
+
 from controller.kube.resources import SERVICES
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import becomes, counts, status, wait_for_pass
 from tests.support.outcomes import wait_until_running
+
+pytestmark = pytest.mark.quick
 
 WORKERS = 40
 

@@ -1,5 +1,7 @@
 """What becomes of a pod that ends, under each restartPolicy."""
 
+import pytest
+
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     becomes,
@@ -12,6 +14,8 @@ from tests.support.lifecycle import (
     running_launcher,
     states,
 )
+
+pytestmark = pytest.mark.quick
 
 
 def test_exit_code_replaces_a_pod_that_a_signal_ended(api, controller, nodes):

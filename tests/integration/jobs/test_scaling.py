@@ -1,5 +1,7 @@
 """Changing the number of workers of a job that runs."""
 
+import pytest
+
 from controller.kube.resources import CONFIG_MAPS, SERVICES
 from tests.support.jobs import env_of, mpi, pytorch, role
 from tests.support.lifecycle import (
@@ -14,6 +16,8 @@ from tests.support.lifecycle import (
     uids,
 )
 from tests.support.outcomes import wait_until_running
+
+pytestmark = pytest.mark.quick
 
 
 def assert_replicas(api, job, *names):

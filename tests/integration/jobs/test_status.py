@@ -1,5 +1,7 @@
 """What a job tells of itself: conditions, replica counts, events and metrics."""
 
+import pytest
+
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.kinds import tf
 from tests.support.lifecycle import (
@@ -15,6 +17,8 @@ from tests.support.lifecycle import (
     status,
     wait_for_pass,
 )
+
+pytestmark = pytest.mark.quick
 
 
 def assert_final_events(api, controller, job, created, others):

@@ -26,6 +26,8 @@ from tests.support.lifecycle import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def controller(start_controller):

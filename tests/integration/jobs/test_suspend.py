@@ -1,5 +1,7 @@
 """Suspending and resuming, as Kueue does it."""
 
+import pytest
+
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, SECRETS, SERVICES
 from tests.support.jobs import env_of, mpi, pytorch, role
 from tests.support.lifecycle import (
@@ -21,6 +23,8 @@ from tests.support.lifecycle import (
     uid_of,
     wait_for_pass,
 )
+
+pytestmark = pytest.mark.quick
 
 ADMISSION = {"template": {"spec": {"nodeSelector": {"kubernetes.io/os": "linux"}}}}
 

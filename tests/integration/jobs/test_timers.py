@@ -1,5 +1,7 @@
 """Deadlines and TTLs fire with nothing else going on, never early, and also after a restart."""
 
+import pytest
+
 from controller.kube.resources import BATCH_JOBS, SERVICES
 from tests.support.api import condition
 from tests.support.jobs import mpi, pytorch, role
@@ -18,6 +20,8 @@ from tests.support.lifecycle import (
     status,
     wait_for_pass,
 )
+
+pytestmark = pytest.mark.quick
 
 NOWHERE = {"pool": "none"}
 

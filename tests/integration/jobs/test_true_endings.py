@@ -19,6 +19,8 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 NO_RETRIES = {"backoffLimit": 0}
 
 

@@ -18,6 +18,8 @@ from tests.support.lifecycle import becomes
 from tests.support.outcomes import refused, wait_until_running
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 
 def asks(requests=None, limits=None, **container):
     return {"resources": {"requests": requests or {}, "limits": limits or {}}, **container}

@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+import pytest
+
 from controller.api import labels
 from controller.api.state_codec import read_state
 from controller.kube.resources import PODS, SERVICES
@@ -37,6 +39,7 @@ def says(api, job, *words):
     eventually(check)
 
 
+@pytest.mark.quick
 def test_two_jobs_never_split_a_quota(api, controller, nodes):
     limit_pods(api, {"pods": "8"})
     first, second = api.create(of_size("a", 8)), api.create(of_size("b", 8))

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from controller.kube.resources import BATCH_JOBS
 from tests.support.jobs import mpi, pytorch, recovering
 from tests.support.lifecycle import (
@@ -17,6 +19,8 @@ from tests.support.lifecycle import (
     wait_for_attempt,
 )
 from tests.support.outcomes import wait_until_running
+
+pytestmark = pytest.mark.quick
 
 
 def state_of(api, job):

@@ -20,6 +20,8 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_for_event
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 BAD, GOOD = "simulated-0", "simulated-1"
 POOL, HEALTH, CONDITION = "example.test/pool", "example.test/health", "ExampleFault"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -1,5 +1,7 @@
 """`failure-policy`: the first rule that matches decides, and otherwise the restart policy."""
 
+import pytest
+
 from controller.kube.resources import PODS
 from tests.support.jobs import mpi, pytorch, recovering
 from tests.support.lifecycle import (
@@ -11,6 +13,8 @@ from tests.support.lifecycle import (
     uids,
 )
 from tests.support.outcomes import wait_until_running
+
+pytestmark = pytest.mark.quick
 
 RULES = """
 rules:

@@ -18,6 +18,8 @@ from tests.support.lifecycle import (
 )
 from tests.support.outcomes import wait_until_running
 
+pytestmark = pytest.mark.quick
+
 
 def gang(api, document=None, **policy):
     job = api.create(recovering(document or pytorch(policy=policy), restart_scope="job"))

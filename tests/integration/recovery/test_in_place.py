@@ -31,6 +31,8 @@ from tests.support.outcomes import wait_for_event
 from tests.support.trainjobs import runtime, submit, trainer
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 IN_PLACE = {"agent": "true", "restart_in_place": "true", "restart_scope": "job"}
 
 

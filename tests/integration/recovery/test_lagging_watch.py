@@ -9,6 +9,8 @@ from tests.support.jobs import mpi, recovering, role
 from tests.support.lifecycle import launcher_job, launcher_pods, name_of, replacement, uid_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 NO_RETRY = [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}]
 
 

@@ -1,5 +1,7 @@
 """`start-timeout`, `force-delete-after` and `sidecar-grace`."""
 
+import pytest
+
 from tests.support.jobs import IMAGE, mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     annotate,
@@ -15,6 +17,8 @@ from tests.support.lifecycle import (
 )
 from tests.support.outcomes import wait_for_event
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.quick
 
 PROXY = [{"name": "proxy", "image": IMAGE}]
 

@@ -21,6 +21,8 @@ from tests.support.outcomes import (
     wait_until_running,
 )
 
+pytestmark = pytest.mark.quick
+
 
 def mounting(*mounts, replicas=2):
     """A role that has the volumes a and b, and mounts these (volume, path) pairs."""

@@ -2,6 +2,8 @@
 
 from itertools import count
 
+import pytest
+
 from controller.kube.resources import PODS
 from tests.support.admission import amend, named, pod, policy, wait_until_refused, webhook
 from tests.support.api import state
@@ -10,6 +12,8 @@ from tests.support.jobs import pytorch, role
 from tests.support.outcomes import accepted, refused, wait_until_running
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.quick
 
 CHILDREN = ["j-master-0", "j-worker-0", "j-worker-1"]
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from controller.kube.resources import PODS
 from tests.support.lifecycle import (
     becomes,
@@ -16,6 +18,8 @@ from tests.support.trainjobs import (
     wait_until_healthy,
     with_initializer,
 )
+
+pytestmark = pytest.mark.quick
 
 NEVER = {"restartPolicy": "Never"}
 

@@ -24,6 +24,8 @@ from tests.support.trainjobs import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.quick
+
 EMPTY = {"manager": KUEUE, "trainingRuntimeSpec": {"template": {"spec": {}}}}
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from controller.kube.resources import CLAIMS, CONFIG_MAPS, PODS, SECRETS, SERVICES
 from tests.support.api import condition
 from tests.support.jobs import env_of
@@ -31,6 +33,8 @@ from tests.support.trainjobs import (
     with_initializer,
 )
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.quick
 
 INITIALIZER = "j-dataset-initializer-0-0"
 GONE = {"metadata": {"deletionTimestamp": "past"}}

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.support.trainjobs import runtime, trainer, trainjob, with_initializer
+
+pytestmark = pytest.mark.quick
 
 MOUNT = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
 
