@@ -23,6 +23,7 @@ Enter = Callable[[Stage], Contender]
 
 MANY_SMALL = [Work(f"j{number}", 10) for number in range(100)]
 ONE_MPI = [Work("mpi", 1000, Shape.MPI)]
+ONE_MINIMAL = [Work("mpi", 1000, Shape.MPI, minimal=True)]
 _IDLE_SECONDS = 20
 # In this time, every running job's log is asked for once.
 _POLL_SECONDS = 100
@@ -272,6 +273,20 @@ def follow_logs(enter: Enter) -> Figures:
                 for verb, t in targets
             ),
         }
+
+
+def start_all(enter: Enter, pods: int) -> Figures:
+    """Milliseconds of CPU for each pod, from the submit until the job's status counts them all."""
+    job = Work("j", pods, Shape.WORKERS, minimal=True)
+    with fresh_stage() as stage, enter(stage) as contender:
+        stage.watch_jobs()
+        cpu = contender.cpu_seconds()
+        contender.submit(job)
+        contender.wait_for(job)
+        in_parallel(lambda pod: stage.report(pod, exited=False), stage.pods_of([job.name]))
+        stage.wait_until(lambda: stage.active.get(job.name) == pods)
+        contender.rest()
+        return {"cpu": 1000 * (contender.cpu_seconds() - cpu) / pods}
 
 
 def run_through(enter: Enter, pods: int) -> Figures:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from bench.work import pod_status
 from controller.api.objects import Child, ObservedCondition, Slim
+from controller.api.status import ReplicaStatus
 from controller.install.manifests import render
 from controller.kinds.pytorch import PyTorchJob
 from controller.kube.client import Client
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 class _Status(Slim, frozen=True):
     conditions: tuple[ObservedCondition, ...] = ()
+    replica_statuses: dict[str, ReplicaStatus] = {}
 
 
 class _Job(Child, frozen=True):
@@ -43,6 +45,8 @@ class Stage:
         # By resource and owner's name, when each child arrived.
         self.arrivals: dict[tuple[Resource, str], dict[str, float]] = defaultdict(dict)
         self.succeeded: dict[str, float] = {}
+        # By job, the number of running pods that its status shows.
+        self.active: dict[str, int] = {}
         self._informers = informers
         self._changed = threading.Condition()
         self._watch_children(PODS)
@@ -50,10 +54,11 @@ class Stage:
 
     def watch_jobs(self) -> None:
         def changed(_: _Job, job: _Job) -> None:
-            if any(each.type in ("Succeeded", "Complete") for each in job.status.conditions):
-                with self._changed:
+            with self._changed:
+                if any(each.type in ("Succeeded", "Complete") for each in job.status.conditions):
                     self.succeeded.setdefault(job.name, time.perf_counter())
-                    self._changed.notify()
+                self.active[job.name] = sum(r.active for r in job.status.replica_statuses.values())
+                self._changed.notify()
 
         for resource in (BATCH_JOBS, PyTorchJob.resource):
             source = ApiSource(self.client, resource, _Job, namespace=NAMESPACE)

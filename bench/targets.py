@@ -7,7 +7,7 @@ from statistics import median
 
 from bench import agent, recovery, scenarios, trainjob, transport
 from bench.contenders import JobController, Trainwarden
-from bench.scenarios import MANY_SMALL, ONE_MPI, Figures
+from bench.scenarios import MANY_SMALL, ONE_MINIMAL, ONE_MPI, Figures
 
 # By a name like "small.ours.rate", that figure of each trial.
 Samples = Mapping[str, Sequence[float]]
@@ -20,7 +20,7 @@ TRIALS: Mapping[str, Mapping[str, Callable[[], Figures]]] = {
             "go": partial(scenarios.create, JobController, jobs),
             "bare": partial(scenarios.create_bare, jobs),
         }
-        for name, jobs in (("small", MANY_SMALL), ("mpi", ONE_MPI))
+        for name, jobs in (("small", MANY_SMALL), ("mpi", ONE_MPI), ("minimal", ONE_MINIMAL))
     },
     **{
         name: {"ours": partial(scenario, Trainwarden), "go": partial(scenario, JobController)}
@@ -47,6 +47,7 @@ TRIALS: Mapping[str, Mapping[str, Callable[[], Figures]]] = {
         "gang": partial(recovery.useful_share, recovery.GANG),
         "all": partial(recovery.useful_share, recovery.EVERYTHING),
     },
+    "size": {str(n): partial(scenarios.start_all, Trainwarden, n) for n in (400, 4000)},
     "growth": {str(n): partial(scenarios.run_through, Trainwarden, n) for n in (500, 5000)},
 }
 # These run real training programs, and the last two need root for their nodes.
@@ -102,6 +103,9 @@ ROWS = (
     _versus("MPIJob of 1,000: pods created", "/s", "mpi.rate", least=0.9),
     Row("The same, against a bare client", "/s", "mpi.ours.rate", "mpi.bare.rate", least=0.9),
     _versus("MPIJob of 1,000: CPU per pod", " ms", "mpi.cpu", most=1),
+    _versus("MPIJob of 1,000, minimal templates: pods created", "/s", "minimal.rate", least=1),
+    Row("The same, against a bare client", "/s", "minimal.ours.rate", "minimal.bare.rate"),
+    _versus("MPIJob of 1,000, minimal templates: CPU per pod", " ms", "minimal.cpu", most=0.8),
     _trainjob("100 TrainJobs of 10: pods created, against PyTorchJobs", "/s", "small", least=0.9),
     _trainjob("TrainJob of 1,000: pods created, against a PyTorchJob", "/s", "large", least=0.9),
     _trainjob("TrainJob of 3: submit to all pods, against a PyTorchJob", " ms", "start", most=1.1),
@@ -118,7 +122,7 @@ ROWS = (
         " ms",
         "overtake.ours.busy",
         "overtake.ours.idle",
-        most=10,
+        most=3,
     ),
     Row(
         "A new job beside 12 that wait on a webhook, against idle",
@@ -135,7 +139,7 @@ ROWS = (
         most=1.2,
     ),
     Row("10,000 finished: requests while idle", "", "finished.ours.requests", most=0),
-    Row("10,000 finished: peak memory", " MiB", "finished.ours.memory"),
+    Row("10,000 finished: peak memory", " MiB", "finished.ours.memory", most=120),
     Row("10,000 finished: CPU while idle", "%", "finished.ours.cpu", most=1),
     Row(
         "A new job beside 500 that wait for a quota, against idle",
@@ -163,6 +167,13 @@ ROWS = (
     Row("Useful time with a crash and a hang: no annotation", "%", "useful.none.share"),
     Row("The same: gang restart and hang timeout", "%", "useful.gang.share"),
     Row("The same: with the agent, in place", "%", "useful.all.share"),
+    Row(
+        "4,000 pods until all run, against 400: CPU per pod",
+        " ms",
+        "size.4000.cpu",
+        "size.400.cpu",
+        most=1.15,
+    ),
     Row(
         "5,000 pods to Succeeded, against 500: CPU",
         " s",

@@ -34,6 +34,11 @@ def template() -> Json:
     }
 
 
+def minimal_template() -> Json:
+    """With so little to encode and decode, what is left is the fixed cost of a pod."""
+    return {"spec": {"nodeName": "node", "containers": [{"name": "pytorch", "image": IMAGE}]}}
+
+
 def _variable(number: int) -> Json:
     name = f"TRAINING_SETTING_{number:03}"
     if number < _SOURCED_VARIABLES:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import msgspec
 
-from bench.template import IMAGE, template
+from bench.template import IMAGE, minimal_template, template
 from controller.api.job import JobObject
 from controller.api.schema import Json
 from controller.api.times import format_time
@@ -32,6 +32,7 @@ class Work:
     name: str
     pods: int
     shape: Shape = Shape.MASTER_AND_WORKERS
+    minimal: bool = False
 
     @property
     def kind(self) -> KubeflowKind:
@@ -43,7 +44,8 @@ class Work:
             Shape.WORKERS: {"Worker": self.pods},
             Shape.MPI: {"Launcher": 1, "Worker": self.pods},
         }[self.shape]
-        specs = {role: {"replicas": n, "template": _TEMPLATE} for role, n in replicas.items()}
+        pod = minimal_template() if self.minimal else _TEMPLATE
+        specs = {role: {"replicas": n, "template": pod} for role, n in replicas.items()}
         return {
             "apiVersion": self.kind.resource.api_version,
             "kind": self.kind.name,
