@@ -4,12 +4,18 @@ Children are watched by label, so memory follows our own jobs and not the size o
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, cast
+
+import msgspec
 
 from controller.api import field_numbers, labels, objects
 from controller.api.job import ClusterObjects, JobObject, Kind, Lookup
 from controller.api.objects import Child, PriorityClass, cached_as
 from controller.api.pod import Pod
+from controller.api.times import LONG_AGO
 from controller.kube import resources
 from controller.kube.client import Client
 from controller.kube.resources import PODS, PRIORITY_CLASSES, Resource
@@ -17,7 +23,6 @@ from controller.kube.source import ApiSource
 from controller.reconcile.feature_caches import FeatureCaches
 from controller.reconcile.keys import JobKey, key_of_job, key_of_owner
 from controller.reconcile.node_health import NodeHealth
-from controller.reconcile.pod_clock import PodClock
 from controller.reconcile.triggers import Triggers
 from informers import Handler, Informer, InformerFactory
 
@@ -37,6 +42,28 @@ _CACHED_AS: Mapping[Resource, type[Child]] = {
 # These belong to no job, so they are watched in the whole cluster and without a selector.
 _CLUSTER_CACHED_AS: Mapping[Resource, type[Any]] = {PRIORITY_CLASSES: PriorityClass}
 _BY_OWNER, _BY_NAMESPACE, _BY_REFERENCE = "owner", "namespace", "reference"
+# These lists say what a container runs, and are most of a large spec.
+_WHAT_RUNS = frozenset(("command", "args", "env", "envFrom"))
+# No name, label or image is this long. Scripts and configuration files in annotations are.
+_LONG_TEXT = 1024
+
+
+class PodClock:
+    """Dates the changes that the pod watch shows, so that a later pass still knows their order.
+
+    Each watch event gets a later time than the last, and all pods of one list get the same time.
+    """
+
+    def __init__(self) -> None:
+        self._version: str | None = None
+        self._time = LONG_AGO
+
+    def now(self, informer_version: str) -> datetime:
+        """An informer's resource version moves after each event, and after each whole list."""
+        if informer_version != self._version:
+            self._version = informer_version
+            self._time = max(datetime.now(UTC), self._time + timedelta(microseconds=1))
+        return self._time
 
 
 class Caches:
@@ -77,7 +104,7 @@ class Caches:
         informer = self._factory.informer(
             str(kind.resource),
             source,
-            transform=JobObject.trimmed,
+            transform=partial(job_to_cache, kind),
             indexes={
                 _BY_NAMESPACE: lambda job: (job.metadata.namespace,),
                 _BY_REFERENCE: lambda job: [
@@ -260,6 +287,33 @@ class Caches:
     def pods_of(self, launcher: Child) -> list[Pod]:
         owner = _owner_index(launcher.metadata.namespace, launcher.uid)
         return cast(list[Pod], self._children[PODS].store.by_index(_BY_OWNER, owner))
+
+
+def job_to_cache(kind: Kind, job: JobObject) -> JobObject:
+    """A finished job starts no more pods, so the cache drops what its containers ran.
+
+    Its roles, resources and policies stay, for clean-up, quotas and the TTL. Each change of a job
+    arrives whole, so one whose ending is edited away has its full spec again.
+    """
+    if kind.read_status(job).finished:
+        # A spec that cannot be decoded stays as it is, and parsing reports it.
+        with suppress(msgspec.DecodeError, RecursionError):
+            spec = msgspec.json.encode(_without_what_runs(msgspec.json.decode(job.spec)))
+            job = msgspec.structs.replace(job, spec=msgspec.Raw(spec))
+    return job.trimmed()
+
+
+def _without_what_runs(value: object) -> object:
+    if isinstance(value, list):
+        return [_without_what_runs(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _without_what_runs(item)
+        for key, item in value.items()
+        if not (key in _WHAT_RUNS and isinstance(item, list))
+        if not (isinstance(item, str) and len(item) > _LONG_TEXT)
+    }
 
 
 def _owner_index(namespace: str, uid: str) -> str:

@@ -1,0 +1,71 @@
+"""A finished job keeps only the part of its spec that is still needed."""
+
+import json
+
+import msgspec
+import pytest
+
+from controller.api.job import JobObject
+from controller.kinds import KINDS
+from controller.quota import usage
+from controller.reconcile.caches import job_to_cache
+from controller.settings import JobSettings
+from tests.support.api import resource_of
+from tests.support.kinds import one_of_each, replica_specs, roles, tf
+
+POLICY = {"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 60}
+
+
+def with_bulk(document):
+    for spec in replica_specs(document).values():
+        spec["template"]["metadata"] = {"annotations": {"config": "x" * 10_000}}
+        spec["template"]["spec"]["containers"][0] |= {
+            "command": ["sh", "-c", "x" * 10_000],
+            "env": [{"name": f"V{number}", "value": "x" * 100} for number in range(100)],
+            "resources": {"limits": {"cpu": "2", "nvidia.com/gpu": "8"}},
+        }
+    return document
+
+
+def received(document, state):
+    [kind] = [each(JobSettings()) for each in KINDS if each.resource == resource_of(document)]
+    status = {"conditions": [{"type": state, "status": "True"}]}
+    return kind, msgspec.json.decode(json.dumps(document | {"status": status}), type=JobObject)
+
+
+def still_needed(job):
+    costs = [usage.of_pod(job.kind.pod(job, role, 0)) for role in job.roles.values()]
+    sizes = {name: (r.replicas, r.gpus, r.restart_policy) for name, r in job.roles.items()}
+    return job.policy, job.faults, sizes, costs
+
+
+@pytest.mark.parametrize("ending", ["Succeeded", "Failed"])
+@pytest.mark.parametrize("document", one_of_each(runPolicy=POLICY), ids=lambda d: d["kind"])
+def test_a_finished_job_is_small_and_keeps_its_policies_roles_and_costs(document, ending):
+    kind, whole = received(with_bulk(document), ending)
+
+    cached = job_to_cache(kind, whole)
+
+    assert len(cached.spec) < 1000
+    assert kind.parse(cached).policy.ttl_seconds_after_finished == 60
+    assert still_needed(kind.parse(cached)) == still_needed(kind.parse(whole))
+
+
+@pytest.mark.parametrize("state", ["Running", "Suspended", "Restarting"])
+def test_a_job_that_may_start_pods_keeps_its_whole_spec(state):
+    kind, whole = received(with_bulk(tf()), state)
+
+    assert bytes(job_to_cache(kind, whole).spec) == bytes(whole.spec)
+
+
+def test_a_role_may_have_the_name_of_a_field_that_is_dropped():
+    kind, whole = received(tf(specs=roles(Worker=1, env=2)), "Succeeded")
+
+    assert kind.parse(job_to_cache(kind, whole)).replicas("env") == 2
+
+
+def test_a_spec_that_cannot_be_decoded_is_kept():
+    kind, whole = received(tf(), "Failed")
+    odd = msgspec.structs.replace(whole, spec=msgspec.Raw(b'{"replicas": 1e999}'))
+
+    assert job_to_cache(kind, odd).spec == odd.spec
