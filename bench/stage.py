@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from msgspec import field
+
 from bench.work import pod_status
 from controller.api.objects import Child, ObservedCondition, Slim
 from controller.api.status import ReplicaStatus
@@ -29,7 +31,7 @@ T = TypeVar("T")
 
 class _Status(Slim, frozen=True):
     conditions: tuple[ObservedCondition, ...] = ()
-    replica_statuses: dict[str, ReplicaStatus] = {}
+    replica_statuses: dict[str, ReplicaStatus] = field(default_factory=dict)
 
 
 class _Job(Child, frozen=True):

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import msgspec
 
+from controller.api.node import USUAL_SIGNALS
 from controller.api.objects import ObservedCondition, Slim, find_condition
 from controller.cluster.other_operators import Sighting
 from controller.install.options import PRODUCT
@@ -153,8 +154,14 @@ def _flags_of(container: _Container) -> dict[str, Any]:
 
 
 def _settings_of(flags: dict[str, Any]) -> Settings:
+    jobs = JobSettings(
+        gang_scheduler=flags["gang_scheduler_name"] or "",
+        read_logs=not flags["no_read_logs"],
+        keep_logs=not flags["no_keep_logs"],
+        unhealthy_node_signals=USUAL_SIGNALS if flags["read_node_health"] else (),
+    )
     return Settings(
-        jobs=JobSettings(gang_scheduler=flags["gang_scheduler_name"] or ""),
+        jobs=jobs,
         trainjob=bool(flags["trainjob"]),
         schemes=flags["enable_scheme"] or (),
         namespace=flags["namespace"] or None,

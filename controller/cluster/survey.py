@@ -1,26 +1,65 @@
-"""The light, periodic look at the API server: is it there, what does it serve, what may we do.
+"""The periodic check of the API server: whether it answers, what it serves, and what we may do.
 
-A watch that is open outlives the loss of its permission, and a quiet one looks like a dead one,
-so the informers alone cannot tell.
+The informers cannot tell us that. An open watch outlives the loss of its permission, and a quiet
+watch looks the same as a dead one.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
+from typing import NamedTuple
 
-from controller.api.features import Feature
 from controller.api.job import Kind
 from controller.cluster import permissions
-from controller.cluster.access_reviews import AccessReviews
-from controller.cluster.features import applicable_features
+from controller.cluster.permissions import describe_missing
 from controller.kube import access
 from controller.kube.client import Client
-from controller.kube.discovery import served_resources
-from controller.kube.resources import Resource
+from controller.kube.discovery import served_resources, served_workloads
+from controller.kube.resources import NAMESPACES, Resource
 
-_FEATURE_DISCOVERY_SECONDS = 30
+_FIRST_PAUSE_SECONDS = 5.0
+_MAX_PAUSE_SECONDS = 120.0
+_KUEUE_DISCOVERY_SECONDS = 30
+
+
+class _Answer(NamedTuple):
+    allowed: bool
+    pause: float
+    valid_until: float
+
+
+class AccessReviews:
+    """Keeps track of our permissions, with few requests.
+
+    One request shows all that RBAC grants. Each other permission needs a review of its own, which
+    a cloud's IAM makes slow, so it is repeated less and less often while its answer stays the same.
+    """
+
+    def __init__(
+        self, client: Client, namespace: str | None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._clock = clock
+        self._answers: dict[access.Permission, _Answer] = {}
+
+    def missing(self, wanted: Iterable[access.Permission]) -> set[access.Permission]:
+        """Raises KubeError."""
+        doubtful = access.not_covered_by_rules(self._client, wanted, self._namespace)
+        now = self._clock()
+        answers = {each: self._answers[each] for each in doubtful if each in self._answers}
+        due = [each for each in doubtful if each not in answers or answers[each].valid_until <= now]
+        denied = access.missing_permissions(self._client, due) if due else []
+        for permission in due:
+            allowed, old = permission not in denied, answers.get(permission)
+            pause = _FIRST_PAUSE_SECONDS
+            if old and old.allowed == allowed:
+                pause = min(2 * old.pause, _MAX_PAUSE_SECONDS)
+            answers[permission] = _Answer(allowed, pause, now + pause)
+        self._answers = answers
+        return {permission for permission, answer in answers.items() if not answer.allowed}
 
 
 @dataclass(frozen=True)
@@ -28,12 +67,12 @@ class Survey:
     # Of the enabled kinds, those whose CRD is installed.
     kinds: list[Kind]
     missing: list[access.Permission]
-    # Those in words, with who we are; None if we lack none.
+    # A sentence that names our identity and the missing permissions. None if none is missing.
     lacking: str | None
-    # What the enabled features watch, and whether the cluster serves each.
+    # What some jobs need, such as PodGroups, and whether the cluster serves each.
     optional: dict[Resource, bool]
-    # The features that apply to this cluster, each with the permissions that we lack for it.
-    features: dict[Feature, list[access.Permission]]
+    # What to watch that belongs to no job, such as quotas.
+    shared: list[Resource]
 
 
 class Surveyor:
@@ -44,7 +83,7 @@ class Surveyor:
         self._enabled = enabled
         self._namespace = namespace
         self._reviews = AccessReviews(client, namespace)
-        self._features: list[Feature] = []
+        self._workloads: Resource | None = None
         self._next_discovery = float("-inf")
 
     def take(self) -> Survey:
@@ -53,18 +92,22 @@ class Surveyor:
         served = cache(partial(served_resources, client))
         kinds = _installed(served, self._enabled)
         if time.monotonic() >= self._next_discovery:
-            self._features = applicable_features(client, self._enabled[0].settings)
-            self._next_discovery = time.monotonic() + _FEATURE_DISCOVERY_SECONDS
+            self._workloads = served_workloads(client)
+            self._next_discovery = time.monotonic() + _KUEUE_DISCOVERY_SECONDS
+        settings = self._enabled[0].settings
         required = permissions.required(kinds, namespace)
-        of_features = {feature: feature.permissions(namespace) for feature in self._features}
-        denied = self._reviews.missing([*required, *chain(*of_features.values())])
+        required += permissions.of_settings(settings, self._workloads, namespace)
+        of_namespaces = permissions.to_watch([NAMESPACES], None)
+        denied = self._reviews.missing([*required, *of_namespaces])
 
-        missing = [each for each in required if each in denied]
+        missing = [each for each in dict.fromkeys(required) if each in denied]
         lacking = describe_missing(access.identity(client), missing) if missing else None
         wanted = optional_resources(self._enabled)
         optional = {r: (r.version, r.plural) in served(r.group) for r in wanted}
-        features = {f: [p for p in needed if p in denied] for f, needed in of_features.items()}
-        return Survey(kinds, missing, lacking, optional, features)
+        shared = permissions.shared_resources(settings, self._workloads)
+        if denied.intersection(of_namespaces):
+            shared.remove(NAMESPACES)
+        return Survey(kinds, missing, lacking, optional, shared)
 
 
 def optional_resources(enabled: Sequence[Kind]) -> list[Resource]:
@@ -86,17 +129,3 @@ def _installed(
         if (kind.resource.version, kind.resource.plural) in served(kind.resource.group):
             kinds.setdefault(kind.name, kind)
     return list(kinds.values())
-
-
-def describe_missing(identity: str, missing: Sequence[access.Permission]) -> str:
-    listing = list_missing(missing)
-    return f"{identity} lacks these permissions: {listing}. `trainwarden install` grants them"
-
-
-def list_missing(missing: Sequence[access.Permission]) -> str:
-    """Grouped by resource, to fit the 4 KiB of a termination log."""
-    verbs: dict[str, list[str]] = {}
-    for permission in missing:
-        verb, _, target = str(permission).partition(" ")
-        verbs.setdefault(target, []).append(verb)
-    return "; ".join(f"{', '.join(each)} on {target}" for target, each in verbs.items())

@@ -6,7 +6,7 @@ import msgspec
 
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
-from controller.kube.resources import Resource
+from controller.kube.resources import WORKLOADS, Resource
 
 # Discovery doubles as the check that the server is there, and a shutdown may be waiting for it.
 _TIMEOUT_SECONDS = 10.0
@@ -49,6 +49,12 @@ def served_resources(client: Client, group: str) -> set[tuple[str, str]]:
         for resource in _read(client, f"{root}/{version}").resources or ()
         if "/" not in resource.name
     }
+
+
+def served_workloads(client: Client) -> Resource | None:
+    """The version of Kueue's Workload that we read in this cluster. None without Kueue."""
+    served = served_resources(client, WORKLOADS[0].group)
+    return next((each for each in WORKLOADS if (each.version, each.plural) in served), None)
 
 
 def _get(client: Client, path: str) -> bytes:

@@ -11,7 +11,6 @@ from typing import Any
 from controller.api.job import Kind
 from controller.api.objects import Child
 from controller.cluster import permissions
-from controller.cluster.survey import describe_missing
 from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, CredentialsError, KubeError
@@ -222,7 +221,7 @@ class Manager:
                 return False
             refused, missing = error, []
         if missing:
-            raise FatalError(describe_missing(access.identity(self._client), missing))
+            raise FatalError(permissions.describe_missing(access.identity(self._client), missing))
         if refused:
             raise FatalError(f"{access.identity(self._client)} was refused: {refused}")
         self._monitor.follow(survey)

@@ -9,11 +9,11 @@ from typing import Any
 
 from controller.api.job import Kind
 from controller.cluster.other_operators import find_other_operators
-from controller.cluster.survey import Survey, Surveyor, list_missing, optional_resources
+from controller.cluster.survey import Survey, Surveyor, optional_resources
 from controller.kinds import TRAINJOB
 from controller.kube.client import Client
 from controller.kube.errors import KubeError, TransportError
-from controller.kube.resources import Resource
+from controller.kube.resources import NAMESPACES, Resource
 from controller.reconcile.caches import Caches
 from controller.runtime.health import Results
 from informers import Informer, InformerFactory
@@ -69,8 +69,8 @@ class Monitor:
         for resource, installed in survey.optional.items():
             if before is None or installed != before.optional[resource]:
                 self._follow_optional(resource, installed=installed)
-        if before is None or survey.features != before.features:
-            self._follow_features(survey)
+        if before is None or survey.shared != before.shared:
+            self._follow_shared(survey.shared)
         if before is None or survey.kinds != before.kinds:
             self._serve(survey.kinds)
         self._informers.start()
@@ -116,16 +116,10 @@ class Monitor:
         if not installed and any(resource == kind.pod_group_resource for kind in self._enabled):
             log.error("No CRD is installed for a feature", extra={"resource": resource})
 
-    def _follow_features(self, survey: Survey) -> None:
-        for feature, missing in survey.features.items():
-            if missing:
-                details = {"feature": feature.name, "effect": feature.effect}
-                log.warning(
-                    "A feature is off for lack of permissions",
-                    extra={**details, "missing": list_missing(missing)},
-                )
-        usable = [feature for feature, missing in survey.features.items() if not missing]
-        self._caches.features.enable(usable, self._enabled)
+    def _follow_shared(self, resources: list[Resource]) -> None:
+        if NAMESPACES not in resources:
+            log.warning("May not list and watch Namespaces, so their defaults do not apply")
+        self._caches.features.watch(resources, self._enabled)
         self._caches.replay()
 
     def _serve(self, kinds: list[Kind]) -> None:

@@ -20,9 +20,8 @@ from controller.kube import resources
 from controller.kube.client import Client
 from controller.kube.resources import PODS, PRIORITY_CLASSES, Resource
 from controller.kube.source import ApiSource
-from controller.reconcile.feature_caches import FeatureCaches
+from controller.reconcile.feature_caches import FeatureCaches, NodeHealth
 from controller.reconcile.keys import JobKey, key_of_job, key_of_owner
-from controller.reconcile.node_health import NodeHealth
 from controller.reconcile.triggers import Triggers
 from informers import Handler, Informer, InformerFactory
 

@@ -1,14 +1,14 @@
 """The informers of objects that others own and we only read: quotas, Workloads, nodes, Namespaces.
 
-Jobs run without them. While one is missing, its feature is off.
+Jobs run on while one of these caches fails.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from controller.api.features import Feature
 from controller.api.job import Job, Kind
 from controller.api.namespace import Namespace
+from controller.api.node import Node
 from controller.api.objects import Metadata
 from controller.api.quota import LimitRange, Quota
 from controller.api.workload import Workload
@@ -16,7 +16,6 @@ from controller.kube.client import Client
 from controller.kube.resources import LIMIT_RANGES, NAMESPACES, NODES, QUOTAS, WORKLOADS, Resource
 from controller.kube.source import ApiSource
 from controller.reconcile.keys import JobKey
-from controller.reconcile.node_health import NodeHealth
 from controller.reconcile.triggers import Triggers
 from controller.settings import JobSettings
 from informers import Handler, Informer, InformerFactory
@@ -27,6 +26,36 @@ _CACHED_AS: Mapping[Resource, type[Any]] = {
     **dict.fromkeys(WORKLOADS, Workload),
 }
 _BY_NAMESPACE, _BY_OWNER = "namespace", "owner"
+
+
+class NodeHealth:
+    """What health checkers say of each node. `on_trouble(name)` hears when one turns unhealthy."""
+
+    def __init__(self, on_trouble: Callable[[str], None]) -> None:
+        self._on_trouble = on_trouble
+        # Changed by one thread and read by many, so this is replaced rather than modified.
+        self.troubles: Mapping[str, str] = {}
+
+    def informer(
+        self, client: Client, factory: InformerFactory, signals: Sequence[tuple[str, str]]
+    ) -> Informer[Any]:
+        source = ApiSource(client, NODES, Node)
+        informer = factory.informer(str(NODES), source, transform=lambda n: n.judged_by(signals))
+        informer.add_handler(
+            Handler(
+                on_add=lambda new, _: self._set(new.metadata.name, new.trouble),
+                on_update=lambda _, new: self._set(new.metadata.name, new.trouble),
+                on_delete=lambda old: self._set(old.metadata.name, ""),
+            )
+        )
+        return informer
+
+    def _set(self, name: str, trouble: str) -> None:
+        before = self.troubles.get(name, "")
+        if trouble != before:
+            self.troubles = {k: v for k, v in {**self.troubles, name: trouble}.items() if v}
+        if trouble and not before:
+            self._on_trouble(name)
 
 
 class FeatureCaches:
@@ -48,20 +77,16 @@ class FeatureCaches:
         self._replay = replay
         self.nodes = nodes
         self._kind_names: Collection[str] = ()
-        self.enabled: frozenset[Feature] = frozenset()
         # Changed by one thread and read by many, so this is replaced rather than modified.
         self._informers: Mapping[Resource, Informer[Any]] = {}
 
-    def enable(self, features: Collection[Feature], kinds: Sequence[Kind]) -> None:
-        """Starts and stops informers, so that exactly these features have theirs."""
-        old, self.enabled = self._informers, frozenset(features)
+    def watch(self, resources: Collection[Resource], kinds: Sequence[Kind]) -> None:
+        """Starts and stops informers, so that exactly these resources are watched."""
+        old = self._informers
         self._kind_names = {kind.name for kind in kinds}
-        resources = [resource for feature in features for resource in feature.watches]
         self._informers = {r: old.get(r) or self._informer(r, kinds[0].settings) for r in resources}
         for resource in old.keys() - resources:
             self._factory.remove(old[resource].name)
-            if resource == NODES:
-                self.nodes.troubles = {}
             for each in old[resource].store.list() if resource in _CACHED_AS else ():
                 self._changed(each, None)
 

@@ -14,6 +14,7 @@ from controller.install.rbac import rules
 from controller.kinds import KINDS
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
+from controller.kube.resources import NAMESPACES
 from controller.manager.manager import Manager
 from controller.runtime import logs
 from controller.runtime.metrics import Metrics
@@ -56,7 +57,7 @@ def _grant_shipped_role(cluster: Cluster, kinds: Sequence[Kind]) -> None:
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",
         "metadata": {"name": PRODUCT},
-        "rules": rules(permissions.granted(kinds)),
+        "rules": rules([*permissions.granted(kinds), *permissions.to_watch([NAMESPACES], None)]),
     }
     cluster.kubectl("create", "-f=-", stdin=json.dumps(role))
     cluster.kubectl(

@@ -15,13 +15,12 @@ from controller.api.namespace import Namespace
 from controller.api.objects import Metadata, Slim
 from controller.api.schema import Fault
 from controller.cluster import permissions
-from controller.cluster.features import applicable_features
 from controller.cluster.other_operators import find_other_operators
-from controller.cluster.survey import installed_kinds, list_missing
+from controller.cluster.survey import installed_kinds
 from controller.kinds import KINDS, enabled_kinds
 from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES, TRAIN_JOBS
 from controller.kube import access
-from controller.kube.discovery import served_resources
+from controller.kube.discovery import served_resources, served_workloads
 from controller.kube.errors import ApiError
 from controller.kube.resources import NAMESPACES, VALIDATING_WEBHOOKS, Resource
 from controller.settings import JobSettings, Settings
@@ -86,7 +85,6 @@ def _of_controllers(session: Session, installs: list[Installed], local: Settings
         kinds = enabled_kinds(settings.schemes, settings.jobs, trainjob=settings.trainjob)
         with_trainjob |= any(kind.resource == TRAIN_JOBS for kind in kinds)
         results += _run("permissions", _permissions(session, install, settings, kinds))
-        results += _run("features", _features(session, install, settings))
         results += _run("gang", _gang(session, kinds[0]))
         if install:
             results += _run("leader", _leader(session, install))
@@ -158,6 +156,7 @@ def _permissions(
 ) -> Answers:
     client = session.client
     needed = permissions.required(installed_kinds(client, enabled), settings.namespace)
+    needed += permissions.of_settings(settings.jobs, served_workloads(client), settings.namespace)
     if groups := enabled[0].pod_group_resource:
         needed += permissions.of_gangs(groups, settings.namespace)
     if install and (lease := settings.lease(install.namespace)):
@@ -165,20 +164,13 @@ def _permissions(
     account = (install.namespace, install.account) if install else None
     who = f"ServiceAccount {'/'.join(account)}" if account else access.identity(client)
     if missing := access.missing_permissions(client, needed, account):
-        yield FAILED, f"{who} lacks {list_missing(missing)}", _APPLY_RBAC
+        yield FAILED, f"{who} lacks {permissions.list_missing(missing)}", _APPLY_RBAC
     else:
         yield OK, f"{who} has all that the controller needs"
-
-
-def _features(session: Session, install: Installed | None, settings: Settings) -> Answers:
-    account = (install.namespace, install.account) if install else None
-    for feature in applicable_features(session.client, settings.jobs):
-        needed = feature.permissions(settings.namespace)
-        if missing := access.missing_permissions(session.client, needed, account):
-            finding = f"{feature.name} is off, so {feature.effect}"
-            yield WARNING, f"{finding}: it needs {list_missing(missing)}", _APPLY_RBAC
-        else:
-            yield OK, f"{feature.name} has its permissions"
+    of_namespaces = permissions.to_watch([NAMESPACES], None)
+    if settings.namespace and access.missing_permissions(client, of_namespaces, account):
+        finding = f"{who} may not list and watch Namespaces, so their defaults do not apply"
+        yield WARNING, finding, _APPLY_RBAC
 
 
 def _gang(session: Session, kind: Kind) -> Answers:

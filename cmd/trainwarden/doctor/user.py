@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 from controller.api.text import name_some
 from controller.api.times import after
-from controller.cluster.survey import list_missing
+from controller.cluster.permissions import list_missing
 from controller.kube import access
 from controller.kube.access import Permission
+from controller.kube.discovery import served_workloads
 from controller.kube.resources import CONFIG_MAPS, EVENTS, PODS, Resource
 from trainwarden.doctor.answers import FAILED, OK, WARNING, Answers
 from trainwarden.jobs.inventory import all_jobs
-from trainwarden.jobs.workloads import workload_resource
 from trainwarden.session import Session
 from trainwarden.terminal import age
 
@@ -44,7 +44,9 @@ def check_rights(session: Session) -> Answers:
     ):
         if missing:
             yield WARNING, f"{effect}: you lack {list_missing(missing)}", _FIX
-    if (workloads := workload_resource(session)) and (missing := lacks(workloads, "list", "patch")):
+    if (workloads := served_workloads(session.client)) and (
+        missing := lacks(workloads, "list", "patch")
+    ):
         effect = "suspend and resume will not work on jobs in Kueue"
         yield WARNING, f"{effect}: you lack {list_missing(missing)}", "ask an administrator"
 

@@ -64,9 +64,7 @@ def test_each_fault_is_found_with_its_fix():
         cluster.kubectl("create", "deployment", "mpi-operator", "--image=example.test/operator")
         report_ready(cluster, "mpi-operator")
         broken = ("permissions", "gang", "leader", "rivals", "webhooks")
-        becomes(
-            lambda: complaints(admin), dict.fromkeys(broken, "failed") | {"features": "warning"}
-        )
+        becomes(lambda: complaints(admin), dict.fromkeys(broken, "failed"))
         text = trainwarden("doctor", KUBECONFIG=admin).stdout
         assert "kubectl delete validatingwebhookconfiguration validator.training-operator" in text
         assert "podgroups.scheduling.volcano.sh" in text

@@ -1,6 +1,6 @@
 """A permission that RBAC does not grant is asked about less and less often."""
 
-from controller.cluster.access_reviews import AccessReviews
+from controller.cluster.survey import AccessReviews
 from controller.kube.access import Permission
 from tests.support.admission import named
 from tests.support.api import Api

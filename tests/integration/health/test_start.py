@@ -53,6 +53,8 @@ def test_missing_write_verbs_are_found_though_the_caches_could_sync(cluster, nam
     withheld = {
         ("create", "", "services"),
         ("delete", "", "pods"),
+        ("get", "", "pods/log"),
+        ("watch", "", "resourcequotas"),
         ("update", "kubeflow.org", "mpijobs/status"),
     }
     account = Account(cluster, namespace, shipped_grants() - withheld)
@@ -63,6 +65,8 @@ def test_missing_write_verbs_are_found_though_the_caches_could_sync(cluster, nam
     assert listed_in(message) == {
         ("create", f"services in namespace {namespace}"),
         ("delete", f"pods in namespace {namespace}"),
+        ("get", f"pods/log in namespace {namespace}"),
+        ("watch", f"resourcequotas in namespace {namespace}"),
         ("update", f"mpijobs.kubeflow.org/status in namespace {namespace}"),
     }
 
@@ -72,8 +76,8 @@ def test_rights_in_one_namespace_serve_that_one_and_not_the_cluster(cluster, nam
     binding = ("--clusterrole=trainwarden", "--user=tenant", f"--namespace={namespace}")
     cluster.kubectl("create", "rolebinding", "tenant", *binding)
 
-    with Controller(cluster, f"--namespace={namespace}", kubeconfig=kubeconfig):
-        pass
+    with Controller(cluster, f"--namespace={namespace}", kubeconfig=kubeconfig) as controller:
+        assert "May not list and watch Namespaces" in controller.log
     assert ("list", "pods") in listed_in(last_words(kubeconfig))
 
 

@@ -9,9 +9,7 @@ from controller.api import labels
 from controller.api.state_codec import read_state
 from controller.kube.resources import PODS, SERVICES
 from tests.support.admission import limit_pods, pod, webhook
-from tests.support.api import condition, state
-from tests.support.controller import Controller
-from tests.support.health import Account, shipped_grants
+from tests.support.api import state
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     becomes,
@@ -188,23 +186,6 @@ def test_waiting_jobs_cost_one_status_each_and_then_next_to_nothing(api, control
     metadata = api.refresh(jobs[0])["metadata"]
     first = read_state(metadata["annotations"][labels.STATE], metadata["uid"]).history.periods[0]
     assert (first.state.value, first.reason) == ("Queued", "QuotaExceeded")
-
-
-def test_without_the_right_to_read_quotas_the_api_server_alone_judges(api, cluster):
-    grants = {each for each in shipped_grants() if each[2] != "resourcequotas"}
-    account = Account(cluster, api.namespace, grants)
-    quota = limit_pods(api, {"pods": "2"})
-    flag = f"--namespace={api.namespace}"
-
-    with Controller(cluster, flag, kubeconfig=account.kubeconfig) as controller:
-        [off] = [each for each in controller.records() if each.get("feature") == "quota"]
-        assert "list, watch on resourcequotas" in off["missing"]
-        job = api.create(pytorch())
-        says(api, job, "exceeded quota")
-        assert condition(api.refresh(job), "Failed") is None
-
-        api.delete(quota)
-        wait_until_running(api, job)
 
 
 def test_validate_warns_of_a_quota_that_is_too_small_for_the_whole_job(api, cli, tmp_path):
