@@ -14,11 +14,10 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from controller.kube.call import Call
 from controller.kube.credentials import Credentials
 from controller.kube.errors import ApiError, KubeError, ServerWarnings, TransportError
 from controller.kube.resources import Resource
-from controller.kube.transport import BrokenConnectionError, Response, Transport
+from controller.kube.transport import BrokenConnectionError, Call, Response, Transport
 from workqueue import TokenBucketLimiter
 
 FIELD_MANAGER = "trainwarden"

@@ -1,11 +1,12 @@
 """The API resources we talk to, and their URLs."""
 
-from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import quote
 
+import msgspec
 
-@dataclass(frozen=True, slots=True)
-class Resource:
+
+class Resource(msgspec.Struct, frozen=True, cache_hash=True):
     """One version of one collection on the API server. The core group is the empty string."""
 
     group: str
@@ -41,6 +42,7 @@ class Resource:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+@lru_cache(maxsize=256)
 def _segment(text: str) -> str:
     # Quoting is not enough: the API server decodes a path before it routes it, so "a%2Fstatus"
     # is a subresource. An empty name would turn a delete into a delete of the whole collection.

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from http import HTTPStatus
 
 from prometheus_client import (
@@ -58,9 +59,10 @@ class Metrics:
             buckets=_BUCKETS,
             registry=self.registry,
         )
-        self._requests = counter(
+        requests = counter(
             "rest_client_requests_total", "Requests to the API server.", "code", "method", "host"
         )
+        self._requests_by = cache(requests.labels)
         self._start_latency = Histogram(
             "trainwarden_job_start_seconds",
             "From the submission of a job until it first runs, time in a queue included.",
@@ -103,7 +105,7 @@ class Metrics:
         self._bugs.labels(_controller_of(kind)).inc()
 
     def request(self, host: str, method: str, code: str) -> None:
-        self._requests.labels(code, method, host).inc()
+        self._requests_by(code, method, host).inc()
 
     def job_became(self, job: Job, condition_type: str) -> None:
         submitted = job.metadata.creation_timestamp

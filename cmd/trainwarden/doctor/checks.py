@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import click
@@ -36,7 +36,7 @@ from trainwarden.terminal import echo_json, paragraph, safe, styled
 _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
 _INDENT = 22
 _APPLY_RBAC = "run `trainwarden install`, or apply the roles and bindings of this release"
-_MUTATING_WEBHOOKS = replace(
+_MUTATING_WEBHOOKS = msgspec.structs.replace(
     VALIDATING_WEBHOOKS, plural="mutatingwebhookconfigurations", kind="MutatingWebhookConfiguration"
 )
 _ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice")

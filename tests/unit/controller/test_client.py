@@ -139,8 +139,9 @@ def test_one_connection_serves_successes_refusals_and_streams(peer, connect):
         (OK.replace(b"OK", b"OK\r\nConnection: Close"), b"ok", 2),
         (OK.replace(b"1.1", b"1.0"), b"ok", 2),
         (hang_up(b"HTTP/1.1 200 OK\r\n\r\nok"), b"ok", 2),
+        (OK + refusal(408), b"ok", 2),
     ],
-    ids=["interim", "no-content", "chunked", "warnings", "close", "http-1.0", "no-length"],
+    ids=["interim", "empty", "chunked", "warnings", "close", "http-1.0", "no-length", "surplus"],
 )
 def test_ways_of_framing_a_reply(peer, connect, reply, body, connections):
     peer.script = [reply, OK]
@@ -262,6 +263,29 @@ def test_closing_the_client_interrupts_a_request(peer, connect, background, repl
     assert isinstance(request.exception(60), TransportError)
     with pytest.raises(TransportError, match="closed"):
         client.request("GET", "/")
+
+
+def test_headers_without_end_are_refused(peer, connect):
+    peer.script = [b"HTTP/1.1 200 OK\r\n" + b"X: y\r\n" * 300_000]
+    with pytest.raises(TransportError, match="not valid HTTP"):
+        connect().request("POST", "/")
+
+
+def test_a_busy_stream_loses_no_line_and_can_be_closed(peer, connect, background):
+    sent = [b"%d" % number for number in range(200)]
+
+    def one_by_one(connection):
+        connection.sendall(CHUNKED)
+        for line in sent:
+            connection.sendall(chunks(line + b"\n").removeprefix(CHUNKED))
+            threading.Event().wait(0.002)
+
+    peer.script, lines = [one_by_one], []
+    stream = connect().stream("/", deadline_seconds=FOREVER)
+    reading = background(read_stream, stream, lines)
+    eventually(lambda: lines == sent, interval=0.005)
+    stream.close()
+    assert reading.result(60) == sent
 
 
 def test_stream_lines_do_not_depend_on_chunks(peer, connect):
