@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from controller.reconcile.batches import MAX_BATCH, slow_start
+from controller.reconcile.batches import MAX_BATCH, MIN_BATCH, Window, slow_start
 
 
 @pytest.fixture
@@ -32,19 +32,50 @@ def run(pool, number, failing=(), yields_at=math.inf, **options):
     return outcome, [*readings, len(tried)]
 
 
+def widths_against(latency_at):
+    """The width at which each of 1,000 requests is sent."""
+    window, widths = Window(), []
+    for number in range(1000):
+        widths.append(window.width)
+        window.record(window.width, latency_at(window.width, number))
+    return widths
+
+
+def test_a_server_that_is_only_far_away_gets_the_full_width():
+    assert set(widths_against(lambda *_: 0.05)[31:]) == {MAX_BATCH}
+
+
+def test_slow_pods_between_quick_services_are_not_taken_for_a_busy_server():
+    assert set(widths_against(lambda _, number: 0.2 if number % 2 else 0.005)[31:]) == {MAX_BATCH}
+
+
+@pytest.mark.parametrize("at_once", [4, 8])
+def test_a_busy_server_gets_at_most_twice_what_it_works_on_at_once(at_once):
+    widths = widths_against(lambda width, _: 0.004 * max(width, at_once))
+
+    assert set(widths[31:]) == {at_once, 2 * at_once}
+
+
+def test_a_server_that_slows_down_for_other_reasons_gets_the_full_width_back():
+    widths = widths_against(lambda _, number: 0.01 if number < 200 else 0.1)
+
+    assert MIN_BATCH in widths[200:]
+    assert set(widths[400:]) == {MAX_BATCH}
+
+
 def test_batches_double(pool):
     outcome, progress = run(pool, 100)
 
-    assert (outcome, progress[:5], progress[-1]) == (([], False), [1, 3, 7, 15, 31], 100)
+    assert (outcome, progress[:3], progress[-1]) == (([], False), [1, 3, 7], 100)
 
 
-def test_at_full_width_a_slow_reply_holds_up_no_other_request(pool):
+def test_after_the_batches_a_slow_reply_holds_up_no_other_request(pool):
     last_was_sent = threading.Event()
 
     def attempt(item):
         if item == 199:
             last_was_sent.set()
-        return "too late" if item == 31 and not last_was_sent.wait(60) else None
+        return "too late" if item == 7 and not last_was_sent.wait(60) else None
 
     assert slow_start(pool, range(200), attempt, must_yield=lambda: False) == ([], False)
 
@@ -52,7 +83,7 @@ def test_at_full_width_a_slow_reply_holds_up_no_other_request(pool):
 @pytest.mark.parametrize(
     ("options", "unfinished"), [({"failing": range(50, 999)}, False), ({"yields_at": 50}, True)]
 )
-def test_at_full_width_only_the_requests_in_flight_follow_a_stop(pool, options, unfinished):
+def test_after_the_batches_only_the_requests_in_flight_follow_a_stop(pool, options, unfinished):
     outcome, progress = run(pool, 999, **options)
 
     assert outcome.unfinished == unfinished
