@@ -14,7 +14,7 @@ import msgspec
 from controller.api import field_numbers, labels, objects
 from controller.api.job import ClusterObjects, JobObject, Kind, Lookup
 from controller.api.objects import Child, PriorityClass, cached_as
-from controller.api.pod import Pod
+from controller.api.pod import Pod, Timeline
 from controller.api.times import LONG_AGO
 from controller.kube import resources
 from controller.kube.client import Client
@@ -118,12 +118,14 @@ class Caches:
         def added(job: JobObject, is_replay: bool) -> None:
             self._triggers.job_found(key_of_job(kind, job), job, is_replay)
 
-        def changed(job: JobObject) -> None:
+        def updated(old: JobObject, new: JobObject) -> None:
+            is_routine = has_only_new_counts(kind, old, new)
+            self._triggers.changed(key_of_job(kind, new), is_routine=is_routine)
+
+        def deleted(job: JobObject) -> None:
             self._triggers.wake(key_of_job(kind, job))
 
-        informer.add_handler(
-            Handler(on_add=added, on_update=lambda _, job: changed(job), on_delete=changed)
-        )
+        informer.add_handler(Handler(on_add=added, on_update=updated, on_delete=deleted))
 
     def replay(self, namespace: str | None = None) -> None:
         """Announces every job again, or those of one namespace."""
@@ -225,22 +227,28 @@ class Caches:
         )
         self._children = {**self._children, resource: informer}
 
+        def key_of(child: Child) -> JobKey:
+            return key_of_owner(child, self._launching_kinds)
+
         def added(child: Child, is_replay: bool) -> None:
-            self._triggers.wake(key_of_owner(child, self._launching_kinds), low_priority=is_replay)
+            if is_replay:
+                self._triggers.wake(key_of(child), low_priority=True)
+            else:
+                self._triggers.changed(key_of(child))
 
         def updated(old: Child, new: Child) -> None:
             if old.metadata.owner_references != new.metadata.owner_references:
-                added(old, False)
+                self._triggers.changed(key_of(old))
             if isinstance(old, Pod) and isinstance(new, Pod) and new.ended and not old.ended:
-                self._triggers.pod_released_room(key_of_owner(new, self._launching_kinds))
-            added(new, False)
+                self._triggers.pod_released_room(key_of(new))
+            self._triggers.changed(key_of(new), is_routine=is_starting_up(old, new))
 
         def deleted(child: Child) -> None:
-            key = key_of_owner(child, self._launching_kinds)
+            key = key_of(child)
             self._on_child_gone(key, resource, child)
             if isinstance(child, Pod):
                 self._triggers.pod_released_room(key)
-            added(child, False)
+            self._triggers.changed(key)
 
         informer.add_handler(Handler(on_add=added, on_update=updated, on_delete=deleted))
 
@@ -286,6 +294,21 @@ class Caches:
     def pods_of(self, launcher: Child) -> list[Pod]:
         owner = _owner_index(launcher.metadata.namespace, launcher.uid)
         return cast(list[Pod], self._children[PODS].store.by_index(_BY_OWNER, owner))
+
+
+def is_starting_up(old: Child, new: Child) -> bool:
+    """True for a step on a pod's way to being Ready, with nothing that would end the pod."""
+    if not (isinstance(old, Pod) and isinstance(new, Pod)):
+        return False
+    return not old.ready and new.timeline == Timeline()
+
+
+def has_only_new_counts(kind: Kind, old: JobObject, new: JobObject) -> bool:
+    """True for the status write in which a pass reports that more pods run."""
+    version = new.metadata.resource_version
+    if msgspec.structs.replace(old.metadata, resource_version=version) != new.metadata:
+        return False
+    return kind.read_status(old).conditions == kind.read_status(new).conditions
 
 
 def job_to_cache(kind: Kind, job: JobObject) -> JobObject:

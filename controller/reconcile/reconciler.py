@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from controller.api.job import JobObject, Kind
+from controller.api.job import Job, JobObject, Kind
 from controller.api.objects import Child
 from controller.api.pod import Pod
 from controller.api.reasons import Block, Cause
@@ -15,12 +15,15 @@ from controller.reconcile.context import Context
 from controller.reconcile.keys import JobKey, Key, NamespaceKey
 from controller.reconcile.memory import Memory
 from controller.reconcile.one_pass import Pass, RetryError
+from controller.reconcile.triggers import Rest
 from controller.runtime import logs
 
 log = logging.getLogger(__name__)
 
 # A shorter rest is not worth a timer.
 _MIN_REST_SECONDS = 0.01
+# A pass costs some 30 microseconds a pod, so a job that starts slowly takes about 3% of a core.
+_ROUTINE_REST_SECONDS_PER_POD = 0.001
 
 
 class Reconciler:
@@ -34,6 +37,7 @@ class Reconciler:
         caches, triggers = self._context.caches, self._context.triggers
         if isinstance(key, NamespaceKey):
             return triggers.demands.review(key.namespace, caches.features.quotas(key.namespace))
+        triggers.end_rest(key)
         mark = triggers.demands.mark_of(key)
         found = caches.job(key)
         if found is None:
@@ -52,6 +56,7 @@ class Reconciler:
             return None  # Our own write is on its way, and will bring the key back.
         memory.superseded.clear()
         if (rest := memory.next_pass - time.monotonic()) > _MIN_REST_SECONDS:
+            triggers.begin_rest(key, Rest(memory.next_pass, memory.next_pass))
             return rest
         # Before the children are read, or one that arrives in between would be created twice.
         if outstanding := memory.expectations.outstanding_for(
@@ -83,6 +88,7 @@ class Reconciler:
     def _run(self, key: JobKey, kind: Kind, cached: JobObject, memory: Memory) -> float | None:
         try:
             current = Pass(self._context, kind, cached, memory)
+            self._rest(key, current.job, memory)  # For the changes that arrive during the pass.
             again_in = current.run()
         except (KubeError, RetryError) as error:
             if isinstance(error, ApiError) and error.is_status and error.code in (404, 409):
@@ -95,11 +101,18 @@ class Reconciler:
             self._context.metrics.bug(kind)
             self._show_bug(kind, cached, memory, error)
             raise
-        # Finished jobs are kept in their thousands.
+        self._rest(key, current.job, memory)
+        # Finished jobs are kept in their thousands, so they get no Memory unless they need it.
         busy = memory.expectations or memory.superseded or memory.refusal or memory.ends
         if current.job.status.finished and not (busy or memory.follows_departures):
             del self._memories[key]
         return again_in
+
+    def _rest(self, key: JobKey, job: Job, memory: Memory) -> None:
+        seconds = _ROUTINE_REST_SECONDS_PER_POD * job.total_replicas
+        if seconds > _MIN_REST_SECONDS:
+            rest = Rest(memory.next_pass, time.monotonic() + seconds)
+            self._context.triggers.begin_rest(key, rest)
 
     def _show_bug(self, kind: Kind, cached: JobObject, memory: Memory, error: Exception) -> None:
         # Without the spec, in case reading it is what failed. Not the exception's text either,

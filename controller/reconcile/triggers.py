@@ -1,7 +1,9 @@
 """Turns what the informers report into keys in the workqueue, and paces the jobs that must poll."""
 
 import threading
+import time
 from collections import defaultdict
+from typing import NamedTuple
 
 from controller.api.job import JobObject
 from controller.api.reasons import Block
@@ -65,11 +67,20 @@ class Polling:
             return was_prompted
 
 
+class Rest(NamedTuple):
+    """Until when, on the monotonic clock, a job's changes gather before its next pass."""
+
+    until: float
+    # For a change that only shows the job starting up. A large job has thousands of those.
+    routine_until: float
+
+
 class Triggers:
     def __init__(self, queue: RateLimitingQueue[Key]) -> None:
         self._queue = queue
         self.demands = Demands(self.wake)
         self.polling = Polling(self.wake)
+        self._rests: dict[JobKey, Rest] = {}
         # False on a standby, which would collect the key of every job that there ever was.
         self.enabled = False
 
@@ -80,6 +91,18 @@ class Triggers:
             self._queue.add_after(key, seconds, low_priority=low_priority)
         else:
             self._queue.add(key, low_priority=low_priority)
+
+    def changed(self, key: JobKey, *, is_routine: bool = False) -> None:
+        """The job or one of its children has changed."""
+        rest = self._rests.get(key, Rest(0, 0))
+        until = rest.routine_until if is_routine else rest.until
+        self.wake(key, max(until - time.monotonic(), 0))
+
+    def begin_rest(self, key: JobKey, rest: Rest) -> None:
+        self._rests[key] = rest
+
+    def end_rest(self, key: JobKey) -> None:
+        self._rests.pop(key, None)
 
     def has_backlog(self) -> bool:
         """True if keys wait for a worker."""

@@ -1,14 +1,16 @@
-"""A finished job keeps only the part of its spec that is still needed."""
+"""What the cache keeps of a finished job, and which changes can wait for a later pass."""
 
 import json
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
 
 from controller.api.job import JobObject
+from controller.api.pod import Pod
 from controller.kinds import KINDS
 from controller.quota import usage
-from controller.reconcile.caches import job_to_cache
+from controller.reconcile.caches import has_only_new_counts, is_starting_up, job_to_cache
 from controller.settings import JobSettings
 from tests.support.api import resource_of
 from tests.support.kinds import one_of_each, replica_specs, roles, tf
@@ -69,3 +71,43 @@ def test_a_spec_that_cannot_be_decoded_is_kept():
     odd = msgspec.structs.replace(whole, spec=msgspec.Raw(b'{"replicas": 1e999}'))
 
     assert job_to_cache(kind, odd).spec == odd.spec
+
+
+def pod(phase, *holding, **metadata):
+    status = {"phase": phase, "conditions": [{"type": each, "status": "True"} for each in holding]}
+    found = msgspec.convert({"metadata": {"name": "p", **metadata}, "status": status}, Pod)
+    return found.following(None, datetime.now(UTC))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "can_wait"),
+    [
+        (pod("Pending"), pod("Pending", "PodScheduled"), True),
+        (pod("Pending"), pod("Running", "Ready"), True),
+        (pod("Running", "Ready"), pod("Running"), False),
+        (pod("Pending"), pod("Failed"), False),
+        (pod("Pending"), pod("Pending", "DisruptionTarget"), False),
+        (pod("Pending"), pod("Pending", deletionTimestamp="2030-01-01T00:00:00Z"), False),
+    ],
+    ids=["scheduled", "ready", "unready", "failed", "preempted", "deleted"],
+)
+def test_only_a_pods_start_can_wait(old, new, can_wait):
+    assert is_starting_up(old, new) == can_wait
+
+
+@pytest.mark.parametrize(
+    ("metadata", "state", "can_wait"),
+    [
+        ({}, "Running", True),
+        ({}, "Failed", False),
+        ({"generation": 2}, "Running", False),
+        ({"annotations": {"trainwarden.io/cancel": "u"}}, "Running", False),
+    ],
+    ids=["counts", "ending", "spec", "annotation"],
+)
+def test_only_a_jobs_new_counts_can_wait(metadata, state, can_wait):
+    kind, old = received(tf(), "Running")
+    edited = tf()
+    edited["metadata"] |= {"resourceVersion": "2", **metadata}
+
+    assert has_only_new_counts(kind, old, received(edited, state)[1]) == can_wait
