@@ -183,7 +183,7 @@ class Reflector(Generic[T]):
 
         first = fetch(None)
         snapshot_version, contents = first.resource_version, objects(first)
-        del first  # Or it would live on until the list is complete.
+        del first  # Otherwise this page would stay in memory until the list is complete.
         self._mirror.replace(contents)
         self.resource_version = snapshot_version
 
@@ -234,7 +234,7 @@ class Reflector(Generic[T]):
 
     def _note_watch_accepted(self) -> None:
         self.last_contact = self._now()
-        # Not after the list: with leave to list but not to watch, the error would come and go.
+        # A list does not clear the error: if we may list but not watch, it would come and go.
         if self.last_error is not None:
             self.last_error = None
             _log.info("Watching again", extra={"informer": self._name})

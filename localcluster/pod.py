@@ -10,8 +10,6 @@ class _Model(Struct, rename="camel", omit_defaults=True):
 
 
 class Metadata(_Model):
-    """ObjectMeta."""
-
     namespace: str
     name: str
     uid: str
@@ -32,8 +30,6 @@ class Container(_Model):
 
 
 class Spec(_Model):
-    """PodSpec."""
-
     containers: list[Container]
     restart_policy: str
     init_containers: list[Container] = field(default_factory=list)
@@ -42,21 +38,15 @@ class Spec(_Model):
 
 
 class Waiting(_Model):
-    """ContainerStateWaiting."""
-
     reason: str = ""
     message: str | None = None
 
 
 class Running(_Model):
-    """ContainerStateRunning."""
-
     started_at: datetime | None = None
 
 
 class Terminated(_Model):
-    """ContainerStateTerminated."""
-
     exit_code: int
     reason: str = ""
     message: str | None = None
@@ -73,8 +63,6 @@ class State(_Model):
 
 
 class ContainerStatus(_Model):
-    """ContainerStatus."""
-
     name: str
     image: str
     ready: bool
@@ -85,8 +73,6 @@ class ContainerStatus(_Model):
 
 
 class Condition(_Model):
-    """PodCondition."""
-
     type: str
     status: str
     reason: str | None = None
@@ -95,8 +81,6 @@ class Condition(_Model):
 
 
 class Status(_Model):
-    """PodStatus."""
-
     phase: str = ""
     observed_generation: int = 0
     reason: str | None = None
@@ -109,8 +93,6 @@ class Status(_Model):
 
 
 class Pod(_Model):
-    """A pod."""
-
     metadata: Metadata
     spec: Spec
     status: Status

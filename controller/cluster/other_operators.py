@@ -12,7 +12,7 @@ from controller.kube.errors import ApiError
 from controller.kube.resources import DEPLOYMENTS, LEASES, Resource
 from controller.runtime.elector import IDENTITY_PREFIX
 
-# Its clock is not ours.
+# A Lease's times come from its holder's clock, which may differ from ours.
 _SKEW_SECONDS = 30
 
 
@@ -61,7 +61,7 @@ def names(*, trainjob: bool) -> dict[Resource, tuple[str, ...]]:
 def find_other_operators(
     client: Client, now: datetime, *, trainjob: bool = False, strict: bool = False
 ) -> Iterator[str]:
-    """Names each sign of one. Raises KubeError, though only if `strict` for a 403."""
+    """Names each Lease and Deployment of one. Raises KubeError, but for a 403 only if `strict`."""
     for resource, wanted in names(trainjob=trainjob).items():
         for name in wanted:
             try:

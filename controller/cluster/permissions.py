@@ -32,7 +32,7 @@ _ON_POD_GROUPS = (*_ON_EVERY_CHILD, "delete")
 
 
 def required(kinds: Iterable[Kind], namespace: str | None) -> list[Permission]:
-    """Without one of these, some job would get stuck."""
+    """What the controller needs to run jobs of these kinds."""
     return _expand((grant for kind in kinds for grant in _of_kind(kind)), namespace)
 
 
@@ -118,7 +118,7 @@ def _of_kind(kind: Kind) -> Iterator[_Grant]:
     yield kind.resource, "status", ("update",)
     for resource in kind.child_resources:
         yield resource, "", _ON_EVERY_CHILD
-        # The others go with their job, by garbage collection.
+        # We delete only these. The garbage collector deletes the other children with their job.
         if resource in (PODS, BATCH_JOBS, HPAS, ROLES) or (
             resource == SERVICES and kind.has_replica_services
         ):

@@ -69,9 +69,9 @@ class _Review(msgspec.Struct):
 def missing_permissions(
     client: Client, permissions: Iterable[Permission], account: tuple[str, str] | None = None
 ) -> list[Permission]:
-    """Those that we lack, each once, in the order given. Raises KubeError if we cannot ask.
+    """The permissions that we lack, each once, in the order given. Raises KubeError.
 
-    With the namespace and name of a ServiceAccount, those that it lacks. Not everyone may ask that.
+    Given a ServiceAccount's namespace and name, it asks for that account, as not every user may.
     """
     wanted = list(dict.fromkeys(permissions))
     with ThreadPoolExecutor(_PARALLEL_REVIEWS, thread_name_prefix="access-review") as pool:

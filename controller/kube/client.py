@@ -75,7 +75,7 @@ class Client:
     def guard_writes(self, guard: Callable[[], None]) -> None:
         """Call `guard`, which may raise, just before each attempt at a write.
 
-        Requests that are not `throttled` are the caller's housekeeping, and skip this too.
+        It is not called for requests with `throttled=False`, such as the Lease's own.
         """
         self._write_guard = guard
 
@@ -406,7 +406,7 @@ class Stream:
 
     @property
     def _closed_by_caller(self) -> bool:
-        # A closed client is an error, lest a watcher take it for a clean end and watch again.
+        # Closing the client must raise. After a clean end an informer would just watch again.
         return self._closed and not self._client._closed
 
 

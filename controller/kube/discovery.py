@@ -58,7 +58,7 @@ def served_workloads(client: Client) -> Resource | None:
 
 
 def _get(client: Client, path: str) -> bytes:
-    # Unthrottled, or a backlog under a low --kube-api-qps would pass for an outage.
+    # Not throttled, because a backlog under a low --kube-api-qps would look like an outage.
     return client.request("GET", path, timeout=_TIMEOUT_SECONDS, throttled=False)
 
 

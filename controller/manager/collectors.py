@@ -59,7 +59,7 @@ class JobCollector(Collector):
 
 
 def _state_of(kind: Kind, status: JobStatus) -> tuple[str, str, str]:
-    """Others can write a status too, so no label takes its text unchecked."""
+    """Users can write a status too, so a reason that is not one of ours becomes `Other`."""
     phase = status.phase
     condition = status.condition(phase) if phase in (Phase.BLOCKED, Phase.FAILED) else None
     reason = "" if condition is None else condition.reason

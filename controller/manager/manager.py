@@ -148,7 +148,7 @@ class Manager:
         self._stopping.set()
 
     def liveness(self) -> Results:
-        """Only what a restart would cure."""
+        """Checks only for the faults that a restart would cure."""
         longest = self._workers.longest_running()
         dead = [informer.name for informer in self._informers if not informer.alive()]
         checks = {
@@ -239,10 +239,10 @@ class Manager:
         threading.Thread(target=take_over, name="take-over", daemon=True).start()
 
     def _take_over(self) -> None:
-        # A standby's watches may be behind the last leader's writes, and cannot tell.
+        # List again: a standby's watches may not have shown the last leader's writes yet.
         for informer in self._informers:
             informer.relist()
-        # A list that fails holds up nothing here: each pass blocks the jobs that need it.
+        # Do not wait for a list that fails. Passes block only the jobs that need that cache.
         vital = self._monitor.vital_informers()
         while any(each.relist_pending() and each.alive() and not each.last_error for each in vital):
             if self._stopping.wait(_SYNC_POLL_SECONDS):
@@ -261,7 +261,7 @@ class Manager:
         self._stopping.set()
 
     def _shut_down(self) -> None:
-        """Workers first, since they need all the rest. The Lease only once nothing can write."""
+        """Stops the workers first, which need the rest. The Lease goes once nothing can write."""
         self._stopping.set()
         drained = self._workers.stop(0 if self._lost else DRAIN_SECONDS)
         if not drained:
@@ -283,7 +283,7 @@ class Manager:
     def _on_pass_error(self, key: Key, error: Exception) -> None:
         if isinstance(key, NamespaceKey):
             log.error("Cannot share out quotas", exc_info=error, extra={"namespace": key.namespace})
-        # The reconciler has logged a job's error. The queue's back-off must not delay a deadline.
+        # Keep the job's own timer, so that the queue's back-off does not delay a deadline.
         if isinstance(error, RetryError) and error.again_in is not None:
             self._queue.add_after(key, error.again_in)
 

@@ -1,4 +1,4 @@
-"""Follows the cluster: watches the kinds that are installed, and knows what keeps us from them."""
+"""Starts informers for the kinds that are installed, and reports why we are not ready."""
 
 import logging
 import time
@@ -60,7 +60,7 @@ class Monitor:
             raise
 
     def follow(self, survey: Survey) -> None:
-        """Starts and stops informers to match."""
+        """Starts and stops informers to match what the survey found."""
         before = self._survey
         if before and self._api_error:
             log.info("The API server answers again")

@@ -59,7 +59,8 @@ class QuotaAdmission:
             if not demand.has_started and self._demands.is_behind_a_mark(key, demand.age):
                 yield None
                 return
-            # The demands come first: a pod that they count as created is then in `used` too.
+            # Read the demands before the quotas, so that `used` includes every pod that a demand
+            # counts as created.
             others = self._demands.of_namespace(key.namespace)
             others.pop(key, None)
             quotas = _decode_quotas(self._client.list(QUOTAS, key.namespace)).items or ()

@@ -13,7 +13,8 @@ def adopt_children(
 ) -> bool:
     """Returns True if the job has children that the cache has yet to show. Raises KubeError."""
     job, found = seen.job, False
-    # A job without a status has none, unless its operator failed half-way. Then a 409 tells us.
+    # A job without a status has no children, unless its operator failed half-way. In that case
+    # our create gets a 409, and the child is labelled then.
     if job.status.conditions and not job.status.finished:
         sources = (
             (resource, name)

@@ -66,7 +66,7 @@ class PodClock:
 
 
 class Caches:
-    """`on_child_gone` hears of each removal before the job is woken."""
+    """Calls `on_child_gone` for each deleted child, before it queues that child's job."""
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class Caches:
         _, informer = self._jobs[kind.name]
         self._jobs = {name: entry for name, entry in self._jobs.items() if name != kind.name}
         self._factory.remove(informer.name)
-        # They stay in `_children`, stopped, for the sake of a pass that is under way.
+        # Stopped informers stay in `_children`, because a running pass may still read them.
         needed = {resource for other in self.kinds for resource in other.child_resources}
         for resource in set(kind.child_resources) - needed:
             self._factory.remove(str(resource))
@@ -339,7 +339,7 @@ def _without_what_runs(value: object) -> object:
 
 
 def _owner_index(namespace: str, uid: str) -> str:
-    # Anyone can write any UID into an owner reference. Across namespaces it means nothing.
+    # Anyone can write any UID into an owner reference, so it counts only within its namespace.
     return f"{namespace}/{uid}"
 
 

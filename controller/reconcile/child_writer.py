@@ -93,7 +93,8 @@ class ChildWriter:
         except KubeError as error:
             return None if lacks_dry_run(error) else self._explain(action, error)
         if action.cost and (cost := usage.of_pod(msgspec.json.decode(reply))) != action.cost:
-            # Only the first surprise counts, or a webhook that varies would hold the job for ever.
+            # Plan again only for the first difference. Otherwise a webhook that gives each pod
+            # another cost would hold the job for ever.
             self.has_new_costs |= action.role not in self._memory.measured
             self._memory.measured = {**self._memory.measured, action.role: cost}
         return None
@@ -140,7 +141,7 @@ class ChildWriter:
         if action.unless_present and self.find(action.resource, action.name):
             self._memory.expectations.cancel(action.resource, action.name)
             return
-        # Strict, or a misspelt field would be dropped and the pod run without, say, its GPU.
+        # Without `strict` the server drops a misspelt field, and a pod could run without its GPU.
         self._client.create(
             action.resource, self._job.namespace, action.body(), strict=True, metadata_only=True
         )
@@ -195,7 +196,7 @@ class ChildWriter:
             return self._failed(action, verdict, error)
         if action.unless_present:
             return None
-        # If it is free again already, the next try will do.
+        # If the name has become free since the 409, report a failure that is retried.
         return self.check_name(action) or self._failed(action, classify_change(error), error)
 
     def _failed(

@@ -27,7 +27,7 @@ class Context:
     usage: UsageCollector
 
     def forget(self, key: JobKey) -> None:
-        """The job has gone, or is not ours to run."""
+        """Drops all that is kept for a job that has been deleted, or is not ours to run."""
         self.triggers.polling.end(key)
         self.triggers.demands.declare(key, None)
         self.logs.forget(key)

@@ -73,7 +73,7 @@ class Demands:
             return found.marks.get(key) if found else None
 
     def unmark(self, key: JobKey, mark: Mark | None) -> None:
-        """`mark` was read before the pass. One that has come since then stays."""
+        """Removes the mark that was read before the pass. A newer mark needs another pass."""
         with self._lock:
             if mark and self._namespaces[key.namespace].marks.get(key) is mark:
                 del self._namespaces[key.namespace].marks[key]

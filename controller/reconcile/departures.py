@@ -6,7 +6,10 @@ from controller.api.pod import Pod
 
 
 class Departures:
-    """One worker uses it, and the pod informer calls `add`. Each shared step is one dict call."""
+    """One worker uses it, and the pod informer calls `add`.
+
+    It needs no lock, because each access that they share is a single dict operation.
+    """
 
     def __init__(self) -> None:
         # By UID: the pods of the last pass, and the last versions that the informer handed over.
@@ -22,7 +25,10 @@ class Departures:
     def since_last_pass(
         self, present: Sequence[Pod], owners: Collection[str], is_cached: Callable[[Pod], bool]
     ) -> list[Pod] | None:
-        """None means to ask again shortly: the cache drops a pod just before `add` is called."""
+        """The pods that have been deleted since the last pass, each in its last known version.
+
+        None means to ask again shortly, because the cache drops a pod just before `add` is called.
+        """
         uids = {pod.uid for pod in present}
         departed = {}
         for uid, pod in self._final.copy().items():

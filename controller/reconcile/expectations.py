@@ -6,12 +6,12 @@ from collections.abc import Callable
 from controller.api.job import Lookup
 from controller.kube.resources import Resource
 
-# Names are deterministic, so to give up early costs a 409 at worst.
+# Children's names are deterministic, so a create that is repeated too early only gets a 409.
 EXPIRY_SECONDS = 60.0
 
 
 class Expectations:
-    """Those of one job. They are checked against the cache, so no missed event can strand them.
+    """One job's writes. They are checked against the cache, so a missed event cannot block a job.
 
     One worker and its helpers write; informers only call `cancel`. Each step is one dict
     operation, which needs no lock.

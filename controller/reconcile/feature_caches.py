@@ -94,7 +94,7 @@ class FeatureCaches:
         return informer.name in map(str, (*_CACHED_AS, NODES, NAMESPACES))
 
     def loading(self) -> set[Resource]:
-        """Those whose first list is still under way."""
+        """The resources whose first list is still under way."""
         informers = self._informers.items()
         return {r for r, each in informers if not each.has_synced() and not each.last_error}
 
@@ -105,7 +105,7 @@ class FeatureCaches:
         return self._of_namespace(LIMIT_RANGES, namespace)
 
     def workloads(self, job: Job) -> list[Workload] | None:
-        """None if we cannot tell."""
+        """None without Kueue, and until its Workloads have been listed."""
         for informer in filter(None, map(self._informers.get, WORKLOADS)):
             if informer.has_synced():
                 return informer.store.by_index(_BY_OWNER, f"{job.namespace}/{job.metadata.uid}")
@@ -115,7 +115,7 @@ class FeatureCaches:
         return resource in self._informers
 
     def namespace(self, name: str) -> Namespace | None:
-        """None if we cannot tell."""
+        """None if Namespaces are not watched, or if the watch has not shown this one yet."""
         informer = self._informers.get(NAMESPACES)
         return informer.store.get(name) if informer else None
 
@@ -174,7 +174,7 @@ class FeatureCaches:
         self._triggers.quota_changed(namespace)
 
     def _trimmed(self, workload: Workload) -> Workload:
-        """No label tells whose a Workload is, so of a stranger's we keep only the name."""
+        """No label selects our jobs' Workloads, so we watch all and keep only the others' names."""
         if workload.owner.kind in self._kind_names:
             return workload
         found = workload.metadata

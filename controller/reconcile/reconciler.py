@@ -58,7 +58,8 @@ class Reconciler:
         if (rest := memory.next_pass - time.monotonic()) > _MIN_REST_SECONDS:
             triggers.begin_rest(key, Rest(memory.next_pass, memory.next_pass))
             return rest
-        # Before the children are read, or one that arrives in between would be created twice.
+        # Check this before the pass reads the children. Otherwise a child that arrives in
+        # between would be created twice.
         if outstanding := memory.expectations.outstanding_for(
             lambda resource, name: caches.child(resource, key.namespace, name),
             memory.uid,
@@ -72,7 +73,7 @@ class Reconciler:
             try:
                 outcome.again_in = self._run(key, kind, cached, memory)
             finally:
-                # Even after a failure, or one job's trouble would keep others from starting.
+                # Also after a failed pass, so that one job's trouble does not keep others waiting.
                 triggers.demands.unmark(key, mark)
             return outcome.again_in
 
@@ -92,7 +93,7 @@ class Reconciler:
             again_in = current.run()
         except (KubeError, RetryError) as error:
             if isinstance(error, ApiError) and error.is_status and error.code in (404, 409):
-                # The job changed under us. Its event brings the key back; this is in case not.
+                # The job has changed. Its watch event should queue it, and this is a fallback.
                 return 1.0
             log.warning("Pass failed, and will be retried", extra={"error": error})
             raise
@@ -115,8 +116,8 @@ class Reconciler:
             self._context.triggers.begin_rest(key, rest)
 
     def _show_bug(self, kind: Kind, cached: JobObject, memory: Memory, error: Exception) -> None:
-        # Without the spec, in case reading it is what failed. Not the exception's text either,
-        # which could quote anything, a key included.
+        # Leave out the spec, in case parsing it is what failed. The message leaves out the
+        # exception's text, which could quote a secret.
         bare = msgspec.structs.replace(cached, spec=msgspec.Raw(b"{}"))
         message = f"trainwarden hit a bug ({type(error).__name__}); its log has the trace"
         try:

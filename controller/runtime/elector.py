@@ -133,7 +133,7 @@ class Elector:
         return _uptime() < self._leads_until
 
     def check(self) -> None:
-        """To be called just before each write. It holds even if our own thread has been frozen."""
+        """Call this just before each write. It is right even if the renewing thread was frozen."""
         if not self.leads():
             raise NotLeaderError("this replica does not hold the Lease")
 
@@ -182,7 +182,7 @@ class Elector:
 
     def _attempt(self) -> bool:
         """Takes or renews the Lease, if the rules allow."""
-        # From before the request: a standby may see its effect long before we see the reply.
+        # Count from before the request: a standby may see our write before we get the reply.
         began = _uptime()
         try:
             # While we hold it, our own last write is current and the precondition proves it.
@@ -215,7 +215,7 @@ class Elector:
         except ApiError as error:
             if not error.is_not_found:
                 raise
-        # The sighting stays: to delete a Lease does not stop its holder.
+        # Keep the sighting, because deleting a Lease does not stop its holder from leading.
         self._object = None
         return None
 

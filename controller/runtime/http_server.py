@@ -181,7 +181,7 @@ class HttpServer:
         reply = asyncio.create_task(self._reply(request))
         self._replies.add(reply)
         reply.add_done_callback(self._replies.discard)
-        # Or the requests of clients that gave up would pile up behind a stuck handler.
+        # Otherwise the requests of clients that gave up would pile up behind a stuck handler.
         request.connection.set_close_callback(reply.cancel)  # type: ignore[union-attr]
 
     async def _reply(self, request: HTTPServerRequest) -> None:

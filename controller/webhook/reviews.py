@@ -107,7 +107,7 @@ class Reviewer:
             return None
         query = {"dryRun": "All", "fieldValidation": "Strict"}
         try:
-            # Unthrottled, and so unfenced: it changes nothing, and standbys must do it too.
+            # `throttled=False` also skips the leader check, so that standbys can make dry runs.
             self._client.request(
                 "POST",
                 PODS.path(namespace),
@@ -123,7 +123,7 @@ class Reviewer:
 
 
 def judge(job: Job, old: Job | None, dry_run: DryRun) -> Verdict:
-    """An edit is refused only if it breaks a job that was whole."""
+    """An edit is refused only if it makes a valid job invalid."""
     if old is not None:
         suspends = job.policy.suspend and not old.policy.suspend
         if suspends or job.metadata.deletion_timestamp or old.status.finished:
@@ -135,7 +135,7 @@ def judge(job: Job, old: Job | None, dry_run: DryRun) -> Verdict:
     faults = list(job.faults) or _refused_pods(job, _edited_roles(job, old), dry_run)
     if not faults:
         return Verdict(allowed=True, warnings=_new_warnings(job, old))
-    # It may take several edits to fix one, and each must go through.
+    # It may take several edits to fix an invalid job, and each must be allowed.
     was_broken = old is not None and bool(
         old.faults or _refused_pods(old, list(old.roles.values()), dry_run)
     )
