@@ -22,7 +22,7 @@ from controller.api.timer import Timer
 from controller.api.times import LONG_AGO, after
 from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
-from controller.lifecycle.failure_policy import ReplicaState
+from controller.lifecycle.failure_policy import ReplicaState, verdict_on
 from controller.lifecycle.replicas import Replica, Replicas
 from controller.lifecycle.restarts.losses import SeenLoss
 from controller.lifecycle.snapshot import PodView, Snapshot
@@ -146,6 +146,8 @@ def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -
         # A launcher that starts again starts all of its ranks again.
         if not each.is_certain or role is None or role.rule.launches or role.rule.auxiliary:
             continue
+        if verdict_on(job, role, outcome).state is ReplicaState.FAILED:
+            continue  # Nothing will restart. The job fails once the pod has ended.
         at = each.exited_at or each.loss.stopped_at
         error = runs.error_of_exit(snapshot, each.pod) if each.pod else None
         if job.kind.outlives_loss_of(job, role) or (runs.never_met_peers(error) and not lost_at):

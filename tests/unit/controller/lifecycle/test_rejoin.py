@@ -178,3 +178,14 @@ def test_a_pod_with_an_empty_dir_is_kept_and_only_its_container_is_stopped(optio
     parked = {each.name for each in actions(story.plan) if isinstance(each, JsonPatch)}
     assert story.state.restarting
     assert (parked, set(deleted(story.plan))) == (({M, W}, set()) if is_kept else (set(), {M, W}))
+
+
+def test_a_job_that_a_crash_is_about_to_fail_is_never_shown_as_restarting():
+    roles = {name: role(1, "Never", command=LAUNCHER) for name in ("Master", "Worker")}
+    story = Story(pytorch(roles=roles), pod(M), pod(W))
+
+    # The kubelet reports the container's exit a moment before the pod's phase.
+    story.see(pod(W, "Running", container(exited(1, 0)))).until(2).see(ended(W, 1, 0)).until(20)
+
+    assert story.shown == "Failed/ReplicaFailed"
+    assert not any(plan.status.holds("Restarting") for plan in story.plans)
