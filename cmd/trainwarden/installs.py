@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from controller.api.node import USUAL_SIGNALS
+from controller.api.cluster import USUAL_SIGNALS
 from controller.api.objects import ObservedCondition, Slim, find_condition
 from controller.cluster.other_operators import Sighting
 from controller.install.options import PRODUCT

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from controller.api.durations import parse_duration
-from controller.api.limits import DNS_LABEL, DNS_SUBDOMAIN
+from controller.api.schema import DNS_LABEL, DNS_SUBDOMAIN
+from controller.api.times import parse_duration
 
 
 class _Parsed(click.ParamType[Any]):
@@ -120,7 +120,7 @@ def default_of(annotation: str, name: str) -> click.ParamType[Any]:
     """Text that would be valid as that annotation."""
 
     def check(text: str) -> str:
-        from controller.api.defaults import parse_default
+        from controller.api.recovery import parse_default
 
         parse_default(annotation, text)
         return text

@@ -9,9 +9,8 @@ from typing import Self, TypeVar
 import msgspec
 
 from controller.api.job import Job, JobObject, Kind
-from controller.api.limits import DNS_SUBDOMAIN
 from controller.api.objects import Child
-from controller.api.spelling import did_you_mean
+from controller.api.schema import DNS_SUBDOMAIN, did_you_mean
 from controller.cluster.lookup import live_lookup
 from controller.cluster.survey import installed_kinds
 from controller.kinds import enabled_kinds

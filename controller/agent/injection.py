@@ -1,15 +1,16 @@
 """Adds the agent to a pod, and builds the ConfigMap that carries its files."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 
 from controller.api import labels
 from controller.api.job import Job
-from controller.api.ranks import STACKS_REQUEST
-from controller.api.roles import Duty, RestartPolicy, Role
-from controller.api.schema import Json
+from controller.api.logs import STACKS_REQUEST
+from controller.api.roles import RestartPolicy, Role, RoleType
+from controller.api.schema import Json, SpecWarning
 
 SHELL = "/bin/sh"
 STALL_SECONDS = 30
@@ -24,6 +25,9 @@ _CONTROL_FILES = {
 }
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _DEFAULT_GRACE_SECONDS = 30
+NOT_ADDED = "AgentNotAdded"
+
+_FROZEN_ATTEMPT = "$(TRAINWARDEN_ATTEMPT)"
 
 
 def config_map_name(job: Job) -> str:
@@ -64,7 +68,7 @@ def why_not_kept(job: Job, role: Role, pod: Json) -> str:
     main = _main_container(job, pod)
     if main.get("restartPolicy") or main.get("restartPolicyRules"):
         return f"container {main.get('name')} has restart rules of its own"
-    if role.after or role.rule.duty is Duty.LAUNCHER:
+    if role.after or role.rule.type is RoleType.LAUNCHER:
         return "they have to start after others"
     return ""
 
@@ -116,3 +120,29 @@ def _sources() -> dict[str, str]:
 @cache
 def _sources_digest() -> bytes:
     return sha256("".join(_sources().values()).encode()).digest()
+
+
+def of_agent(job: Job) -> Iterator[SpecWarning]:
+    """The job has no faults."""
+    handling = job.recovery.handling
+    # As a default it is meant for those jobs that can use it.
+    if not handling.keeps_pods and handling.in_place and _is_asked(job, labels.RESTART_IN_PLACE):
+        problem = f'has no effect without {labels.AGENT}: "true" and {labels.RESTART_SCOPE}: job'
+        yield SpecWarning(f"metadata.annotations[{labels.RESTART_IN_PLACE}]", problem)
+    for role in job.roles.values() if handling.agent else ():
+        if role.rule.auxiliary or not role.replicas:
+            continue
+        pod = job.kind.pod(job, role, 0)
+        if why := why_left_out(job, pod):
+            yield SpecWarning(role.path, f"runs without the agent: {why}", NOT_ADDED)
+        elif not handling.keeps_pods or role.rule.launches:
+            continue
+        elif why := why_not_kept(job, role, pod):
+            yield SpecWarning(role.path, f"has its pods replaced in a restart: {why}")
+        elif _FROZEN_ATTEMPT in str(pod["spec"]["containers"]):
+            problem = f"uses {_FROZEN_ATTEMPT}, which a restart in place does not change"
+            yield SpecWarning(role.path, f"{problem}; have the program read the variable")
+
+
+def _is_asked(job: Job, annotation: str) -> bool:
+    return annotation in job.metadata.annotations

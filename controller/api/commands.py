@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from controller.api.job import Job
-from controller.api.roles import Duty, Role
+from controller.api.roles import Role, RoleType
 from controller.api.schema import Json
 
 _SHELLS = ("sh", "bash", "ash", "dash", "zsh")
@@ -81,7 +81,7 @@ def handles_failures(container: Json) -> bool:
 
 def _invocations(job: Job) -> Iterator[str]:
     for role in job.roles.values():
-        if role.replicas and role.rule.duty is not Duty.SERVER and not role.rule.auxiliary:
+        if role.replicas and role.rule.type is not RoleType.MPI_WORKER and not role.rule.auxiliary:
             main = main_container(job, role)
             env = (f"{each.get('name')}={each.get('value')}" for each in main.get("env", ()))
             yield " ".join((*(each for each in env if each.startswith("PET_")), *_argv(main)))

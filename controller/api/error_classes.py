@@ -10,7 +10,7 @@ class ErrorClass:
 
     name: str
     # True if a rank reports it because another rank has failed or stalled.
-    is_echo: bool = False
+    is_secondary: bool = False
     # True if the same job, unchanged, has a fair chance of getting past it.
     retry_helps: bool = False
     blames_node: bool = False
@@ -22,10 +22,10 @@ class ErrorClass:
 
 RENDEZVOUS_FAILED = "RendezvousFailed"
 # What Python raises where a script talks to its peers over plain sockets. A download can fail in
-# these ways too, so they are taken for an echo only when a peer is known to have just gone.
+# these ways too, so they are taken as secondary only when a peer is known to have just gone.
 PEER_IS_GONE = ("ConnectionRefusedError", "ConnectionResetError", "BrokenPipeError")
 
-# The first class that matches wins, so the more specific come first, and echoes after causes.
+# The first class that matches wins, so the more specific come first, and secondary errors last.
 _CLASSES = (
     ErrorClass(
         name="GpuFault",
@@ -292,7 +292,7 @@ _CLASSES = (
     ),
     ErrorClass(
         name=RENDEZVOUS_FAILED,
-        is_echo=True,
+        is_secondary=True,
         retry_helps=True,
         advice="Look for a replica that started late, or failed before it joined. If all started, "
         "check that no NetworkPolicy blocks traffic between them.",
@@ -310,7 +310,7 @@ _CLASSES = (
     ),
     ErrorClass(
         name="CollectiveTimeout",
-        is_echo=True,
+        is_secondary=True,
         retry_helps=True,
         advice="This rank waited for another one: look at the replica that reports no error. If "
         "that one was only slow, as when it saves or evaluates, raise the process group's timeout.",
@@ -324,7 +324,7 @@ _CLASSES = (
     ),
     ErrorClass(
         name="NetworkError",
-        is_echo=True,
+        is_secondary=True,
         retry_helps=True,
         advice="Look for a replica that ended first. If there is none, run with NCCL_DEBUG=INFO "
         "and have the network between the two nodes checked.",
@@ -332,7 +332,7 @@ _CLASSES = (
     ),
     ErrorClass(
         name="PeerLost",
-        is_echo=True,
+        is_secondary=True,
         retry_helps=True,
         advice="This rank lost its connection to another one. Look at the replica that ended "
         "first, and at its node.",

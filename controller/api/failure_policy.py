@@ -7,12 +7,11 @@ from typing import Any
 import msgspec
 import yaml
 
-from controller.api import whitespace
+from controller.api import tenant_yaml
 from controller.api.error_classes import ERROR_CLASSES
-from controller.api.plain_yaml import load_plain
-from controller.api.schema import Fault, Integer, Json, ListOf, Object, Text
-from controller.api.spelling import unknown_fields
-from controller.api.stored import Stored
+from controller.api.objects import Stored
+from controller.api.schema import Fault, Integer, Json, ListOf, Object, Text, unknown_fields
+from controller.api.tenant_yaml import load_plain
 from controller.api.text import enumerate_within_limit, shorten
 
 # It is copied into the state annotation.
@@ -113,15 +112,15 @@ def _load(text: str) -> Any:
         raise ValueError(f"has {len(text)} characters; the limit is {MAX_POLICY_LENGTH}")
     # No name or value in a rule has a space, so wherever one of these is, it is a mistake.
     for number, line in enumerate(text.split("\n"), 1):
-        if found := whitespace.FALSE_SPACE.search(line.partition("#")[0]):
-            raise ValueError(f"line {number} {whitespace.replace_it(found[0], found.end())}")
+        if found := tenant_yaml.FALSE_SPACE.search(line.partition("#")[0]):
+            raise ValueError(f"line {number} {tenant_yaml.replace_it(found[0], found.end())}")
     try:
         try:
             return msgspec.json.decode(text)  # YAML would refuse JSON that is indented with tabs.
         except msgspec.DecodeError:
             return load_plain(text, _MAX_DEPTH, "rule")
     except yaml.MarkedYAMLError as error:
-        if cause := whitespace.cause_of(error, text, yaml.SafeLoader):
+        if cause := tenant_yaml.cause_of(error, text, yaml.SafeLoader):
             raise ValueError(f"is not YAML or JSON: line {cause[0] + 1} {cause[1]}") from None
         number = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ValueError(f"is not YAML or JSON: line {number}: {error.problem}") from None

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from controller.api.reasons import Block
-from controller.api.stored import Stored
+from controller.api.cause import Block
+from controller.api.objects import Stored
 from controller.api.times import AwareTime
 
 # The cause of the loss while pods of a job that has ended still hold GPUs.

@@ -12,14 +12,21 @@ import msgspec
 from msgspec.structs import replace
 
 from controller.api import labels
-from controller.api.children import AddedContainer, Attachment, MasterWait, Progress
-from controller.api.conventions import Conventions
+from controller.api.cause import Ending, Hint
 from controller.api.failure_policy import Action
 from controller.api.objects import Child, Slim
-from controller.api.reasons import Ending, Hint
 from controller.api.recovery import Recovery
-from controller.api.roles import Duty, Role, RoleRule
-from controller.api.schema import Fault, Json, MissingReferent, Object, SpecWarning
+from controller.api.roles import (
+    AddedContainer,
+    Attachment,
+    Conventions,
+    MasterWait,
+    ReplicaIndexes,
+    Role,
+    RoleRule,
+    RoleType,
+)
+from controller.api.schema import Fault, Json, MissingReference, Object, SpecWarning
 from controller.api.state import JobState
 from controller.api.status import JobStatus, Phase
 from controller.api.times import after, parse_time
@@ -124,13 +131,15 @@ class Job:
 
     @property
     def launcher_role(self) -> Role | None:
-        return next((role for role in self.roles.values() if role.rule.duty is Duty.LAUNCHER), None)
+        return next(
+            (role for role in self.roles.values() if role.rule.type is RoleType.LAUNCHER), None
+        )
 
     @property
-    def has_servers(self) -> bool:
+    def has_mpi_workers(self) -> bool:
         """True if its ranks run in pods that only serve a launcher."""
         rules = (*self.kind.role_rules, *(role.rule for role in self.roles.values()))
-        return any(rule.duty is Duty.SERVER for rule in rules)
+        return any(rule.type is RoleType.MPI_WORKER for rule in rules)
 
     @property
     def is_cancelled(self) -> bool:
@@ -153,9 +162,9 @@ class Job:
         return self.keeps_pods_at_end and not stops_them
 
     @property
-    def lacks_referent(self) -> bool:
+    def lacks_reference(self) -> bool:
         """True if all that is wrong with it is that something it refers to does not exist."""
-        return bool(self.faults) and all(isinstance(each, MissingReferent) for each in self.faults)
+        return bool(self.faults) and all(isinstance(each, MissingReference) for each in self.faults)
 
     @property
     def backoff_limit(self) -> int | None:
@@ -240,7 +249,7 @@ class Kind(ABC):
     # The children that we watch. While one of these caches fails, the kind's jobs are blocked.
     child_resources: ClassVar[tuple[Resource, ...]] = (PODS,)
     # What `parse` may look up beside children. We watch each that the cluster serves.
-    referent_resources: ClassVar[tuple[Resource, ...]] = ()
+    referenced_resources: ClassVar[tuple[Resource, ...]] = ()
     # (resource, subresource, verbs) that the kind passes on to its pods.
     delegated_permissions: ClassVar[tuple[tuple[Resource, str, tuple[str, ...]], ...]] = ()
     has_replica_services: ClassVar[bool] = False
@@ -323,10 +332,12 @@ class Kind(ABC):
         """The Service named after one replica's pod, if `has_replica_services`."""
         raise NotImplementedError
 
-    def attachments(self, job: Job, progress: Progress) -> Iterable[Attachment]:
+    def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterable[Attachment]:
         return ()
 
-    def pod_group(self, job: Job, progress: Progress, cluster: ClusterObjects) -> Attachment | None:
+    def pod_group(
+        self, job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects
+    ) -> Attachment | None:
         return None
 
     def join_pod_group(self, job: Job, role: Role, pod: Json) -> None:
@@ -340,10 +351,10 @@ class Kind(ABC):
     # Judging a job.
 
     @abstractmethod
-    def is_running(self, job: Job, progress: Progress) -> bool: ...
+    def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool: ...
 
     @abstractmethod
-    def has_succeeded(self, job: Job, progress: Progress) -> bool: ...
+    def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool: ...
 
     def is_elastic(self, job: Job) -> bool:
         """True if the job is built to go on training when it loses a replica."""

@@ -1,11 +1,95 @@
-"""What the lifecycle asks of pods' logs, and what it is told about a job's silence."""
+"""What the lifecycle asks of pods' logs, what it is told, and which ends of logs are kept.
 
-from collections.abc import Callable
+A job's ConfigMap of errors keeps the ends of two runs' logs. Each takes two keys: `<slot>.log` has
+its lines, each after its time on the API server's clock, and `<slot>.json` says whose they are.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
 
+import msgspec
+
+from controller.api.objects import Stored
 from controller.api.pod import Pod
-from controller.api.ranks import RankFindings
+from controller.api.times import AwareTime, parse_time
+
+# Each line of the probe has this, and then JSON.
+MARK = "[trainwarden] "
+# In the lines of a rank whose collectives are counted.
+COUNTED = '"counted":true'
+# A pod's annotation. Each new value makes its ranks print their stacks.
+STACKS_REQUEST = "trainwarden.io/stacks-request"
+
+
+@dataclass(frozen=True, slots=True)
+class RankWatch:
+    """Asks that the ranks of a running job be followed."""
+
+    # By replica, as in "worker-1".
+    pods: dict[str, Pod]
+    main_container: str | None
+    # Changes whenever one of those pods or its main container is replaced.
+    run: int
+    stall_seconds: float
+    # For a stall in which no rank waits for another. With None, those wait for `hang_timeout`.
+    report_after: float | None
+    hang_timeout: float | None
+    # The replicas that have ended for good. Their ranks still count in the world's size.
+    ended: tuple[str, ...] = ()
+
+
+class StallKind(StrEnum):
+    """What the agents' records show about a job that makes no progress."""
+
+    # A rank is at work outside the collectives, as when it saves a checkpoint.
+    BUSY = "Busy"
+    # An idle rank has not entered the collective in which the others wait.
+    BEHIND = "Behind"
+    # An idle rank's stack differs from the majority's.
+    OUTLIER = "Outlier"
+    # A rank has stopped reporting, so it holds the GIL or is frozen.
+    FROZEN = "Frozen"
+    # A rank has never reported, so it may be busy or frozen.
+    UNHEARD = "Unheard"
+    # Ranks wait, and the log of the one that they may be waiting for cannot be read.
+    UNREADABLE = "Unreadable"
+    # Every rank that is left waits in a collective.
+    ALL_WAIT = "AllWait"
+    # The ranks are idle, and none waits for another.
+    NONE_WAITS = "NoneWaits"
+
+
+@dataclass(frozen=True, slots=True)
+class Stall:
+    # Has no times in it, because each change is a status write.
+    message: str
+    # The suspect, or "" if none stands out.
+    replica: str
+    # Every rank's stack, with equal ones folded. Masked, and at most 16 KiB.
+    stacks: str
+    is_past_timeout: bool
+    # When the job last made progress. None if an earlier controller found the stall.
+    since: datetime | None = None
+    # None unless the agents' records showed the stall.
+    kind: StallKind | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SlowRank:
+    message: str
+    replica: str
+    rank: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RankFindings:
+    stall: Stall | None = None
+    slow: SlowRank | None = None
+    # False until enough has been read to say that there is no stall.
+    is_settled: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,3 +185,60 @@ class RankReading:
 
     run: int
     findings: RankFindings
+
+
+class Slot(StrEnum):
+    """Each holds its latest run. Where the lead replica is the culprit, it takes that slot."""
+
+    CULPRIT = "end-of-culprit"
+    LEAD = "end-of-lead"
+
+
+class Run(Stored, frozen=True):
+    """One run of one container."""
+
+    # As in "worker-1" or "launcher".
+    replica: str
+    pod: str
+    uid: str
+    container: str
+    # On the node's clock, as the pod's status has it. It tells the container's runs apart.
+    started_at: AwareTime | None = None
+    # None if it did not end by itself, but was stopped.
+    exit_code: int | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, datetime | None]:
+        return self.uid, self.container, self.started_at
+
+
+class KeptEnd(NamedTuple):
+    slot: Slot
+    run: Run
+    # Masked and printable, and never empty.
+    lines: tuple[tuple[datetime, str], ...]
+
+    @property
+    def ended_at(self) -> datetime:
+        return self.lines[-1][0]
+
+    def entries(self) -> dict[str, str]:
+        text = "".join(f"{at.isoformat()} {line}\n" for at, line in self.lines)
+        run = msgspec.json.encode(self.run).decode()
+        return {f"{self.slot}.log": text, f"{self.slot}.json": run}
+
+
+def kept_ends_in(data: Mapping[str, str]) -> Iterator[KeptEnd]:
+    """Anyone who may edit the ConfigMap can damage an entry, which is then left out."""
+    found = set[object]()
+    for slot in Slot:
+        try:
+            run = msgspec.json.decode(data.get(f"{slot}.json", ""), type=Run)
+        except (msgspec.DecodeError, RecursionError):
+            continue
+        rows = (row.partition(" ") for row in data.get(f"{slot}.log", "").split("\n"))
+        lines = tuple((at, text) for stamp, _, text in rows if (at := parse_time(stamp)))
+        # A run may have been kept as the lead's before or after it was known to be the culprit.
+        if lines and run.identity not in found:
+            found.add(run.identity)
+            yield KeptEnd(slot, run, lines)

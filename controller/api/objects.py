@@ -21,6 +21,10 @@ class Slim(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     """Decoded JSON has no cycles, so the garbage collector need not visit any of it."""
 
 
+class Stored(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The base of what we store in a job's state. Defaults are left out, to keep that small."""
+
+
 class Listing(Slim, Generic[_Item], frozen=True):
     """The reply to a list that is read once, and not watched."""
 
@@ -248,7 +252,7 @@ class PodGroup(WithSpec, frozen=True):
         return self.status.phase in ("", "Pending")
 
 
-class Referent(Child, frozen=True):
+class ReferencedObject(Child, frozen=True):
     """An object that a job's spec refers to. Its own spec stays JSON text, as a job's does."""
 
     spec: msgspec.Raw = msgspec.Raw(b"null")
@@ -259,7 +263,7 @@ class Referent(Child, frozen=True):
 
 def cached_as(resource: Resource) -> type[Child]:
     """What a `Lookup` returns. Of a JobSet, which may be large, only its owner matters."""
-    return {CONFIG_MAPS: ConfigMap, JOB_SETS: Child}.get(resource, Referent)
+    return {CONFIG_MAPS: ConfigMap, JOB_SETS: Child}.get(resource, ReferencedObject)
 
 
 class PriorityClass(Slim, frozen=True):

@@ -1,22 +1,44 @@
-"""How a job recovers: what its annotations, or else its defaults, ask for."""
+"""How a job recovers: as its annotations ask, or else its Namespace or the controller's flags."""
 
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any
+from math import ceil
+from typing import Any, cast
 
 import msgspec
 
 from controller.api import labels
-from controller.api.durations import parse_duration
 from controller.api.failure_policy import Rule, parse_rules
-from controller.api.patterns import compile_pattern
-from controller.api.schema import Fault
-from controller.api.spelling import did_you_mean
+from controller.api.objects import Stored
+from controller.api.schema import Fault, Json, did_you_mean
 from controller.api.text import shorten
+from controller.api.times import parse_duration
 
+MAX_PATTERN_LENGTH = 1000
+_MAX_MEMORY_BYTES = 256 * 1024
 OFF = "off"
+_INT32_MAX = 2**31 - 1
+
+
+@lru_cache(maxsize=64)
+def compile_pattern(text: str) -> re.Pattern[str]:
+    """Raises ValueError. The result has the methods of Python's own patterns."""
+    # Most controllers never need it, and it takes memory.
+    import re2  # type: ignore[import-untyped]
+
+    if len(text) > MAX_PATTERN_LENGTH:
+        raise ValueError(f"has {len(text)} characters; the limit is {MAX_PATTERN_LENGTH}")
+    options = re2.Options()
+    options.log_errors, options.max_mem = False, _MAX_MEMORY_BYTES
+    try:
+        return cast(re.Pattern[str], re2.compile(text, options))
+    except re2.error as error:
+        problem = error.args[0].decode(errors="replace")
+        raise ValueError(f"is not a regular expression in RE2's syntax: {problem}") from None
 
 
 class Scope(StrEnum):
@@ -24,7 +46,7 @@ class Scope(StrEnum):
     JOB = "job"
 
 
-class Handling(msgspec.Struct, frozen=True, omit_defaults=True):
+class RecoveryPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
     """What is done about a failure. It shapes the pods, so it is stored for as long as they are."""
 
     scope: Scope = Scope.POD
@@ -48,7 +70,7 @@ class Handling(msgspec.Struct, frozen=True, omit_defaults=True):
 class Recovery:
     """Durations are in seconds, and None is off."""
 
-    handling: Handling
+    handling: RecoveryPolicy
     start_timeout: float | None = None
     force_delete_after: float | None = None
     sidecar_grace: float | None = None
@@ -61,7 +83,7 @@ class Recovery:
     progress_pattern: str = ""
 
 
-NO_RECOVERY = Recovery(Handling())
+NO_RECOVERY = Recovery(RecoveryPolicy())
 
 
 def _scope(text: str) -> Scope:
@@ -135,7 +157,7 @@ def read_recovery(
     if not values:
         return NO_RECOVERY
     return Recovery(
-        Handling(
+        RecoveryPolicy(
             values.get(labels.RESTART_SCOPE, Scope.POD),
             values.get(labels.FAILURE_POLICY, ()),
             agent=values.get(labels.AGENT, False),
@@ -150,3 +172,92 @@ def read_recovery(
         hang_timeout=values.get(labels.HANG_TIMEOUT),
         progress_pattern=values.get(labels.PROGRESS_PATTERN, ""),
     )
+
+
+class Source(StrEnum):
+    NAMESPACE = "namespace"
+    FLAG = "flag"
+
+
+class Default(Stored, frozen=True):
+    value: str
+    source: Source
+
+
+# By annotation.
+Defaults = dict[str, Default]
+
+
+def _seconds(text: str) -> int:
+    if (seconds := ceil(parse_duration(text))) > _INT32_MAX:
+        raise ValueError(f"must be at most {_INT32_MAX} seconds")
+    return seconds
+
+
+def _retries(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 10):
+        raise ValueError(f"must be a whole number, not {shorten(text, 60)!r}")
+    return int(text)
+
+
+def _clean_pod_policy(text: str) -> str:
+    if text not in ("None", "Running", "All"):
+        raise ValueError(f"must be None, Running or All, not {shorten(text, 60)!r}")
+    return text
+
+
+_POLICY_PARSERS: Mapping[str, Callable[[str], Any]] = {
+    labels.TTL_AFTER_FINISHED: _seconds,
+    # No job runs in no time, and in flags zero is the usual word for off.
+    labels.ACTIVE_DEADLINE: lambda text: _seconds(text) or None,
+    labels.BACKOFF_LIMIT: _retries,
+    labels.CLEAN_POD_POLICY: _clean_pod_policy,
+}
+
+
+def parse_default(key: str, text: str) -> Any:
+    """None if it is off. Raises ValueError."""
+    if key in SETTINGS:
+        return parse_setting(key, text)
+    if key not in _POLICY_PARSERS:
+        names = (each.removeprefix(labels.OUR_PREFIX) for each in (*SETTINGS, *_POLICY_PARSERS))
+        hint = did_you_mean(key.removeprefix(labels.OUR_PREFIX), names)
+        raise ValueError(f"is not an annotation of trainwarden{hint}")
+    return None if text.strip() == OFF else _POLICY_PARSERS[key](text.strip())
+
+
+def offered(
+    flags: Mapping[str, str], annotations: Mapping[str, str], faults: list[Fault]
+) -> Defaults:
+    """A Namespace's annotation that is at fault is off: the flag might do what it forbids."""
+    found = {key: Default(text, Source.FLAG) for key, text in flags.items()}
+    for key, text in annotations.items():
+        if key.startswith(labels.OUR_PREFIX):
+            try:
+                parse_default(key, text)
+                found[key] = Default(text, Source.NAMESPACE)
+            except ValueError as error:
+                found.pop(key, None)
+                faults.append(Fault(key, str(error)))
+    return found
+
+
+def for_recovery(stored: Defaults | None, flags: Mapping[str, str]) -> dict[str, str]:
+    """Until the controller has stored a job's defaults, its flags are the best guess."""
+    if stored is None:
+        return dict(flags)
+    return {key: stored[key].value for key in values_of(stored) if key in SETTINGS}
+
+
+def for_run_policy(stored: Defaults | None) -> Json:
+    values, fields = values_of(stored or {}), labels.RUN_POLICY_FIELDS
+    return {fields[k]: value for k, value in values.items() if k in fields and value is not None}
+
+
+def values_of(defaults: Defaults) -> dict[str, Any]:
+    """Leaves out what a later release, or an edit, has made unreadable."""
+    values = {}
+    for key, default in defaults.items():
+        with suppress(ValueError):
+            values[key] = parse_default(key, default.value)
+    return values

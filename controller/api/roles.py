@@ -1,13 +1,15 @@
-"""Replica types: what a kind allows in each, and what one job asks of each."""
+"""What a kind tells the lifecycle: its roles, its children, and the conventions of its API."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
+from controller.api import labels
 from controller.api.failure_policy import Rule
-from controller.api.limits import MAX_REPLICAS
+from controller.api.pod import ContainerStatus, Pod
 from controller.api.quantities import count_gpus
-from controller.api.schema import Json
+from controller.api.schema import MAX_REPLICAS, Json
+from controller.kube.resources import Resource
 
 
 class RestartPolicy(StrEnum):
@@ -17,13 +19,13 @@ class RestartPolicy(StrEnum):
     EXIT_CODE = "ExitCode"
 
 
-class Duty(Enum):
+class RoleType(Enum):
     """What a role's pods are for, which decides what their end means."""
 
     # Runs to completion. Its result counts towards the job's, and its retries to backoffLimit.
     TASK = auto()
     # Serves a launcher, like an sshd. It has no result.
-    SERVER = auto()
+    MPI_WORKER = auto()
     # A task whose pods a batch Job creates for us.
     LAUNCHER = auto()
 
@@ -34,7 +36,7 @@ class RoleRule:
 
     name: str
     restart_policy: RestartPolicy = RestartPolicy.NEVER
-    duty: Duty = Duty.TASK
+    type: RoleType = RoleType.TASK
     required: bool = False
     default_replicas: int = 1
     min_replicas: int = 0
@@ -111,3 +113,110 @@ def stages(roles: Mapping[str, Role]) -> list[list[Role]]:
         numbers[name] = max(earlier, default=0)
     turns = sorted(set(numbers.values()))
     return [[role for name, role in roles.items() if numbers[name] == turn] for turn in turns]
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaIndexes:
+    """Per role, the indexes that run and that have succeeded. Terminating pods are in neither."""
+
+    running: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    succeeded: Mapping[str, Collection[int]] = field(default_factory=dict)
+    # The roles in which every replica has succeeded.
+    complete: Collection[str] = ()
+    # The names of the pods that the job owns. Any other name may be a stranger's.
+    pods: Collection[str] = ()
+
+    def up(self, role_name: str) -> bool:
+        return bool(self.running.get(role_name))
+
+    def gone_after_success(self, pod_name: Callable[[str, int], str]) -> int:
+        """How many replicas will never have a pod again."""
+        names = (pod_name(role, index) for role, each in self.succeeded.items() for index in each)
+        return sum(name not in self.pods for name in names)
+
+    def done(self, role_name: str) -> bool:
+        return role_name in self.complete
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A child that belongs to the whole job, not to one replica."""
+
+    resource: Resource
+    name: str
+    # What is put right when it drifts, as a merge patch. Its mappings named `data` or
+    # `selector` must match key for key.
+    content: Json
+    # What else it is created with.
+    initial: Json = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    # Makes the real `content` where that is secret, and so is never compared.
+    generate: Callable[[], Json] | None = None
+    # True if one of that name will do whoever owns it. It is then left untouched.
+    shared: bool = False
+    # False if it is to outlive the job.
+    owned: bool = True
+    # True if the other children are built from it. It then comes first, even while the job waits.
+    is_source: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AddedContainer:
+    """A container that we add to a pod, with the controller's flags that shape it."""
+
+    image_flag: str
+    requests_flag: str
+    limits_flag: str
+
+
+@dataclass(frozen=True, slots=True)
+class MasterWait:
+    """The init containers in which pods wait for the name of the master's pod to resolve."""
+
+    containers: tuple[str, ...]
+    master_pod: str
+
+    def unfinished_in(self, pod: Pod) -> list[ContainerStatus]:
+        """The pod's wait containers that have not found the master yet."""
+        return [
+            status
+            for status in pod.status.init_container_statuses
+            if status.name in self.containers
+            if status.state.terminated is None or status.state.terminated.exit_code != 0
+        ]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Conventions:
+    """The defaults are training-operator's."""
+
+    # The backoffLimit of a job that sets none. None allows any number of restarts.
+    default_backoff_limit: int | None = None
+    # False if the TTL deletes only some of the job's children.
+    ttl_deletes_job: bool = True
+    # True if a suspended or finished job has a Running condition even though it never ran.
+    always_reports_running: bool = False
+    # True if a suspended job already gets the children that hold no resources, and its counts.
+    prepares_while_suspended: bool = False
+    # True if each condition gets an event with the condition's own reason. Otherwise Created
+    # and Running get none, and every failure has the reason `<Kind>Failed`.
+    events_mirror_conditions: bool = False
+    # True if the pods that still run when the job succeeds are counted as succeeded.
+    counts_running_as_succeeded: bool = True
+    # True if pods, and the job's clock, wait until Volcano has admitted the PodGroup.
+    waits_for_volcano: bool = True
+    # True if the status counts whole roles, as a JobSet counts its Jobs, and not their pods.
+    counts_whole_roles: bool = False
+    # True if no pod outlives the job. After a failure they are stopped, which keeps their logs.
+    stops_pods_at_end: bool = False
+    # False if the API has no place for Created, Running, Restarting and the start time. They are
+    # then stored in our annotation.
+    shows_progress: bool = True
+    # The children that the TTL deletes, if it does not delete the job.
+    ttl_deletes: tuple[Resource, ...] = ()
+    # Those that the API has, and that can therefore have a default.
+    run_policy_fields: tuple[str, ...] = tuple(labels.RUN_POLICY_FIELDS.values())
+    # These two are for the command line.
+    suspend_field: str = "spec.runPolicy.suspend"
+    pods_are_editable: bool = True

@@ -6,8 +6,9 @@ reads as its default, so the rest of the spec stays usable.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from controller.api.quantities import QUANTITY
@@ -18,6 +19,17 @@ Json = dict[str, Any]
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 NOT_A_QUANTITY = "must be a quantity such as 2, 500m or 4Gi"
+MAX_REPLICAS = 10_000
+# etcd takes 1.5 MiB per object, which must also hold managedFields, the copy that
+# `kubectl apply` keeps, and the status that says why.
+MAX_SPEC_BYTES = 512 * 1024
+# A host name, a Service name and a label value are all limited to this.
+MAX_NAME_LENGTH = 63
+# Linux refuses to start a process with a longer variable.
+MAX_VARIABLE_BYTES = 128 * 1024
+
+DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+DNS_SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +52,7 @@ class SpecWarning(Fault):
 
 
 @dataclass(frozen=True, slots=True)
-class MissingReferent(Fault):
+class MissingReference(Fault):
     """The job refers to an object that does not exist. It waits for that, and does not fail."""
 
 
@@ -264,3 +276,25 @@ def show(value: Any) -> str:
     # Odd spaces may be the very fault, so they are spelt out and not tidied away.
     quoted = repr(value[:61])[1:-1]
     return f'"{quoted}"' if len(quoted) <= 60 else f'"{quoted[:57]}..."'
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A clause to append to a complaint; empty if nothing is close."""
+    by_lower = {each.lower(): each for each in known}
+    close = get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.7)
+    return f"; did you mean {by_lower[close[0]]}?" if close else ""
+
+
+def unknown_fields(value: Any, schema: Json, path: str) -> Iterator[Fault]:
+    """`schema` is OpenAPI. An object for which it names no fields may have any."""
+    if isinstance(value, list):
+        for index, item in enumerate(value if "items" in schema else ()):
+            yield from unknown_fields(item, schema["items"], f"{path}[{index}]")
+    elif isinstance(value, dict):
+        known = schema.get("properties", {})
+        for key, item in value.items():
+            inner_path = f"{path}.{key}" if path else str(key)
+            if inner := known.get(key) or schema.get("additionalProperties"):
+                yield from unknown_fields(item, inner, inner_path)
+            elif known:
+                yield Fault(inner_path, f"is not a known field{did_you_mean(str(key), known)}")

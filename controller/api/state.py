@@ -15,15 +15,12 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from controller.api.defaults import Defaults
+from controller.api.cause import Ending, Hint, Incident, Loss, Outcome, RootCause
 from controller.api.history import History
-from controller.api.limits import MAX_REPLICAS
-from controller.api.outcome import Loss, Outcome
-from controller.api.reasons import Ending, Hint, Incident
-from controller.api.recovery import Handling
-from controller.api.root_cause import RootCause
+from controller.api.objects import Stored
+from controller.api.recovery import Defaults, RecoveryPolicy
+from controller.api.schema import MAX_REPLICAS
 from controller.api.status import Condition
-from controller.api.stored import Stored
 from controller.api.times import AwareTime
 
 VERSION = 1
@@ -205,7 +202,7 @@ class Run(Stored, frozen=True):
     """What outlasts restarts, and is reset when the job resumes from a suspension."""
 
     # It shapes the pods, so it changes only while the job has none.
-    handling: Handling = Handling()
+    handling: RecoveryPolicy = RecoveryPolicy()
     # The pods whose end is already counted and that have yet to go, stored like container restarts.
     counted_pods: tuple[str, ...] = field(default=(), name="retiring")
     more_counted_pods: CountsByIndex = field(default_factory=dict, name="moreRetiring")

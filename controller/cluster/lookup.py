@@ -3,8 +3,8 @@
 import msgspec
 
 from controller.api.job import Lookup
-from controller.api.limits import DNS_SUBDOMAIN
 from controller.api.objects import Child, cached_as
+from controller.api.schema import DNS_SUBDOMAIN
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource

@@ -124,6 +124,6 @@ def _of_kind(kind: Kind) -> Iterator[_Grant]:
         ):
             yield resource, "", ("delete",)
     yield from ((resource, "", ("delete",)) for resource in kind.conventions.ttl_deletes)
-    yield from ((resource, "", ("get", "list", "watch")) for resource in kind.referent_resources)
+    yield from ((resource, "", ("get", "list", "watch")) for resource in kind.referenced_resources)
     yield from kind.delegated_permissions
     yield EVENTS, "", ("create", "patch", "list")

@@ -112,7 +112,7 @@ class Surveyor:
 
 def optional_resources(enabled: Sequence[Kind]) -> list[Resource]:
     """What we watch wherever the cluster serves it."""
-    each = ((*kind.optional_resources, *kind.referent_resources) for kind in enabled)
+    each = ((*kind.optional_resources, *kind.referenced_resources) for kind in enabled)
     return list(dict.fromkeys(chain(*each)))
 
 

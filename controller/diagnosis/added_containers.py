@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from controller.api.children import AddedContainer
 from controller.api.quantities import parse_quantity
+from controller.api.roles import AddedContainer
 from controller.api.schema import Json
 
 Added = Mapping[str, AddedContainer]

@@ -1,11 +1,9 @@
 """Names a cause in one word, by which failures and lost time are counted."""
 
+from controller.api.cause import Block, Disruption, Failure, Outcome, RootCause
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.history import AFTER_THE_END, REQUESTED, RESTART, RunState
 from controller.api.job import Job
-from controller.api.outcome import Disruption, Outcome
-from controller.api.reasons import Block, Failure
-from controller.api.root_cause import RootCause
 from controller.api.status import Phase
 
 OUT_OF_MEMORY = "OutOfMemory"

@@ -2,11 +2,18 @@
 
 from msgspec.structs import replace
 
+from controller.api.cause import (
+    HUNG,
+    ContainerExit,
+    Disruption,
+    Ending,
+    Incident,
+    Outcome,
+    Remark,
+    RootCause,
+)
 from controller.api.job import Job
-from controller.api.outcome import HUNG, ContainerExit, Disruption, Outcome
 from controller.api.pod import Exit, Pod
-from controller.api.reasons import Ending, Incident, Remark
-from controller.api.root_cause import RootCause
 from controller.api.state import Restart, RestartScope
 from controller.api.text import MAX_MESSAGE, abridge, count, sentences, shorten
 

@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator
 
-from controller.api.children import Attachment
 from controller.api.job import Job
-from controller.api.limits import MAX_REPLICAS
-from controller.api.schema import Boolean, Fault, Field, Integer, ListOf, Object, SpecWarning, Text
+from controller.api.roles import Attachment
+from controller.api.schema import (
+    MAX_REPLICAS,
+    Boolean,
+    Fault,
+    Field,
+    Integer,
+    ListOf,
+    Object,
+    SpecWarning,
+    Text,
+)
 from controller.api.text import count
 from controller.kinds.fields import Embedded
 from controller.kube.resources import HPAS

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from controller.api.job import CleanPodPolicy
-from controller.api.limits import MAX_REPLICAS
 from controller.api.roles import RestartPolicy, RoleRule
 from controller.api.schema import (
     INT64_MAX,
+    MAX_REPLICAS,
     Boolean,
     Field,
     Integer,

@@ -6,13 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
-from controller.api import defaults, labels
-from controller.api.children import Attachment, Progress
+from controller.api import labels, recovery
 from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, find_nothing
-from controller.api.limits import DNS_LABEL
 from controller.api.recovery import read_recovery
-from controller.api.roles import RestartPolicy, Role, RoleRule
-from controller.api.schema import Fault, Field, Json, Object, SpecWarning
+from controller.api.roles import Attachment, ReplicaIndexes, RestartPolicy, Role, RoleRule
+from controller.api.schema import DNS_LABEL, Fault, Field, Json, Object, SpecWarning
 from controller.api.state_codec import read_state
 from controller.api.status import JobStatus, read_status
 from controller.kinds import fields, parse, pod_groups, warnings
@@ -83,7 +81,7 @@ class KubeflowKind(Kind):
         field = self.replica_specs_field
         roles = parse.read_roles(self, field, spec, self._ignored_roles(spec), faults)
         state = read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid)
-        of_recovery = defaults.for_recovery(
+        of_recovery = recovery.for_recovery(
             state.lifetime.defaults, self.settings.recovery_defaults
         )
         job = Job(
@@ -92,7 +90,7 @@ class KubeflowKind(Kind):
             spec=spec,
             roles=self.ordered(spec, roles),
             policy=parse.read_policy(
-                defaults.for_run_policy(state.lifetime.defaults) | self.run_policy(spec)
+                recovery.for_run_policy(state.lifetime.defaults) | self.run_policy(spec)
             ),
             status=self.read_status(cached),
             state=state,
@@ -165,12 +163,14 @@ class KubeflowKind(Kind):
     def labels(self, job: Job) -> dict[str, str]:
         return {labels.OPERATOR_NAME: self.operator_name, labels.JOB_NAME: job.name}
 
-    def pod_group(self, job: Job, progress: Progress, cluster: ClusterObjects) -> Attachment | None:
+    def pod_group(
+        self, job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects
+    ) -> Attachment | None:
         if self.pod_group_resource is None:
             return None
         priorities = {each.metadata.name: each.value for each in cluster.get(PRIORITY_CLASSES, ())}
         size = {
-            "minMember": pod_groups.min_member(job, progress.gone_after_success(job.pod_name)),
+            "minMember": pod_groups.min_member(job, indexes.gone_after_success(job.pod_name)),
             "minResources": pod_groups.min_resources(job, priorities),
         }
         return self.pod_group_style.pod_group(job, self.pod_group_resource, size)

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import yaml
 
-from controller.api import whitespace
-from controller.api.children import AddedContainer
+from controller.api import tenant_yaml
+from controller.api.roles import AddedContainer
 from controller.api.schema import Json
 from controller.settings import JobSettings
 
@@ -122,7 +122,7 @@ def render(template: str, master: str, image: str, max_tries: int) -> list[Json]
     except TypeError as error:
         raise ValueError(f"cannot be sent as JSON: {error}") from None
     except yaml.YAMLError as error:
-        if cause := whitespace.cause_of(error, text, yaml.SafeLoader):
+        if cause := tenant_yaml.cause_of(error, text, yaml.SafeLoader):
             raise ValueError(f"not YAML: line {cause[0] + 1} {cause[1]}") from None
         raise ValueError(f"not YAML: {' '.join(str(error).split())}") from None
     if containers is None:

@@ -5,10 +5,17 @@ from dataclasses import replace
 from typing import ClassVar
 
 from controller.api import labels
-from controller.api.children import Attachment, Progress
-from controller.api.conventions import Conventions
 from controller.api.job import Job
-from controller.api.roles import Dependency, Duty, RestartPolicy, Role, RoleRule
+from controller.api.roles import (
+    Attachment,
+    Conventions,
+    Dependency,
+    ReplicaIndexes,
+    RestartPolicy,
+    Role,
+    RoleRule,
+    RoleType,
+)
 from controller.api.schema import Boolean, Field, Integer, Json, SpecWarning, Text
 from controller.kinds import pod_groups, ssh
 from controller.kinds.kubeflow import GROUP, KubeflowKind
@@ -50,14 +57,16 @@ class MPIJob(KubeflowKind):
         RoleRule(
             "Launcher",
             RestartPolicy.ON_FAILURE,
-            Duty.LAUNCHER,
+            RoleType.LAUNCHER,
             required=True,
             min_replicas=1,
             max_replicas=1,
             numbered=False,
             launches=True,
         ),
-        RoleRule("Worker", RestartPolicy.NEVER, Duty.SERVER, default_replicas=0, min_replicas=1),
+        RoleRule(
+            "Worker", RestartPolicy.NEVER, RoleType.MPI_WORKER, default_replicas=0, min_replicas=1
+        ),
     )
     own_fields: ClassVar[Mapping[str, Field]] = {
         "slotsPerWorker": Integer(
@@ -96,12 +105,12 @@ class MPIJob(KubeflowKind):
     def own_warnings(self, job: Job) -> Iterable[SpecWarning]:
         return pod_groups.fallback_queue_annotation(job)
 
-    def is_running(self, job: Job, progress: Progress) -> bool:
-        workers_up = len(progress.running.get("Worker", ())) == job.replicas("Worker")
-        return progress.up("Launcher") and workers_up
+    def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
+        workers_up = len(indexes.running.get("Worker", ())) == job.replicas("Worker")
+        return indexes.up("Launcher") and workers_up
 
-    def has_succeeded(self, job: Job, progress: Progress) -> bool:
-        return progress.done("Launcher")
+    def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool:
+        return indexes.done("Launcher")
 
     def ordered(self, spec: Json, roles: dict[str, Role]) -> dict[str, Role]:
         waits = spec["launcherCreationPolicy"] == "WaitForWorkersReady"
@@ -109,7 +118,7 @@ class MPIJob(KubeflowKind):
             return roles
         return roles | {"Launcher": replace(roles["Launcher"], after=(Dependency("Worker"),))}
 
-    def attachments(self, job: Job, progress: Progress) -> Iterable[Attachment]:
+    def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterable[Attachment]:
         service = {
             "selector": self.labels(job),
             # A launcher that is also a host must resolve its own name before it is Ready.
@@ -118,7 +127,7 @@ class MPIJob(KubeflowKind):
         app = {"app": job.name}
         headless = {"spec": {"clusterIP": "None"}}
         yield Attachment(SERVICES, job.name, {"spec": service}, headless, labels=app)
-        files = {"data": self._files(job, progress)}
+        files = {"data": self._files(job, indexes)}
         yield Attachment(CONFIG_MAPS, f"{job.name}-config", files, labels=app)
         yield ssh.secret(f"{job.name}-ssh", app)
 
@@ -149,11 +158,11 @@ class MPIJob(KubeflowKind):
             spec["dnsConfig"] = {**dns, "searches": searches}
         return pod
 
-    def _files(self, job: Job, progress: Progress) -> dict[str, str]:
+    def _files(self, job: Job, indexes: ReplicaIndexes) -> dict[str, str]:
         domain = f"{job.name}.{job.namespace}.svc.{self.settings.cluster_domain}".rstrip(".")
         launcher = job.pod_names("Launcher") if job.spec["runLauncherAsWorker"] else []
         workers = job.pod_names("Worker")
-        running = sorted(workers[index] for index in progress.running.get("Worker", ()))
+        running = sorted(workers[index] for index in indexes.running.get("Worker", ()))
         separator = " slots=" if job.spec["mpiImplementation"] == "OpenMPI" else ":"
         slots = f"{separator}{job.spec['slotsPerWorker']}"
         return {

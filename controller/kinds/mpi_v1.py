@@ -5,12 +5,19 @@ from dataclasses import replace
 from typing import ClassVar
 
 from controller.api import labels
-from controller.api.children import AddedContainer, Attachment, Progress
 from controller.api.job import Job
-from controller.api.limits import DNS_LABEL, DNS_SUBDOMAIN
-from controller.api.roles import Role, RoleRule
-from controller.api.schema import Fault, Field, Integer, Json, SpecWarning, Text
-from controller.api.spelling import did_you_mean
+from controller.api.roles import AddedContainer, Attachment, ReplicaIndexes, Role, RoleRule
+from controller.api.schema import (
+    DNS_LABEL,
+    DNS_SUBDOMAIN,
+    Fault,
+    Field,
+    Integer,
+    Json,
+    SpecWarning,
+    Text,
+    did_you_mean,
+)
 from controller.kinds import pod_groups, warnings
 from controller.kinds.fields import LIMITS_AND_CLEANUP
 from controller.kinds.kubeflow import GROUP, KubeflowKind
@@ -97,18 +104,18 @@ class MPIJobV1(KubeflowKind):
         yield from warnings.never_ending(job.roles["Launcher"])
         yield from pod_groups.unread_queue_annotation(job)
 
-    def is_running(self, job: Job, progress: Progress) -> bool:
-        return progress.up("Launcher")
+    def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
+        return indexes.up("Launcher")
 
-    def has_succeeded(self, job: Job, progress: Progress) -> bool:
-        return progress.done("Launcher")
+    def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool:
+        return indexes.done("Launcher")
 
-    def attachments(self, job: Job, progress: Progress) -> Iterable[Attachment]:
+    def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterable[Attachment]:
         app, name, account = {"app": job.name}, f"{job.name}-launcher", _account(job)
         yield Attachment(SERVICE_ACCOUNTS, account, {}, labels=app, shared=True)
-        files = {"data": _files(job, progress)}
+        files = {"data": _files(job, indexes)}
         yield Attachment(CONFIG_MAPS, f"{job.name}-config", files, labels=app)
-        yield Attachment(ROLES, name, {"rules": _rules(job, progress)}, labels=app)
+        yield Attachment(ROLES, name, {"rules": _rules(job, indexes)}, labels=app)
         yield Attachment(
             ROLE_BINDINGS,
             name,
@@ -180,20 +187,20 @@ def _launcher_has_gpus(job: Job) -> bool:
     return any("gpu" in name for name in limits)
 
 
-def _rules(job: Job, progress: Progress) -> list[Json]:
+def _rules(job: Job, indexes: ReplicaIndexes) -> list[Json]:
     pods = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}
     # RBAC goes by name, and a job can be named so that a stranger's pod passes for its worker.
-    workers = [name for name in job.pod_names("Worker") if name in progress.pods]
+    workers = [name for name in job.pod_names("Worker") if name in indexes.pods]
     # An empty list of names would mean every pod in the namespace.
     exec_ = {**pods, "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": workers}
     return [pods, exec_] if workers else [pods]
 
 
-def _files(job: Job, progress: Progress) -> dict[str, str]:
+def _files(job: Job, indexes: ReplicaIndexes) -> dict[str, str]:
     slots = job.spec["slotsPerWorker"]
     launcher = job.pod_names("Launcher") if _launcher_has_gpus(job) else []
     workers = job.pod_names("Worker")
-    running = sorted(workers[index] for index in progress.running.get("Worker", ()))
+    running = sorted(workers[index] for index in indexes.running.get("Worker", ()))
     container = f" --container {name}" if (name := job.spec.get("mainContainer")) else ""
     return {
         HOSTFILE: "".join(f"{host} slots={slots}\n" for host in launcher + workers),

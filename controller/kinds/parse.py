@@ -12,10 +12,16 @@ import msgspec
 
 from controller.api import labels
 from controller.api.job import CleanPodPolicy, Job, Kind, RunPolicy
-from controller.api.limits import MAX_NAME_LENGTH, MAX_REPLICAS, MAX_SPEC_BYTES
 from controller.api.roles import RestartPolicy, Role
-from controller.api.schema import Fault, Json, Object
-from controller.api.spelling import did_you_mean
+from controller.api.schema import (
+    MAX_NAME_LENGTH,
+    MAX_REPLICAS,
+    MAX_SPEC_BYTES,
+    Fault,
+    Json,
+    Object,
+    did_you_mean,
+)
 from controller.kinds.fields import MULTIKUEUE
 
 _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")

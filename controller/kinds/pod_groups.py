@@ -9,10 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from controller.api import labels
-from controller.api.children import Attachment
 from controller.api.job import Job
 from controller.api.quantities import format_quantity, parse_quantity
-from controller.api.roles import Role
+from controller.api.roles import Attachment, Role
 from controller.api.schema import Json, SpecWarning
 from controller.kube.resources import VOLCANO_POD_GROUPS, Resource
 

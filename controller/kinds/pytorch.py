@@ -5,9 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-from controller.api.children import AddedContainer, Attachment, MasterWait, Progress
 from controller.api.job import Job
-from controller.api.roles import RestartPolicy, Role, RoleRule
+from controller.api.roles import (
+    AddedContainer,
+    Attachment,
+    MasterWait,
+    ReplicaIndexes,
+    RestartPolicy,
+    Role,
+    RoleRule,
+)
 from controller.api.schema import Fault, Field, Json, SpecWarning, Text
 from controller.kinds import elastic, master_wait
 from controller.kinds.fields import LIMITS_AND_CLEANUP, SCHEDULING_POLICY
@@ -106,11 +113,11 @@ class PyTorchJob(TrainingKind):
             f"job has {job.total_replicas}"
         )
 
-    def has_succeeded(self, job: Job, progress: Progress) -> bool:
+    def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool:
         if "elasticPolicy" in job.spec and "Master" not in job.roles:
             # Those that joined too late, or stood by, may never finish.
-            return bool(progress.succeeded.get("Worker"))
-        return super().has_succeeded(job, progress)
+            return bool(indexes.succeeded.get("Worker"))
+        return super().has_succeeded(job, indexes)
 
     def env(self, job: Job, role: Role, index: int) -> list[Json]:
         policy = job.spec.get("elasticPolicy")
@@ -145,7 +152,7 @@ class PyTorchJob(TrainingKind):
     def added_containers(self, role: Role) -> Mapping[str, AddedContainer]:
         return master_wait.flags_by_container(self.settings) if role.name == "Worker" else {}
 
-    def attachments(self, job: Job, progress: Progress) -> Iterable[Attachment]:
+    def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterable[Attachment]:
         if job.spec.get("elasticPolicy", {}).get("metrics"):
             yield elastic.autoscaler(job)
 

@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Mapping
 
-from controller.api.children import Attachment
+from controller.api.roles import Attachment
 from controller.api.schema import Json
 from controller.kube.resources import SECRETS
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
-from controller.api.children import Progress
 from controller.api.job import Job
-from controller.api.roles import Role, RoleRule
+from controller.api.roles import ReplicaIndexes, Role, RoleRule
 from controller.api.schema import Boolean, Fault, Field, Json, SpecWarning, Text
 from controller.kinds.kubeflow import GROUP
 from controller.kinds.pods import compact_json, env_vars
@@ -49,10 +48,10 @@ class TFJob(TrainingKind):
             problem = f"has no effect: a job that has a {lead} succeeds when its {lead} does"
             yield SpecWarning("spec.successPolicy", problem)
 
-    def has_succeeded(self, job: Job, progress: Progress) -> bool:
+    def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool:
         by_worker_0 = self.lead_role(job) == "Worker" and not job.spec.get("successPolicy")
-        first_is_done = 0 in progress.succeeded.get("Worker", ())
-        return (by_worker_0 and first_is_done) or super().has_succeeded(job, progress)
+        first_is_done = 0 in indexes.succeeded.get("Worker", ())
+        return (by_worker_0 and first_is_done) or super().has_succeeded(job, indexes)
 
     def is_elastic(self, job: Job) -> bool:
         return bool(job.spec.get("enableDynamicWorker"))

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from controller.api import labels
-from controller.api.children import Progress
 from controller.api.job import Job
-from controller.api.limits import MAX_VARIABLE_BYTES
-from controller.api.roles import Role
-from controller.api.schema import Fault, Json, SpecWarning
+from controller.api.roles import ReplicaIndexes, Role
+from controller.api.schema import MAX_VARIABLE_BYTES, Fault, Json, SpecWarning
 from controller.kinds import pod_groups, warnings
 from controller.kinds.kubeflow import KubeflowKind
 from controller.kinds.pods import append, pod_from_template
@@ -37,12 +35,12 @@ class TrainingKind(KubeflowKind):
         """The role that the job is judged by. With none, it is judged by all."""
         return next((name for name in self.lead_roles if job.replicas(name)), None)
 
-    def is_running(self, job: Job, progress: Progress) -> bool:
-        return any(map(progress.up, self._judged_by(job)))
+    def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
+        return any(map(indexes.up, self._judged_by(job)))
 
-    def has_succeeded(self, job: Job, progress: Progress) -> bool:
+    def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool:
         roles = self._judged_by(job)
-        return bool(roles) and all(map(progress.done, roles))
+        return bool(roles) and all(map(indexes.done, roles))
 
     def world_size(self, job: Job) -> int | None:
         return None if self.is_elastic(job) else job.total_replicas

@@ -5,14 +5,13 @@ These apply to every kind, and only to a job without faults. A kind adds its own
 
 from collections.abc import Iterator
 
-from controller.agent.warnings import of_agent
+from controller.agent.injection import of_agent
 from controller.api import commands, labels
 from controller.api.failure_policy import Action
 from controller.api.job import Job
 from controller.api.pod import ISTIO_PROXY
-from controller.api.roles import Duty, RestartPolicy, Role
-from controller.api.schema import Json, SpecWarning
-from controller.api.spelling import did_you_mean
+from controller.api.roles import RestartPolicy, Role, RoleType
+from controller.api.schema import Json, SpecWarning, did_you_mean
 from controller.kinds import pod_groups
 from controller.kinds.parse import is_in_wrong_case
 
@@ -72,7 +71,11 @@ def misplaced_annotations(role: Role) -> Iterator[SpecWarning]:
 
 def unchecked_pipe(job: Job, role: Role) -> Iterator[SpecWarning]:
     main = commands.main_container(job, role)
-    if role.replicas and role.rule.duty is not Duty.SERVER and commands.has_unchecked_pipe(main):
+    if (
+        role.replicas
+        and role.rule.type is not RoleType.MPI_WORKER
+        and commands.has_unchecked_pipe(main)
+    ):
         position = role.template["spec"]["containers"].index(main)
         field = "args" if main.get("args") else "command"
         yield SpecWarning(
@@ -103,7 +106,7 @@ def _may_retry(role: Role) -> bool:
     containers = role.template["spec"]["containers"]
     return (
         role.restart_policy is not RestartPolicy.NEVER
-        or role.rule.duty is Duty.LAUNCHER
+        or role.rule.type is RoleType.LAUNCHER
         or any(each.get("restartPolicyRules") for each in containers)
         or any(each.get("restartPolicy") in ("Always", "OnFailure") for each in containers)
     )
@@ -149,6 +152,6 @@ def _harm_of_proxy(job: Job, role: Role, pod_spec: Json) -> str:
     harms = []
     if job.kind.master_wait(job) and job.kind.added_containers(role):
         harms.append("can block the wait for the master")
-    if role.rule.duty is not Duty.SERVER and job.recovery.sidecar_grace is None:
+    if role.rule.type is not RoleType.MPI_WORKER and job.recovery.sidecar_grace is None:
         harms.append(f"outlives training unless {labels.SIDECAR_GRACE} is set")
     return " and ".join(harms)

@@ -1,4 +1,4 @@
-"""The one lifecycle of every kind, as pure functions: `decide(Observation) -> Plan`.
+"""The one lifecycle of every kind, as pure functions: `decide(Facts) -> Plan`.
 
 Nothing here does I/O or reads a clock.
 """

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from controller.api.cause import Ending, Incident, RootCause
 from controller.api.job import Job
-from controller.api.reasons import Ending, Incident
-from controller.api.root_cause import RootCause
 from controller.api.state import (
     Active,
     Attempt,

@@ -6,20 +6,17 @@ Logs are the tenant's text. So what they show steers only the job that wrote the
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from controller.api.cause import HUNG, UNEXPLAINED, Disruption, Incident, Outcome
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.job import Job
-from controller.api.outcome import HUNG, Disruption, Outcome
 from controller.api.pod import Pod
-from controller.api.reasons import Incident
-from controller.api.root_cause import UNEXPLAINED
 from controller.api.state import JobState, StopReason, SuspectNode
 from controller.api.text import name_some, shorten
-from controller.api.timer import Timer
-from controller.api.times import after
+from controller.api.times import Timer, after
 from controller.diagnosis.causes import cause_of
 from controller.lifecycle.attempts import Stop
-from controller.lifecycle.children.placement import ruled_out
-from controller.lifecycle.plan import Notice
+from controller.lifecycle.children.pods import ruled_out
+from controller.lifecycle.plan import JobEvent
 from controller.lifecycle.replicas import LIVE, Replicas
 from controller.lifecycle.restarts.record import Update
 from controller.lifecycle.snapshot import Snapshot
@@ -67,7 +64,7 @@ def failures_to_count(snapshot: Snapshot, update: Update) -> list[tuple[str, str
 
 def follow(
     snapshot: Snapshot, replicas: Replicas, update: Update, old: JobState, timer: Timer
-) -> tuple[JobState, Stop | None, list[Notice]]:
+) -> tuple[JobState, Stop | None, list[JobEvent]]:
     """Updates the job's suspects, and proposes a restart if it runs on a node that has gone bad."""
     if not old.run.handling.avoids_nodes:
         state = old.with_lifetime(suspect_nodes=()).with_run(avoids_loosely=False)
@@ -89,8 +86,8 @@ def follow(
 
     state = old.with_lifetime(suspect_nodes=tuple(suspects.values())[-MAX_SUSPECTS:])
     new = [suspects[name] for name in state.avoided_nodes if name not in old.avoided_nodes]
-    notices = [
-        Notice("Warning", "AvoidingNode", f"New pods avoid node {each.name}, which {each.why}")
+    job_events = [
+        JobEvent("Warning", "AvoidingNode", f"New pods avoid node {each.name}, which {each.why}")
         for each in new
     ]
     if new or not state.avoided_nodes:
@@ -99,9 +96,9 @@ def follow(
         state = state.with_run(avoids_loosely=True)
         nodes = name_some(state.avoided_nodes)
         message = f"No other node has taken pod {pod.name}, so new pods may run on {nodes} again"
-        notices.append(Notice("Warning", "NodeNoLongerRuledOut", message))
+        job_events.append(JobEvent("Warning", "NodeNoLongerRuledOut", message))
     why = "; ".join(f"the report that node {name} {why}" for name, why in sick.items())
-    return state, Stop(StopReason.BAD_NODE, Incident(note=why)) if sick else None, notices
+    return state, Stop(StopReason.BAD_NODE, Incident(note=why)) if sick else None, job_events
 
 
 def misplaced(snapshot: Snapshot) -> list[str]:

@@ -5,26 +5,23 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from controller.api import commands
+from controller.api.cause import HUNG, Cause, Ending, Failure, Hint, Incident
 from controller.api.failure_policy import Action
 from controller.api.job import Job
-from controller.api.outcome import HUNG
 from controller.api.pod import Pod
-from controller.api.reasons import Cause, Ending, Failure, Hint, Incident
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.state import StopReason
 from controller.api.status import Phase
 from controller.api.text import count, enumerate_within_limit, sentences
-from controller.api.timer import ImpatientTimer, Timer
-from controller.api.times import LONG_AGO
+from controller.api.times import LONG_AGO, ImpatientTimer, Timer
 from controller.diagnosis.added_containers import blame_for_exit
-from controller.diagnosis.children import launcher_refusal
-from controller.diagnosis.refusals import Severity
+from controller.diagnosis.refusals import Severity, launcher_refusal
 from controller.diagnosis.wording import describe_pod, quote
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.incidents import recent_first_incident
-from controller.lifecycle.replicas import Blame, Replicas, match_replicas, progress_of
+from controller.lifecycle.replicas import Blame, Replicas, indexes_of, match_replicas
 from controller.lifecycle.restarts.judgement import in_order
 from controller.lifecycle.restarts.record import Update, is_over_limit, update_state, worker_trouble
 from controller.lifecycle.snapshot import Snapshot, by_role
@@ -51,7 +48,7 @@ def succeeded_before_suspension(snapshot: Snapshot) -> bool:
     if not job.recovery.trust_exit_zero and any(map(commands.has_unchecked_pipe, containers)):
         return False
     state = update_state(snapshot, replicas, job.state, Timer(snapshot.now)).state
-    progress = progress_of(snapshot, replicas, state.attempt.succeeded)
+    progress = indexes_of(snapshot, replicas, state.attempt.succeeded)
     return not state.confirming and job.kind.has_succeeded(job, progress)
 
 
@@ -59,11 +56,11 @@ def role_failure(update: Update, now: datetime) -> Ending | None:
     """The failure of a role by its own rules or limits, which need not be the job's."""
     if not update.fatal:
         return update.over_limit
-    outcome, verdict = update.fatal[0].outcome, update.fatal[0].verdict
-    if not verdict.of_role:
+    outcome, action = update.fatal[0].outcome, update.fatal[0].action
+    if not action.of_role:
         return None
-    last = Incident(outcome, f"That matches rules[{verdict.rule}] of its podFailurePolicy", now)
-    return Ending(Failure.REPLICA_FAILED, last=last, role=outcome.role, rule=verdict.rule)
+    last = Incident(outcome, f"That matches rules[{action.rule}] of its podFailurePolicy", now)
+    return Ending(Failure.REPLICA_FAILED, last=last, role=outcome.role, rule=action.rule)
 
 
 def restart_instead(job: Job, of_role: Ending) -> Stop | None:
@@ -108,7 +105,7 @@ def unfit_to_start(snapshot: Snapshot) -> Ending | None:
     """Once there is work to lose, these faults block the job instead of failing it."""
     job, facts, refusal = snapshot.job, snapshot.facts, snapshot.facts.refusal
     relayed = launcher_refusal(facts.launcher, facts.launcher_pods, facts.warning)
-    if job.faults and not job.lacks_referent:
+    if job.faults and not job.lacks_reference:
         ending = Ending(Failure.INVALID_SPEC, enumerate_within_limit(job.faults))
     elif refusal and refusal.severity is Severity.PERMANENT:
         is_pod = refusal.resource in (PODS, BATCH_JOBS)
@@ -123,20 +120,20 @@ def unfit_to_start(snapshot: Snapshot) -> Ending | None:
     rules = (
         job.roles[name].rule if name in job.roles else job.kind.role_rule(name) for name in started
     )
-    has_work = any(rule is None or rule.duty is not Duty.SERVER for rule in rules)
+    has_work = any(rule is None or rule.type is not RoleType.MPI_WORKER for rule in rules)
     return None if has_work or job.state.lifetime.ran or job.status.holds(Phase.RUNNING) else ending
 
 
 def _replica_failure(job: Job, replicas: Replicas, update: Update, now: datetime) -> Ending | None:
     ends = update.fatal
     over = (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
-    tasks = [each.state for each in replicas.all if each.role.rule.duty is Duty.TASK]
+    tasks = [each.state for each in replicas.all if each.role.rule.type is RoleType.TASK]
     if not ends and tasks and all(state in over for state in tasks) and not update.state.restarting:
         # Nothing is left that could make up for the replicas that the job did without.
         ends = in_order(replicas.new_ends(ReplicaState.ABANDONED))
-    if not ends or ends[0].verdict.of_role:
+    if not ends or ends[0].action.of_role:
         return None
-    outcome, rule, blame = ends[0].outcome, ends[0].verdict.rule, ""
+    outcome, rule, blame = ends[0].outcome, ends[0].action.rule, ""
     if exit_ := outcome.exit:
         added = job.kind.added_containers(job.roles[outcome.role])
         blame = blame_for_exit(added, exit_.container, exit_.reason)

@@ -11,35 +11,31 @@ from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
-from controller.api.children import Progress
-from controller.api.reasons import Cause, Ending, Failure, Hint
+from controller.api.cause import Cause, Ending, Failure, Hint
+from controller.api.roles import ReplicaIndexes
 from controller.api.state import JobState, Wait
 from controller.api.status import JobStatus, Phase
-from controller.api.timer import Timer
-from controller.api.times import format_time, parse_time
-from controller.lifecycle import attempts, bad_nodes, completion, stops
+from controller.api.times import Timer, format_time, parse_time
+from controller.lifecycle import attempts, bad_nodes, completion, history, stops
 from controller.lifecycle.children import (
+    attachments,
     barrier,
-    cleanup,
     converge,
-    gang,
     launcher,
     outdated,
     quota,
     stopping,
 )
-from controller.lifecycle.history import record as history
-from controller.lifecycle.logs import hidden_failures, root_causes, stalls
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
+from controller.lifecycle.logs import root_causes, stalls
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.preparation import snapshot_of
-from controller.lifecycle.replicas import Blame, Replicas, match_replicas, progress_of
+from controller.lifecycle.replicas import Blame, Replicas, indexes_of, match_replicas
 from controller.lifecycle.restarts import confirmation, rejoin
 from controller.lifecycle.restarts.record import Update, update_state, with_role_restart
 from controller.lifecycle.snapshot import Snapshot
-from controller.lifecycle.status import counts, endings, events, transitions
-from controller.lifecycle.status.blocked import diagnose
-from controller.lifecycle.status.suspension import why_suspended
+from controller.lifecycle.status import conditions, counts, endings, events
+from controller.lifecycle.status.blocked import diagnose, why_suspended
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +46,12 @@ class Assessment:
     analysis: root_causes.RootCauseAnalysis
     stall: stalls.StallCheck
     update: Update
-    progress: Progress
+    indexes: ReplicaIndexes
     # The job's status with its new counts of replicas.
     status: JobStatus
 
 
-def is_ours_to_run(facts: Observation) -> bool:
+def is_ours_to_run(facts: Facts) -> bool:
     # A job that runs elsewhere has no children here. If it does, `managedBy` was changed in
     # mid-run, and they must not be abandoned.
     policy = facts.job.policy
@@ -63,7 +59,7 @@ def is_ours_to_run(facts: Observation) -> bool:
     return not elsewhere and facts.job.metadata.deletion_timestamp is None
 
 
-def decide(facts: Observation) -> Plan:
+def decide(facts: Facts) -> Plan:
     timer = Timer(facts.now)
     old, snapshot = facts.job.as_decided(), snapshot_of(facts, timer)
     if old.status.finished:
@@ -93,14 +89,14 @@ def assess(snapshot: Snapshot, analysis: root_causes.RootCauseAnalysis, timer: T
     state = stall.stored_in(snapshot, analysis.stored_in(update.state, update.new_failures))
     # Argo and Kubeflow Pipelines take the count of succeeded replicas for the job's success.
     results = attempts.withheld(state.attempt.succeeded, state.confirming)
-    progress = progress_of(snapshot, replicas, results)
-    numbers = counts.under_way(snapshot, replicas, progress)
+    indexes = indexes_of(snapshot, replicas, results)
+    numbers = counts.under_way(snapshot, replicas, indexes)
     status = replace(snapshot.job.status, replica_statuses=numbers)
-    return Assessment(replicas, analysis, stall, evolve(update, state=state), progress, status)
+    return Assessment(replicas, analysis, stall, evolve(update, state=state), indexes, status)
 
 
 def _under_way(snapshot: Snapshot, timer: Timer) -> Plan:
-    hidden = hidden_failures.find(snapshot, timer)
+    hidden = root_causes.find_hidden(snapshot, timer)
     analysis = root_causes.analyse(snapshot, Blame(snapshot.facts.unhealthy_nodes, hidden.pods))
     if hidden.must_wait:
         plan = _wait_for_logs(snapshot)
@@ -118,15 +114,15 @@ def _wait_for_logs(snapshot: Snapshot) -> Plan:
 def _act_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
     """Ends the job if that is due, and otherwise keeps it going."""
     job, update, failures = snapshot.job, found.update, found.update.new_failures
-    notices = events.of_exits(update.judged)
+    job_events = events.of_exits(update.judged)
     of_role = completion.role_failure(update, snapshot.now)
     is_open = job.state.restarting or of_role or update.state.confirming
-    if not is_open and job.kind.has_succeeded(job, found.progress):
+    if not is_open and job.kind.has_succeeded(job, found.indexes):
         if not update.replacements and launcher.is_about_to_complete(snapshot, timer):
             return Plan(update.state, status=job.status)
         ending = Ending(remarks=endings.remarks_at_success(job, found.replicas))
         plan = _end(snapshot, update.old, found.status, ending)
-        plan.notices += (*notices, *map(events.of_remark, ending.remarks))
+        plan.events += (*job_events, *map(events.of_remark, ending.remarks))
         return plan
     has_crashed = any(each.failed_exits and not each.interrupted for each in failures)
     if has_crashed and found.analysis.investigation.is_worth_waiting_for(snapshot, timer):
@@ -144,10 +140,10 @@ def _act_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
     elif success and (is_prompt or not (job.policy.suspend or stops.is_restart_requested(job))):
         plan = Plan(update.state.with_run(wait=None), log_requests=check.log_requests)
         plan.steps.changes += check.questions
-        plan.status = transitions.confirm(snapshot, found.status, success.exit, check)
+        plan.status = conditions.confirm(snapshot, found.status, success.exit, check)
     else:
         plan = _go_on(snapshot, found, timer)
-    plan.notices[:0] = notices
+    plan.events[:0] = job_events
     plan.kept_log, plan.stall = found.stall.stacks_to_keep(snapshot), found.stall.stall
     plan.node_failures = bad_nodes.failures_to_count(snapshot, found.update)
     return plan
@@ -175,7 +171,7 @@ def _fail(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan | None:
 def _end(snapshot: Snapshot, state: JobState, status: JobStatus, ending: Ending) -> Plan:
     # Most successes have nothing to add to the status, and are spared a write.
     state = state if ending == Ending() else replace(state, ending=ending)
-    return Plan(state, status=transitions.end(snapshot, status, ending))
+    return Plan(state, status=conditions.end(snapshot, status, ending))
 
 
 def _go_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
@@ -193,30 +189,28 @@ def _go_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
         state,
         # Restarting every rank would discard a success that our watch has yet to show.
         needs_current_pods=ranks.stop is not None or launcher.has_ended(snapshot),
-        notices=[*events.of_missing_agent(snapshot), *of_nodes, *of_barrier, *of_ranks],
+        events=[*events.of_missing_agent(snapshot), *of_nodes, *of_barrier, *of_ranks],
         replacements=update.replacements + bool(stop and stop.reason.restarts),
         log_requests=ranks.log_requests,
     )
     if job.policy.suspend:
-        plan.state, plan.status = state.with_run(wait=None), transitions.suspend(snapshot, timer)
+        plan.state, plan.status = state.with_run(wait=None), conditions.suspend(snapshot, timer)
         return plan
     stalled = lacks_room = None
     if not state.restarting:
         plan.progress_watch, plan.rank_watch = found.stall.of_output, found.stall.of_ranks
         stalled, plan.is_training = (
             found.stall.cause,
-            counts.is_training(job, replicas, found.progress),
+            counts.is_training(job, replicas, found.indexes),
         )
     if not job.faults:  # After a bad edit nothing can be built, so nothing is removed either.
-        steps = converge.run(snapshot, replicas, found.progress, state, timer)
+        steps = converge.run(snapshot, replicas, found.indexes, state, timer)
         plan.steps, plan.demand, lacks_room = quota.admit(snapshot, replicas, state, steps, timer)
         converge.provide_agent_files(job, plan.steps)
     diagnosis = diagnose(snapshot, replicas, state, timer, lacks_room, stalled)
     plan.state, plan.suspect = _with_wait(state, diagnosis.cause), diagnosis.suspect
-    status = transitions.run(
-        snapshot, found.status, replicas, found.progress, plan, ranks.stalled_by
-    )
-    plan.status = transitions.block(job, status, diagnosis.cause, snapshot.now)
+    status = conditions.run(snapshot, found.status, replicas, found.indexes, plan, ranks.stalled_by)
+    plan.status = conditions.block(job, status, diagnosis.cause, snapshot.now)
     return plan
 
 
@@ -230,14 +224,14 @@ def _suspended(snapshot: Snapshot, timer: Timer) -> Plan:
     if ending := completion.unfit_to_start(snapshot) or (stop and stop.ending):
         return _end(snapshot, state, status, ending)
     if not job.policy.suspend and converge.is_torn_down(snapshot):
-        start_time = None if gang.waits_for_admission(job) else format_time(snapshot.now)
-        status = transitions.resume(snapshot, status, start_time)
+        start_time = None if attachments.waits_for_admission(job) else format_time(snapshot.now)
+        status = conditions.resume(snapshot, status, start_time)
         return Plan(attempts.resumed(snapshot), status=status)
     note, hint, hopeless = why_suspended(snapshot, timer)
     cause = diagnose(snapshot, None, state, timer, hopeless).cause
     # The label of its queue shows that a job waits in Kueue, and such jobs come in hundreds.
     state = _with_wait(state, cause, None if job.queue else hint)
-    status = transitions.stay_suspended(snapshot, status, note, cause)
+    status = conditions.stay_suspended(snapshot, status, note, cause)
     return Plan(state, steps=converge.tear_down(snapshot), status=status)
 
 
@@ -249,9 +243,9 @@ def _finished(snapshot: Snapshot, timer: Timer) -> Plan:
         # Kubeflow's operators leave it out of some endings, and then never clean up.
         return Plan(job.state, status=replace(status, completion_time=format_time(snapshot.now)))
     analysis = root_causes.analyse_after_the_end(snapshot, ended_at, timer)
-    plan = Plan(analysis.state, status=status, steps=cleanup.clean_up(snapshot, ended_at, timer))
+    plan = Plan(analysis.state, status=status, steps=converge.clean_up(snapshot, ended_at, timer))
     ttl_deletes_job = job.kind.conventions.ttl_deletes_job
-    plan.delete_job = ttl_deletes_job and cleanup.has_expired(job, ended_at, timer)
+    plan.delete_job = ttl_deletes_job and converge.has_expired(job, ended_at, timer)
     endings.keep_up_to_date(snapshot, plan, ended_at, timer)
     return analysis.added_to(plan, job.state)
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from math import inf
 
 from controller.api import labels
-from controller.api.defaults import Default, Defaults, Source, values_of
 from controller.api.job import Job
+from controller.api.recovery import Default, Defaults, Source, values_of
 from controller.api.state import VERSION, JobState
 from controller.api.status import Phase
 

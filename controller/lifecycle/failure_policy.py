@@ -3,11 +3,11 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from controller.api.cause import HUNG, Disruption, Outcome
 from controller.api.failure_policy import Action, ExitCodes, Reason, Rule
 from controller.api.job import Job
-from controller.api.outcome import HUNG, Disruption, Outcome
 from controller.api.recovery import Scope
-from controller.api.roles import Duty, RestartPolicy, Role
+from controller.api.roles import RestartPolicy, Role, RoleType
 
 
 class ReplicaState(Enum):
@@ -26,7 +26,7 @@ class ReplicaState(Enum):
     ABANDONED = auto()
 
 
-class Verdict(NamedTuple):
+class FailureAction(NamedTuple):
     state: ReplicaState
     # The position of the failure policy's rule that decided, if one did.
     rule: int | None = None
@@ -46,20 +46,20 @@ _REASON_BY_DISRUPTION = {
 }
 
 
-def verdict_on(job: Job, role: Role, outcome: Outcome) -> Verdict:
+def action_on(job: Job, role: Role, outcome: Outcome) -> FailureAction:
     handling = job.state.run.handling
-    if outcome.succeeded and role.rule.duty is not Duty.SERVER:
+    if outcome.succeeded and role.rule.type is not RoleType.MPI_WORKER:
         again = handling.managed and role.restart_policy is RestartPolicy.ALWAYS
-        return Verdict(ReplicaState.RETRY if again else ReplicaState.SUCCEEDED)
+        return FailureAction(ReplicaState.RETRY if again else ReplicaState.SUCCEEDED)
     if never_found_master(job, outcome):
-        return Verdict(ReplicaState.RETRY_FREE)
+        return FailureAction(ReplicaState.RETRY_FREE)
     for position, rule in enumerate(handling.rules):
         if _matches(rule, role, outcome):
-            return Verdict(_STATE_BY_ACTION[rule.action], position)
+            return FailureAction(_STATE_BY_ACTION[rule.action], position)
     for position, rule in enumerate(role.limits.rules if role.limits else ()):
         if _matches(rule, role, outcome):
-            return Verdict(_STATE_BY_ACTION[rule.action], position, of_role=True)
-    return Verdict(_by_restart_policy(job, role, outcome))
+            return FailureAction(_STATE_BY_ACTION[rule.action], position, of_role=True)
+    return FailureAction(_by_restart_policy(job, role, outcome))
 
 
 def never_found_master(job: Job, outcome: Outcome) -> bool:
@@ -69,10 +69,14 @@ def never_found_master(job: Job, outcome: Outcome) -> bool:
 
 
 def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
-    duty, policy = role.rule.duty, role.restart_policy
+    role_type, policy = role.rule.type, role.restart_policy
     # A launcher is retried under any policy, as by its Job. In a job restart so are its workers.
-    follows_launcher = duty is Duty.SERVER and job.state.run.handling.scope is Scope.JOB
-    retries = policy is not RestartPolicy.NEVER or duty is Duty.LAUNCHER or follows_launcher
+    follows_launcher = (
+        role_type is RoleType.MPI_WORKER and job.state.run.handling.scope is Scope.JOB
+    )
+    retries = (
+        policy is not RestartPolicy.NEVER or role_type is RoleType.LAUNCHER or follows_launcher
+    )
     retries = retries or role.limits is not None
     final = (
         ReplicaState.ABANDONED if job.kind.survives_failure_of(job, role) else ReplicaState.FAILED
@@ -84,7 +88,7 @@ def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
         return final if under_pressure and not retries else ReplicaState.RETRY_FREE
     if outcome.interrupted:
         return ReplicaState.RETRY if retries else final
-    if duty is Duty.SERVER and not follows_launcher and not role.limits:
+    if role_type is RoleType.MPI_WORKER and not follows_launcher and not role.limits:
         return ReplicaState.RETRY_FREE if retries else ReplicaState.ABANDONED
     if policy is RestartPolicy.EXIT_CODE and main and not main.was_killed:
         return final

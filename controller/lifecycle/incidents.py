@@ -5,13 +5,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from controller.api.outcome import Outcome
-from controller.api.reasons import Incident
-from controller.api.root_cause import RootCause
+from controller.api.cause import Incident, Outcome, RootCause
 from controller.api.state import JobState, Restart, RestartScope
 from controller.api.text import abridge
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, after
+from controller.api.times import LONG_AGO, Timer, after
 from controller.diagnosis.wording import MAX_INCIDENT, describe_incident
 
 FIRST_BACKOFF_SECONDS = 1

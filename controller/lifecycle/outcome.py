@@ -9,7 +9,7 @@ import re
 
 from msgspec.structs import replace
 
-from controller.api.outcome import ContainerExit, Disruption, Outcome
+from controller.api.cause import ContainerExit, Disruption, Outcome
 from controller.api.pod import ContainerStatus
 from controller.api.text import abridge, shorten
 from controller.api.times import NEVER, after

@@ -5,16 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from controller.api.cause import Cause
 from controller.api.history import History
-from controller.api.logs import LogRequest, ProgressWatch
+from controller.api.logs import LogRequest, ProgressWatch, RankWatch, Stall
 from controller.api.objects import Child
-from controller.api.ranks import RankWatch, Stall
-from controller.api.reasons import Cause
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.status import Condition, JobStatus
 from controller.kube.resources import Resource
-from controller.quota.demand import Demand
+from controller.quota.allocation import Demand
 from controller.quota.usage import Usage
 
 # Bodies are built only when they are sent: most of a big job's wait for a later pass.
@@ -77,7 +76,7 @@ def deletions(resource: Resource, doomed: Iterable[Child]) -> list[Delete]:
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class JobEvent:
     """An event on the job."""
 
     type: Literal["Normal", "Warning"]
@@ -126,7 +125,7 @@ class Plan:
     # because a watch cannot tell that it is behind.
     needs_current_pods: bool = False
     # The events and the count of replaced pods that go with `state`.
-    notices: list[Notice] = field(default_factory=list)
+    events: list[JobEvent] = field(default_factory=list)
     replacements: int = 0
     # What the job asks of its namespace's quotas. Other jobs learn of it before any step is taken.
     demand: Demand | None = None

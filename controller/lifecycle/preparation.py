@@ -7,22 +7,21 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from controller.agent.injection import SHELL
+from controller.api.cause import Incident
 from controller.api.job import Job
 from controller.api.pod import Pod, number_in
-from controller.api.reasons import Incident
-from controller.api.recovery import Handling
+from controller.api.recovery import RecoveryPolicy
 from controller.api.state import JobState, StopReason, parse_indexes, short_uid
 from controller.api.status import Phase
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, format_time
+from controller.api.times import LONG_AGO, Timer, format_time
 from controller.lifecycle import attempts
-from controller.lifecycle.children import barrier, gang, parking
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.children import attachments, barrier, parking
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.roles import kept_results, replica_name, roles_after_bad_edit, slots
 from controller.lifecycle.snapshot import Snapshot, view_pods
 
 
-def snapshot_of(facts: Observation, timer: Timer) -> Snapshot:
+def snapshot_of(facts: Facts, timer: Timer) -> Snapshot:
     job, pods = facts.job.as_decided(), facts.pods
     if job.faults:
         names = [*pods, *([facts.launcher.name] if facts.launcher else [])]
@@ -46,18 +45,20 @@ def snapshot_of(facts: Observation, timer: Timer) -> Snapshot:
     )
 
 
-def _brought_up_to_date(facts: Observation, job: Job, pods: Mapping[str, Pod], timer: Timer) -> Job:
+def _brought_up_to_date(facts: Facts, job: Job, pods: Mapping[str, Pod], timer: Timer) -> Job:
     state = _upgraded(facts, job, attempts.under_way(job.state))
     state = _in_present_attempt(facts, job, state, pods, timer)
     state = _without_unusable_agent(state, facts.all_pods, facts.now)
     status = job.status
-    if status.start_time is None and not (job.policy.suspend or gang.is_unadmitted(job, facts)):
+    if status.start_time is None and not (
+        job.policy.suspend or attachments.is_unadmitted(job, facts)
+    ):
         status = replace(status, start_time=format_time(_started_at(facts)))
     return evolve(job, state=state, status=status)
 
 
 def _in_present_attempt(
-    facts: Observation, job: Job, state: JobState, pods: Mapping[str, Pod], timer: Timer
+    facts: Facts, job: Job, state: JobState, pods: Mapping[str, Pod], timer: Timer
 ) -> JobState:
     """Starts the next attempt when every old pod is deleted, or is ready to stay for that attempt.
 
@@ -81,7 +82,7 @@ def _in_present_attempt(
     )
 
 
-def _restored(facts: Observation, job: Job, state: JobState, pods: Sequence[Pod]) -> JobState:
+def _restored(facts: Facts, job: Job, state: JobState, pods: Sequence[Pod]) -> JobState:
     """If the state was lost, the pods tell their attempt and whether we do their restarts."""
     if state.marks_pods or not job.recovery.handling.managed:
         return state
@@ -93,7 +94,7 @@ def _restored(facts: Observation, job: Job, state: JobState, pods: Sequence[Pod]
     return state.with_run(handling=_possible_handling(facts, job))
 
 
-def _possible_handling(facts: Observation, job: Job) -> Handling:
+def _possible_handling(facts: Facts, job: Job) -> RecoveryPolicy:
     wanted = job.recovery.handling
     lacks_agent = job.state.run.lacks_shell or not facts.may_add_agent
     return replace(wanted, agent=False) if wanted.agent and lacks_agent else wanted
@@ -112,7 +113,7 @@ def _without_unusable_agent(state: JobState, pods: Sequence[Pod], now: datetime)
     return state
 
 
-def _started_at(facts: Observation) -> datetime:
+def _started_at(facts: Facts) -> datetime:
     """Now, unless a controller started the job and was stopped before it wrote the status."""
     moments = [p.metadata.creation_timestamp for p in facts.pods.values() if not p.terminating]
     if facts.launcher and not facts.launcher.spec.suspend:
@@ -122,7 +123,7 @@ def _started_at(facts: Observation) -> datetime:
     return max(first, facts.job.metadata.creation_timestamp or first)
 
 
-def _upgraded(facts: Observation, job: Job, state: JobState) -> JobState:
+def _upgraded(facts: Facts, job: Job, state: JobState) -> JobState:
     """Completes a state from the first release, which did not list all pods that it counted."""
     lifetime, launcher, counted = state.lifetime, facts.launcher, []
     # That release counted a launcher's failed pods under the UID of their Job.

@@ -12,15 +12,13 @@ from dataclasses import replace as evolve
 from msgspec import Struct
 from msgspec.structs import replace
 
-from controller.api import pod_counts
-from controller.api.children import Progress
+from controller.api import state_codec
+from controller.api.cause import Outcome, RootCause
 from controller.api.job import Job
-from controller.api.outcome import Outcome
-from controller.api.roles import Role
-from controller.api.root_cause import RootCause
+from controller.api.roles import ReplicaIndexes, Role
 from controller.api.state import parse_indexes
 from controller.api.times import LONG_AGO
-from controller.lifecycle.failure_policy import ReplicaState, Verdict, verdict_on
+from controller.lifecycle.failure_policy import FailureAction, ReplicaState, action_on
 from controller.lifecycle.outcome import outcome_of, vanished
 from controller.lifecycle.roles import later_roles
 from controller.lifecycle.snapshot import PodView, Snapshot
@@ -73,7 +71,7 @@ class PodEnd:
     """A pod that has ended, or is being stopped."""
 
     outcome: Outcome
-    verdict: Verdict
+    action: FailureAction
     # None if we never saw its last version.
     pod: PodView | None = None
     # True if the stored state already accounts for it.
@@ -99,7 +97,7 @@ class Replicas:
         return [each.pod for each in self.all if each.pod and each.state in states]
 
     def new_ends(self, *states: ReplicaState) -> list[PodEnd]:
-        return [end for end in self.ends if not end.recorded and end.verdict.state in states]
+        return [end for end in self.ends if not end.recorded and end.action.state in states]
 
     def awaited_by(self, role: Role) -> list[Replica]:
         """The replicas that have to be Ready before that role gets a pod, and are not."""
@@ -123,7 +121,7 @@ def match_replicas(snapshot: Snapshot, blame: Blame, unfit: Collection[str] = ()
     """`unfit` has the UIDs of pods that no peer has met, and that are replaced at no charge."""
     job, state, everyone = snapshot.job, snapshot.job.state, snapshot.known_pods
     counted = dict.fromkeys(state.run.counted_pods, 1)
-    recorded, _ = pod_counts.unpack(counted, state.run.more_counted_pods, everyone)
+    recorded, _ = state_codec.unpack_counts(counted, state.run.more_counted_pods, everyone)
     by_replica: dict[str, list[PodView]] = defaultdict(list)
     for pod in everyone:
         by_replica[pod.replica].append(pod)
@@ -139,12 +137,12 @@ def match_replicas(snapshot: Snapshot, blame: Blame, unfit: Collection[str] = ()
         if is_live:
             return ReplicaState.RUNNING if pod.phase == "Running" else ReplicaState.PENDING
         outcome, is_recorded = blame.applied_to(outcome_of(pod), pod.uid), pod.uid in recorded
-        verdict = verdict_on(job, role, outcome)
-        if is_recorded and verdict.state not in RETRYING:
-            verdict = Verdict(ReplicaState.RETRY_FREE)  # Its status was rewritten since.
-        replicas.ends.append(PodEnd(outcome, verdict, pod, is_recorded))
-        is_final = verdict.state in (ReplicaState.SUCCEEDED, ReplicaState.FAILED)
-        return ReplicaState.TERMINATING if pod.terminating and not is_final else verdict.state
+        action = action_on(job, role, outcome)
+        if is_recorded and action.state not in RETRYING:
+            action = FailureAction(ReplicaState.RETRY_FREE)  # Its status was rewritten since.
+        replicas.ends.append(PodEnd(outcome, action, pod, is_recorded))
+        is_final = action.state in (ReplicaState.SUCCEEDED, ReplicaState.FAILED)
+        return ReplicaState.TERMINATING if pod.terminating and not is_final else action.state
 
     for role in (role for role in job.roles.values() if role.name not in replicas.later):
         succeeded = parse_indexes(state.attempt.succeeded.get(role.name, ""))
@@ -160,7 +158,7 @@ def match_replicas(snapshot: Snapshot, blame: Blame, unfit: Collection[str] = ()
                 found = ReplicaState.SUCCEEDED
             elif index in were_live and all(pod.uid in recorded for pod in pods):
                 outcome = vanished(name, role.name, index)
-                replicas.ends.append(PodEnd(outcome, verdict_on(job, role, outcome)))
+                replicas.ends.append(PodEnd(outcome, action_on(job, role, outcome)))
             replicas.all.append(Replica(role, index, name, present, found))
     replicas.unwanted += (pod for pods in by_replica.values() for pod in pods if not pod.gone)
     return replicas
@@ -171,13 +169,17 @@ def _recency(pod: PodView) -> tuple[object, ...]:
     return not is_spent, pod.metadata.creation_timestamp or LONG_AGO
 
 
-def progress_of(snapshot: Snapshot, replicas: Replicas, succeeded: Mapping[str, str]) -> Progress:
+def indexes_of(
+    snapshot: Snapshot, replicas: Replicas, succeeded: Mapping[str, str]
+) -> ReplicaIndexes:
     """`succeeded` is from the stored state, which holds only the exits that are true results."""
     done = {name: parse_indexes(text) for name, text in succeeded.items()}
-    running = Progress(replicas.indexes_in(ReplicaState.RUNNING), pods=snapshot.pods.keys())
+    running = ReplicaIndexes(replicas.indexes_in(ReplicaState.RUNNING), pods=snapshot.pods.keys())
     return with_results(snapshot.job, running, done)
 
 
-def with_results(job: Job, progress: Progress, done: Mapping[str, Collection[int]]) -> Progress:
+def with_results(
+    job: Job, indexes: ReplicaIndexes, done: Mapping[str, Collection[int]]
+) -> ReplicaIndexes:
     complete = [name for name, each in done.items() if 0 < job.replicas(name) == len(each)]
-    return evolve(progress, succeeded=done, complete=complete)
+    return evolve(indexes, succeeded=done, complete=complete)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from controller.api.job import Job
-from controller.api.limits import MAX_REPLICAS
 from controller.api.pod import Pod
 from controller.api.roles import Role
+from controller.api.schema import MAX_REPLICAS
 from controller.api.state import parse_indexes
 
 _Pod = TypeVar("_Pod", bound=Pod)

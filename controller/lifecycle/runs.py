@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from controller.api.cause import ProgramError
 from controller.api.error_classes import ERROR_CLASSES, PEER_IS_GONE, RENDEZVOUS_FAILED
 from controller.api.logs import LogRequest, StepTimes
 from controller.api.pod import ContainerStatus, Exit, Pod, number_in
-from controller.api.root_cause import ProgramError
-from controller.api.timer import Timer
-from controller.api.times import after
+from controller.api.times import Timer, after
 from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.errors.report import LogReport, read_log
 
@@ -74,7 +73,7 @@ def error_of_exit(snapshot: Snapshot, pod: PodView) -> ProgramError | None:
 def misses_a_peer(error: ProgramError | None) -> bool:
     """True if the error says only that another replica has gone, or cannot be reached."""
     return error is not None and (
-        ERROR_CLASSES[error.error_class].is_echo or error.line.startswith(PEER_IS_GONE)
+        ERROR_CLASSES[error.error_class].is_secondary or error.line.startswith(PEER_IS_GONE)
     )
 
 

@@ -17,9 +17,9 @@ from controller.api.objects import BatchJob, Child
 from controller.api.pod import ContainerState, ContainerStatus, Pod, number_in
 from controller.api.roles import Role
 from controller.api.state import JobState
-from controller.api.timer import Timer
+from controller.api.times import Timer
 from controller.kube.resources import Resource
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.roles import replica_name, slot_finder
 
 _NO_SLOT = ("", 0)
@@ -70,7 +70,7 @@ class PodView(Pod, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    facts: Observation
+    facts: Facts
     # The job with what is due before any rule applies, such as the start of its next attempt.
     job: Job
     # By name, the pods that the job controls directly. Those of a role whose result is final are

@@ -3,11 +3,11 @@
 To add one, name it in `StopReason`, and have `planned` or `final` return it.
 """
 
+from controller.api.cause import Ending, Failure, Incident
 from controller.api.job import Job
-from controller.api.reasons import Ending, Failure, Incident
 from controller.api.recovery import Scope
 from controller.api.state import JobState, StopReason
-from controller.api.timer import Timer
+from controller.api.times import Timer
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.children import outdated, quota
 from controller.lifecycle.completion import while_blocked

@@ -16,7 +16,7 @@ from functools import cache
 
 import msgspec
 
-from controller.api.ranks import COUNTED, MARK
+from controller.api.logs import COUNTED, MARK
 from controller.api.text import shorten
 from controller.api.times import parse_time
 from controller.masking import mask, without_escape_codes

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from controller.api.logs import ProgressWatch
-from controller.api.ranks import RankWatch
+from controller.api.logs import ProgressWatch, RankWatch
 from controller.api.times import format_time
 from controller.kube.client import Query
 from controller.logs.lines import RawLine, lines_of

@@ -11,9 +11,8 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from controller.api.logs import Activity, LastOutput, ProgressWatch, Silence
-from controller.api.patterns import compile_pattern
-from controller.api.ranks import MARK
+from controller.api.logs import MARK, Activity, LastOutput, ProgressWatch, Silence
+from controller.api.recovery import compile_pattern
 from controller.logs.lines import RawLine, lazy_regex
 from controller.logs.reader import LAST_LINE, SEARCH, Chunk, Depth, LogReader
 

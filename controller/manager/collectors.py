@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from controller.api.cause import Block, Failure
 from controller.api.job import Kind
-from controller.api.reasons import Block, Failure
 from controller.api.status import JobStatus, Phase
 from controller.reconcile.caches import Caches
 from informers import InformerFactory

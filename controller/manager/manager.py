@@ -18,9 +18,9 @@ from controller.kube.resources import Resource
 from controller.manager.collectors import InformerCollector, JobCollector, ReplicaCollector
 from controller.manager.monitor import Monitor
 from controller.reconcile.admission import QuotaAdmission
-from controller.reconcile.batches import MAX_BATCH
 from controller.reconcile.caches import Caches
 from controller.reconcile.context import Context
+from controller.reconcile.execute import MAX_BATCH
 from controller.reconcile.keys import JobKey, Key, NamespaceKey
 from controller.reconcile.logs.job_logs import JobLogs
 from controller.reconcile.one_pass import RetryError

@@ -109,7 +109,7 @@ class Monitor:
         }
 
     def _follow_optional(self, resource: Resource, *, installed: bool) -> None:
-        if any(resource in kind.referent_resources for kind in self._enabled):
+        if any(resource in kind.referenced_resources for kind in self._enabled):
             self._caches.watch_referents(resource, installed=installed)
         else:
             self._caches.watch_optional(resource, installed=installed)

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from controller.api.cluster import LimitRange, Quota, ScopeRequirement
 from controller.api.objects import Slim
 from controller.api.quantities import ONE, parse_quantity
-from controller.api.quota import LimitRange, Quota, ScopeRequirement
 from controller.api.schema import Json
 from controller.kube.resources import CLAIMS, PODS, Resource
 

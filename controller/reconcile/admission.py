@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import msgspec
 
+from controller.api.cluster import Quota
 from controller.api.job import Job
 from controller.api.objects import Listing
-from controller.api.quota import Quota
 from controller.kube.client import Client
 from controller.kube.resources import QUOTAS
-from controller.quota.demand import Demand, QuotaView, Rank
+from controller.quota.allocation import Demand, QuotaView, Rank
 from controller.reconcile.demands import Demands
 from controller.reconcile.feature_caches import FeatureCaches
 from controller.reconcile.keys import JobKey

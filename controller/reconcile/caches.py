@@ -109,7 +109,7 @@ class Caches:
                 _BY_REFERENCE: lambda job: [
                     _reference_index(resource, job.metadata.namespace, name)
                     for resource, name in kind.references(job)
-                    if resource in kind.referent_resources
+                    if resource in kind.referenced_resources
                 ],
             },
         )
@@ -167,7 +167,7 @@ class Caches:
             self._factory.remove(str(resource))
 
     def watch_referents(self, resource: Resource, *, installed: bool) -> None:
-        """Starts or stops the cache of one of a kind's `referent_resources`."""
+        """Starts or stops the cache of one of a kind's `referenced_resources`."""
         if not installed:
             if resource in self._referents:
                 self._referents = {r: each for r, each in self._referents.items() if r != resource}

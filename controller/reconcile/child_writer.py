@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import msgspec
 
+from controller.api.cause import Block, Hint
 from controller.api.job import Job
 from controller.api.objects import Child
-from controller.api.reasons import Block, Hint
 from controller.api.schema import Json
 from controller.api.text import name_some
 from controller.diagnosis import added_containers
@@ -17,7 +17,7 @@ from controller.diagnosis.refusals import Severity, classify, classify_change, l
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import BATCH_JOBS, POD_GROUPS, PODS, SERVICES, Resource
-from controller.lifecycle.plan import Action, Create, Delete, JsonPatch, Notice, Patch
+from controller.lifecycle.plan import Action, Create, Delete, JobEvent, JsonPatch, Patch
 from controller.quota import usage
 from controller.reconcile.memory import Memory
 
@@ -38,7 +38,7 @@ class FailedRequest:
 
 class ChildWriter:
     def __init__(
-        self, client: Client, job: Job, memory: Memory, notify: Callable[[Notice], None]
+        self, client: Client, job: Job, memory: Memory, notify: Callable[[JobEvent], None]
     ) -> None:
         self._client = client
         self._job = job
@@ -57,7 +57,7 @@ class ChildWriter:
         for (verb, kind), each in names.items():
             noun = kind.lower() + "s" * (len(each) > 1)
             message = f"{verb}d {noun} {name_some(each, _MAX_NAMED)}"
-            self._notify(Notice("Normal", f"Successful{verb}{kind}", message))
+            self._notify(JobEvent("Normal", f"Successful{verb}{kind}", message))
 
     def perform(self, action: Action) -> FailedRequest | None:
         expectations = self._memory.expectations
@@ -178,7 +178,7 @@ class ChildWriter:
         )
         if action.force:
             message = f"Deleted pod {action.name} by force. It may still be running on its node"
-            self._notify(Notice("Warning", "ForceDeletedPod", message))
+            self._notify(JobEvent("Warning", "ForceDeletedPod", message))
         else:
             self._report("Delete", action)
 

@@ -9,11 +9,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from controller.api.quota import Quota
+from controller.api.cluster import Quota
 from controller.api.times import LONG_AGO
-from controller.quota.allocation import Share, allocate
-from controller.quota.demand import Age, Demand, Rank
-from controller.quota.wording import describe_share
+from controller.quota.allocation import Age, Demand, Rank, Share, allocate, describe_share
 from controller.reconcile.keys import JobKey, NamespaceKey, Wake
 
 # Every change of a quota outdates the message of every job that waits for it. Those messages are

@@ -6,12 +6,9 @@ Jobs run on while one of these caches fails.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from controller.api.cluster import LimitRange, Namespace, Node, Quota, Workload
 from controller.api.job import Job, Kind
-from controller.api.namespace import Namespace
-from controller.api.node import Node
 from controller.api.objects import Metadata
-from controller.api.quota import LimitRange, Quota
-from controller.api.workload import Workload
 from controller.kube.client import Client
 from controller.kube.resources import LIMIT_RANGES, NAMESPACES, NODES, QUOTAS, WORKLOADS, Resource
 from controller.kube.source import ApiSource

@@ -16,7 +16,7 @@ from controller.diagnosis.refusals import Severity, classify_change
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
 from controller.kube.source_decoder import decode_leniently
-from controller.lifecycle.plan import Notice
+from controller.lifecycle.plan import JobEvent
 from controller.lifecycle.status.events import announce, changed_conditions
 from controller.reconcile.memory import Memory
 from controller.runtime.event_correlator import ObjectReference
@@ -64,8 +64,8 @@ class JobWriter:
         if not job.status.conditions or encoded != job.kind.encode_status(job, job.status):
             self._put_status(encoded)
         changed = changed_conditions(job.status, status)
-        for notice in announce(job, changed):
-            self.notify(notice)
+        for event in announce(job, changed):
+            self.notify(event)
         for entry in changed:
             if entry.status == "True":
                 self._metrics.job_became(job, entry.type)
@@ -85,18 +85,18 @@ class JobWriter:
         self._memory.superseded.add(self._version)
         self._metrics.job_expired(job)
         if ending := job.status.ending:
-            notice = Notice("Normal", expiry.REASON, expiry.message_of(job, ending), ending)
-            self.notify(notice, expiry.labels_of(job))
+            event = JobEvent("Normal", expiry.REASON, expiry.message_of(job, ending), ending)
+            self.notify(event, expiry.labels_of(job))
         log.info("Deleted job after its TTL")
 
-    def notify(self, notice: Notice, event_labels: Mapping[str, str] | None = None) -> None:
+    def notify(self, event: JobEvent, event_labels: Mapping[str, str] | None = None) -> None:
         job, resource = self._job, self._job.kind.resource
         subject = ObjectReference(
             resource.api_version, resource.kind, job.namespace, job.name, job.metadata.uid
         )
-        ending = notice.ending and msgspec.json.encode(notice.ending).decode()
+        ending = event.ending and msgspec.json.encode(event.ending).decode()
         self._recorder.record(
-            *(subject, notice.type, notice.reason, notice.message),
+            *(subject, event.type, event.reason, event.message),
             component=job.kind.event_source,
             labels=event_labels,
             annotations={expiry.ENDING: ending} if ending else None,
@@ -122,7 +122,7 @@ class JobWriter:
             yield
         except ApiError as error:
             if classify_change(error)[0] is Severity.WAITING:
-                self.notify(Notice("Warning", reason, error.message))
+                self.notify(JobEvent("Warning", reason, error.message))
             raise
 
     def _advance(self, reply: bytes) -> None:

@@ -10,15 +10,14 @@ from datetime import UTC, datetime
 import msgspec
 
 from controller.api import labels
-from controller.api.defaults import offered
+from controller.api.cause import Block, Cause
 from controller.api.job import Job, JobObject, Kind
-from controller.api.reasons import Block, Cause
+from controller.api.recovery import offered
 from controller.api.schema import Fault
 from controller.api.state import VERSION
 from controller.api.state_codec import is_damaged
 from controller.api.status import Phase
-from controller.api.timer import Timer
-from controller.api.times import after
+from controller.api.times import Timer, after
 from controller.diagnosis.causes import cause_of_failure
 from controller.diagnosis.refusals import Refusal, Severity, classify_change
 from controller.kube.errors import KubeError
@@ -26,20 +25,18 @@ from controller.kube.resources import LIMIT_RANGES, NAMESPACES, QUOTAS, WORKLOAD
 from controller.kube.source_decoder import decode_leniently
 from controller.lifecycle import defaults
 from controller.lifecycle.decide import decide, is_ours_to_run
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Notice, Plan, Steps
-from controller.lifecycle.status import transitions
-from controller.quota.demand import Rank
+from controller.lifecycle.facts import Facts
+from controller.lifecycle.plan import JobEvent, Plan, Steps
+from controller.lifecycle.status import conditions
+from controller.quota.allocation import Rank
 from controller.reconcile.admission import begins_to_start
-from controller.reconcile.adopt import adopt_children
 from controller.reconcile.child_writer import ChildWriter, verb_of
 from controller.reconcile.context import Context
 from controller.reconcile.execute import Result, StepExecutor
 from controller.reconcile.job_writer import JobWriter
 from controller.reconcile.keys import key_of_job
 from controller.reconcile.memory import Memory
-from controller.reconcile.observe import observe, unseen_end, with_departed
-from controller.reconcile.warning_events import inspect
+from controller.reconcile.observe import adopt_children, inspect, observe, unseen_end, with_departed
 
 log = logging.getLogger(__name__)
 
@@ -94,23 +91,23 @@ class Pass:
         """Returns the seconds until the job needs a pass even if nothing changes."""
         try:
             self._store_defaults()
-            seen = self._observe()
-            if seen is None:
+            facts = self._observe()
+            if facts is None:
                 self._context.forget(self._key)
                 return None
-            seen, plan = self._decide(seen)
-            self._context.logs.follow(self._key, seen, plan, self._memory.ends)
+            facts, plan = self._decide(facts)
+            self._context.logs.follow(self._key, facts, plan, self._memory.ends)
             self._memory.follows_departures = plan.follows_departures
             if plan.waits_for_logs:
                 return self._wait_for_logs(plan)
-            self._commit(seen, plan)
+            self._commit(facts, plan)
         except _StalledError as stall:
             return self._wait(stall)
         self._memory.stalled_since = self._memory.waiting_for_logs_since = None
-        return self._carry_out(seen, plan)
+        return self._carry_out(facts, plan)
 
     def block(self, cause: Cause) -> None:
-        self._writer.store_status(transitions.block(self.job, self.job.status, cause, self._now))
+        self._writer.store_status(conditions.block(self.job, self.job.status, cause, self._now))
 
     def _store_defaults(self) -> None:
         """They are stored before anything rests on them, and the job is then read again."""
@@ -136,18 +133,18 @@ class Pass:
             self._read(job.kind, decode_leniently(_JOB, reply).trimmed())
         notices += (f"The Namespace's annotation is ignored: {fault}" for fault in faults)
         for message in notices if is_new else ():
-            self._writer.notify(Notice("Warning", "DefaultIgnored", message))
+            self._writer.notify(JobEvent("Warning", "DefaultIgnored", message))
 
-    def _observe(self) -> Observation | None:
+    def _observe(self) -> Facts | None:
         """None if the job is not ours to run."""
         caches, job, memory = self._context.caches, self.job, self._memory
         if self._context.triggers.polling.take_prompt(self._key) and memory.refusal:
             memory.refusal = replace(memory.refusal, retry_at=self._now)
         quota = self._context.admission.view(self._key, job, memory)
-        seen = observe(caches, job, memory, quota, self._now)
-        if not is_ours_to_run(seen):
+        facts = observe(caches, job, memory, quota, self._now)
+        if not is_ours_to_run(facts):
             if job.policy.taken_by and not (job.status.finished or memory.has_stood_back):
-                self._writer.notify(Notice("Warning", "ManagedElsewhere", job.policy.taken_by))
+                self._writer.notify(JobEvent("Warning", "ManagedElsewhere", job.policy.taken_by))
                 memory.has_stood_back = True
             return None
         if job.state.version > VERSION and not job.status.finished:
@@ -164,35 +161,35 @@ class Pass:
             raise _StalledError(Cause(Block.CACHE_UNAVAILABLE, message) if message else None)
         if not memory.adopted:
             with self._stalling("Cannot take over the job's children"):
-                if adopt_children(seen, self._references, self._children):
+                if adopt_children(facts, self._references, self._children):
                     raise _StalledError(None)
-            memory.adopted = not seen.unavailable
-        if (whole := with_departed(seen, caches, memory)) is None:
+            memory.adopted = not facts.unavailable
+        if (whole := with_departed(facts, caches, memory)) is None:
             raise _StalledError(None)
         return self._context.logs.added_to(whole, self._key, memory.waiting_for_logs_since)
 
-    def _decide(self, seen: Observation) -> tuple[Observation, Plan]:
+    def _decide(self, facts: Facts) -> tuple[Facts, Plan]:
         """Also declares the job's demand. A start under a quota is checked on fresh facts."""
         demands = self._context.triggers.demands
-        plan = decide(seen)
+        plan = decide(facts)
         if self._loading and _rests_on(self._loading, self.job, plan):
             raise _StalledError(None)
         if plan.waits_for_logs:
-            return seen, plan
-        if not (seen.quota and plan.demand and begins_to_start(seen.quota, plan.demand)):
+            return facts, plan
+        if not (facts.quota and plan.demand and begins_to_start(facts.quota, plan.demand)):
             demands.declare(self._key, plan.demand)
-            return seen, plan
+            return facts, plan
         with (
             self._stalling("Cannot read the namespace's quotas"),
-            self._context.admission.confirming(self._key, seen.quota, plan.demand) as current,
+            self._context.admission.confirming(self._key, facts.quota, plan.demand) as current,
         ):
             if current is None:
                 demands.declare(self._key, replace(plan.demand, rank=Rank.WAITING))
                 raise _StalledError(None)
-            seen = replace(seen, quota=current)
-            plan = decide(seen)
+            facts = replace(facts, quota=current)
+            plan = decide(facts)
             demands.declare(self._key, plan.demand)
-        return seen, plan
+        return facts, plan
 
     def _wait_for_logs(self, plan: Plan) -> float | None:
         is_first = self._memory.waiting_for_logs_since is None
@@ -203,15 +200,15 @@ class Pass:
             self.block(plan.blocked_by)
         return 0.0 if is_first else _seconds_until(plan.wake_at)
 
-    def _commit(self, seen: Observation, plan: Plan) -> None:
+    def _commit(self, facts: Facts, plan: Plan) -> None:
         """Stores the state that the plan's steps rest on."""
         if plan.needs_current_pods:
             with self._stalling("Cannot list the job's pods"):
-                name = unseen_end(self._context.client, seen)
+                name = unseen_end(self._context.client, facts)
             if name:
                 message = f"Pod {name} has ended, but the controller's watch has not shown it"
                 raise _StalledError(Cause(Block.CACHE_UNAVAILABLE, message), _WATCH_LAG_SECONDS)
-        self._context.logs.keep(self._key, seen, plan, self._memory.ends, self._writer.notify)
+        self._context.logs.keep(self._key, facts, plan, self._memory.ends, self._writer.notify)
         stored = self.job.metadata.annotations.get(labels.STATE, "")
         if plan.state != self.job.state or (
             not plan.status.finished and is_damaged(stored, plan.state.uid)
@@ -222,8 +219,8 @@ class Pass:
                 self._publish(plan)
         # An ending does not record its pods, so they are needed until its status is written.
         if not self._is_ended_by(plan):
-            present = () if self.job.status.finished else seen.all_pods
-            self._memory.departures.settle(present, seen.departed)
+            present = () if self.job.status.finished else facts.all_pods
+            self._memory.departures.settle(present, facts.departed)
 
     @contextmanager
     def _stalling(self, what: str) -> Iterator[None]:
@@ -247,15 +244,15 @@ class Pass:
         self.block(stall.cause)
         return _STALL_RETRY_SECONDS
 
-    def _carry_out(self, seen: Observation, plan: Plan) -> float | None:
+    def _carry_out(self, facts: Facts, plan: Plan) -> float | None:
         min_pause = self._context.triggers.polling.min_pause(self._key)
         executor = StepExecutor(
-            self._children, self._context.pool, seen, min_pause, self._is_awaited
+            self._children, self._context.pool, facts, min_pause, self._is_awaited
         )
         result = executor.carry_out(self._steps_of(plan))
         self._children.announce()
-        self._memory.refusal = result.refusal or seen.refusal
-        self._report(result, seen.refusal)
+        self._memory.refusal = result.refusal or facts.refusal
+        self._report(result, facts.refusal)
         learned = inspect(self._context.client, self._memory, plan.suspect, min_pause)
         self._writer.store_status(plan.status)
         # The refusal is dropped only now, because the status may be an ending that rests on it.
@@ -272,9 +269,9 @@ class Pass:
         if result.refusal and result.refusal.severity is Severity.TRANSIENT:
             raise RetryError(result.refusal.message, _seconds_until(plan.wake_at))
         self._poll_later(plan, result.refusal)
-        if learned or result.unfinished or _gist(result.refusal) != _gist(seen.refusal):
+        if learned or result.unfinished or _gist(result.refusal) != _gist(facts.refusal):
             return 0.0
-        self._memory.next_pass = time.monotonic() + REST_SECONDS_PER_POD * len(seen.pods)
+        self._memory.next_pass = time.monotonic() + REST_SECONDS_PER_POD * len(facts.pods)
         return _seconds_until(plan.wake_at)
 
     def _is_ended_by(self, plan: Plan) -> bool:
@@ -294,8 +291,8 @@ class Pass:
         return not (is_same and self.job.status.conditions) or self._context.triggers.has_backlog()
 
     def _publish(self, plan: Plan) -> None:
-        for notice in plan.notices:
-            self._writer.notify(notice)
+        for event in plan.events:
+            self._writer.notify(event)
         self._context.metrics.job_restarted(self.job, plan.replacements)
         for node, cause in plan.node_failures:
             self._context.metrics.node_failed(node, cause)
@@ -315,7 +312,7 @@ class Pass:
         lasting = failure and failure.severity in (Severity.PERMANENT, Severity.WAITING)
         if failure and lasting and _gist(result.refusal) != _gist(previous):
             reason = f"Failed{verb_of(failure.action)}{failure.action.resource.kind}"
-            self._writer.notify(Notice("Warning", reason, failure.message))
+            self._writer.notify(JobEvent("Warning", reason, failure.message))
             log.warning("Request refused", extra={"reason": reason, "detail": failure.message})
 
     def _poll_later(self, plan: Plan, refusal: Refusal | None) -> None:

@@ -5,10 +5,10 @@ import time
 
 import msgspec
 
+from controller.api.cause import Block, Cause
 from controller.api.job import Job, JobObject, Kind
 from controller.api.objects import Child
 from controller.api.pod import Pod
-from controller.api.reasons import Block, Cause
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import Resource
 from controller.reconcile.context import Context

@@ -5,9 +5,9 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
+from controller.api.cause import Block
 from controller.api.job import JobObject
-from controller.api.reasons import Block
-from controller.quota.demand import age_of
+from controller.quota.allocation import age_of
 from controller.reconcile.demands import Demands, Mark
 from controller.reconcile.keys import JobKey, Key, NamespaceKey, Wake
 from workqueue import RateLimitingQueue

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from controller.api.history import GpuTime, History, Period
 from controller.diagnosis.causes import as_label
-from controller.lifecycle.history import gpus
+from controller.lifecycle import history
 from controller.reconcile.keys import JobKey
 
 # Long enough for any scrape and rule to see a failure, even of a job that its TTL has deleted.
@@ -62,8 +62,8 @@ class _Meter:
 
     def take_increase(self, now: datetime, *, is_last: bool = False) -> Counter[str]:
         """A counter cannot fall, so what was counted too early is made up for by counting less."""
-        time = gpus.counted_up_to(self.time, self.period, now, ())
-        amounts = _amounts(gpus.decided(time, was_busy=False) if is_last else time)
+        time = history.counted_up_to(self.time, self.period, now, ())
+        amounts = _amounts(history.decided(time, was_busy=False) if is_last else time)
         increase = amounts - self._counted
         self._counted |= amounts
         return increase

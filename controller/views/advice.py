@@ -6,10 +6,7 @@ A message is never consulted, since it quotes tenants' text, which could then st
 from collections.abc import Mapping
 from datetime import datetime
 
-from controller.api.durations import format_duration
-from controller.api.error_classes import ERROR_CLASSES
-from controller.api.job import Job
-from controller.api.reasons import (
+from controller.api.cause import (
     CUT_SHORT,
     LATE_FAILURE,
     LEFT_RUNNING,
@@ -18,7 +15,10 @@ from controller.api.reasons import (
     Failure,
     Hint,
 )
+from controller.api.error_classes import ERROR_CLASSES
+from controller.api.job import Job
 from controller.api.status import Phase
+from controller.api.times import format_duration
 from controller.diagnosis.causes import fatal_error
 from controller.lifecycle.restarts.losses import has_peers
 from controller.views.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error
@@ -255,7 +255,7 @@ def _next_step(job: Job, summary: JobSummary, exit_reason: str) -> str:
     state, reason = summary.state, summary.reason
     if words := _OF_HINT.get(job.hint) or (reason in _CRASHES and _OF_EXIT.get(exit_reason)):
         return words
-    if reason == Block.ADMISSION_DENIED and job.queue and job.lacks_referent:
+    if reason == Block.ADMISSION_DENIED and job.queue and job.lacks_reference:
         return "Create that runtime again. Kueue refuses every update of the job without it."
     if state == ELSEWHERE and job.policy.taken_by:
         return "Let it finish there, or delete it and submit it again once Trainer is stopped."

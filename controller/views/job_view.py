@@ -7,11 +7,10 @@ from functools import partial
 import msgspec
 
 from controller.api import expiry, labels
+from controller.api.cause import HUNG, Block, Failure, Hint, Incident
 from controller.api.job import Job, JobMetadata
 from controller.api.objects import OwnerReference, Slim
-from controller.api.outcome import HUNG
 from controller.api.pod import ContainerStatus, Exit, Pod
-from controller.api.reasons import Block, Failure, Hint, Incident
 from controller.api.recovery import SETTINGS
 from controller.api.status import Phase
 from controller.api.times import LONG_AGO, NEVER, parse_time
@@ -22,7 +21,7 @@ from controller.diagnosis.wording import (
     describe_root_cause,
     is_alike,
 )
-from controller.lifecycle.history.record import as_of
+from controller.lifecycle.history import as_of
 from controller.lifecycle.incidents import shown_restart
 from controller.lifecycle.runs import was_stopped_by_us
 from controller.logs.lines import RawLine

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Set
 
 from controller.api import labels
 from controller.api.job import Job
-from controller.api.limits import MAX_NAME_LENGTH
 from controller.api.pod import Pod
+from controller.api.schema import MAX_NAME_LENGTH
 from controller.lifecycle.roles import replica_name, slots
 
 

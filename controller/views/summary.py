@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from controller.api.cause import NO_ERROR, OOM_KILLED, Ending, Hint
 from controller.api.job import Job
-from controller.api.reasons import Ending, Hint
-from controller.api.root_cause import NO_ERROR, OOM_KILLED
 from controller.api.status import Condition, Phase
 from controller.api.times import after, parse_time
 from controller.diagnosis.causes import cause_of_failure, fatal_error

@@ -7,7 +7,7 @@ from controller.api.history import KEPT_FIRST, RESTART, History, Period, RunStat
 from controller.api.job import Job
 from controller.api.status import Phase
 from controller.api.times import LONG_AGO
-from controller.lifecycle.history.record import as_of
+from controller.lifecycle.history import as_of
 from controller.views.pods import without_job_name
 from controller.views.summary import View
 

@@ -9,8 +9,7 @@ from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.times import after
 from controller.diagnosis.causes import cause_of_failure
-from controller.lifecycle.history.gpus import held_at, holders_of
-from controller.lifecycle.history.record import as_of
+from controller.lifecycle.history import as_of, held_at, holders_of
 from controller.views.summary import View, summarize
 
 # Every job is in these for a while.

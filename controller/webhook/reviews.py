@@ -53,7 +53,7 @@ class _Review(Slim, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class AdmissionResult:
     allowed: bool
     # Why it is refused; or, if it is allowed, what is still wrong with it.
     message: str = ""
@@ -85,20 +85,20 @@ class Reviewer:
         }
         return Response(HTTPStatus.OK, msgspec.json.encode(review), "application/json")
 
-    def _judge(self, asked: _Request) -> Verdict:
+    def _judge(self, asked: _Request) -> AdmissionResult:
         kind = self._kinds.get(asked.kind)
         if kind is None or asked.object is None:
-            return Verdict(allowed=True)
+            return AdmissionResult(allowed=True)
         namespace = asked.object.metadata.namespace
         if self._namespace not in (None, namespace):
-            return Verdict(allowed=True)
+            return AdmissionResult(allowed=True)
         deadline = time.monotonic() + _DRY_RUN_SECONDS
         lookup = cache(live_lookup(self._client, namespace))
         try:
             job = kind.parse(asked.object, lookup)
             old = kind.parse(asked.old_object, lookup) if asked.old_object else None
         except KubeError:
-            return Verdict(allowed=True)
+            return AdmissionResult(allowed=True)
         return judge(job, old, partial(self._dry_run, job.namespace, deadline))
 
     def _dry_run(self, namespace: str, deadline: float, pod: Json) -> str | None:
@@ -122,24 +122,26 @@ class Reviewer:
         return None
 
 
-def judge(job: Job, old: Job | None, dry_run: DryRun) -> Verdict:
+def judge(job: Job, old: Job | None, dry_run: DryRun) -> AdmissionResult:
     """An edit is refused only if it makes a valid job invalid."""
     if old is not None:
         suspends = job.policy.suspend and not old.policy.suspend
         if suspends or job.metadata.deletion_timestamp or old.status.finished:
-            return Verdict(allowed=True)
+            return AdmissionResult(allowed=True)
     if job.policy.taken_by:
-        return Verdict(allowed=True)
-    if job.lacks_referent:
-        return Verdict(allowed=True, message="" if old else enumerate_within_limit(job.faults))
+        return AdmissionResult(allowed=True)
+    if job.lacks_reference:
+        return AdmissionResult(
+            allowed=True, message="" if old else enumerate_within_limit(job.faults)
+        )
     faults = list(job.faults) or _refused_pods(job, _edited_roles(job, old), dry_run)
     if not faults:
-        return Verdict(allowed=True, warnings=_new_warnings(job, old))
+        return AdmissionResult(allowed=True, warnings=_new_warnings(job, old))
     # It may take several edits to fix an invalid job, and each must be allowed.
     was_broken = old is not None and bool(
         old.faults or _refused_pods(old, list(old.roles.values()), dry_run)
     )
-    return Verdict(allowed=was_broken, message=enumerate_within_limit(faults))
+    return AdmissionResult(allowed=was_broken, message=enumerate_within_limit(faults))
 
 
 def _new_warnings(job: Job, old: Job | None) -> tuple[str, ...]:

@@ -13,13 +13,12 @@ from controller.api.objects import BatchJob, OwnerReference
 from controller.api.pod import Pod
 from controller.api.state import VERSION, Active, Attempt, JobState, Lifetime, Run
 from controller.api.state_codec import encode_state
-from controller.api.timer import Timer
-from controller.api.times import format_time
+from controller.api.times import Timer, format_time
 from controller.diagnosis.refusals import Refusal
 from controller.kinds import KINDS
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.decide import decide
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create, Delete, Patch
 from controller.lifecycle.preparation import snapshot_of
 from controller.settings import JobSettings
@@ -171,7 +170,7 @@ def observe(job, *pods, launcher=None, now=0, **more):
     if launcher:
         children[BATCH_JOBS] = {launcher.name: launcher}
         more["launcher_pods"] = [owned_by(launcher, each) for each in more.get("launcher_pods", ())]
-    return Observation(parsed(job) if isinstance(job, dict) else job, at(now), children, **more)
+    return Facts(parsed(job) if isinstance(job, dict) else job, at(now), children, **more)
 
 
 def snapshot(job, *pods, **more):

@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import controller
+from controller.api.logs import RankWatch
 from controller.api.objects import Metadata
 from controller.api.pod import Pod
-from controller.api.ranks import RankWatch
 from controller.api.times import parse_time
 from controller.logs.lines import RawLine
 from controller.logs.ranks.detector import RankDetector

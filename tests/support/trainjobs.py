@@ -5,7 +5,7 @@ import json
 import msgspec
 
 from controller.api.job import JobObject
-from controller.api.objects import Referent
+from controller.api.objects import ReferencedObject
 from controller.kinds.trainjob.kind import TrainJob
 from controller.kinds.trainjob.names import ANCESTOR, CONTAINER_BY_ANCESTOR, TRAIN_JOBS
 from controller.settings import JobSettings
@@ -98,7 +98,7 @@ def merged(template, job=None, settings=None, **spec):
     """As the controller parses it, in the namespace `ns`."""
     job = job or trainjob(runtime=template["metadata"]["name"], kind=template["kind"], **spec)
     stored = {**job, "metadata": {"namespace": "ns", "uid": "u", **job["metadata"]}}
-    found = msgspec.json.decode(json.dumps(template), type=Referent)
+    found = msgspec.json.decode(json.dumps(template), type=ReferencedObject)
     return TrainJob(settings or JobSettings()).parse(
         msgspec.json.decode(json.dumps(stored), type=JobObject),
         lambda resource, name: (

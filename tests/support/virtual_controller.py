@@ -15,13 +15,13 @@ import msgspec
 
 from controller.api import labels
 from controller.api.job import JobObject
-from controller.api.objects import Referent
+from controller.api.objects import ReferencedObject
 from controller.api.pod import Pod
 from controller.api.state_codec import annotations_of
 from controller.kinds import enabled_kinds
 from controller.kube.resources import PODS
 from controller.lifecycle.decide import decide
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create, Delete, JsonPatch
 from controller.lifecycle.status.events import announce, changed_conditions
 from controller.reconcile.caches import _CACHED_AS
@@ -121,7 +121,7 @@ class VirtualController:
         """Returns whether it asked for logs, whose answers call for another pass."""
         cluster = self._cluster
         job = kind.parse(_decoded(document, JobObject), self._look_up)
-        facts = Observation(
+        facts = Facts(
             job,
             cluster.now,
             {resource: dict(found) for resource, found in memory.children.items()},
@@ -155,7 +155,7 @@ class VirtualController:
             cluster.replace(cluster.refresh(document) | {"status": status})
         if (plan.state, plan.status) != (job.state, job.status):
             news = announce(job, changed_conditions(job.status, plan.status))
-            self._record_events(document, [*plan.notices, *news])
+            self._record_events(document, [*plan.events, *news])
         if plan.delete_job:
             self._log("delete", kind.resource, job.name)
             cluster.delete(document)
@@ -163,7 +163,7 @@ class VirtualController:
 
     def _look_up(self, resource, name):
         document = self._cluster.get(resource, name)
-        return document and _decoded(document, Referent)
+        return document and _decoded(document, ReferencedObject)
 
     def _perform(self, action):
         cluster, resource = self._cluster, action.resource

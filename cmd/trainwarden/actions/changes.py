@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import click
 
 from controller.api import labels
+from controller.api.cause import Failure
 from controller.api.job import Job
 from controller.api.pod import Pod
-from controller.api.reasons import Failure
 from controller.api.schema import Json
 from controller.api.status import Phase
 from controller.api.text import count, name_some
@@ -19,10 +19,8 @@ from controller.kube.errors import ApiError
 from controller.kube.resources import PODS, Resource
 from controller.views.pods import pods_of, selector_of
 from trainwarden.exits import Exit
-from trainwarden.jobs.followed import follow
-from trainwarden.jobs.inventory import chosen_jobs
-from trainwarden.jobs.live import Live
-from trainwarden.jobs.workloads import workload_of, workload_resource
+from trainwarden.jobs.inventory import chosen_jobs, workload_of, workload_resource
+from trainwarden.jobs.live import Live, follow
 from trainwarden.session import Session
 from trainwarden.terminal import safe
 

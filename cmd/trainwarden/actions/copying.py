@@ -7,8 +7,7 @@ from itertools import count
 
 from controller.api import labels
 from controller.api.job import LAST_APPLIED, Job
-from controller.api.limits import MAX_NAME_LENGTH
-from controller.api.schema import Json
+from controller.api.schema import MAX_NAME_LENGTH, Json
 from controller.kinds.trainjob.names import KUEUE_MANAGER, TRAIN_JOBS
 
 _SUFFIX = re.compile(r"-r[0-9]+$")

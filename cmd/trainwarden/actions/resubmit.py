@@ -12,7 +12,7 @@ from controller.kube.errors import ApiError
 from trainwarden.actions.copying import copy_of, free_name, names_own_pods
 from trainwarden.actions.submit import create, follow_to_the_end
 from trainwarden.editable_yaml import to_yaml
-from trainwarden.jobs.workloads import workload_of, workload_resource
+from trainwarden.jobs.inventory import workload_of, workload_resource
 from trainwarden.session import Session
 from trainwarden.terminal import safe, warn
 
@@ -31,7 +31,7 @@ def resubmit_job(
     if image is not None and not image.strip():
         raise click.UsageError("--image is empty")
     stored = json.loads(session.client.get(kind.resource, job.namespace, job.name))
-    if job.faults and not job.lacks_referent and not (new_name or image):
+    if job.faults and not job.lacks_reference and not (new_name or image):
         raise _refusal(job)
     name, workload = new_name or free_name(job, session.job_names()), _workload(session, job)
     try:

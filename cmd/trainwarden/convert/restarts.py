@@ -7,7 +7,7 @@ import msgspec
 from controller.api import labels
 from controller.api.failure_policy import Action, Rule
 from controller.api.recovery import Scope
-from controller.api.roles import Duty, RestartPolicy
+from controller.api.roles import RestartPolicy, RoleType
 from controller.api.schema import INT32_MAX, Json
 from controller.kinds.trainjob.names import NODE
 from trainwarden.convert.source import ReplicatedJob, Source
@@ -51,8 +51,8 @@ def _job_spec(source: Source, replicated: ReplicatedJob) -> Json:
     in_place = policy in (RestartPolicy.ON_FAILURE, RestartPolicy.ALWAYS)
     fatal_exits = _PERMANENT_EXITS if policy is RestartPolicy.EXIT_CODE else None
     # An MPIJob v2beta1 retries its launcher, and the whole job, under any policy.
-    always_retries = role.rule.duty is Duty.LAUNCHER or (
-        role.rule.duty is Duty.SERVER and handling.scope is Scope.JOB
+    always_retries = role.rule.type is RoleType.LAUNCHER or (
+        role.rule.type is RoleType.MPI_WORKER and handling.scope is Scope.JOB
     )
     if policy is RestartPolicy.NEVER and not always_retries:
         containers = replicated.template["spec"]["containers"]
@@ -63,10 +63,10 @@ def _job_spec(source: Source, replicated: ReplicatedJob) -> Json:
             fatal_exits = _ALL_EXITS
         else:
             limit = 0
-        if role.rule.duty is Duty.SERVER:
+        if role.rule.type is RoleType.MPI_WORKER:
             problem = "is Never, so a worker that fails now fails the job; OnFailure restarts it"
             source.warn(f"{role.path}.restartPolicy", problem)
-    elif role.rule.duty is Duty.SERVER and not always_retries:
+    elif role.rule.type is RoleType.MPI_WORKER and not always_retries:
         limit = _UNLIMITED  # Its backoffLimit counts only the launcher.
 
     spec: Json = {"backoffLimit": limit}

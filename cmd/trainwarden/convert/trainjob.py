@@ -1,8 +1,7 @@
 """Builds the TrainJob and its TrainingRuntime for one job, and spreads its run policy over them."""
 
 from controller.api import labels
-from controller.api.limits import MAX_NAME_LENGTH
-from controller.api.schema import Json
+from controller.api.schema import MAX_NAME_LENGTH, Json
 from controller.kinds.fields import MULTIKUEUE, SCHEDULING_POLICY
 from controller.kinds.pod_groups import FLAG, VOLCANO_QUEUE
 from controller.kinds.trainjob.names import ANCESTOR, GROUP, LAUNCHER, RUNTIMES, TRAIN_JOBS, TRAINER

@@ -10,7 +10,7 @@ import click
 import yaml
 
 from controller.api import labels
-from controller.api.reasons import Block, Failure
+from controller.api.cause import Block, Failure
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
 from controller.kube.errors import KubeError

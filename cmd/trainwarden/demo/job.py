@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from controller.api import labels
-from controller.api.ranks import MARK
+from controller.api.logs import MARK
 from controller.kinds import KINDS
 from controller.kube.client import Client
 from controller.kube.errors import ApiError

@@ -9,10 +9,10 @@ import click
 import msgspec
 from msgspec import field
 
-from controller.api.defaults import offered
+from controller.api.cluster import Namespace
 from controller.api.job import Kind
-from controller.api.namespace import Namespace
 from controller.api.objects import Metadata, Slim
+from controller.api.recovery import offered
 from controller.api.schema import Fault
 from controller.cluster import permissions
 from controller.cluster.other_operators import find_other_operators

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from controller.api.objects import Child, Referent
+from controller.api.objects import Child, ReferencedObject
 from controller.api.text import count, name_some
 from controller.cluster.other_operators import find_other_operators
 from controller.kinds.trainjob.checks import runtime_faults
@@ -64,7 +64,7 @@ def _runtimes(session: Session) -> Answers:
     found = [
         (resource, each)
         for resource in (CLUSTER_RUNTIMES, RUNTIMES)
-        for each in session.each(resource, Referent, session.given_namespace)
+        for each in session.each(resource, ReferencedObject, session.given_namespace)
     ]
     problems = list(_problems(found))
     yield from problems
@@ -81,7 +81,7 @@ def _runtimes(session: Session) -> Answers:
         )
 
 
-def _problems(found: list[tuple[Resource, Referent]]) -> Iterator[tuple[str, str, str]]:
+def _problems(found: list[tuple[Resource, ReferencedObject]]) -> Iterator[tuple[str, str, str]]:
     for resource, each in found:
         where = f" -n {each.metadata.namespace}" * resource.namespaced
         what = f"{resource.kind.lower()} {each.name}{where}"

@@ -1,15 +1,16 @@
 """Fetches what `explain` needs. What the user may not read is left out, with a warning."""
 
+import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from controller.api.cause import Block
 from controller.api.job import Job
-from controller.api.kept_ends import Slot
+from controller.api.logs import MARK, Slot
 from controller.api.pod import Pod
-from controller.api.ranks import MARK
-from controller.api.reasons import Block
 from controller.api.status import Phase
 from controller.api.text import shorten
 from controller.kube.client import Query
@@ -28,11 +29,12 @@ from controller.views.job_view import (
     waits_for_gpus,
 )
 from controller.views.pods import main_container, pods_of, selector_of
+from controller.views.replicas import undone
 from controller.views.usage import Idle, idle_among
+from trainwarden.installs import find_installs, leader_of
 from trainwarden.jobs.events import events_of, events_of_deleted
 from trainwarden.jobs.inventory import all_jobs, all_pods, with_pods
 from trainwarden.jobs.kept import Kept
-from trainwarden.jobs.neglect import why_neglected
 from trainwarden.session import NoSuchJobError, Session
 from trainwarden.terminal import warn
 
@@ -44,6 +46,8 @@ _SEARCHED_LINES = 500
 _LOG_BYTES = 1024 * 1024
 _LOG_TIMEOUT_SECONDS = 10
 _MAX_ASKED, _PARALLEL = 64, 32
+# A controller acts within moments.
+_PATIENCE_SECONDS, _POLL_SECONDS = 5.0, 0.25
 
 
 def investigate(session: Session, reference: str) -> JobView:
@@ -142,3 +146,46 @@ def _filled(session: Session, log: Log, searched_lines: int) -> Log:
         # These are the kubelet's own words, as when the log has been removed.
         return replace(log, error=shorten(data.decode(errors="replace")))
     return replace(log, lines=tuple(line.full_text for line in split_lines(data)[-LOG_LINES:]))
+
+
+def why_neglected(session: Session, job: Job, pods: Sequence[Pod] | None) -> str:
+    """Empty if nothing shows that no controller is at work. `pods` is None if they are unknown."""
+    if job.status.finished or job.policy.runs_elsewhere or job.policy.taken_by:
+        return ""
+    if why := _without_leader(session, job):
+        return why
+    sign = undone(job, pods, datetime.now(UTC))
+    return sign if sign and not _is_written_to(session, job) else ""
+
+
+def _without_leader(session: Session, job: Job) -> str:
+    """Most users may not read Deployments or Leases, and learn nothing here."""
+    try:
+        serving = [
+            install
+            for install in find_installs(session, None)
+            if install.settings.namespace in (None, job.namespace)
+        ]
+        if not serving or any(
+            leader_of(session, each) if each.settings.leader_elect else each.ready_replicas
+            for each in serving
+        ):
+            return ""
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return ""
+    return f"Deployment {serving[0].namespace}/{serving[0].name} has no replica that leads"
+
+
+def _is_written_to(session: Session, job: Job) -> bool:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            current = session.find(f"{job.kind.name}/{job.name}")
+        except NoSuchJobError:
+            return True
+        if current.metadata.resource_version != job.metadata.resource_version:
+            return True
+        time.sleep(_POLL_SECONDS)
+    return False

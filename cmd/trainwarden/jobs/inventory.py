@@ -1,18 +1,22 @@
-"""Reads many jobs at once, with or without their pods."""
+"""Reads many jobs at once, with their pods, the objects that they refer to and their Workloads."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 import click
 
 from controller.api import labels
-from controller.api.job import Job, JobObject
+from controller.api.job import Job, JobObject, Kind
+from controller.api.objects import Child, cached_as
 from controller.api.pod import Pod
+from controller.api.schema import Json
+from controller.kube.discovery import served_resources
 from controller.kube.errors import ApiError
-from controller.kube.resources import PODS
+from controller.kube.resources import PODS, WORKLOADS, Resource
 from controller.views.pods import pods_of
 from trainwarden.exits import NoAnswerError
-from trainwarden.jobs.referents import parse_many
 from trainwarden.session import NO_CRDS, Session
 from trainwarden.terminal import natural
 
@@ -62,3 +66,45 @@ def with_pods(jobs: Iterable[Job], pods: Iterable[Pod]) -> list[tuple[Job, list[
     for pod in pods:
         labelled[pod.metadata.namespace, pod.metadata.labels.job_name].append(pod)
     return [(job, pods_of(job, labelled[job.namespace, job.name])) for job in jobs]
+
+
+def parse_many(session: Session, kind: Kind, namespace: str | None) -> Callable[[JobObject], Job]:
+    """What the user may not list counts as absent. The result raises KubeError."""
+
+    @cache
+    def listed(resource: Resource) -> dict[tuple[str, str], Child]:
+        is_child = resource in kind.child_resources
+        selector = f"{labels.OPERATOR_NAME}={kind.operator_name}" if is_child else ""
+        try:
+            items = session.each(resource, cached_as(resource), namespace, labelSelector=selector)
+            return {(each.metadata.namespace, each.name): each for each in items}
+        except ApiError as error:
+            if error.code in (403, 404):
+                return {}
+            raise
+
+    def parse(cached: JobObject) -> Job:
+        def lookup(resource: Resource, name: str) -> Child | None:
+            home = cached.metadata.namespace if resource.namespaced else ""
+            return listed(resource).get((home, name))
+
+        return kind.parse(cached, lookup).as_decided()
+
+    return parse
+
+
+def workload_resource(session: Session) -> Resource | None:
+    """None without Kueue."""
+    served = served_resources(session.client, WORKLOADS[0].group)
+    return next((each for each in WORKLOADS if (each.version, each.plural) in served), None)
+
+
+def workload_of(session: Session, resource: Resource, job: Job) -> Json | None:
+    """The latest. Raises ApiError if the user may not list Workloads."""
+    selector = f"{labels.KUEUE_JOB_UID}={job.metadata.uid}"
+    found = json.loads(session.client.list(resource, job.namespace, label_selector=selector))
+    current = (each for each in found["items"] if "deletionTimestamp" not in each["metadata"])
+    latest: Json | None = max(
+        current, key=lambda each: each["metadata"]["creationTimestamp"], default=None
+    )
+    return latest

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from controller.api.cause import STACKS_KEY, errors_name
 from controller.api.job import Job
-from controller.api.kept_ends import KeptEnd, kept_ends_in
+from controller.api.logs import KeptEnd, kept_ends_in
 from controller.api.objects import ConfigMap
-from controller.api.root_cause import STACKS_KEY, errors_name
 from controller.kube.errors import ApiError
 from controller.kube.resources import CONFIG_MAPS
 from controller.masking import mask

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from controller.api.children import Progress
 from controller.api.job import Job
-from controller.api.roles import Role
+from controller.api.roles import ReplicaIndexes, Role
 from trainwarden.exits import NoAnswerError
 
 _RANK = re.compile(r"[0-9]{1,9}")
@@ -27,7 +26,7 @@ def replica_of_rank(job: Job, rank: int) -> str:
 
 
 def _in_hostfile(job: Job) -> list[tuple[str, int]]:
-    files = (each.content.get("data", {}) for each in job.kind.attachments(job, Progress()))
+    files = (each.content.get("data", {}) for each in job.kind.attachments(job, ReplicaIndexes()))
     text = next((data["hostfile"] for data in files if "hostfile" in data), "")
     return [(host, int(slots)) for host, slots in _HOST.findall(text)]
 

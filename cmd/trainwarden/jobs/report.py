@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import click
 
-from controller.api.durations import format_duration
 from controller.api.history import RunState
 from controller.api.status import Phase
 from controller.api.text import count, shorten
+from controller.api.times import format_duration
 from controller.views.job_view import JobView, Log
 from controller.views.replicas import Replicas
 from controller.views.summary import DELETED

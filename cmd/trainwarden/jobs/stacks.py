@@ -10,8 +10,8 @@ import click
 
 from controller.api import labels
 from controller.api.job import Job
+from controller.api.logs import STACKS_REQUEST
 from controller.api.pod import Pod
-from controller.api.ranks import STACKS_REQUEST
 from controller.api.text import name_some
 from controller.kube.client import Query
 from controller.kube.errors import ApiError

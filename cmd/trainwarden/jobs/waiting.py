@@ -18,11 +18,9 @@ from controller.views.job_view import Event, view_of_deleted
 from controller.views.summary import DELETED, JobSummary, summarize
 from controller.views.timeline import is_training
 from trainwarden.exits import Exit
-from trainwarden.jobs.events import events_of, events_of_deleted
-from trainwarden.jobs.followed import follow
+from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs
 from trainwarden.jobs.inventory import all_jobs, check_choice, no_job_with
-from trainwarden.jobs.live import Live
-from trainwarden.jobs.sweeps import expired_jobs
+from trainwarden.jobs.live import Live, follow
 from trainwarden.session import NoSuchJobError, Session
 from trainwarden.terminal import COLOURS, echo_json, natural, safe, styled
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from controller.api.job import Job
-from controller.api.kept_ends import KeptEnd, Slot
+from controller.api.logs import KeptEnd, Slot
 from controller.api.pod import ContainerStatus, Pod
 from controller.api.status import Phase
 from controller.views.pods import short_name

@@ -14,11 +14,9 @@ from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
 from controller.views.pods import chosen, selector_of
 from controller.views.summary import UNSEEN, summarize
-from trainwarden.jobs.followed import follow
-from trainwarden.jobs.live import Live
+from trainwarden.jobs.live import Live, follow
 from trainwarden.jobs.waiting import gist_of
-from trainwarden.logs.merging import Line
-from trainwarden.logs.printing import Logs, restart_marks
+from trainwarden.logs.printing import Line, Logs, restart_marks
 from trainwarden.session import Session
 
 # Each is a thread here, and a connection to the API server and from there to a kubelet.

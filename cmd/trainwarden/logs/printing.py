@@ -1,5 +1,6 @@
 """Reads the logs of a job's pods, and prints their lines."""
 
+import sqlite3
 import sys
 import threading
 import time
@@ -10,16 +11,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from http import HTTPStatus
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import ceil, inf
+from typing import NamedTuple
 
 import click
 
 from controller.api.history import RunState
 from controller.api.job import Job
-from controller.api.kept_ends import KeptEnd
+from controller.api.logs import MARK, KeptEnd
 from controller.api.pod import ContainerStatus, Pod
-from controller.api.ranks import MARK
 from controller.api.status import Phase
 from controller.api.times import parse_time
 from controller.kube.client import Query
@@ -30,12 +31,46 @@ from controller.views.summary import summarize
 from trainwarden.exits import Exit, NoAnswerError
 from trainwarden.jobs.kept import Kept
 from trainwarden.logs.choosing import Choice, Source, latest_runs, previous_runs
-from trainwarden.logs.merging import Line, Merger
 from trainwarden.session import Session
 from trainwarden.terminal import clock, replica_prefix, safe, styled, warn
 
+_BATCH = 1000
 _PARALLEL_READS = 16
 _DAY = 86400.0
+
+
+class Line(NamedTuple):
+    # On the API server's clock, in seconds since 1970.
+    time: float
+    # Empty for a remark of ours.
+    replica: str
+    text: str
+
+
+class Merger:
+    """Any thread may add. Lines of the same time keep the order in which they were added."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # The empty name makes a temporary file.
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE lines (time, replica, text)")
+
+    def add(self, lines: Iterable[Line]) -> None:
+        remaining = iter(lines)
+        while batch := list(islice(remaining, _BATCH)):
+            with self._lock:
+                self._database.executemany("INSERT INTO lines VALUES (?, ?, ?)", batch)
+
+    def earliest(self) -> float | None:
+        time: float | None = self._database.execute("SELECT min(time) FROM lines").fetchone()[0]
+        return time
+
+    def __iter__(self) -> Iterator[Line]:
+        return map(Line._make, self._database.execute("SELECT * FROM lines ORDER BY time, rowid"))
+
+    def close(self) -> None:
+        self._database.close()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from controller.api import labels
-from controller.api.node import USUAL_SIGNALS
+from controller.api.cluster import USUAL_SIGNALS
 from controller.settings import JobSettings, Settings
 from trainwarden.parameters import (
     BIND_ADDRESS,

@@ -12,7 +12,7 @@ from typing import Any
 import click
 import yaml
 
-from controller.api import whitespace
+from controller.api import tenant_yaml
 from controller.api.schema import Fault
 from trainwarden.validate.syntax import (
     PARSER,
@@ -118,7 +118,7 @@ class Reader:
 
     def _yaml(self, text: str, first_line: int) -> Node:
         self._read, self._first_line = {}, first_line
-        self._suspect_lines = text.split("\n") if whitespace.FALSE_SPACE.search(text) else []
+        self._suspect_lines = text.split("\n") if tenant_yaml.FALSE_SPACE.search(text) else []
         try:
             composer = BoundedComposer(text, self._room // _COST_OF_A_VALUE, MAX_DEPTH)
             root = composer.get_node() if composer.check_node() else None
@@ -131,7 +131,7 @@ class Reader:
             problem = _TOO_DEEP if error.too_deep else _TOO_LARGE
             raise UnreadableError(first_line + error.line, problem) from None
         except yaml.MarkedYAMLError as error:
-            if cause := whitespace.cause_of(error, text, PARSER):
+            if cause := tenant_yaml.cause_of(error, text, PARSER):
                 raise UnreadableError(
                     first_line + cause[0], f"is not YAML: it {cause[1]}"
                 ) from None
@@ -193,14 +193,14 @@ class Reader:
 
     def _false_space(self, scalar: yaml.Node) -> tuple[int, str] | None:
         """The line and a message, if it has a false space. An escaped one is taken as intended."""
-        if not self._suspect_lines or not whitespace.FALSE_SPACE.search(scalar.value):
+        if not self._suspect_lines or not tenant_yaml.FALSE_SPACE.search(scalar.value):
             return None
         start, end = scalar.start_mark, scalar.end_mark
         for number, line in enumerate(self._suspect_lines[start.line : end.line + 1], start.line):
             left = start.column if number == start.line else 0
             right = end.column if number == end.line else len(line)
-            if found := whitespace.FALSE_SPACE.search(line, left, right):
-                return self._first_line + number, whitespace.replace_it(found[0], found.end())
+            if found := tenant_yaml.FALSE_SPACE.search(line, left, right):
+                return self._first_line + number, tenant_yaml.replace_it(found[0], found.end())
         return None
 
     def _line_of(self, marked: Any) -> int:

@@ -12,13 +12,22 @@ import msgspec
 from cachetools import cached
 
 from controller.agent.injection import config_map_name
-from controller.api.children import Progress
 from controller.api.job import Job, JobMetadata, JobObject, Kind, Lookup, find_nothing
-from controller.api.limits import DNS_LABEL
 from controller.api.quantities import ONE, QUANTITY, parse_quantity
-from controller.api.roles import Role, stages
-from controller.api.schema import NOT_A_QUANTITY, Fault, Json, MapOf, Object, Quantity, Text, show
-from controller.api.spelling import did_you_mean, unknown_fields
+from controller.api.roles import ReplicaIndexes, Role, stages
+from controller.api.schema import (
+    DNS_LABEL,
+    NOT_A_QUANTITY,
+    Fault,
+    Json,
+    MapOf,
+    Object,
+    Quantity,
+    Text,
+    did_you_mean,
+    show,
+    unknown_fields,
+)
 from controller.api.state import format_indexes
 from controller.api.times import LONG_AGO
 from controller.kinds import enabled_kinds
@@ -27,7 +36,7 @@ from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, Resource
 from controller.lifecycle.children import launcher
 from controller.lifecycle.children.pods import marked_pod, marks_of
 from controller.lifecycle.decide import decide
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create
 from controller.settings import JobSettings
 from trainwarden.validate.references import Reference
@@ -108,7 +117,7 @@ def check(kind: Kind, document: Json, namespace: str, lookup: Lookup = find_noth
     faults: list[Fault] = []
     metadata = read_metadata(document, namespace, faults)
     job = kind.parse(JobObject(metadata, msgspec.Raw(to_json(document.get("spec")))), lookup)
-    own = [] if job.lacks_referent else list(job.faults)
+    own = [] if job.lacks_reference else list(job.faults)
     of_schema, doubts = check_fields(document, kind.spec_schema, own, ".template.spec.")
     return Checked(job, faults + of_schema, doubts)
 
@@ -144,7 +153,7 @@ def check_fields(
 
 def attachments_of(job: Job) -> Iterator[Reference]:
     """What the controller creates for the pods of a job without faults."""
-    for each in job.kind.attachments(job, Progress()):
+    for each in job.kind.attachments(job, ReplicaIndexes()):
         yield Reference(each.resource.kind, job.namespace, each.name)
     if job.recovery.handling.agent:
         yield Reference(CONFIG_MAPS.kind, job.namespace, config_map_name(job))
@@ -160,7 +169,7 @@ def children_of(job: Job) -> Iterator[Json]:
     job = replace(job, policy=policy, recovery=recovery)
     creations: dict[tuple[Resource, str], Create] = {}
     for stage in stages(job.roles):
-        plan = decide(Observation(job, LONG_AGO, {}, may_add_agent=True))
+        plan = decide(Facts(job, LONG_AGO, {}, may_add_agent=True))
         steps, job = plan.steps, replace(job, state=plan.state)
         for action in chain(steps.sources, steps.prerequisites, *steps.stages, _pods(job, stage)):
             if isinstance(action, Create) and action.resource != BATCH_JOBS:

@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from controller.api.cause import Block
+from controller.api.cluster import LimitRange, Quota
 from controller.api.job import Job
-from controller.api.limits import DNS_SUBDOMAIN
-from controller.api.quota import LimitRange, Quota
-from controller.api.reasons import Block
 from controller.api.roles import Role, stages
-from controller.api.schema import Fault, Json, show
+from controller.api.schema import DNS_SUBDOMAIN, Fault, Json, show
 from controller.diagnosis.refusals import Severity, classify, lacks_dry_run
 from controller.kinds.warnings import injected_proxy
 from controller.kube.discovery import is_openshift, served_resources
@@ -30,9 +29,7 @@ from controller.kube.resources import (
 )
 from controller.lifecycle.children.pods import build_pod, sample_pod
 from controller.quota import usage
-from controller.quota.allocation import allocate
-from controller.quota.demand import Demand, age_of
-from controller.quota.wording import describe_hopeless
+from controller.quota.allocation import Demand, age_of, allocate, describe_hopeless
 from trainwarden.session import Session
 from trainwarden.validate.offline import to_json
 from trainwarden.validate.references import CLAIM_TEMPLATE, RESOURCE_CLAIM, Reference, needed_by
@@ -125,7 +122,7 @@ def ask_server(session: Session, job: Job, document: Json, dependencies: Depende
             return Answers(doubts=[Fault("metadata.namespace", problem)])
         if not _awaits_runtime(job, reply, dependencies.provided):
             return Answers(_located(reply, ""))
-    if job.lacks_referent:
+    if job.lacks_reference:
         return answers
     if dependencies.on_openshift:
         job = replace(job, kind=type(job.kind)(replace(job.kind.settings, on_openshift=True)))

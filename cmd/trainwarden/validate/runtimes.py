@@ -6,9 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from controller.api.job import Job, Lookup, find_nothing
-from controller.api.objects import Child, Labels, Metadata, Referent
-from controller.api.schema import Fault, Json, show
-from controller.api.spelling import did_you_mean
+from controller.api.objects import Child, Labels, Metadata, ReferencedObject
+from controller.api.schema import Fault, Json, did_you_mean, show
 from controller.kinds.trainjob.checks import runtime_faults
 from controller.kinds.trainjob.names import GROUP, RUNTIMES_BY_KIND
 from controller.kinds.trainjob.runtime import POD_SPEC, path_of, read_runtime
@@ -27,7 +26,7 @@ def is_runtime(document: Json) -> bool:
 
 class Runtimes:
     def __init__(self) -> None:
-        self._found: dict[tuple[Resource, str, str], Referent] = {}
+        self._found: dict[tuple[Resource, str, str], ReferencedObject] = {}
         # Their own faults, which need not be repeated for each job.
         self.reported: set[Fault] = set()
 
@@ -45,7 +44,7 @@ class Runtimes:
         name, spec = metadata.name, offline.to_json(document.get("spec"))
         home = metadata.namespace if resource.namespaced else ""
         given = Metadata(name, home, labels=_labels(document))
-        self._found[resource, home, name] = Referent(given, msgspec.Raw(spec))
+        self._found[resource, home, name] = ReferencedObject(given, msgspec.Raw(spec))
 
         runtime, prefix = read_runtime(resource, name, spec), path_of(resource, name)
         found = runtime_faults(runtime)

@@ -8,8 +8,8 @@ from itertools import chain
 import click
 import msgspec
 
+from controller.api.cause import Block
 from controller.api.job import Job, Kind, find_nothing
-from controller.api.reasons import Block
 from controller.api.schema import Fault, Json
 from controller.api.text import count, shorten
 from controller.cluster.lookup import live_lookup
@@ -138,7 +138,7 @@ class Validation:
                 faults, doubts = answers.faults, answers.doubts
             elif not job.faults:
                 faults = [*faults, *resource_faults(job)]
-            if job.lacks_referent:
+            if job.lacks_reference:
                 doubts = [*doubts, *map(self._as_missing, job.faults)]
             elif not faults:
                 self.faultless.append(job)

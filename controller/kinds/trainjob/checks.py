@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from controller.api.limits import MAX_NAME_LENGTH, MAX_REPLICAS
-from controller.api.patterns import compile_pattern
-from controller.api.schema import Fault, Json, show
-from controller.api.spelling import did_you_mean
+from controller.api.recovery import compile_pattern
+from controller.api.schema import MAX_NAME_LENGTH, MAX_REPLICAS, Fault, Json, did_you_mean, show
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 from controller.kinds.trainjob.names import CONTAINER_BY_ANCESTOR

@@ -1,9 +1,9 @@
 """A JobSet's `failurePolicy`: what the failure of one of its Jobs means for the whole."""
 
+from controller.api.cause import Ending, Failure
 from controller.api.failure_policy import Action
 from controller.api.job import Job
-from controller.api.patterns import compile_pattern
-from controller.api.reasons import Ending, Failure
+from controller.api.recovery import compile_pattern
 from controller.kinds.trainjob.jobset import JobSet
 
 _ACTIONS = {

@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from controller.api.children import Attachment, Progress
 from controller.api.job import Job
 from controller.api.quantities import format_quantity
-from controller.api.roles import Dependency, Role
+from controller.api.roles import Attachment, Dependency, ReplicaIndexes, Role
 from controller.api.schema import Json
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob.jobset import JobSet
@@ -24,17 +23,17 @@ def members(job: Job) -> list[Role]:
     return [role for role in job.roles.values() if not role.rule.auxiliary]
 
 
-def pod_group(job: Job, jobset: JobSet, progress: Progress) -> Attachment | None:
+def pod_group(job: Job, jobset: JobSet, indexes: ReplicaIndexes) -> Attachment | None:
     """None until a member may start, since Volcano keeps room for a group that exists."""
     resource, roles = job.pod_group_resource, members(job)
     # Only these count, or the gang would wait for pods that wait for the gang.
-    due = [role for role in roles if all(_is_met(job, each, progress) for each in role.after)]
+    due = [role for role in roles if all(_is_met(job, each, indexes) for each in role.after)]
     if resource is None or not any(role.replicas for role in due):
         return None
     lacking = (
-        role.replicas - sum(job.pod_name(role.name, i) not in progress.pods for i in done)
+        role.replicas - sum(job.pod_name(role.name, i) not in indexes.pods for i in done)
         for role in due
-        for done in [progress.succeeded.get(role.name, ())]
+        for done in [indexes.succeeded.get(role.name, ())]
     )
     spec: Json = {"minMember": max(sum(lacking), 1), "minResources": _requests(roles) or None}
     initial: Json = {}
@@ -49,10 +48,10 @@ def pod_group(job: Job, jobset: JobSet, progress: Progress) -> Attachment | None
     return Attachment(resource, job.name, {"spec": spec}, {"spec": initial})
 
 
-def _is_met(job: Job, dependency: Dependency, progress: Progress) -> bool:
+def _is_met(job: Job, dependency: Dependency, indexes: ReplicaIndexes) -> bool:
     name = dependency.role
-    running = () if dependency.on_success else progress.running.get(name, ())
-    return len({*running, *progress.succeeded.get(name, ())}) >= job.replicas(name)
+    running = () if dependency.on_success else indexes.running.get(name, ())
+    return len({*running, *indexes.succeeded.get(name, ())}) >= job.replicas(name)
 
 
 def _requests(roles: list[Role]) -> dict[str, str]:

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from controller.api import defaults, labels
-from controller.api.children import Attachment, Progress
-from controller.api.conventions import Conventions
+from controller.api import labels, recovery
+from controller.api.cause import Ending
 from controller.api.failure_policy import Action
 from controller.api.job import (
     ClusterObjects,
@@ -19,12 +18,18 @@ from controller.api.job import (
     RunPolicy,
     find_nothing,
 )
-from controller.api.limits import MAX_REPLICAS
 from controller.api.objects import ConfigMap, Slim
-from controller.api.reasons import Ending
 from controller.api.recovery import Scope, read_recovery
-from controller.api.roles import Duty, RestartPolicy, Role, RoleRule
-from controller.api.schema import Fault, Json, LostKueuePatch, Object, SpecWarning
+from controller.api.roles import (
+    Attachment,
+    Conventions,
+    ReplicaIndexes,
+    RestartPolicy,
+    Role,
+    RoleRule,
+    RoleType,
+)
+from controller.api.schema import MAX_REPLICAS, Fault, Json, LostKueuePatch, Object, SpecWarning
 from controller.api.state import JobState
 from controller.api.state_codec import read_state
 from controller.api.status import JobStatus
@@ -85,7 +90,7 @@ class TrainJob(Kind):
         pods_are_editable=False,
     )
     child_resources = (PODS, SERVICES, CONFIG_MAPS, SECRETS, CLAIMS)
-    referent_resources = (*RUNTIMES_BY_KIND.values(), JOB_SETS)
+    referenced_resources = (*RUNTIMES_BY_KIND.values(), JOB_SETS)
 
     @property
     def spec_schema(self) -> Object:
@@ -123,13 +128,13 @@ class TrainJob(Kind):
         jobset = _merged(metadata.name, spec, snapshot, lookup, faults)
 
         state = _state_of(cached)
-        of_recovery = defaults.for_recovery(
+        of_recovery = recovery.for_recovery(
             state.lifetime.defaults, self.settings.recovery_defaults
         )
         if jobset and failure_policy.restarts_as_a_gang(jobset):
             of_recovery[labels.RESTART_SCOPE] = Scope.JOB.value
         of_jobset = jobset.spec if jobset else {}
-        policy = defaults.for_run_policy(state.lifetime.defaults) | _own_run_policy(spec, jobset)
+        policy = recovery.for_run_policy(state.lifetime.defaults) | _own_run_policy(spec, jobset)
         job = _Merged(
             kind=self,
             metadata=metadata,
@@ -178,7 +183,7 @@ class TrainJob(Kind):
     def pod(self, job: Job, role: Role, index: int) -> Json:
         return pods.build(job, _jobset(job), role, index)
 
-    def attachments(self, job: Job, progress: Progress) -> Iterator[Attachment]:
+    def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterator[Attachment]:
         jobset, selector = _jobset(job), {JOBSET_NAME: job.name}
         yield runtime.new_snapshot(job.name, job.spec, jobset.runtime)
         if jobset.subdomain:
@@ -199,8 +204,10 @@ class TrainJob(Kind):
         if "mpi" in jobset.ml_policy:
             yield from mpi.attachments(jobset)
 
-    def pod_group(self, job: Job, progress: Progress, cluster: ClusterObjects) -> Attachment | None:
-        return gang.pod_group(job, _jobset(job), progress) if job.pod_group_resource else None
+    def pod_group(
+        self, job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects
+    ) -> Attachment | None:
+        return gang.pod_group(job, _jobset(job), indexes) if job.pod_group_resource else None
 
     def join_pod_group(self, job: Job, role: Role, pod: Json) -> None:
         if not job.pod_group_resource or role.rule.auxiliary:
@@ -210,18 +217,18 @@ class TrainJob(Kind):
         if scheduler and (scheduler == "volcano") == (job.pod_group_resource == VOLCANO_POD_GROUPS):
             pod["spec"]["schedulerName"] = pod["spec"].get("schedulerName") or scheduler
 
-    def is_running(self, job: Job, progress: Progress) -> bool:
-        tasks = (role for role in gang.members(job) if role.rule.duty is Duty.TASK)
-        return any(progress.up(role.name) for role in tasks)
+    def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
+        tasks = (role for role in gang.members(job) if role.rule.type is RoleType.TASK)
+        return any(indexes.up(role.name) for role in tasks)
 
-    def has_succeeded(self, job: Job, progress: Progress) -> bool:
+    def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool:
         if (jobset := _jobset_if_any(job)) is None:
             return False
         policy = jobset.spec["successPolicy"]
         done = [
-            progress.done(role.name)
+            indexes.done(role.name)
             for role in job.roles.values()
-            if role.replicas and role.rule.duty is Duty.TASK
+            if role.replicas and role.rule.type is RoleType.TASK
             if role.group in (policy["targetReplicatedJobs"] or [role.group])
         ]
         return any(done) and (policy["operator"] == "Any" or all(done))

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from controller.api.schema import Fault, Json
-from controller.api.spelling import did_you_mean
+from controller.api.schema import Fault, Json, did_you_mean
 from controller.kinds.pods import append, env_vars
 from controller.kinds.trainjob import mpi, policies
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, overlay_resources, set_by

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from controller.api.children import Attachment
-from controller.api.limits import MAX_REPLICAS
 from controller.api.quantities import count_gpus
-from controller.api.schema import Fault, Json
+from controller.api.roles import Attachment
+from controller.api.schema import MAX_REPLICAS, Fault, Json
 from controller.kinds import ssh
 from controller.kinds.mpi import CONFIG_DIRECTORY, HOSTFILE, open_mpi_env
 from controller.kinds.pods import env_vars

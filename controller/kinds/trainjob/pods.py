@@ -11,7 +11,7 @@ import msgspec
 from controller.api import labels
 from controller.api.failure_policy import Rule
 from controller.api.job import Job
-from controller.api.roles import Dependency, Duty, RestartPolicy, Role, RoleLimits, RoleRule
+from controller.api.roles import Dependency, RestartPolicy, Role, RoleLimits, RoleRule, RoleType
 from controller.api.schema import Json
 from controller.kinds.pods import append, from_field, pod_from_template
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
@@ -90,12 +90,12 @@ def roles_of(jobset: JobSet) -> dict[str, Role]:
         )
         spec = job.job_spec
         rules = msgspec.convert(spec["podFailurePolicy"]["rules"], tuple[Rule, ...])
-        duty = Duty.SERVER if job.serves and job.name not in awaited else Duty.TASK
+        duty = RoleType.MPI_WORKER if job.serves and job.name not in awaited else RoleType.TASK
         for name in _role_names(job):
             roles[name] = Role(
                 RoleRule(
                     name,
-                    duty=duty,
+                    type=duty,
                     launches=job.launches,
                     auxiliary=job.name in auxiliary,
                     group=job.name,

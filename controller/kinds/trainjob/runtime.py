@@ -5,12 +5,11 @@ from functools import cache, lru_cache
 
 import msgspec
 
-from controller.api.children import Attachment
 from controller.api.job import JobMetadata, Lookup
-from controller.api.objects import Child, ConfigMap, Referent
-from controller.api.plain_yaml import load_plain
-from controller.api.schema import Fault, Json, MissingReferent, SpecWarning
-from controller.api.spelling import unknown_fields
+from controller.api.objects import Child, ConfigMap, ReferencedObject
+from controller.api.roles import Attachment
+from controller.api.schema import Fault, Json, MissingReference, SpecWarning, unknown_fields
+from controller.api.tenant_yaml import load_plain
 from controller.api.text import shorten
 from controller.kinds import parse
 from controller.kinds.trainjob.names import (
@@ -72,12 +71,12 @@ def find_runtime(
             problem = f"{shorten(str(error), 200)}; delete it, and it is taken again"
             faults.append(Fault(f"ConfigMap/{snapshot.name}", problem))
             return None
-    if isinstance(live := lookup(resource, name), Referent):
+    if isinstance(live := lookup(resource, name), ReferencedObject):
         return read_runtime(resource, name, bytes(live.spec), live.metadata.labels.support)
     other = RUNTIMES if resource == CLUSTER_RUNTIMES else CLUSTER_RUNTIMES
     hint = f"; there is a {other.kind} of that name" if lookup(other, name) else ""
     faults.append(
-        MissingReferent("spec.runtimeRef", f"{resource.kind} {name} does not exist{hint}")
+        MissingReference("spec.runtimeRef", f"{resource.kind} {name} does not exist{hint}")
     )
     return None
 

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from controller.api.limits import DNS_LABEL, MAX_REPLICAS
 from controller.api.schema import (
+    DNS_LABEL,
     INT64_MAX,
+    MAX_REPLICAS,
     Boolean,
     Field,
     Integer,

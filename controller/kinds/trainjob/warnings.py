@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from controller.agent.warnings import of_agent
+from controller.agent.injection import of_agent
 from controller.api.job import Job
 from controller.api.schema import Json, SpecWarning
 from controller.kinds.pod_groups import VOLCANO_QUEUE

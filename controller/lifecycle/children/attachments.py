@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from controller.api.children import Attachment, Progress
 from controller.api.job import Job
-from controller.api.roles import Duty
+from controller.api.objects import PodGroup
+from controller.api.roles import Attachment, ReplicaIndexes, RoleType
 from controller.api.schema import Json
 from controller.kube.resources import (
     BATCH_JOBS,
@@ -13,10 +13,10 @@ from controller.kube.resources import (
     POD_GROUPS,
     ROLES,
     SERVICE_ACCOUNTS,
+    VOLCANO_POD_GROUPS,
     Resource,
 )
-from controller.lifecycle.children.drift import drift, merge
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create, Delete, Patch, Steps, deletions
 from controller.lifecycle.snapshot import Snapshot
 
@@ -24,11 +24,14 @@ from controller.lifecycle.snapshot import Snapshot
 _WHILE_UNDER_WAY = (HPAS, ROLES, *POD_GROUPS)
 # Admission looks these up, so even a dry run of a pod needs them.
 _NEEDED_FOR_ADMISSION = (SERVICE_ACCOUNTS, *POD_GROUPS)
+# Mappings whose keys are data, so that one too many is a difference. Elsewhere a key that we do
+# not name is the server's default or someone else's business.
+_MATCHED_KEY_FOR_KEY = frozenset({"data", "selector", "minResources"})
 
 
-def keep(snapshot: Snapshot, progress: Progress, steps: Steps, *, new_pods: bool) -> None:
+def keep(snapshot: Snapshot, indexes: ReplicaIndexes, steps: Steps, *, new_pods: bool) -> None:
     """Adds the steps for a job that is under way."""
-    wanted = _wanted(snapshot.job, snapshot.facts, progress)
+    wanted = _wanted(snapshot.job, snapshot.facts, indexes)
     for attachment in wanted:
         # Someone else's is not in our cache, so it is looked for only when a pod needs it.
         if new_pods or not attachment.shared:
@@ -38,7 +41,7 @@ def keep(snapshot: Snapshot, progress: Progress, steps: Steps, *, new_pods: bool
 
 
 def keep_while_suspended(snapshot: Snapshot, steps: Steps) -> None:
-    for attachment in _wanted(snapshot.job, snapshot.facts, Progress()):
+    for attachment in _wanted(snapshot.job, snapshot.facts, ReplicaIndexes()):
         if attachment.resource not in _WHILE_UNDER_WAY and not attachment.shared:
             _ensure(snapshot, attachment, steps)
 
@@ -48,20 +51,20 @@ def release(snapshot: Snapshot) -> list[Delete]:
     return [each for r in _WHILE_UNDER_WAY for each in deletions(r, snapshot.owned(r).values())]
 
 
-def missing(facts: Observation) -> Iterator[tuple[Resource, str]]:
+def missing(facts: Facts) -> Iterator[tuple[Resource, str]]:
     """Children that the cache lacks, of the sorts that Kubeflow's operators do not label."""
     job = facts.job
     for rule in job.kind.role_rules:
-        if rule.duty is Duty.LAUNCHER and facts.launcher is None:
+        if rule.type is RoleType.LAUNCHER and facts.launcher is None:
             yield BATCH_JOBS, f"{job.name}-{rule.name.lower()}"
-    for attachment in () if job.faults else _wanted(job, facts, Progress()):
+    for attachment in () if job.faults else _wanted(job, facts, ReplicaIndexes()):
         if attachment.owned and attachment.name not in facts.owned(attachment.resource):
             yield attachment.resource, attachment.name
 
 
-def _wanted(job: Job, facts: Observation, progress: Progress) -> list[Attachment]:
-    group = None if facts.unavailable else job.kind.pod_group(job, progress, facts.cluster)
-    return [*job.kind.attachments(job, progress), *([group] if group else [])]
+def _wanted(job: Job, facts: Facts, indexes: ReplicaIndexes) -> list[Attachment]:
+    group = None if facts.unavailable else job.kind.pod_group(job, indexes, facts.cluster)
+    return [*job.kind.attachments(job, indexes), *([group] if group else [])]
 
 
 def _ensure(snapshot: Snapshot, attachment: Attachment, steps: Steps) -> None:
@@ -93,3 +96,40 @@ def _new(job: Job, attachment: Attachment) -> Json:
 
 def _filled(attachment: Attachment, body: Json) -> Json:
     return merge(body, attachment.generate()) if attachment.generate else body
+
+
+def waits_for_admission(job: Job) -> bool:
+    uses_volcano = job.pod_group_resource == VOLCANO_POD_GROUPS
+    return uses_volcano and job.kind.conventions.waits_for_volcano
+
+
+def is_unadmitted(job: Job, facts: Facts) -> bool:
+    group = pod_group_of(job, facts)
+    return waits_for_admission(job) and (group is None or group.terminating or group.pending)
+
+
+def pod_group_of(job: Job, facts: Facts) -> PodGroup | None:
+    resource = job.pod_group_resource
+    found = facts.owned(resource).get(job.name) if resource else None
+    return found if isinstance(found, PodGroup) else None
+
+
+def drift(wanted: Json, actual: Json, *, key_for_key: bool = False) -> Json:
+    """Empty if `actual` is as wanted. A wanted None means that the key must be absent."""
+    patch: Json = dict.fromkeys(actual.keys() - wanted.keys()) if key_for_key else {}
+    for key, value in wanted.items():
+        found = actual.get(key)
+        if isinstance(value, dict) and isinstance(found, dict):
+            if inner := drift(value, found, key_for_key=key in _MATCHED_KEY_FOR_KEY):
+                patch[key] = inner
+        elif value != found:
+            patch[key] = value
+    return patch
+
+
+def merge(base: Json, overlay: Json) -> Json:
+    merged = dict(base)
+    for key, value in overlay.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both else value
+    return merged

@@ -15,12 +15,12 @@ from controller.api.pod import Pod
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.text import name_some
-from controller.api.timer import Timer
+from controller.api.times import Timer
 from controller.kube.resources import PODS
 from controller.lifecycle import attempts
 from controller.lifecycle.children.pods import current_pods
 from controller.lifecycle.incidents import may_replace
-from controller.lifecycle.plan import Notice, Patch
+from controller.lifecycle.plan import JobEvent, Patch
 from controller.lifecycle.snapshot import Snapshot, is_stale
 
 # Past the grace period. It is long enough for Kubernetes to notice a lost node, whose pods alone
@@ -59,7 +59,7 @@ def unreleased(job: Job, pods: Mapping[str, Pod], state: JobState) -> list[Pod]:
 
 def give_up_if_late(
     snapshot: Snapshot, state: JobState, timer: Timer
-) -> tuple[JobState, list[Notice]]:
+) -> tuple[JobState, list[JobEvent]]:
     late = [pod for pod in kept(snapshot.job, snapshot.pods, state) if not is_at_gate(pod)]
     since = state.stopping.in_place_since if state.stopping else None
     if not late or since is None:
@@ -69,8 +69,8 @@ def give_up_if_late(
         return state, []
     names = name_some(sorted(pod.name for pod in late))
     message = f"Replacing all pods, since these did not restart within {seconds} s: {names}"
-    notice = Notice("Warning", "RestartInPlaceTimeout", message)
-    return attempts.without_restart_in_place(state), [notice]
+    event = JobEvent("Warning", "RestartInPlaceTimeout", message)
+    return attempts.without_restart_in_place(state), [event]
 
 
 def signals(snapshot: Snapshot, state: JobState) -> Iterator[Patch]:

@@ -1,33 +1,38 @@
-"""The steps that give a job the children it should have, while it runs and while suspended."""
+"""The steps that give a job the children it should have: under way, suspended or finished."""
 
+from datetime import datetime
 from functools import partial
 from itertools import chain
 
 from controller.agent.injection import config_map, config_map_name
-from controller.api.children import Progress
-from controller.api.job import Job
+from controller.api.cause import Failure
+from controller.api.job import CleanPodPolicy, Job
 from controller.api.objects import Child
-from controller.api.roles import Duty
+from controller.api.roles import ReplicaIndexes, RoleType
 from controller.api.state import JobState
-from controller.api.timer import Timer
+from controller.api.status import Phase
+from controller.api.times import Timer
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SERVICES
-from controller.lifecycle.children import attachments, barrier, gang, launcher, parking
+from controller.lifecycle.children import attachments, barrier, launcher, parking
 from controller.lifecycle.children.pods import dry_run, marked_pod, marks_of
+from controller.lifecycle.children.stopping import stop
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.incidents import may_replace
-from controller.lifecycle.plan import Action, Create, Steps, deletions
+from controller.lifecycle.plan import Action, Create, Delete, Patch, Steps, deletions
 from controller.lifecycle.replicas import RETRYING, Replicas
 from controller.lifecycle.snapshot import Snapshot
 
+_FAILURES_THAT_STOP_ALL = frozenset(Failure) - {Failure.REPLICA_FAILED}
+
 
 def run(
-    snapshot: Snapshot, replicas: Replicas, progress: Progress, state: JobState, timer: Timer
+    snapshot: Snapshot, replicas: Replicas, indexes: ReplicaIndexes, state: JobState, timer: Timer
 ) -> Steps:
     """The job has no faults and is under way. `state` is the one that is about to be stored."""
     job, facts, steps = snapshot.job, snapshot.facts, Steps()
     # Failed pods stay until their cause is judged and their back-off is over, for their logs.
     may_retry = may_replace(state, timer) and state.settling is None
-    own = [each for each in replicas.all if each.role.rule.duty is not Duty.LAUNCHER]
+    own = [each for each in replicas.all if each.role.rule.type is not RoleType.LAUNCHER]
     wanted = {replica.name for replica in own}
     doomed = [pod for pod in replicas.unwanted if pod.name in snapshot.pods]
     steps.changes += barrier.signals(snapshot, state)
@@ -44,16 +49,16 @@ def run(
         SERVICES, (s for s in replica_services(snapshot) if s.name not in wanted)
     )
 
-    held_back = state.restarting or facts.unavailable or gang.is_unadmitted(job, facts)
+    held_back = state.restarting or facts.unavailable or attachments.is_unadmitted(job, facts)
     waiting = {name for name, role in job.roles.items() if replicas.awaited_by(role)}
     missing = {
         each.name
         for each in (own if may_retry and not held_back else ())
         if each.state is ReplicaState.MISSING
         and each.role.name not in waiting
-        and each.index not in progress.succeeded.get(each.role.name, ())
+        and each.index not in indexes.succeeded.get(each.role.name, ())
     }
-    attachments.keep(snapshot, progress, steps, new_pods=bool(missing))
+    attachments.keep(snapshot, indexes, steps, new_pods=bool(missing))
     if held_back:
         return steps
 
@@ -122,3 +127,52 @@ def is_torn_down(snapshot: Snapshot) -> bool:
 
 def replica_services(snapshot: Snapshot) -> list[Child]:
     return list(snapshot.owned(SERVICES).values()) if snapshot.job.kind.has_replica_services else []
+
+
+def clean_up(snapshot: Snapshot, ended_at: datetime, timer: Timer) -> Steps:
+    job, steps = snapshot.job, Steps()
+    policy = job.policy.clean_pod_policy
+    failed = job.status.condition(Phase.FAILED)
+    stop_all = bool(failed and failed.status == "True" and failed.reason in _FAILURES_THAT_STOP_ALL)
+    conventions = job.kind.conventions
+    if job.is_cancelled:
+        stop_all, policy = True, CleanPodPolicy.NONE
+    elif conventions.stops_pods_at_end:
+        stop_all = job.status.holds(Phase.FAILED)
+        policy = CleanPodPolicy.NONE if stop_all else CleanPodPolicy.RUNNING
+    steps.changes += attachments.release(snapshot)
+    has_ttl = conventions.ttl_deletes or (snapshot.launcher and not snapshot.launcher.ended)
+    expired = bool(has_ttl) and has_expired(job, ended_at, timer)
+    if conventions.ttl_deletes and expired:
+        for resource in conventions.ttl_deletes:
+            steps.changes += deletions(resource, snapshot.owned(resource).values())
+        return steps
+    if snapshot.launcher and not snapshot.launcher.terminating:
+        steps.changes += launcher.retire(snapshot, snapshot.launcher, policy, expired, timer)
+
+    kept = set()
+    for pod in snapshot.pods.values():
+        if pod.terminating:
+            continue
+        action: Patch | Delete | None = None
+        if policy is CleanPodPolicy.ALL or (policy is CleanPodPolicy.RUNNING and not pod.has_ended):
+            action = Delete(PODS, pod)
+        elif not pod.has_ended and (stop_all or pod.status.phase == "Pending"):
+            # A pod that starts after the end would take its GPUs and wait for peers for ever.
+            action = stop(snapshot, pod, timer)
+        elif pod.has_ended and not pod.ended:
+            action = stop(snapshot, pod, timer)  # It waits for an attempt that will not come.
+        if action:
+            steps.changes.append(action)
+        if not isinstance(action, Delete):
+            kept.add(pod.name)
+    steps.changes += deletions(
+        SERVICES, [s for s in replica_services(snapshot) if s.name not in kept]
+    )
+    return steps
+
+
+def has_expired(job: Job, ended_at: datetime, timer: Timer) -> bool:
+    """True if the TTL is up. It waits while `suspend` is set, as Kubeflow's does."""
+    ttl = job.policy.ttl_seconds_after_finished
+    return ttl is not None and not job.policy.suspend and timer.passed(ended_at, ttl)

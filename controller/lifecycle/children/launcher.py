@@ -15,11 +15,10 @@ from controller.api.roles import RestartPolicy, Role
 from controller.api.schema import INT32_MAX, Json
 from controller.api.state import JobState, RestartScope
 from controller.api.status import Phase
-from controller.api.timer import Timer
-from controller.api.times import format_time, parse_time
-from controller.diagnosis.children import lacks_pod
+from controller.api.times import Timer, format_time, parse_time
+from controller.diagnosis.refusals import lacks_pod
 from controller.kube.resources import BATCH_JOBS, PODS
-from controller.lifecycle.children.drift import drift
+from controller.lifecycle.children.attachments import drift
 from controller.lifecycle.children.pods import build_pod, digest, dry_run, has_pod_volume
 from controller.lifecycle.children.stopping import stop
 from controller.lifecycle.failure_policy import ReplicaState

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from controller.api.job import Job
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.status import Phase
 from controller.lifecycle.children import launcher
 from controller.lifecycle.children.pods import template_digest
@@ -19,7 +19,7 @@ def outdated_pods(snapshot: Snapshot, pods: Iterable[PodView]) -> Iterator[PodVi
     for pod in pods:
         if pod.role is None or pod.role_name not in digests:
             continue
-        if pod.role.rule.duty is Duty.LAUNCHER:
+        if pod.role.rule.type is RoleType.LAUNCHER:
             is_outdated = launcher.is_outdated(snapshot, pod.role)
         else:
             is_outdated = pod.metadata.annotations.template_digest not in (

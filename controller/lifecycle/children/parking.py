@@ -8,12 +8,12 @@ Once no rank of the old attempt runs, each pod gets its image back, and the next
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from controller.api import labels, pod_counts
+from controller.api import labels, state_codec
 from controller.api.job import Job
 from controller.api.pod import ContainerStatus, Pod, number_in
 from controller.api.schema import Json
 from controller.api.state import JobState
-from controller.api.timer import Timer
+from controller.api.times import Timer
 from controller.kube.resources import PODS
 from controller.lifecycle.children.pods import current_pods, has_pod_volume
 from controller.lifecycle.incidents import may_replace
@@ -60,7 +60,7 @@ def patches(snapshot: Snapshot, state: JobState, timer: Timer) -> Iterator[JsonP
     is_clear = len(pods) == len(snapshot.pods) and not (snapshot.launcher or snapshot.launcher_pods)
     if not (waiting and is_clear and all(_has_stopped(job, pod) for pod in waiting)):
         return
-    counted, _ = pod_counts.unpack(
+    counted, _ = state_codec.unpack_counts(
         state.lifetime.container_restarts, state.lifetime.more_container_restarts, snapshot.all_pods
     )
     for pod in waiting if may_replace(state, timer) else ():

@@ -16,11 +16,13 @@ from controller.api.roles import RestartPolicy, Role
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.kube.resources import PODS
-from controller.lifecycle.children.placement import avoid_nodes
 from controller.lifecycle.plan import Create
 from controller.lifecycle.roles import slot_finder
 
 ATTEMPT_VARIABLE = "TRAINWARDEN_ATTEMPT"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_HIGHEST_WEIGHT = 100
 
 
 def build_pod(job: Job, role: Role, index: int) -> Json:
@@ -100,3 +102,35 @@ def _fit_for_attempt(state: JobState, pod: Json) -> None:
         own = (e for e in container.get("env", ()) if e.get("name") != ATTEMPT_VARIABLE)
         # Ours comes first, so that the user's variables can refer to it.
         container["env"] = [{"name": ATTEMPT_VARIABLE, "value": number}, *own]
+
+
+def ruled_out(state: JobState) -> str:
+    """The annotation of a new pod that has the requirement. Empty if there is none."""
+    return "" if state.run.avoids_loosely else ",".join(state.avoided_nodes)
+
+
+def avoid_nodes(state: JobState, pod: Json) -> None:
+    spec = pod["spec"]
+    # A kubelet rejects a pod that names its node and also rules it out.
+    if not state.avoided_nodes or spec.get("nodeName"):
+        return
+    # A requirement on a field takes exactly one value.
+    others = [
+        {"key": "metadata.name", "operator": "NotIn", "values": [name]}
+        for name in state.avoided_nodes
+    ]
+    affinity = spec.get("affinity") or {}
+    of_nodes = dict(affinity.get("nodeAffinity") or {})
+    if state.run.avoids_loosely:
+        preference = {"weight": _HIGHEST_WEIGHT, "preference": {"matchFields": others}}
+        of_nodes[_PREFERRED] = [*(of_nodes.get(_PREFERRED) or ()), preference]
+    else:
+        # A node needs to match only one term, so each gets the requirement.
+        given = (of_nodes.get(_REQUIRED) or {}).get("nodeSelectorTerms") or ()
+        terms = [
+            term | {"matchFields": [*(term.get("matchFields") or ()), *others]}
+            for term in list(filter(None, given)) or [{}]
+        ]
+        of_nodes[_REQUIRED] = {"nodeSelectorTerms": terms}
+        pod["metadata"].setdefault("annotations", {})[labels.AVOIDED_NODES] = ruled_out(state)
+    spec["affinity"] = affinity | {"nodeAffinity": of_nodes}

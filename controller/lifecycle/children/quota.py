@@ -6,14 +6,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
+from controller.api.cause import Block, Cause, Hint
 from controller.api.job import Job
 from controller.api.pod import Pod
-from controller.api.reasons import Block, Cause, Hint
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.state import JobState
 from controller.api.status import Phase
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, after
+from controller.api.times import LONG_AGO, Timer, after
 from controller.diagnosis.refusals import Severity
 from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
 from controller.lifecycle.children.pods import build_pod
@@ -23,10 +22,16 @@ from controller.lifecycle.replicas import LIVE, Replica, Replicas
 from controller.lifecycle.roles import kept_results, later_roles
 from controller.lifecycle.snapshot import Snapshot, by_role
 from controller.quota import usage
-from controller.quota.allocation import Share, allocate
-from controller.quota.demand import Demand, QuotaView, Rank, age_of
+from controller.quota.allocation import (
+    Demand,
+    QuotaView,
+    Rank,
+    Share,
+    age_of,
+    allocate,
+    describe_share,
+)
 from controller.quota.usage import Amounts, Usage
-from controller.quota.wording import describe_share
 
 # A quota's status follows a pod's end by a moment, so a job that has started may be short briefly.
 _LAG_SECONDS = 2
@@ -169,7 +174,7 @@ def _demand(
     objects = [each for each in objects if not each.unless_present and each.resource != BATCH_JOBS]
     if snapshot.launcher is None:
         # It may be created long after the workers.
-        launchers = (each for each in needed if each.role.rule.duty is Duty.LAUNCHER)
+        launchers = (each for each in needed if each.role.rule.type is RoleType.LAUNCHER)
         objects += (Create(BATCH_JOBS, each.name, dict) for each in launchers)
     of_needed = {each.name for each in objects} - {each.name for each in extras}
     present = (role for role in job.roles.values() if role.name not in resting)

@@ -3,14 +3,13 @@
 from datetime import datetime
 
 from controller.api import labels
+from controller.api.cause import Block
 from controller.api.pod import Pod
-from controller.api.reasons import Block
 from controller.api.schema import Json
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, format_time, parse_time
+from controller.api.times import LONG_AGO, Timer, format_time, parse_time
 from controller.diagnosis.refusals import Refusal, Severity
 from controller.kube.resources import BATCH_JOBS, PODS
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Delete, Patch, Steps, deletions
 from controller.lifecycle.snapshot import Snapshot, has_overdue_sidecars
 
@@ -55,7 +54,7 @@ def time_to_stop(pod: Pod) -> int:
     return pod.spec.termination_grace_period_seconds + STOP_TIMEOUT_SECONDS
 
 
-def lasting_refusal(facts: Observation) -> Refusal | None:
+def lasting_refusal(facts: Facts) -> Refusal | None:
     refusal = facts.refusal
     return refusal if refusal and refusal.severity is not Severity.TRANSIENT else None
 

@@ -10,17 +10,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from controller.api.kept_ends import Run, Slot
-from controller.api.logs import LogRequest
+from controller.api.cause import RootCause
+from controller.api.logs import LogRequest, Run, Slot
 from controller.api.pod import Exit, Pod
-from controller.api.roles import Duty, RestartPolicy, Role
-from controller.api.root_cause import RootCause
+from controller.api.roles import RestartPolicy, Role, RoleType
 from controller.api.status import Phase
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, after, parse_time
+from controller.api.times import LONG_AGO, Timer, after, parse_time
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle import runs
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.outcome import is_interrupted
 from controller.lifecycle.plan import Delete, Patch, Plan
 from controller.lifecycle.roles import replica_name, slots
@@ -60,7 +58,7 @@ class _Candidate(NamedTuple):
         return self.pod.cluster_time(finished) if finished else LONG_AGO
 
 
-def ends_to_keep(facts: Observation, plan: Plan, timer: Timer) -> list[WantedEnd]:
+def ends_to_keep(facts: Facts, plan: Plan, timer: Timer) -> list[WantedEnd]:
     """At most two. The same are given again for as long as they are at risk."""
     if not facts.keeps_logs or plan.delete_job or plan.status.holds(Phase.SUCCEEDED):
         return []
@@ -96,7 +94,7 @@ def ends_to_keep(facts: Observation, plan: Plan, timer: Timer) -> list[WantedEnd
     return wanted
 
 
-def _doomed(facts: Observation, plan: Plan) -> Iterator[str]:
+def _doomed(facts: Facts, plan: Plan) -> Iterator[str]:
     """The UIDs of the pods that the plan deletes, or has their Job delete."""
     for action in (*plan.steps.changes, *(each for stage in plan.steps.stages for each in stage)):
         if action.resource == PODS and isinstance(action, Delete) and not action.force:
@@ -111,7 +109,7 @@ def _suspends(patch: Patch) -> bool:
     return bool(patch.body().get("spec", {}).get("suspend"))
 
 
-def _lead_pod(facts: Observation) -> Pod | None:
+def _lead_pod(facts: Facts) -> Pod | None:
     """The launcher, or else the first replica that trains, which by custom prints the progress."""
     job = facts.job
     roles = (role for role in job.roles.values() if role.replicas and _has_own_log(role))
@@ -131,10 +129,10 @@ def _rank_of(role: Role) -> tuple[bool, ...]:
 
 def _has_own_log(role: Role) -> bool:
     """An MPI worker's log holds only sshd's output, since its ranks write to the launcher's."""
-    return role.rule.duty is not Duty.SERVER
+    return role.rule.type is not RoleType.MPI_WORKER
 
 
-def _culprit(facts: Observation, plan: Plan, gone: set[str]) -> _Candidate | None:
+def _culprit(facts: Facts, plan: Plan, gone: set[str]) -> _Candidate | None:
     """The run that the latest failure began in. Its victims must never take its place."""
     state, cause = plan.state, plan.state.run.root_cause
     has_failed = plan.status.holds(Phase.FAILED)
@@ -166,7 +164,7 @@ def _culprit(facts: Observation, plan: Plan, gone: set[str]) -> _Candidate | Non
     return None if run and cause and _only_follows(facts, run, cause) else run
 
 
-def _only_follows(facts: Observation, run: _Candidate, cause: RootCause) -> bool:
+def _only_follows(facts: Facts, run: _Candidate, cause: RootCause) -> bool:
     """True for a later run of the culprit's pod, unless its log has an error of its own."""
     if run.ended_at <= after(cause.at, 1):
         return False
@@ -180,7 +178,7 @@ def _has_hung(plan: Plan) -> bool:
     return plan.stall is not None and plan.stall.is_past_timeout
 
 
-def _first_to_fail(facts: Observation, gone: set[str]) -> _Candidate | None:
+def _first_to_fail(facts: Facts, gone: set[str]) -> _Candidate | None:
     runs = (_failed_run(facts, pod, gone) for pod in (*facts.all_pods, *facts.departed))
     failed = [run for run in runs if run]
     latest = max((run.ended_at for run in failed), default=LONG_AGO)
@@ -190,12 +188,12 @@ def _first_to_fail(facts: Observation, gone: set[str]) -> _Candidate | None:
     return next((run for run in in_order if _trains(facts, run.pod)), None)
 
 
-def _trains(facts: Observation, pod: Pod) -> bool:
+def _trains(facts: Facts, pod: Pod) -> bool:
     roles = (facts.job.roles.get(name) for name, _ in slots(facts.job, [replica_name(pod)]))
     return any(role and _has_own_log(role) for role in roles)
 
 
-def _latest_run(facts: Observation, pod: Pod) -> _Candidate | None:
+def _latest_run(facts: Facts, pod: Pod) -> _Candidate | None:
     """A container that only waits at the agent's gate is no run."""
     main, attempt_run = pod.main_status(facts.job.kind.main_container), pod.attempt_run
     if attempt_run is not None and main.restart_count > attempt_run:
@@ -206,7 +204,7 @@ def _latest_run(facts: Observation, pod: Pod) -> _Candidate | None:
     return _ended_run(facts, pod, main.last_exit)
 
 
-def _failed_run(facts: Observation, pod: Pod, gone: set[str]) -> _Candidate | None:
+def _failed_run(facts: Facts, pod: Pod, gone: set[str]) -> _Candidate | None:
     """The latest run that failed, unless that was because its pod was being stopped."""
     container = facts.job.kind.main_container
     main = pod.main_status(container)
@@ -225,14 +223,14 @@ def _failed_run(facts: Observation, pod: Pod, gone: set[str]) -> _Candidate | No
     return run if run and run.request.exit_code else None
 
 
-def _ended_run(facts: Observation, pod: Pod, exit_: Exit | None) -> _Candidate | None:
+def _ended_run(facts: Facts, pod: Pod, exit_: Exit | None) -> _Candidate | None:
     if exit_ is None:
         return None
     main = pod.main_status(facts.job.kind.main_container)
     return _Candidate(pod, runs.request_for_exit(pod, main, exit_))
 
 
-def _was_stopped(facts: Observation, run: _Candidate) -> bool:
+def _was_stopped(facts: Facts, run: _Candidate) -> bool:
     """True if its exit code is only that of our own signal, which would read as a crash."""
     pod, main = run.pod, run.pod.main_status(facts.job.kind.main_container)
     exit_ = main.last_exit
@@ -243,7 +241,7 @@ def _was_stopped(facts: Observation, run: _Candidate) -> bool:
     return is_ours and exit_.started_at == run.request.started_at
 
 
-def _wanted(facts: Observation, slot: Slot, chosen: _Candidate, *, is_doomed: bool) -> WantedEnd:
+def _wanted(facts: Facts, slot: Slot, chosen: _Candidate, *, is_doomed: bool) -> WantedEnd:
     pod, request = chosen
     replica = replica_name(pod).removeprefix(f"{facts.job.name}-")
     code = None if slot is Slot.LEAD and _was_stopped(facts, chosen) else request.exit_code

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from controller.api.cause import NO_ERROR, RootCause
 from controller.api.logs import LogRequest
 from controller.api.pod import ContainerStatus, Exit
-from controller.api.roles import Duty, Role
-from controller.api.root_cause import NO_ERROR, RootCause
-from controller.api.timer import Timer
-from controller.api.times import after
+from controller.api.roles import Role, RoleType
+from controller.api.times import Timer, after
 from controller.lifecycle.incidents import QUIET_SECONDS
 from controller.lifecycle.outcome import is_interrupted
 from controller.lifecycle.roles import replica_name
@@ -20,7 +19,8 @@ from controller.logs.errors.root_cause import Evidence, likeliest
 
 # Exits this close to the latest belong to one failure.
 TOGETHER_SECONDS = 20
-# Recovery waits this long for logs. If they show only echoes, it gives the culprit longer to exit.
+# Recovery waits this long for logs. If they show only secondary errors, it gives the culprit
+# longer to exit.
 _READ_SECONDS, _CULPRIT_SECONDS = 5, 10
 _REREAD_SECONDS = 3
 # Logs are read this many at a time, until one shows a cause or this many have been read.
@@ -39,7 +39,7 @@ class Investigation:
     has_unread: bool = False
     # The pods that failed with no word of why, and whose logs could not be read.
     unreadable: list[str] = field(default_factory=list)
-    # True if the logs show only echoes, and a replica that still runs may yet show the cause.
+    # True if the logs show only secondary errors, and a running replica may yet show the cause.
     awaits_culprit: bool = False
 
     def is_worth_waiting_for(self, snapshot: Snapshot, timer: Timer) -> bool:
@@ -48,9 +48,9 @@ class Investigation:
         if self.awaits_culprit and not has_waited:
             timer.passed(since, (_reading(snapshot) + 1) * _REREAD_SECONDS)
             return not timer.passed(since, _CULPRIT_SECONDS)
-        has_echo = self.cause is not None and not self.cause.certain and not has_waited
+        has_secondary = self.cause is not None and not self.cause.certain and not has_waited
         return self.has_unread and not timer.passed(
-            since, _CULPRIT_SECONDS if has_echo else _READ_SECONDS
+            since, _CULPRIT_SECONDS if has_secondary else _READ_SECONDS
         )
 
 
@@ -64,7 +64,9 @@ class ContainerRun(NamedTuple):
 
     @property
     def is_oom_of_rank(self) -> bool:
-        return self.role.rule.duty is Duty.SERVER and bool(self.exit and _lost_memory(self.exit))
+        return self.role.rule.type is RoleType.MPI_WORKER and bool(
+            self.exit and _lost_memory(self.exit)
+        )
 
 
 def investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
@@ -85,14 +87,14 @@ def investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
     together.sort(key=lambda run: (run.request.exit_code == 1, run.at))
 
     # Skip MPI workers' logs. They hold only sshd's output: ranks write to the launcher's log.
-    with_logs = (run for run in together if run.role.rule.duty is not Duty.SERVER)
+    with_logs = (run for run in together if run.role.rule.type is not RoleType.MPI_WORKER)
     readable = [run for run in with_logs if not run.pod.gone or run.request in logs]
     requests = _enough(snapshot, readable)
     evidence = [_evidence(snapshot, run) for run in together]
     best, survivors = likeliest(evidence), []
-    if best and best.is_echo:
+    if best and best.is_secondary:
         if _has_lost_a_pod(snapshot):
-            best = None  # That explains the echoes.
+            best = None  # That explains the secondary errors.
         else:
             survivors = list(_live_runs(snapshot, {run.pod.uid for run in together}))
             requests += (
@@ -114,7 +116,7 @@ def investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
         dict(zip((run.pod.uid for run in together), codes, strict=False)),
         has_unread=any(request not in logs for request in requests),
         unreadable=[run.pod.name for run in unexplained],
-        awaits_culprit=bool(best and best.is_echo and hopeful),
+        awaits_culprit=bool(best and best.is_secondary and hopeful),
     )
 
 
@@ -125,7 +127,7 @@ def _enough(snapshot: Snapshot, runs: list[ContainerRun]) -> list[LogRequest]:
         batch = runs[start : start + _BATCH]
         requests += (run.request for run in batch)
         best = likeliest([_evidence(snapshot, run) for run in batch])
-        if any(run.request not in logs for run in batch) or (best and not best.is_echo):
+        if any(run.request not in logs for run in batch) or (best and not best.is_secondary):
             break
     return requests
 
@@ -138,7 +140,9 @@ def _root_cause(
     snapshot: Snapshot, best: Evidence, evidence: list[Evidence], survivors: list[ContainerRun]
 ) -> RootCause | None:
     job, error, pod = snapshot.job, best.error, best.pod
-    if error is None or (error.line == NO_ERROR and not any(each.is_echo for each in evidence)):
+    if error is None or (
+        error.line == NO_ERROR and not any(each.is_secondary for each in evidence)
+    ):
         return None  # Its exit code says all that we know.
     # mpirun relays the errors of ranks that run in other pods.
     host = snapshot.pods.get(best.report.host.partition(".")[0]) if best.report else None
@@ -148,7 +152,7 @@ def _root_cause(
     quiet = (
         [p for p in snapshot.pods.values() if p is not host] if host else [r.pod for r in survivors]
     )
-    suspects = quiet if best.is_echo and len(quiet) <= _MAX_SUSPECTS else ()
+    suspects = quiet if best.is_secondary and len(quiet) <= _MAX_SUSPECTS else ()
     pod = host or pod
     return RootCause(
         replica_name(pod).removeprefix(f"{job.name}-"),
@@ -157,8 +161,8 @@ def _root_cause(
         error,
         best.at.replace(microsecond=0),
         job.state.attempt.number,
-        certain=not best.is_echo,
-        alike=0 if best.is_echo else len(alike),
+        certain=not best.is_secondary,
+        alike=0 if best.is_secondary else len(alike),
         suspects=tuple(replica_name(each).removeprefix(f"{job.name}-") for each in suspects),
     )
 
@@ -175,7 +179,7 @@ def failed_runs(
             if exit_ is None or (is_main and was_stopped_by_us(pod, status)):
                 continue
             # Under cgroup v1 only the rank is killed, which shows once its MPI worker stops.
-            lost_rank = role.rule.duty is Duty.SERVER and _lost_memory(exit_)
+            lost_rank = role.rule.type is RoleType.MPI_WORKER and _lost_memory(exit_)
             is_ending = exit_ is status.state.terminated and not lost_rank
             if is_ending and (pod.was_stopped or is_interrupted(pod)):
                 exit_ = status.last_state.terminated
@@ -195,7 +199,7 @@ def _lost_memory(exit_: Exit) -> bool:
 def _live_runs(snapshot: Snapshot, failed: set[str]) -> Iterator[ContainerRun]:
     for pod in snapshot.all_pods:
         role, is_up = pod.role, pod.main.state.running and pod.uid not in failed
-        if is_up and role and role.rule.duty is not Duty.SERVER:
+        if is_up and role and role.rule.type is not RoleType.MPI_WORKER:
             request = request_for_running(pod, pod.main, _reading(snapshot))
             yield ContainerRun(pod, role, pod.main, None, snapshot.now, request)
 

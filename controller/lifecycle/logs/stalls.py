@@ -5,19 +5,23 @@ from dataclasses import dataclass
 
 from controller.agent.injection import stall_seconds
 from controller.api import labels
-from controller.api.durations import format_duration
+from controller.api.cause import HUNG, STACKS_KEY, Block, Cause, Hint, Outcome
 from controller.api.job import Job
-from controller.api.logs import Activity, ProgressWatch, Silence
-from controller.api.outcome import HUNG, Outcome
-from controller.api.ranks import RankFindings, RankWatch, Stall, StallKind
-from controller.api.reasons import Block, Cause, Hint
-from controller.api.roles import Duty
-from controller.api.root_cause import STACKS_KEY
+from controller.api.logs import (
+    Activity,
+    ProgressWatch,
+    RankFindings,
+    RankWatch,
+    Silence,
+    Stall,
+    StallKind,
+)
+from controller.api.roles import RoleType
 from controller.api.state import JobState
 from controller.api.status import Phase
-from controller.api.times import after, format_time
-from controller.lifecycle.failure_policy import ReplicaState, verdict_on
-from controller.lifecycle.plan import KeptLog, Notice
+from controller.api.times import after, format_duration, format_time
+from controller.lifecycle.failure_policy import ReplicaState, action_on
+from controller.lifecycle.plan import JobEvent, KeptLog
 from controller.lifecycle.replicas import PodEnd, Replica, Replicas
 from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.silence import TIMES_LONGEST
@@ -71,14 +75,14 @@ class StallCheck:
             return state.with_lifetime(longest_silence=int(longest))
         return state
 
-    def with_slow_rank(self, state: JobState) -> tuple[JobState, list[Notice]]:
+    def with_slow_rank(self, state: JobState) -> tuple[JobState, list[JobEvent]]:
         """The message is stored once for each slow replica, since its figures keep changing."""
         slow = self.ranks.slow
         if slow and not state.restarting:
             if state.run.slow_replica == slow.replica:
                 return state, []
             state = state.with_run(slow_rank=slow.message, slow_replica=slow.replica)
-            return state, [Notice("Warning", "SlowRank", slow.message)]
+            return state, [JobEvent("Warning", "SlowRank", slow.message)]
         is_over = state.run.slow_rank and (state.restarting or self.ranks.is_settled)
         return state.with_run(slow_rank="", slow_replica="") if is_over else state, []
 
@@ -101,7 +105,7 @@ def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
         # An earlier controller found it, and we have yet to read enough to say that it is over.
         stall, hint = Stall(_reported(job), "", "", is_past_timeout=False), told
     if hang := _as_failure(job, running, stall):
-        hang = PodEnd(replicas.blame.applied_to(hang.outcome), hang.verdict)
+        hang = PodEnd(replicas.blame.applied_to(hang.outcome), hang.action)
     return StallCheck(of_output, of_ranks, ranks, stall, hint, hang)
 
 
@@ -139,7 +143,7 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
         each
         for each in running
         if each.pod and not each.pod.node_is_lost
-        if each.role.rule.duty is not Duty.SERVER or each.pod.metadata.annotations.agent
+        if each.role.rule.type is not RoleType.MPI_WORKER or each.pod.metadata.annotations.agent
     )
     pods = _by_replica(job, speakers) if report_after or job.recovery.hang_timeout else {}
     if not pods:
@@ -191,10 +195,10 @@ def _as_failure(job: Job, running: list[Replica], stall: Stall | None) -> PodEnd
         reason=HUNG,
         message=f"a hang ({labels.HANG_TIMEOUT}): {what}",
     )
-    verdict = verdict_on(job, lead.role, outcome)
-    if verdict.state is ReplicaState.ABANDONED:
-        verdict = verdict._replace(state=ReplicaState.FAILED)
-    return PodEnd(outcome, verdict)
+    action = action_on(job, lead.role, outcome)
+    if action.state is ReplicaState.ABANDONED:
+        action = action._replace(state=ReplicaState.FAILED)
+    return PodEnd(outcome, action)
 
 
 def is_news(watch: ProgressWatch, before: Activity, now: Activity) -> bool:

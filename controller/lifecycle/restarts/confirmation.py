@@ -12,18 +12,15 @@ from functools import partial
 from msgspec.structs import replace
 
 from controller.api import commands, labels
-from controller.api.children import Progress
+from controller.api.cause import Block, Cause, Disruption, Loss
 from controller.api.job import Job
 from controller.api.logs import LogRequest
 from controller.api.objects import Annotations
-from controller.api.outcome import Disruption, Loss
-from controller.api.reasons import Block, Cause
-from controller.api.roles import Duty
+from controller.api.roles import ReplicaIndexes, RoleType
 from controller.api.schema import Json
 from controller.api.state import Confirming, parse_indexes
 from controller.api.text import name_some
-from controller.api.timer import Timer
-from controller.api.times import after, format_time
+from controller.api.times import Timer, after, format_time
 from controller.diagnosis.wording import describe_pod
 from controller.kube.resources import PODS
 from controller.lifecycle import runs
@@ -80,13 +77,13 @@ def candidate(snapshot: Snapshot, replicas: Replicas) -> Confirming | None:
     done = {name: parse_indexes(text) for name, text in job.state.attempt.succeeded.items()}
     for end in sorted(ends, key=lambda each: each.outcome.seen_at or snapshot.now):
         outcome, role = end.outcome, job.roles[end.outcome.role]
-        indexes = done.setdefault(role.name, set())
-        indexes.add(outcome.index)
-        if outcome.index and len(indexes) < role.replicas:
+        of_role = done.setdefault(role.name, set())
+        of_role.add(outcome.index)
+        if outcome.index and len(of_role) < role.replicas:
             continue
-        progress = with_results(job, Progress(), done)
-        is_awaited = role.prepares and not role.rule.auxiliary and progress.done(role.name)
-        if end.pod and (is_awaited or job.kind.has_succeeded(job, progress)):
+        indexes = with_results(job, ReplicaIndexes(), done)
+        is_awaited = role.prepares and not role.rule.auxiliary and indexes.done(role.name)
+        if end.pod and (is_awaited or job.kind.has_succeeded(job, indexes)):
             exit_ = end.pod.main.last_exit
             ended_at = end.pod.time_of(exit_) if exit_ else None
             began_at = runs.started_at(end.pod)
@@ -148,7 +145,7 @@ def check(
         return Check()
     answers = _of_kubelets(snapshot, pods, success, timer)
     has_tasks = any(
-        r.role.rule.duty is Duty.TASK and r.state is ReplicaState.RUNNING for r in peers
+        r.role.rule.type is RoleType.TASK and r.state is ReplicaState.RUNNING for r in peers
     )
     if (has_tasks and not timer.passed(success.since, WINDOW_SECONDS)) or answers.waits_for:
         # One wording for both waits spares a healthy job a status write.
@@ -241,12 +238,17 @@ def _is_tolerated(job: Job, role_name: str) -> bool:
     role = job.roles.get(role_name)
     if role is None or job.kind.outlives_loss_of(job, role):
         return True
-    return role.rule.duty is Duty.SERVER and commands.restarts_its_own_ranks(job)
+    return role.rule.type is RoleType.MPI_WORKER and commands.restarts_its_own_ranks(job)
 
 
 def _runs_again(replica: Replica) -> bool:
     pod = replica.pod if replica.state is ReplicaState.RUNNING else None
-    if pod is None or pod.node_is_lost or pod.targeted or replica.role.rule.duty is Duty.SERVER:
+    if (
+        pod is None
+        or pod.node_is_lost
+        or pod.targeted
+        or replica.role.rule.type is RoleType.MPI_WORKER
+    ):
         return False
     return pod.main.state.running is not None
 

@@ -5,21 +5,20 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
 
-from controller.api import pod_counts
+from controller.api import state_codec
+from controller.api.cause import Outcome
 from controller.api.job import Job
-from controller.api.outcome import Outcome
 from controller.api.pod import number_in
 from controller.api.recovery import Scope
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.state import Confirming, CountsByIndex, JobState, Settling
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, after
+from controller.api.times import LONG_AGO, Timer, after
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import (
+    FailureAction,
     ReplicaState,
-    Verdict,
+    action_on,
     never_found_master,
-    verdict_on,
 )
 from controller.lifecycle.outcome import outcome_of_restart
 from controller.lifecycle.replicas import RETRYING, PodEnd, Replicas
@@ -74,14 +73,14 @@ class Judgement:
     check: confirmation.Check | None
 
     def failures(self, *states: ReplicaState) -> list[PodEnd]:
-        """The failures with these verdicts that are due to be acted on, in order."""
+        """The failures with these actions that are due to be acted on, in order."""
         due = (*self.first.unaffected, *filter(None, [self.first.due]))
-        return [end for end in due if end.verdict.state in states]
+        return [end for end in due if end.action.state in states]
 
     @property
     def restarts_job(self) -> bool:
         due = self.first.due
-        return self.rerun is not None or (due is not None and due.verdict.state in RETRYING)
+        return self.rerun is not None or (due is not None and due.action.state in RETRYING)
 
 
 def judge(
@@ -98,7 +97,7 @@ def judge(
     failures = in_order([end for end in ends if end.outcome.pod not in excused])
     counts = _container_restarts(snapshot, news, excused)
 
-    crashes = [end.outcome for end in failures if end.verdict == Verdict(ReplicaState.RETRY)]
+    crashes = [end.outcome for end in failures if end.action == FailureAction(ReplicaState.RETRY)]
     crashes += counts.outcomes
     known = [*losses.stored(job, snapshot.now), *(e.loss for e in sighted)] if crashes else []
     effects = {} if job.recovery.trust_exit_zero else losses.launcher_effects(job, crashes, known)
@@ -111,16 +110,16 @@ def judge(
     first = _first_failure(job, state, failures, timer)
     if hang and not (failures or first.due or first.pending or success):
         first = FirstFailure([], due=hang)
-    is_fatal = any(end.verdict.state is ReplicaState.FAILED for end in first.unaffected)
+    is_fatal = any(end.action.state is ReplicaState.FAILED for end in first.unaffected)
     check = None
     if success and not (first.due or first.pending or is_fatal or rerun):
         check = confirmation.check(snapshot, news, success, lost, excused, timer)
         if loss := check.loss:
             check, role = None, job.roles.get(loss.outcome.role)
             # A sidecar can keep a pod alive whose main container has failed for good.
-            verdict = verdict_on(job, role, loss.outcome) if role and not loss.counted else None
-            if verdict and verdict.state is ReplicaState.FAILED:
-                first = FirstFailure([*first.unaffected, PodEnd(loss.outcome, verdict)])
+            action = action_on(job, role, loss.outcome) if role and not loss.counted else None
+            if action and action.state is ReplicaState.FAILED:
+                first = FirstFailure([*first.unaffected, PodEnd(loss.outcome, action)])
             else:
                 rerun = losses.rerun(success.exit, loss)
     exits = [end.outcome for end in news.new_ends(ReplicaState.SUCCEEDED)]
@@ -133,7 +132,7 @@ def _container_restarts(
 ) -> ContainerRestarts:
     """New restarts of the pods named in `excused` are left out."""
     job, stored, pods = snapshot.job, snapshot.job.state.lifetime, snapshot.known_pods
-    counts, departed = pod_counts.unpack(
+    counts, departed = state_codec.unpack_counts(
         stored.container_restarts, stored.more_container_restarts, pods
     )
     restarted = [pod for pod in pods if any(status.restart_count for status in pod.all_statuses)]
@@ -146,7 +145,7 @@ def _container_restarts(
         # A pod of an earlier attempt may have restarted while it was being stopped.
         if pod.role is None or pod.replica not in wanted or pod.name in excused or pod.is_stale:
             continue
-        if pod.role.rule.duty is Duty.SERVER and not pod.role.limits:
+        if pod.role.rule.type is RoleType.MPI_WORKER and not pod.role.limits:
             continue
         number = sum(status.restart_count for status in pod.containers if status.name not in exempt)
         number -= number_in(pod.metadata.annotations.free_restarts) or 0
@@ -158,7 +157,7 @@ def _container_restarts(
     kept = [(pod, counts[pod.uid]) for pod in pods if pod.uid in counts and not pod.gone]
     departed += sum(counts.get(pod.uid, 0) for pod in snapshot.departed)
     present = sum(number for _, number in kept)
-    return ContainerRestarts(*pod_counts.pack(kept), present, departed, added, outcomes)
+    return ContainerRestarts(*state_codec.pack_counts(kept), present, departed, added, outcomes)
 
 
 def _first_failure(job: Job, state: JobState, failures: list[PodEnd], timer: Timer) -> FirstFailure:
@@ -170,7 +169,7 @@ def _first_failure(job: Job, state: JobState, failures: list[PodEnd], timer: Tim
     if (phase := state.settling) and (role := job.roles.get(phase.failure.role)):
         # The stored outcome is final, whatever has become of its pod since.
         others = (end for end in ends if end.outcome.replica != phase.failure.replica)
-        ends = [PodEnd(phase.failure, verdict_on(job, role, phase.failure)), *others]
+        ends = [PodEnd(phase.failure, action_on(job, role, phase.failure)), *others]
     if not ends:
         return FirstFailure(unaffected)
 

@@ -13,12 +13,10 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from controller.api import labels
-from controller.api.children import Progress
+from controller.api.cause import Disruption, Incident, Loss, Outcome
 from controller.api.job import Job
-from controller.api.outcome import Disruption, Loss, Outcome
-from controller.api.reasons import Incident
 from controller.api.recovery import Scope
-from controller.api.roles import Duty, Role
+from controller.api.roles import ReplicaIndexes, Role, RoleType
 from controller.api.state import (
     JobState,
     StopReason,
@@ -133,7 +131,9 @@ def lead_of(job: Job, replicas: Replicas) -> Replica | None:
     """The replica whose success alone is that of the training, if there is one."""
 
     def decides(role: Role) -> bool:
-        alone = Progress(succeeded={role.name: {0}}, complete=[role.name] * (role.replicas == 1))
+        alone = ReplicaIndexes(
+            succeeded={role.name: {0}}, complete=[role.name] * (role.replicas == 1)
+        )
         return role.rule.launches or job.kind.has_succeeded(job, alone)
 
     return next((each for each in replicas.all if each.index == 0 and decides(each.role)), None)
@@ -153,7 +153,7 @@ def launcher_effects(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict
 
     After a worker is disrupted, mpirun may exit with 0 or with an error. Neither is charged.
     """
-    if not (crashes and job.has_servers) or job.state.run.handling.scope is Scope.JOB:
+    if not (crashes and job.has_mpi_workers) or job.state.run.handling.scope is Scope.JOB:
         return {}
     launchers = {name for name, role in job.roles.items() if role.rule.launches}
     # A stored loss was seen before any of these crashes, and perhaps on another leader's clock.
@@ -180,7 +180,7 @@ def rerun(exit_: Outcome, loss: Loss) -> Stop:
 
 
 def _has_ended_well(replica: Replica, successes: Collection[tuple[str, int]]) -> bool:
-    if replica.role.rule.duty is Duty.SERVER:
+    if replica.role.rule.type is RoleType.MPI_WORKER:
         return False
     if replica.state is ReplicaState.SUCCEEDED or (replica.role.name, replica.index) in successes:
         return True
@@ -208,7 +208,7 @@ def _of_ended_pods(snapshot: Snapshot, ends: list[PodEnd]) -> Iterator[SeenLoss]
         stopped_at = (pod and pod.ended_seen_at) or (snapshot.now if has_stopped else None)
         last = pod.main.state.terminated if pod and pod.has_ended else None
         exited_at = pod.time_of(last) if pod and last and last.finished_at else None
-        counted = end.verdict.state is ReplicaState.RETRY
+        counted = end.action.state is ReplicaState.RETRY
         yield SeenLoss(Loss(outcome, stopped_at, counted), pod, exited_at)
 
 
@@ -226,7 +226,7 @@ def _of_live_pods(replicas: Replicas) -> Iterator[SeenLoss]:
             # A node that has rebooted does not know when the run ended, only that it has.
             at = pod.time_of(crash) if crash.finished_at else runs.started_at(pod)
             is_charged = (
-                replica.role.rule.duty is not Duty.SERVER or replica.role.limits is not None
+                replica.role.rule.type is not RoleType.MPI_WORKER or replica.role.limits is not None
             )
             counted = is_charged and pod.main.state.running is not None
             outcome = replicas.blame.applied_to(outcome_of(pod), pod.uid)

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from dataclasses import replace as evolve
 from datetime import datetime
 
-from controller.api import pod_counts
+from controller.api import state_codec
+from controller.api.cause import Ending, Failure, Incident, Outcome
 from controller.api.job import Job
-from controller.api.outcome import Outcome
-from controller.api.reasons import Ending, Failure, Incident
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.state import (
     JobState,
     Restart,
@@ -24,8 +23,7 @@ from controller.api.state import (
     parse_indexes,
 )
 from controller.api.text import count
-from controller.api.timer import Timer
-from controller.api.times import after
+from controller.api.times import Timer, after
 from controller.lifecycle import attempts, incidents
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.outcome import outcome_of_restart
@@ -79,7 +77,7 @@ def update_state(
     retried, fatal = found.failures(*RETRYING), found.failures(ReplicaState.FAILED)
     state = _with_attempt(snapshot, replicas, old, found, is_hang=hang is not None)
 
-    causes = [(Incident(end.outcome), end.verdict.state is ReplicaState.RETRY) for end in retried]
+    causes = [(Incident(end.outcome), end.action.state is ReplicaState.RETRY) for end in retried]
     causes += [(found.rerun.incident, found.rerun.charged)] if found.rerun else []
     scope = attempts.scope_of(state)
     replacements = [incidents.restart_for(e, scope, now, charged=charged) for e, charged in causes]
@@ -89,7 +87,7 @@ def update_state(
     ] + replacements
 
     charges = counts.departed + sum(each.charged for each in replacements)
-    by_uid, by_index = pod_counts.pack(_counted_pods(replicas, retried))
+    by_uid, by_index = state_codec.pack_counts(_counted_pods(replicas, retried))
     state = state.with_run(counted_pods=tuple(by_uid), more_counted_pods=by_index).with_lifetime(
         counted_failures=old.lifetime.counted_failures + charges,
         container_restarts=counts.by_uid,
@@ -137,7 +135,7 @@ def worker_trouble(job: Job, replicas: Replicas, state: JobState, now: datetime)
 
     The ranks run inside the workers, so a launcher's failure is often an effect of theirs.
     """
-    workers = {name for name, role in job.roles.items() if role.rule.duty is Duty.SERVER}
+    workers = {name for name, role in job.roles.items() if role.rule.type is RoleType.MPI_WORKER}
     if not workers:
         return None
     found = [(r.time, r.outcome) for r in state.lifetime.recent_restarts if r.outcome]

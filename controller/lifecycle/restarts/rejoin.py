@@ -11,18 +11,16 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from controller.api import commands
+from controller.api.cause import Disruption, Incident
 from controller.api.job import Job
 from controller.api.logs import LogRequest, StepTimes
-from controller.api.outcome import Disruption
-from controller.api.reasons import Incident
 from controller.api.recovery import Scope
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.state import JobState, Rejoin, StopReason
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, after
+from controller.api.times import LONG_AGO, Timer, after
 from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
-from controller.lifecycle.failure_policy import ReplicaState, verdict_on
+from controller.lifecycle.failure_policy import ReplicaState, action_on
 from controller.lifecycle.replicas import Replica, Replicas
 from controller.lifecycle.restarts.losses import SeenLoss
 from controller.lifecycle.snapshot import PodView, Snapshot
@@ -38,7 +36,7 @@ DOUBT_SECONDS = 45
 START_SECONDS = 120
 # By then a rank that waited for a lost peer has timed out, so whatever still runs is training.
 _LONGEST_SECONDS = 1800
-# Kubernetes notices a dead node about this long after its ranks' peers do.
+# Kubernetes job_events a dead node about this long after its ranks' peers do.
 _NODE_LOSS_SECONDS = 60
 # An exit 0 this close to a loss is probably its effect.
 _TOGETHER_SECONDS = 10
@@ -84,7 +82,7 @@ def follow(
         return RanksCheck(state, cause if rejoin.is_coupled else None)
 
     back_at = min(max(lost_at, *starts.values(), rejoin.since), snapshot.now)
-    speakers = [each for each in ranks if each.role.rule.duty is not Duty.SERVER]
+    speakers = [each for each in ranks if each.role.rule.type is not RoleType.MPI_WORKER]
     reading = runs.read_steps(snapshot, _watched(speakers, starts), back_at, timer)
     if reading.shows_training_after(back_at):
         # A job that trains between its losses is in no crash loop, so its next one need not wait.
@@ -146,7 +144,7 @@ def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -
         # A launcher that starts again starts all of its ranks again.
         if not each.is_certain or role is None or role.rule.launches or role.rule.auxiliary:
             continue
-        if verdict_on(job, role, outcome).state is ReplicaState.FAILED:
+        if action_on(job, role, outcome).state is ReplicaState.FAILED:
             continue  # Nothing will restart. The job fails once the pod has ended.
         at = each.exited_at or each.loss.stopped_at
         error = runs.error_of_exit(snapshot, each.pod) if each.pod else None
@@ -212,7 +210,7 @@ def _stopped_with(steps: StepTimes, rejoin: Rejoin) -> bool:
 
 def _left_with(replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
     pod = replica.pod if replica.state is ReplicaState.SUCCEEDED else None
-    if pod is None or replica.role.rule.duty is Duty.SERVER:
+    if pod is None or replica.role.rule.type is RoleType.MPI_WORKER:
         return False
     ended = pod.time_of(pod.main.last_exit) if pod.main.last_exit else None
     earliest, latest = after(rejoin.since, -_TOGETHER_SECONDS), after(lost_at, _TOGETHER_SECONDS)

@@ -1,32 +1,26 @@
-"""Finds the one cause to show in a job's Blocked condition."""
+"""Finds the one cause to show in a job's Blocked condition, and what a suspended job waits for."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from controller.api import labels
+from controller.api.cause import Block, Cause, Hint, Outcome
 from controller.api.job import Job
 from controller.api.objects import Child
-from controller.api.outcome import Outcome
-from controller.api.reasons import Block, Cause, Hint
 from controller.api.schema import LostKueuePatch
 from controller.api.state import JobState
+from controller.api.status import Phase
 from controller.api.text import count, enumerate_within_limit
-from controller.api.timer import Timer
+from controller.api.times import LONG_AGO, Timer, parse_time
 from controller.diagnosis.added_containers import blame_for_exit
-from controller.diagnosis.children import launcher_refusal, why_not_gone
-from controller.diagnosis.pod_groups import is_held, why_not_admitted
-from controller.diagnosis.pods import Setting, why_stuck, with_blame
-from controller.diagnosis.refusals import Severity
-from controller.diagnosis.scheduling import awaits_claim
-from controller.diagnosis.wording import (
-    describe,
-    describe_pod,
-    describe_root_cause,
-)
+from controller.diagnosis.pods import Setting, awaits_claim, why_stuck, with_blame
+from controller.diagnosis.queues import QueueWait, is_held, why_not_admitted, why_queued
+from controller.diagnosis.refusals import Severity, launcher_refusal, why_not_gone
+from controller.diagnosis.wording import describe, describe_pod, describe_root_cause
 from controller.kube.resources import PODS
-from controller.lifecycle.children import gang, launcher, parking
+from controller.lifecycle.children import attachments, launcher, parking
 from controller.lifecycle.children.outdated import outdated_pods, why_world_sizes_differ
-from controller.lifecycle.children.placement import ruled_out
+from controller.lifecycle.children.pods import ruled_out
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.replicas import LIVE, Replicas
 from controller.lifecycle.snapshot import PodView, Snapshot
@@ -120,7 +114,7 @@ def _suspects(
     snapshot: Snapshot, replicas: Replicas, stuck: Mapping[Cause, PodView], timer: Timer
 ) -> Iterator[Child]:
     """The children whose events may tell more than their status does."""
-    if (group := gang.pod_group_of(snapshot.job, snapshot.facts)) and is_held(
+    if (group := attachments.pod_group_of(snapshot.job, snapshot.facts)) and is_held(
         snapshot.job, group, timer
     ):
         yield group
@@ -180,7 +174,7 @@ def _blame(job: Job, outcome: Outcome) -> str:
 def _of_spec_and_requests(snapshot: Snapshot, timer: Timer) -> Iterator[Cause]:
     job, facts, refusal = snapshot.job, snapshot.facts, snapshot.facts.refusal
     if job.faults:
-        reason = Block.MISSING_DEPENDENCY if job.lacks_referent else Block.INVALID_SPEC
+        reason = Block.MISSING_DEPENDENCY if job.lacks_reference else Block.INVALID_SPEC
         is_unpatched = any(isinstance(each, LostKueuePatch) for each in job.faults)
         hint = Hint.LOST_KUEUE_PATCH if is_unpatched else None
         yield Cause(reason, enumerate_within_limit(job.faults), hint)
@@ -210,7 +204,7 @@ def _of_caches_and_gang(snapshot: Snapshot, timer: Timer) -> Iterator[Cause]:
             if why:
                 yield Cause(Block.CACHE_UNAVAILABLE, f"The job needs {resource}: {why}")
                 return
-    elif group := gang.pod_group_of(snapshot.job, snapshot.facts):
+    elif group := attachments.pod_group_of(snapshot.job, snapshot.facts):
         unscheduled = any(not pod.spec.node_name for pod in snapshot.all_pods)
         cause = why_not_admitted(
             snapshot.job,
@@ -221,3 +215,39 @@ def _of_caches_and_gang(snapshot: Snapshot, timer: Timer) -> Iterator[Cause]:
             timer=timer,
         )
         yield from filter(None, [cause])
+
+
+def why_suspended(snapshot: Snapshot, timer: Timer) -> tuple[str, Hint | None, Cause | None]:
+    """The message of the Suspended condition and its hint, and a cause if waiting cannot help."""
+    if not snapshot.job.policy.suspend:
+        old = sum(pod.name in snapshot.pods or not pod.ended for pod in snapshot.all_pods)
+        what = f"{count(old, 'old pod')} to stop" if old else "its old children to be deleted"
+        return f"Resuming: waits for {what}.", Hint.RESUMING, None
+    wait = _in_kueue(snapshot, timer)
+    if wait is None:
+        return "", None, None
+    cause = Cause(Block.NOT_ADMITTED, wait.message, wait.hint) if wait.hopeless else None
+    return f"{wait.message.removesuffix('.')}.", Hint.IN_QUEUE, cause
+
+
+def _in_kueue(snapshot: Snapshot, timer: Timer) -> QueueWait | None:
+    job = snapshot.job
+    if current := [each for each in snapshot.facts.workloads or () if not each.terminating]:
+        latest = max(current, key=lambda each: each.metadata.creation_timestamp or LONG_AGO)
+        return why_queued(latest, job.kind.settings.blocked_after, timer)
+    if not job.queue:
+        return None
+    if snapshot.facts.workloads is None:
+        return QueueWait(
+            f"It names Kueue's queue {job.queue}, but Kueue is not installed, or the controller "
+            "may not read Workloads"
+        )
+    since = parse_time(job.status.since(Phase.SUSPENDED)) or snapshot.now
+    if not timer.passed(since, job.kind.settings.blocked_after):
+        return None
+    return QueueWait(
+        f"It names Kueue's queue {job.queue}, but has no Workload. Kueue is down, or its "
+        f"integrations.frameworks lacks {job.kind.resource.group}/{job.kind.name.lower()}",
+        hopeless=True,
+        hint=Hint.NO_WORKLOAD,
+    )

@@ -1,15 +1,32 @@
-"""Edits a job's conditions, keeping the present state last so that the State column is true."""
+"""The conditions that a job gets as it runs, is suspended, resumes and ends.
 
+The present state always comes last, because that is where kubectl's State column looks.
+"""
+
+from dataclasses import replace as evolve
 from datetime import datetime
 from typing import Self
 
 from msgspec.structs import replace
 
+from controller.api.cause import Cause, Ending, Incident, Outcome
 from controller.api.job import Job
-from controller.api.reasons import Cause
-from controller.api.status import Condition, Phase
+from controller.api.roles import ReplicaIndexes
+from controller.api.status import Condition, JobStatus, Phase
 from controller.api.text import shorten
-from controller.api.times import after, format_time, parse_time
+from controller.api.times import Timer, after, format_time, parse_time
+from controller.diagnosis.wording import (
+    describe_ending,
+    describe_incident,
+    describe_restart,
+    describe_suspension,
+)
+from controller.lifecycle import attempts, incidents
+from controller.lifecycle.plan import Plan
+from controller.lifecycle.replicas import RETRYING, Replicas
+from controller.lifecycle.restarts.confirmation import Check
+from controller.lifecycle.snapshot import Snapshot
+from controller.lifecycle.status import counts
 
 
 class Conditions:
@@ -88,3 +105,103 @@ class Conditions:
                 key=lambda entry: (entry.type == present, entry.type != Phase.CREATED),
             )
         )
+
+
+def run(
+    snapshot: Snapshot,
+    status: JobStatus,
+    replicas: Replicas,
+    indexes: ReplicaIndexes,
+    plan: Plan,
+    stalled_by: Incident | None,
+) -> JobStatus:
+    """`stalled_by` is the loss after which the ranks have yet to train again."""
+    job, state = snapshot.job, plan.state
+    conditions, reason = Conditions(job, snapshot.now), f"{job.kind.name}{Phase.RESTARTING}"
+    running, was_restarting = job.kind.is_running(job, indexes), status.holds(Phase.RESTARTING)
+    retrying = state.restarting or (state.run.counted_pods and replicas.pods_in(*RETRYING))
+    # The message of a pod's replacement stands until that pod runs.
+    is_coming_up = was_restarting and replicas.not_started and (stalled_by or not running)
+    if retrying or (plan.replacements and not running) or is_coming_up:
+        restart, latest = incidents.shown_restart(state), state.latest_restart
+        if restart is None and latest and not was_restarting:
+            restart = replace(latest, scope=attempts.scope_of(state))  # An earlier release's.
+        if restart and (retrying or plan.replacements or restart is latest):
+            conditions.put(Phase.RESTARTING, "True", reason, describe_restart(restart))
+        conditions.set(Phase.RESTARTING, "is restarting").remove(Phase.RUNNING)
+    elif stalled_by:
+        message = f"Waiting for the ranks to train again after {describe_incident(stalled_by)}"
+        conditions.put(Phase.RESTARTING, "True", reason, message).remove(Phase.RUNNING)
+    elif running:
+        if job.state.confirming:
+            conditions.remove(Phase.RUNNING)
+        conditions.remove(Phase.RESTARTING).set(Phase.RUNNING, "is running")
+    return replace(status, conditions=conditions.result())
+
+
+def confirm(snapshot: Snapshot, status: JobStatus, exit_: Outcome, check: Check) -> JobStatus:
+    job = snapshot.job
+    message = f"{exit_.pod} has exited with 0. Success waits for {check.waits_for}."
+    conditions = Conditions(job, snapshot.now).remove(Phase.RESTARTING)
+    conditions.put(Phase.RUNNING, "True", f"{job.kind.name}{Phase.RUNNING}", message)
+    return replace(status, conditions=conditions.block(check.blocked_by).result())
+
+
+def block(job: Job, status: JobStatus, cause: Cause | None, now: datetime) -> JobStatus:
+    if status.finished:
+        return status
+    conditions = Conditions(evolve(job, status=status), now)
+    return replace(status, conditions=conditions.block(cause).result())
+
+
+def suspend(snapshot: Snapshot, timer: Timer) -> JobStatus:
+    job = snapshot.job
+    conditions = Conditions(job, snapshot.now).remove(Phase.RESTARTING).block(None)
+    if job.status.condition(Phase.RUNNING) or job.kind.conventions.always_reports_running:
+        conditions.set(Phase.RUNNING, "is suspended", holds=False, word=Phase.SUSPENDED)
+    conditions.set(Phase.SUSPENDED, "is suspended")
+    return replace(
+        job.status,
+        conditions=conditions.result(),
+        replica_statuses=counts.suspended(snapshot, timer),
+    )
+
+
+def stay_suspended(
+    snapshot: Snapshot, status: JobStatus, note: str, blocked_by: Cause | None
+) -> JobStatus:
+    job = snapshot.job
+    conditions = Conditions(job, snapshot.now).block(blocked_by)
+    old = status.condition(Phase.SUSPENDED)
+    # A message of another operator's stays, unless we have something to say or have had.
+    if old and (note or job.queue or job.state.run.wait):
+        conditions.put(Phase.SUSPENDED, "True", old.reason, note or describe_suspension(job))
+    return replace(status, conditions=conditions.result())
+
+
+def resume(snapshot: Snapshot, status: JobStatus, start_time: str | None) -> JobStatus:
+    conditions = Conditions(snapshot.job, snapshot.now).block(None)
+    conditions.set(Phase.SUSPENDED, "is resumed", holds=False, word="Resumed")
+    return replace(status, conditions=conditions.result(), start_time=start_time)
+
+
+def end(snapshot: Snapshot, status: JobStatus, ending: Ending) -> JobStatus:
+    job = snapshot.job
+    if ending.role:
+        status = replace(status, replica_statuses=counts.with_failure(status, ending.role))
+    elif ending.failure is None and job.kind.conventions.counts_running_as_succeeded:
+        status = replace(status, replica_statuses=counts.with_running_as_succeeded(job, status))
+    conditions = Conditions(job, snapshot.now).block(None)
+    if job.kind.conventions.always_reports_running and status.condition(Phase.RUNNING) is None:
+        conditions.set(Phase.RUNNING, "is not running", holds=False)
+    if job.state.confirming and status.holds(Phase.RUNNING):
+        # What it waited for is no longer true, and Kubeflow's operators leave these words there.
+        running = f"{job.kind.name} {job.name} is running."
+        conditions.put(Phase.RUNNING, "True", f"{job.kind.name}{Phase.RUNNING}", running)
+    conditions.negate(Phase.RUNNING, Phase.RESTARTING, Phase.SUSPENDED)
+    if ending.failure:
+        conditions.end(Phase.FAILED, ending.failure.value, describe_ending(job, ending))
+    else:
+        conditions.end(Phase.SUCCEEDED, f"{job.kind.name}Succeeded", describe_ending(job, ending))
+    ended_at = (snapshot.launcher and snapshot.launcher.status.completion_time) or snapshot.now
+    return replace(status, conditions=conditions.result(), completion_time=format_time(ended_at))

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from controller.api.children import Progress
 from controller.api.job import Job
+from controller.api.roles import ReplicaIndexes
 from controller.api.state import UnshownStatus, parse_indexes
 from controller.api.status import JobStatus, Phase, ReplicaStatus
-from controller.api.timer import Timer
-from controller.api.times import parse_time
-from controller.diagnosis.children import is_overdue
+from controller.api.times import Timer, parse_time
+from controller.diagnosis.refusals import is_overdue
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.replicas import Replicas
@@ -22,14 +21,14 @@ _ENDED_BY_ITSELF = (ReplicaState.RETRY, ReplicaState.FAILED, ReplicaState.ABANDO
 
 
 def under_way(
-    snapshot: Snapshot, replicas: Replicas, progress: Progress
+    snapshot: Snapshot, replicas: Replicas, indexes: ReplicaIndexes
 ) -> dict[str, ReplicaStatus]:
     job = snapshot.job
     active = _running(snapshot)
-    succeeded = Counter({name: len(each) for name, each in progress.succeeded.items()})
+    succeeded = Counter({name: len(each) for name, each in indexes.succeeded.items()})
     failed: Counter[str] = Counter()
     for end in replicas.ends:
-        if end.pod and not end.gone and end.verdict.state in _ENDED_BY_ITSELF:
+        if end.pod and not end.gone and end.action.state in _ENDED_BY_ITSELF:
             (succeeded if end.outcome.succeeded else failed)[end.outcome.role] += 1
     failed |= _launcher_failures(snapshot)
     roles = {name: role for name, role in job.roles.items() if role.replicas_valid or snapshot.pods}
@@ -46,9 +45,9 @@ def under_way(
     }
 
 
-def is_training(job: Job, replicas: Replicas, progress: Progress) -> bool:
+def is_training(job: Job, replicas: Replicas, indexes: ReplicaIndexes) -> bool:
     """True if every replica that training needs is up."""
-    if not job.kind.is_running(job, progress):
+    if not job.kind.is_running(job, indexes):
         return False
     states = (ReplicaState.RUNNING, ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
     up = Counter(each.role.name for each in replicas.all if each.state in states)

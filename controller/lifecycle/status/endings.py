@@ -5,9 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from controller.api.job import CleanPodPolicy, Job
-from controller.api.pod import Pod
-from controller.api.reasons import (
+from controller.api.cause import (
     CUT_SHORT,
     LATE_FAILURE,
     LEFT_RUNNING,
@@ -15,17 +13,18 @@ from controller.api.reasons import (
     Ending,
     Remark,
 )
-from controller.api.roles import Duty
+from controller.api.job import CleanPodPolicy, Job
+from controller.api.pod import Pod
+from controller.api.roles import RoleType
 from controller.api.state import HeldEnding
 from controller.api.text import count, name_some
-from controller.api.timer import Timer
-from controller.api.times import LONG_AGO, after, parse_time
+from controller.api.times import LONG_AGO, Timer, after, parse_time
 from controller.diagnosis.wording import describe, describe_ending
 from controller.lifecycle.children import stopping
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.observation import Observation
 from controller.lifecycle.outcome import outcome_of
-from controller.lifecycle.plan import Notice, Plan
+from controller.lifecycle.plan import JobEvent, Plan
 from controller.lifecycle.replicas import Replicas
 from controller.lifecycle.snapshot import Snapshot
 from controller.lifecycle.status.events import of_remark
@@ -43,7 +42,7 @@ _GIVING_UP = (
 
 def remarks_at_success(job: Job, replicas: Replicas) -> tuple[Remark, ...]:
     """A job succeeds by its leading replica, whatever the others have done."""
-    tasks = [each for each in replicas.all if each.role.rule.duty is Duty.TASK]
+    tasks = [each for each in replicas.all if each.role.rule.type is RoleType.TASK]
     remarks = []
     if late := [r.name for r in tasks if r.state in (ReplicaState.MISSING, ReplicaState.PENDING)]:
         message = f"{count(len(late), 'replica')} had not started training: {name_some(late)}"
@@ -76,7 +75,7 @@ def keep_up_to_date(snapshot: Snapshot, plan: Plan, ended_at: datetime, timer: T
         remarks += list(_late_news(snapshot, old, ended_at))[:1]
     remarks += _left_running(snapshot, ended_at, timer)
     told = {(each.reason, each.is_late) for each in old.remarks}
-    plan.notices += (of_remark(e) for e in remarks if (e.reason, e.is_late) not in told)
+    plan.events += (of_remark(e) for e in remarks if (e.reason, e.is_late) not in told)
     ending = replace(old, remarks=tuple(remarks))
     if ending != old:
         plan.state = replace(plan.state, ending=ending)
@@ -94,7 +93,7 @@ def _late_news(snapshot: Snapshot, ending: Ending, ended_at: datetime) -> Iterat
         # A kubelet that restarts may rewrite an old success as a failure without a time.
         at = pod.cluster_time(exit_.finished_at) if exit_.finished_at else LONG_AGO
         is_late = at >= after(ended_at, -_REPORT_DELAY_SECONDS if pod.has_ended else 0)
-        if is_late and pod.role and pod.role.rule.duty is Duty.TASK and pod.name not in told:
+        if is_late and pod.role and pod.role.rule.type is RoleType.TASK and pod.name not in told:
             yield Remark(LATE_FAILURE, describe(outcome_of(pod)), pod.name, is_late=True)
 
 
@@ -112,7 +111,7 @@ def _left_running(snapshot: Snapshot, ended_at: datetime, timer: Timer) -> Itera
         )
 
 
-def hold_back(facts: Observation, plan: Plan, timer: Timer) -> None:
+def hold_back(facts: Facts, plan: Plan, timer: Timer) -> None:
     """Keeps an ending out of the status while Kueue would answer it by deleting the launcher's log.
 
     Once a job has ended, Kueue suspends its launcher's Job, which then deletes a pod that still
@@ -124,23 +123,23 @@ def hold_back(facts: Observation, plan: Plan, timer: Timer) -> None:
         return
     ended_at = parse_time(ending.completion_time) or LONG_AGO
     if all(_is_stuck(facts, pod, ended_at, timer) for pod in pods):
-        plan.notices.append(Notice("Warning", "LauncherPodDeleted", _GIVING_UP))
+        plan.events.append(JobEvent("Warning", "LauncherPodDeleted", _GIVING_UP))
         return
     if job.state.lifetime.held_ending is None:
-        plan.notices.append(Notice("Normal", "StoppingLauncher", _HOLDING))
+        plan.events.append(JobEvent("Normal", "StoppingLauncher", _HOLDING))
     held = HeldEnding(ending.conditions, ending.completion_time)
     plan.state = plan.state.with_lifetime(held_ending=held)
     plan.status = replace(ending, conditions=job.status.conditions, completion_time=None)
 
 
-def _with_log_at_risk(facts: Observation) -> list[Pod]:
+def _with_log_at_risk(facts: Facts) -> list[Pod]:
     job = facts.job
     if not (job.keeps_pods_at_end and (job.queue or facts.workloads)):
         return []
     return [p for p in facts.launcher_pods if p.has_started and not (p.ended or p.terminating)]
 
 
-def _is_stuck(facts: Observation, pod: Pod, ended_at: datetime, timer: Timer) -> bool:
+def _is_stuck(facts: Facts, pod: Pod, ended_at: datetime, timer: Timer) -> bool:
     """The job keeps its quota while it waits, so it does not wait for a pod that may never end."""
     since = stopping.requested_at(pod)
     if since is None and (pod.node_is_lost or stopping.lasting_refusal(facts)):

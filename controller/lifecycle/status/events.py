@@ -2,34 +2,35 @@
 
 from collections.abc import Iterator
 
-from controller.agent.warnings import NOT_ADDED
+from controller.agent.injection import NOT_ADDED
+from controller.api.cause import Outcome, Remark
 from controller.api.job import Job
-from controller.api.outcome import Outcome
-from controller.api.reasons import Remark
 from controller.api.status import Condition, JobStatus, Phase
-from controller.lifecycle.plan import Notice
+from controller.lifecycle.plan import JobEvent
 from controller.lifecycle.snapshot import Snapshot
 
 
-def of_exits(outcomes: list[Outcome]) -> list[Notice]:
+def of_exits(outcomes: list[Outcome]) -> list[JobEvent]:
     return [
-        Notice("Normal", "ExitedWithCode", f"Pod {each.pod} exited with code {each.main_exit.code}")
+        JobEvent(
+            "Normal", "ExitedWithCode", f"Pod {each.pod} exited with code {each.main_exit.code}"
+        )
         for each in outcomes
         if each.main_exit and not each.deleted
     ]
 
 
-def of_remark(remark: Remark) -> Notice:
-    return Notice("Warning", remark.reason, remark.message)
+def of_remark(remark: Remark) -> JobEvent:
+    return JobEvent("Warning", remark.reason, remark.message)
 
 
-def of_missing_agent(snapshot: Snapshot) -> list[Notice]:
+def of_missing_agent(snapshot: Snapshot) -> list[JobEvent]:
     job = snapshot.job
     is_missing = job.recovery.handling.agent and not snapshot.facts.may_add_agent
     if not is_missing or job.status.holds(Phase.CREATED):
         return []
     message = "The job runs without the agent: the controller was started with --no-read-logs"
-    return [Notice("Warning", NOT_ADDED, message)]
+    return [JobEvent("Warning", NOT_ADDED, message)]
 
 
 def changed_conditions(old: JobStatus, new: JobStatus) -> list[Condition]:
@@ -43,24 +44,24 @@ def changed_conditions(old: JobStatus, new: JobStatus) -> list[Condition]:
     return [entry for entry in new.conditions if gist(entry) not in before]
 
 
-def announce(job: Job, changed: list[Condition]) -> Iterator[Notice]:
+def announce(job: Job, changed: list[Condition]) -> Iterator[JobEvent]:
     """Uses the reasons that the kind's own operator uses, since alerts match on them."""
     mirrors = job.kind.conventions.events_mirror_conditions
     for entry in changed:
         ending = entry if entry.type in (Phase.SUCCEEDED, Phase.FAILED) else None
         if entry.status != "True":
             if entry.reason.endswith("Resumed"):
-                yield Notice("Normal", entry.reason, entry.message)
+                yield JobEvent("Normal", entry.reason, entry.message)
         elif entry.type == Phase.FAILED and not mirrors:
             message = f"{entry.reason}: {entry.message}"
-            yield Notice("Warning", f"{job.kind.name}Failed", message, ending)
+            yield JobEvent("Warning", f"{job.kind.name}Failed", message, ending)
         elif entry.type in (Phase.FAILED, Phase.BLOCKED, Phase.RESTARTING):
-            yield Notice("Warning", entry.reason, entry.message, ending)
+            yield JobEvent("Warning", entry.reason, entry.message, ending)
         elif mirrors or entry.type not in (Phase.CREATED, Phase.RUNNING):
-            yield Notice("Normal", entry.reason, entry.message, ending)
+            yield JobEvent("Normal", entry.reason, entry.message, ending)
         if entry.type == Phase.CREATED:
             yield from of_warnings(job)
 
 
-def of_warnings(job: Job) -> Iterator[Notice]:
-    return (Notice("Warning", each.reason, str(each)) for each in job.kind.warnings(job))
+def of_warnings(job: Job) -> Iterator[JobEvent]:
+    return (JobEvent("Warning", each.reason, str(each)) for each in job.kind.warnings(job))

@@ -114,7 +114,7 @@ def choose(errors: Sequence[LoggedError], exits: Sequence[RankExit]) -> LoggedEr
     """`errors` are in the order printed."""
     ended = [each for each in errors if each.certainty >= Certainty.TOP_LEVEL]
     logged = [each for each in errors if each.certainty < Certainty.TOP_LEVEL]
-    if causes := [each for each in ended if not each.is_echo]:
+    if causes := [each for each in ended if not each.is_secondary]:
         return _best_cause(causes, errors)
     # A rank that failed without printing why comes before those that only lost their peer.
     unexplained = (each for each in exits if not any(_fits(error, each) for error in ended))
@@ -129,13 +129,13 @@ def exit_of(
 ) -> RankExit | None:
     """The launcher's report of the rank that had this error."""
     # A launcher names the rank whose end it saw first, which may be one that only lost its peer.
-    echoes = [each for each in errors if each.is_echo and each.certainty is Certainty.FATAL]
+    secondary = [each for each in errors if each.is_secondary and each.certainty is Certainty.FATAL]
     for rank_exit in exits:
         if error.rank is not None and rank_exit.rank is not None:
             if error.rank == rank_exit.rank:
                 return rank_exit
         elif _is_same_host(error, rank_exit) and (
-            error.is_echo or not any(_is_by(each, rank_exit) for each in echoes)
+            error.is_secondary or not any(_is_by(each, rank_exit) for each in secondary)
         ):
             return rank_exit
     return None
@@ -155,14 +155,14 @@ def _best_cause(causes: Sequence[LoggedError], errors: Sequence[LoggedError]) ->
         if _is_telling(each) and not each.follows_from_another
         if each.rank in (first.rank, None) or first.rank is None
         # An error about a lost peer can explain a crash only on the same host.
-        if not (each.is_echo and each.host != first.host)
+        if not (each.is_secondary and each.host != first.host)
     ]
     return leads[-1] if leads else first
 
 
 def _likeliest_handled(logged: Sequence[LoggedError]) -> LoggedError | None:
     def weight(each: LoggedError) -> tuple[bool, bool, Certainty, int]:
-        return _is_telling(each), not each.is_echo, each.certainty, each.last
+        return _is_telling(each), not each.is_secondary, each.certainty, each.last
 
     return max(logged, key=weight, default=None)
 
@@ -192,7 +192,7 @@ def _fits(error: LoggedError, rank_exit: RankExit) -> bool:
         return error.rank == rank_exit.rank
     if error.host:
         return _is_by(error, rank_exit)
-    return not error.is_echo or rank_exit.code in _EXCEPTION_CODES
+    return not error.is_secondary or rank_exit.code in _EXCEPTION_CODES
 
 
 def _from_exit(rank_exit: RankExit) -> LoggedError:

@@ -42,8 +42,8 @@ class LoggedError(msgspec.Struct, frozen=True):
     host: str = ""
 
     @property
-    def is_echo(self) -> bool:
-        return ERROR_CLASSES[self.error_class].is_echo
+    def is_secondary(self) -> bool:
+        return ERROR_CLASSES[self.error_class].is_secondary
 
     @property
     def is_uncaught_exception(self) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
+from controller.api.cause import ProgramError
 from controller.api.logs import FinalReport, StepTimes
-from controller.api.root_cause import ProgramError
 from controller.logs.errors.choice import choose, exit_of, find_errors, not_survived
 from controller.logs.errors.launchers import RankExit, final_report_end, last_run, read_exits
 from controller.logs.errors.logged_error import LoggedError

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from controller.api.cause import NO_ERROR, OOM_KILLED, UNEXPLAINED, ProgramError
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.pod import Exit, Pod
-from controller.api.root_cause import NO_ERROR, OOM_KILLED, UNEXPLAINED, ProgramError
 from controller.logs.errors.report import LogReport
 
 # SIGABRT, SIGBUS, SIGKILL and SIGSEGV. A rank that only lost its peer seldom ends in these ways.
@@ -37,8 +37,8 @@ class Evidence:
         return logged or (ProgramError("Exit", NO_ERROR) if is_own else None)
 
     @property
-    def is_echo(self) -> bool:
-        return self.error is not None and ERROR_CLASSES[self.error.error_class].is_echo
+    def is_secondary(self) -> bool:
+        return self.error is not None and ERROR_CLASSES[self.error.error_class].is_secondary
 
 
 def likeliest(found: Sequence[Evidence]) -> Evidence | None:
@@ -53,7 +53,7 @@ def _order(evidence: Evidence) -> tuple[int, datetime]:
         exit_ is not None
         and ((report and report.rank_exit_code) or exit_.exit_code) in _CRASH_CODES
     )
-    if evidence.is_echo:
+    if evidence.is_secondary:
         rank = 4
     elif name == "Exit" and not crashed:
         rank = 3

@@ -266,8 +266,8 @@ def _true_cause(chain: Sequence[Traceback]) -> Traceback:
         if error_class is None and is_internal:
             continue  # A library turned it into an error that says more.
         is_probe = raised.name in _PROBES and (len(raised.frames) == 1 or is_internal)
-        next_is_echo = next_class is not None and ERROR_CLASSES[next_class].is_echo
-        if not (is_probe and following.link is Link.CONTEXT and not next_is_echo):
+        next_is_secondary = next_class is not None and ERROR_CLASSES[next_class].is_secondary
+        if not (is_probe and following.link is Link.CONTEXT and not next_is_secondary):
             return raised
     return chain[-1]
 

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from controller.api.ranks import RankFindings, RankWatch, Stall
+from controller.api.logs import RankFindings, RankWatch, Stall
 from controller.api.text import shorten
 from controller.api.times import after
 from controller.logs.ranks.reports import bounded, fold, text_of

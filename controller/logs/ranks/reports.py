@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from controller.api.logs import MARK
 from controller.api.pod import Pod
-from controller.api.ranks import MARK
 from controller.api.text import name_some, shorten
 from controller.logs.lines import RawLine
 from controller.masking import mask

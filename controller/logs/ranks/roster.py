@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from controller.api.logs import SlowRank
 from controller.api.pod import Pod
-from controller.api.ranks import SlowRank
 from controller.logs.ranks.reports import (
     Report,
     cleaned,

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from controller.api.ranks import RankWatch, StallKind
+from controller.api.logs import RankWatch, StallKind
 from controller.api.text import count, name_some
 from controller.logs.ranks.reports import Report, name_of
 from controller.logs.ranks.roster import Rank

@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from controller.api.logs import LogRequest, RankReading
-from controller.api.timer import Timer
+from controller.api.times import Timer
 from controller.kube.client import Client
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.logs.ends import ends_to_keep
-from controller.lifecycle.observation import Observation
-from controller.lifecycle.plan import Notice, Plan
+from controller.lifecycle.plan import JobEvent, Plan
 from controller.reconcile.keys import JobKey, Wake
 from controller.reconcile.logs.keep import Ends, LogKeeper
 from controller.reconcile.logs.polls import LogPolls
@@ -28,17 +28,15 @@ class JobLogs:
         self._keeper = LogKeeper(client)
         self.pools = (pool.workers, self._keeper.workers)
 
-    def added_to(
-        self, seen: Observation, key: JobKey, waiting_since: datetime | None
-    ) -> Observation:
-        settings = seen.job.kind.settings
+    def added_to(self, facts: Facts, key: JobKey, waiting_since: datetime | None) -> Facts:
+        settings = facts.job.kind.settings
         if not settings.read_logs:
-            return seen
+            return facts
         run = self._polls.runs.get(key)
         silence, ranks = (run.silence, run.ranks) if run else (None, None)
         readings = self._tails.readings(key).items()
         return replace(
-            seen,
+            facts,
             logs={request: reading.report if reading else None for request, reading in readings},
             keeps_logs=settings.keep_logs,
             waiting_for_logs_since=waiting_since,
@@ -47,11 +45,11 @@ class JobLogs:
             ranks=RankReading(ranks.watch.run, ranks.findings) if ranks else None,
         )
 
-    def follow(self, key: JobKey, seen: Observation, plan: Plan, ends: Ends) -> None:
+    def follow(self, key: JobKey, facts: Facts, plan: Plan, ends: Ends) -> None:
         """Starts the reads that the plan asks for, and those of the logs that are about to go."""
         if not plan.waits_for_logs:
-            timer = Timer(seen.now)
-            ends.want(ends_to_keep(seen, plan, timer), seen.now)
+            timer = Timer(facts.now)
+            ends.want(ends_to_keep(facts, plan, timer), facts.now)
             plan.wake_by(timer.wake_at)
         self._want(key, plan, ends)
         self._polls.follow(key, plan.progress_watch, plan.rank_watch)
@@ -59,16 +57,16 @@ class JobLogs:
     def keep(
         self,
         key: JobKey,
-        seen: Observation,
+        facts: Facts,
         plan: Plan,
         ends: Ends,
-        notify: Callable[[Notice], None],
+        notify: Callable[[JobEvent], None],
     ) -> None:
         """Writes the plan's entry, and the ends of logs that have been read since the last pass."""
         readings = self._tails.readings(key).items()
         taken = ends.take({request: each.data if each else b"" for request, each in readings})
         self._want(key, plan, ends)  # Frees what was taken, since this may be the last pass.
-        self._keeper.keep(key, seen.job, [*filter(None, [plan.kept_log]), *taken], notify)
+        self._keeper.keep(key, facts.job, [*filter(None, [plan.kept_log]), *taken], notify)
 
     def forget(self, key: JobKey) -> None:
         self._tails.want(key, {})

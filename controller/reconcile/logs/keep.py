@@ -10,18 +10,16 @@ from datetime import datetime
 import msgspec
 
 from controller.api import labels
+from controller.api.cause import errors_name
 from controller.api.job import Job
-from controller.api.kept_ends import KeptEnd
-from controller.api.logs import LogRequest
+from controller.api.logs import KeptEnd, LogRequest
 from controller.api.objects import Child
-from controller.api.root_cause import errors_name
-from controller.api.timer import Timer
-from controller.api.times import after
+from controller.api.times import Timer, after
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import CONFIG_MAPS
 from controller.lifecycle.logs.ends import WantedEnd
-from controller.lifecycle.plan import KeptLog, Notice
+from controller.lifecycle.plan import JobEvent, KeptLog
 from controller.logs.errors.report import tail_of
 from controller.reconcile.keys import JobKey
 from workqueue import FairShare, RateLimitingQueue, Workers
@@ -86,7 +84,7 @@ def _end_of(wanted: WantedEnd, data: bytes) -> KeptEnd | None:
 @dataclass(slots=True)
 class _Unwritten:
     job: Job
-    notify: Callable[[Notice], None]
+    notify: Callable[[JobEvent], None]
     # A newer text replaces an older one under its key, so this is as bounded as the ConfigMap.
     data: dict[str, str] = field(default_factory=dict)
     tried: threading.Event = field(default_factory=threading.Event)
@@ -107,7 +105,7 @@ class LogKeeper:
         self.workers = Workers(self._queue, self._write, count=_THREADS, name="kept-logs")
 
     def keep(
-        self, key: JobKey, job: Job, entries: Iterable[KeptLog], notify: Callable[[Notice], None]
+        self, key: JobKey, job: Job, entries: Iterable[KeptLog], notify: Callable[[JobEvent], None]
     ) -> None:
         """Call it in each pass, even with no entries, so that it learns of the job's end."""
         data = {each.key: each.text for each in entries}
@@ -146,7 +144,7 @@ class LogKeeper:
             return None
         if not work.pause:
             message = f"Cannot keep the log, and will try again: {why}"
-            work.notify(Notice("Warning", "FailedKeepLog", message))
+            work.notify(JobEvent("Warning", "FailedKeepLog", message))
         work.pause = min(2 * work.pause or _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS)
         return work.pause
 

@@ -5,8 +5,7 @@ import time
 from datetime import UTC, datetime
 from functools import partial
 
-from controller.api.logs import ProgressWatch
-from controller.api.ranks import RankWatch
+from controller.api.logs import ProgressWatch, RankWatch
 from controller.kube.client import Query
 from controller.lifecycle.logs.stalls import is_news
 from controller.logs.ranks.detector import RankDetector
@@ -24,8 +23,9 @@ class _Run:
 
     def __init__(self, output: ProgressWatch | None, ranks: RankWatch | None, fetch: Fetch) -> None:
         self.id = _id_of(output, ranks)
-        self.ranks = ranks and RankDetector(ranks)
-        self.silence = output and SilenceDetector(output, self.ranks.period if self.ranks else 0)
+        self.ranks = RankDetector(ranks) if ranks else None
+        period = self.ranks.period if self.ranks else 0
+        self.silence = SilenceDetector(output, period) if output else None
         detectors: list[Detector] = [each for each in (self.silence, self.ranks) if each]
         self.reader = LogReader(detectors, fetch, time.monotonic)
 

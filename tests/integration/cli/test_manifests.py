@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from controller.api.limits import MAX_REPLICAS
+from controller.api.schema import MAX_REPLICAS
 from controller.kinds import KINDS
 from controller.kube.errors import ApiError
 from localcluster import Cluster, Nodes

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from controller.api.limits import MAX_REPLICAS, MAX_SPEC_BYTES
+from controller.api.schema import MAX_REPLICAS, MAX_SPEC_BYTES
 from controller.kube.resources import PODS
 from localcluster import Cluster, Nodes
 from tests.support.api import resource_of, state

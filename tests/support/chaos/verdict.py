@@ -5,7 +5,7 @@ from collections import Counter
 
 from controller.api import labels
 from controller.kube import resources
-from controller.reconcile.batches import MAX_BATCH
+from controller.reconcile.execute import MAX_BATCH
 from controller.settings import Settings
 from tests.support.chaos.witness import KINDS
 from tests.support.lifecycle import LABEL, becomes, name_of

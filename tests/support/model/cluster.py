@@ -17,7 +17,7 @@ from controller.api.pod import (
     Running,
     Waiting,
 )
-from controller.lifecycle.children.drift import merge
+from controller.lifecycle.children.attachments import merge
 from controller.lifecycle.roles import replica_name
 from tests.support.observations import NOW
 

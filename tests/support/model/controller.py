@@ -9,10 +9,10 @@ from controller.api.state_codec import encode_state, read_state
 from controller.api.status import Phase
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.decide import decide
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create, Delete, JsonPatch
 from controller.lifecycle.roles import slots
-from controller.reconcile.departures import Departures
+from controller.reconcile.memory import Departures
 from tests.support.observations import UID, actions
 
 
@@ -90,7 +90,7 @@ class Controller:
         children = {PODS: {pod.name: pod for pod in cached if pod.owner.uid == UID}}
         children[BATCH_JOBS] = {launcher.name: launcher} if launcher else {}
         of_launcher = [pod for pod in cached if pod.owner.uid in owners[1:]]
-        seen = Observation(self.job, self.cluster.now, children, of_launcher, may_add_agent=True)
+        seen = Facts(self.job, self.cluster.now, children, of_launcher, may_add_agent=True)
         gone = self._departures.since_last_pass(
             seen.all_pods, owners, lambda p: p.uid in self._cache
         )

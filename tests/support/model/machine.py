@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from controller.api.recovery import Scope
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.status import Phase
 from controller.lifecycle.roles import replica_name
 from tests.support import jobs
@@ -120,7 +120,7 @@ class OneJob(RuleBasedStateMachine):
         for life in self.pick(number, lambda pod: is_running(pod) and not pod.terminating):
             if how == "node":
                 self.cluster.lose_node(life.pod.spec.node_name)
-            elif life.alive and self.role_of(life).rule.duty is not Duty.SERVER:
+            elif life.alive and self.role_of(life).rule.type is not RoleType.MPI_WORKER:
                 self.cluster.crash_unreported(life)
                 if how == "reported":
                     self.cluster.report(life)
@@ -148,14 +148,14 @@ class OneJob(RuleBasedStateMachine):
     @rule(number=which, code=st.sampled_from([0, 0, 137]), then=reaction)
     def exit(self, number, code, then):
         for life in self.pick(number, is_running):
-            if life.pod.terminating or self.role_of(life).rule.duty is not Duty.SERVER:
+            if life.pod.terminating or self.role_of(life).rule.type is not RoleType.MPI_WORKER:
                 self.cluster.exit(life, code)
         self.react(then)
 
     @rule(number=which)
     def crash_while_the_other_kubelets_are_slow(self, number):
         for life in self.pick(number, is_running):
-            if self.role_of(life).rule.duty is not Duty.SERVER:
+            if self.role_of(life).rule.type is not RoleType.MPI_WORKER:
                 self.cluster.exit(life, 137)
             for _ in range(4):
                 self.wait(4, "pass")
@@ -180,7 +180,7 @@ class OneJob(RuleBasedStateMachine):
     @rule(number=which, code=st.sampled_from([0, 137]), then=reaction)
     def exit_and_be_deleted(self, number, code, then):
         for life in self.pick(number, lambda pod: is_running(pod) and not pod.terminating):
-            if self.role_of(life).rule.duty is not Duty.SERVER:
+            if self.role_of(life).rule.type is not RoleType.MPI_WORKER:
                 self.cluster.exit(life, code)
                 self.cluster.delete(life)
         self.react(then)
@@ -275,7 +275,7 @@ class OneJob(RuleBasedStateMachine):
     def independent_workers_are_left_alone(self):
         if self.program == "independent" and self.job.state.run.handling.scope is Scope.POD:
             has_ended = any(life.exited_zero for life in self.cluster.lives)
-            assert has_ended or self.job.has_servers or not self.job.state.lifetime.reruns
+            assert has_ended or self.job.has_mpi_workers or not self.job.state.lifetime.reruns
 
     @rule()
     def launched_ranks_train_again(self):
@@ -306,7 +306,7 @@ class OneJob(RuleBasedStateMachine):
             assert len({life.attempt for life in own} - {None}) <= 1
 
     def no_finished_replica_runs_again(self, name):
-        if self.job.roles[self.role_name(name)].rule.duty is Duty.LAUNCHER:
+        if self.job.roles[self.role_name(name)].rule.type is RoleType.LAUNCHER:
             # A Job can be replaced before its watch has shown any version of its pod.
             lives = [life for life in self.cluster.lives if life.known]
         else:

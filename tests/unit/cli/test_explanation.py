@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from controller.api.cause import Block, Failure, Hint
 from controller.api.objects import Annotations
-from controller.api.reasons import Block, Failure, Hint
 from controller.api.state import Wait
 from controller.views.advice import advise
 from controller.views.job_view import job_view

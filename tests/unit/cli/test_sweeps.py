@@ -5,7 +5,7 @@ import pytest
 from controller.api import expiry
 from controller.api.times import LONG_AGO, NEVER
 from tests.support.observations import at
-from trainwarden.jobs.sweeps import Life, split_runs
+from trainwarden.jobs.events import Life, split_runs
 
 # Each job's name, creation and deletion. Then the names in the latest run, and in earlier ones.
 CASES = {

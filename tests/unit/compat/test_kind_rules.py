@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.api.children import Progress
+from controller.api.roles import ReplicaIndexes
 from tests.support.jobs import pytorch, role
 from tests.support.kinds import jax, mpi_v1, mxnet, paddle, parsed, pod_of, roles, tf, xgboost
 
@@ -15,7 +15,9 @@ def pods_of(job):
 
 def succeeded(job, pods):
     done = indexes(pods)
-    return Progress({}, done, [name for name in done if len(done[name]) == job.replicas(name)])
+    return ReplicaIndexes(
+        {}, done, [name for name in done if len(done[name]) == job.replicas(name)]
+    )
 
 
 def indexes(pods):
@@ -77,9 +79,9 @@ def test_a_job_needs_exactly_these_pods_to_succeed_and_runs_while_they_do(docume
     assert job.kind.has_succeeded(job, succeeded(job, awaited))
     for pod in awaited:
         assert not job.kind.has_succeeded(job, succeeded(job, pods_of(job) - {pod}))
-        assert job.kind.is_running(job, Progress(indexes({pod})))
+        assert job.kind.is_running(job, ReplicaIndexes(indexes({pod})))
     others = {pod for pod in pods_of(job) if pod[0] not in indexes(awaited)}
-    assert not job.kind.is_running(job, Progress(indexes(others)))
+    assert not job.kind.is_running(job, ReplicaIndexes(indexes(others)))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from controller.api.children import Progress
+from controller.api.roles import ReplicaIndexes
 from tests.support.jobs import env_of, role
 from tests.support.kinds import mpi_v1, parsed, pod_of, roles
 
@@ -15,7 +15,7 @@ GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
 
 def files(document, running=()):
     job = parsed(document)
-    attachments = job.kind.attachments(job, Progress({"Worker": running}))
+    attachments = job.kind.attachments(job, ReplicaIndexes({"Worker": running}))
     return next(each.content["data"] for each in attachments if each.name == "j-config")
 
 

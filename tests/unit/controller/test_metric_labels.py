@@ -2,11 +2,10 @@
 
 import pytest
 
+from controller.api.cause import ContainerExit, Outcome, ProgramError, RootCause
 from controller.api.history import GpuTime, History, Period, RunState
-from controller.api.outcome import ContainerExit, Outcome
-from controller.api.root_cause import ProgramError, RootCause
 from controller.api.state import Settling
-from controller.api.timer import Timer
+from controller.api.times import Timer
 from controller.lifecycle import bad_nodes
 from controller.lifecycle.replicas import Blame, match_replicas
 from controller.lifecycle.restarts.record import update_state

@@ -6,10 +6,9 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.api.quota import Quota
+from controller.api.cluster import Quota
 from controller.quota import usage
-from controller.quota.allocation import allocate
-from controller.quota.demand import Demand, Rank
+from controller.quota.allocation import Demand, Rank, allocate
 from tests.support.observations import at
 
 

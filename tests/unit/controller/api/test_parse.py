@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from controller.api.limits import MAX_REPLICAS, MAX_SPEC_BYTES
+from controller.api.schema import MAX_REPLICAS, MAX_SPEC_BYTES
 from controller.api.text import MAX_MESSAGE
 from tests.support.jobs import example, mpi, pytorch, role
 from tests.support.mutations import cached

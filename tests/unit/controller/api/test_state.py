@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from controller.api.limits import MAX_REPLICAS
-from controller.api.outcome import Outcome
-from controller.api.reasons import Incident
+from controller.api.cause import Incident, Outcome
+from controller.api.schema import MAX_REPLICAS
 from controller.api.state import (
     VERSION,
     Active,

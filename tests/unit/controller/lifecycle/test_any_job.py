@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from controller.api.cause import Block
 from controller.api.objects import WarningEvent
-from controller.api.reasons import Block
-from controller.api.roles import Duty
+from controller.api.roles import RoleType
 from controller.api.state_codec import encode_state, read_state
 from controller.api.status import Phase, read_status
 from controller.api.text import MAX_MESSAGE
@@ -151,7 +151,7 @@ def assert_sound(seen, plan):
 def random_world(job, rng):
     """The job with children in any state, also such as no kubelet would report."""
     kind, more = job.kind, {}
-    stems = [rule.name.lower() for rule in kind.role_rules if rule.duty is not Duty.LAUNCHER]
+    stems = [rule.name.lower() for rule in kind.role_rules if rule.type is not RoleType.LAUNCHER]
     names = [f"j-{stem}-{index}" for stem in stems for index in range(3)]
     pods = [random_pod(name, kind, rng) for name in names if rng.random() < 0.6]
     if BATCH_JOBS in kind.child_resources and rng.random() < 0.7:

@@ -73,7 +73,7 @@ def test_the_message_of_an_ending_stays_whole(text):
     assert message(first).endswith(text)
     assert message(lingering).startswith(f"{message(first)}. Left running: 1 pod ({MASTER})")
     assert message(last) == message(first)
-    assert [each.reason for each in lingering.notices] == ["PodsLeftRunning"]
+    assert [each.reason for each in lingering.events] == ["PodsLeftRunning"]
 
 
 def test_the_ending_of_an_earlier_release_is_shown_as_it_is():

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from controller.api import labels
+from controller.api.cause import Block, Failure
 from controller.api.objects import Metadata, Service
-from controller.api.reasons import Block, Failure
 from controller.diagnosis.refusals import Severity
 from controller.kube.resources import BATCH_JOBS, SERVICES
 from controller.lifecycle.children.stopping import WEBHOOK_PATIENCE_SECONDS

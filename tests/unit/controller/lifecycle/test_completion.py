@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.api.reasons import Block
+from controller.api.cause import Block
 from controller.api.schema import INT64_MAX
 from controller.diagnosis.refusals import Severity
 from controller.kube.resources import CONFIG_MAPS

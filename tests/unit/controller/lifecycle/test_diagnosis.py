@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from controller.api.cause import Block
 from controller.api.objects import WarningEvent
-from controller.api.reasons import Block
 from controller.diagnosis.refusals import Severity
 from controller.kube.resources import BATCH_JOBS
 from controller.lifecycle.decide import decide

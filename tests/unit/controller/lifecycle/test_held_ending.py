@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.api.reasons import Block
+from controller.api.cause import Block
 from controller.diagnosis.refusals import Severity
 from tests.support.jobs import mpi
 from tests.support.kueue import QUEUE_LABEL
@@ -49,7 +49,7 @@ def test_the_ending_is_stored_first_and_then_every_pod_is_stopped():
 
     assert (shown(first), shown(second)) == ("Running", "Running")
     assert (actions(first), sorted(patched(second))) == ([], [LAUNCHER, *WORKERS])
-    assert [each.reason for each in (*first.notices, *second.notices)] == ["StoppingLauncher"]
+    assert [each.reason for each in (*first.events, *second.events)] == ["StoppingLauncher"]
     assert second.state == first.state
 
 
@@ -83,7 +83,7 @@ def test_a_launcher_that_does_not_stop_keeps_the_quota_only_for_a_while(
 
     assert (shown(waiting), waiting.wake_at) == ("Running", at(until))
     assert shown(plan) == "Failed/DeadlineExceeded"
-    assert [each.reason for each in plan.notices] == ["LauncherPodDeleted"]
+    assert [each.reason for each in plan.events] == ["LauncherPodDeleted"]
 
 
 @pytest.mark.parametrize(

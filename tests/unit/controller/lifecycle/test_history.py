@@ -4,7 +4,7 @@ from dataclasses import replace as evolve
 
 from controller.api.history import MAX_PERIODS
 from controller.api.logs import Activity, LastOutput, Silence
-from controller.lifecycle.history.record import as_of
+from controller.lifecycle.history import as_of
 from tests.support.jobs import pytorch, recovering, role, with_gpus
 from tests.support.observations import (
     at,

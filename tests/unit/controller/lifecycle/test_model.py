@@ -9,7 +9,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from controller.lifecycle import outcome
 from controller.lifecycle.children import barrier
 from controller.lifecycle.restarts import confirmation, losses, rejoin
-from controller.reconcile.departures import Departures
+from controller.reconcile.memory import Departures
 from tests.support.model.machine import OneJob
 
 SEEDED = settings(

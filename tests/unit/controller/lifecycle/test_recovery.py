@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from controller.api.pod import Timeline
-from controller.api.recovery import Handling, Scope
+from controller.api.recovery import RecoveryPolicy, Scope
 from controller.lifecycle.restarts.judgement import SETTLE_SECONDS
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.observations import (
@@ -73,7 +73,7 @@ def test_the_pods_stay_through_the_back_off_and_then_all_go():
 
 
 def test_a_worker_that_waited_in_vain_for_a_late_master_is_replaced_alone():
-    job = parsed(recovering(pytorch(), restart_scope="job"), handling=Handling(Scope.JOB))
+    job = parsed(recovering(pytorch(), restart_scope="job"), handling=RecoveryPolicy(Scope.JOB))
     gave_up = pod(WORKERS[0], "Failed", init=[container(exited(1), WAIT)])
 
     state = plan_for(job, pod("j-master-0", "Pending"), gave_up, pod(WORKERS[1], "Pending")).state

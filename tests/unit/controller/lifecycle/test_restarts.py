@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from controller.api.limits import MAX_REPLICAS
+from controller.api.schema import MAX_REPLICAS
 from controller.api.state_codec import encode_state
 from controller.kube.resources import BATCH_JOBS
 from tests.support.jobs import mpi, pytorch, role

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as changed
 
-from controller.api.kept_ends import KeptEnd, Run, Slot, kept_ends_in
-from controller.api.timer import Timer
+from controller.api.logs import KeptEnd, Run, Slot, kept_ends_in
+from controller.api.times import Timer
 from controller.lifecycle.decide import decide
 from controller.lifecycle.logs.ends import ends_to_keep
 from controller.logs.errors.report import MAX_TAIL_BYTES, read_log

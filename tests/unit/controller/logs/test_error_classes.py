@@ -19,7 +19,7 @@ def test_the_docs_list_every_class():
     assert rows == [
         (
             each.name,
-            "secondary" if each.is_echo else "cause",
+            "secondary" if each.is_secondary else "cause",
             "yes" if each.retry_helps else "no",
             ", on another node" if each.blames_node else "",
         )

@@ -188,7 +188,7 @@ def test_a_termination_message_reaches_no_condition_event_or_annotation_unmasked
     plan = o.plan_for(job, o.pod("j-master-0", "Failed", o.container(o.exited(137, message=text))))
 
     assert "***" in o.message(plan)
-    assert is_clean(plan.status, plan.notices, annotations_of(plan.state, ""))
+    assert is_clean(plan.status, plan.events, annotations_of(plan.state, ""))
 
 
 def test_a_pod_holds_no_secret_in_any_message():

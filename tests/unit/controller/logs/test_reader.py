@@ -1,6 +1,6 @@
 """Detectors share one cursor for each pod, and one request in each poll."""
 
-from controller.api.ranks import RankWatch
+from controller.api.logs import RankWatch
 from controller.logs.reader import LAST_LINE, SEARCH, LogReader
 from tests.support.observations import at
 from tests.support.ranks import Logs

@@ -4,8 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from controller.api.logs import ProgressWatch
-from controller.api.ranks import RankWatch
+from controller.api.logs import ProgressWatch, RankWatch
 from controller.logs.ranks.detector import RankDetector
 from controller.logs.reader import LogReader
 from controller.logs.silence import SilenceDetector

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from controller.api.ranks import MARK, StallKind
+from controller.api.logs import MARK, StallKind
 from controller.logs.lines import RawLine
 from controller.logs.ranks.reports import Report, reports_of
 from tests.support.ranks import Logs

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from controller.reconcile.batches import MAX_BATCH, MIN_BATCH, Window, slow_start
+from controller.reconcile.execute import MAX_BATCH, MIN_BATCH, Window, slow_start
 
 
 @pytest.fixture

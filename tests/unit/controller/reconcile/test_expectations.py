@@ -4,7 +4,7 @@ import pytest
 
 from controller.api.objects import Child, Metadata, OwnerReference
 from controller.kube.resources import PODS, SERVICES
-from controller.reconcile.expectations import EXPIRY_SECONDS, Expectations
+from controller.reconcile.memory import EXPIRY_SECONDS, Expectations
 
 
 def child(version="1", owner="ours"):

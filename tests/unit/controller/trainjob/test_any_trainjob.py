@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from controller.api import labels
 from controller.api.job import JobObject
-from controller.api.objects import Referent
+from controller.api.objects import ReferencedObject
 from controller.api.state_codec import encode_state
 from controller.api.status import Phase
 from controller.kinds.trainjob.kind import TrainJob
 from controller.kinds.trainjob.names import RUNTIMES
 from controller.kube.resources import PODS
 from controller.lifecycle.decide import decide
-from controller.lifecycle.observation import Observation
+from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create
 from controller.settings import JobSettings
 from tests.support import mutations
@@ -100,7 +100,7 @@ def parsed(job, template, status=None, state=None):
             labels.STATE: encode_state(state),
         }
     document = {**job, "metadata": metadata, **({"status": status} if status else {})}
-    found = template and msgspec.json.decode(json.dumps(template), type=Referent)
+    found = template and msgspec.json.decode(json.dumps(template), type=ReferencedObject)
     cached = msgspec.json.decode(json.dumps(document), type=JobObject)
     return KIND.parse(cached, lambda resource, _: found if resource == RUNTIMES else None)
 
@@ -124,7 +124,7 @@ def settle(seen, job, template):
 
 
 def fresh(job, template):
-    return settle(Observation(parsed(job, template), NOW, {}), job, template)
+    return settle(Facts(parsed(job, template), NOW, {}), job, template)
 
 
 @pytest.mark.parametrize("template", RUNTIME_SAMPLES)
@@ -135,7 +135,7 @@ def test_no_part_of_either_can_be_of_a_shape_that_breaks_a_pass(template):
         assert settled.pods or settled.job.status.finished, spec
     for spec in mutations.single_mutations(JOB["spec"]):
         settled = fresh({**JOB, "spec": spec}, template)
-        assert settled.pods or settled.job.status.finished or settled.job.lacks_referent, spec
+        assert settled.pods or settled.job.status.finished or settled.job.lacks_reference, spec
 
 
 @seeded
@@ -168,7 +168,7 @@ def test_whatever_befalls_it_only_true_conditions_show_and_an_ending_is_final(te
         pods = {name: random_pod(name, KIND, rng) for name in names if rng.random() < 0.6}
         was_finished = job.status.finished
 
-        job = settle(Observation(job, NOW, {PODS: pods}), document, present).job
+        job = settle(Facts(job, NOW, {PODS: pods}), document, present).job
 
         types = [each["type"] for each in KIND.encode_status(job, job.status).get("conditions", ())]
         assert set(types) <= {"Suspended", "Blocked"} or types in (["Complete"], ["Failed"])

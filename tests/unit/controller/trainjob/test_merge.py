@@ -4,7 +4,7 @@ from hashlib import sha1
 
 import pytest
 
-from controller.api.children import Progress
+from controller.api.roles import ReplicaIndexes
 from controller.settings import JobSettings
 from tests.support.jobs import env_of
 from tests.support.trainjobs import (
@@ -203,7 +203,7 @@ def test_mpi_workers_get_the_jobs_image_and_keep_their_command():
     )
     assert main(launcher)["command"] == ["mpirun"]
     assert env_of(launcher)["OMPI_MCA_orte_set_default_slots"] == "4"
-    *_, hostfile = job.kind.attachments(job, Progress())
+    *_, hostfile = job.kind.attachments(job, ReplicaIndexes())
     assert hostfile.content["data"]["hostfile"].count(" slots=4\n") == 3
 
 
@@ -272,7 +272,7 @@ def test_patches_merge_in_order_and_only_kueue_adds_to_tolerations():
 
 
 def group_of(job, **progress):
-    return job.kind.pod_group(job, Progress(**progress), {})
+    return job.kind.pod_group(job, ReplicaIndexes(**progress), {})
 
 
 def test_a_gang_counts_only_the_pods_that_start_together():

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import cast
 
+from controller.api.cluster import Workload
 from controller.api.job import ClusterObjects, Job
 from controller.api.logs import Activity, LogRequest, RankReading
 from controller.api.objects import BatchJob, Child, WarningEvent
 from controller.api.pod import Pod
-from controller.api.workload import Workload
 from controller.diagnosis.refusals import Refusal
 from controller.kube.resources import BATCH_JOBS, PODS, Resource
 from controller.logs.errors.report import LogReport
-from controller.quota.demand import QuotaView
+from controller.quota.allocation import QuotaView
 
 Children = Mapping[Resource, Mapping[str, Child]]
 
 
 @dataclass(frozen=True, slots=True)
-class Observation:
+class Facts:
     job: Job
     now: datetime
     # What the job controls, by resource and name.

@@ -1,7 +1,8 @@
-"""Names the characters that look like a space in an editor, but are none to YAML or to a shell."""
+"""Reads YAML that a tenant wrote, at a cost that follows its length, and explains its faults."""
 
 import re
 import unicodedata
+from typing import Any
 
 import yaml
 
@@ -14,6 +15,17 @@ _AS_MEANT = str.maketrans(_FALSE_SPACES, " " * len(_FALSE_SPACES), _INVISIBLE)
 # In the indentation, or next to an indicator that needs a real space.
 _IN_SYNTAX = re.compile(rf"^[^#]*?(?:^[ -]*|[:,\]}}\"'] *)({FALSE_SPACE.pattern})")
 _TAB_IN_INDENTATION = re.compile(r"[ -]*\t")
+
+
+def load_plain(text: str, max_depth: int, what: str) -> Any:
+    """Raises ValueError, YAMLError, and whatever a tagged value leads to."""
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.AliasEvent) or depth > max_depth:
+            raise ValueError(f"it has an alias, or is nested deeper than any {what} is")
+    return yaml.safe_load(text)
 
 
 def name_of(character: str) -> str:

@@ -1,0 +1,173 @@
+"""Cached objects that belong to no job, cut down to the fields that decisions read.
+
+They are Namespaces, nodes, ResourceQuotas, LimitRanges, and Kueue's Workloads.
+"""
+
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec import field
+from msgspec.structs import replace
+
+from controller.api import labels
+from controller.api.objects import Child, Metadata, ObservedCondition, Slim, find_condition
+from controller.api.quantities import parse_quantity
+from controller.api.text import shorten
+
+# Those of IBM's Autopilot, EKS's node monitoring agent and node-problem-detector.
+USUAL_SIGNALS = (
+    ("autopilot.ibm.com/gpuhealth", "EVICT"),
+    ("AcceleratedHardwareReady", "False"),
+    ("KernelDeadlock", "True"),
+    ("ReadonlyFilesystem", "True"),
+)
+_MAX_WORDS = 200
+# Reasons of Evicted begin with one of these after a deactivation. The second is of older releases.
+_DEACTIVATIONS = ("Deactivated", "InactiveWorkload")
+
+
+class NamespaceMetadata(Slim, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class Namespace(Slim, frozen=True):
+    metadata: NamespaceMetadata
+
+    def trimmed(self) -> Self:
+        found = self.metadata.annotations.items()
+        ours = {key: text for key, text in found if key.startswith(labels.OUR_PREFIX)}
+        return replace(self, metadata=replace(self.metadata, annotations=ours))
+
+
+class NodeMetadata(Slim, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class NodeStatus(Slim, frozen=True):
+    conditions: tuple[ObservedCondition, ...] = ()
+
+
+class Node(Slim, frozen=True):
+    metadata: NodeMetadata
+    status: NodeStatus = NodeStatus()
+    # As in "has the condition KernelDeadlock=True". Empty if it is healthy.
+    trouble: str = ""
+
+    def judged_by(self, signals: Iterable[tuple[str, str]]) -> "Node":
+        """What to keep in the cache."""
+        found = self.metadata
+        trouble = next(filter(None, (self._shows(key, value) for key, value in signals)), "")
+        metadata = NodeMetadata(found.name, "", found.uid, found.resource_version)
+        return Node(metadata, trouble=trouble)
+
+    def _shows(self, key: str, value: str) -> str:
+        condition = find_condition(self.status.conditions, key)
+        if condition.type and condition.status == value:
+            words = shorten(condition.message or condition.reason, _MAX_WORDS)
+            return f"has the condition {key}={value}" + (f" ({words})" if words else "")
+        return f"has the label {key}={value}" if self.metadata.labels.get(key) == value else ""
+
+
+class ScopeRequirement(Slim, frozen=True):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class _ScopeSelector(Slim, frozen=True):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class _QuotaSpec(Slim, frozen=True):
+    hard: dict[str, str] = field(default_factory=dict)
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = _ScopeSelector()
+
+
+class _QuotaStatus(Slim, frozen=True):
+    hard: dict[str, str] = field(default_factory=dict)
+    used: dict[str, str] = field(default_factory=dict)
+
+
+class Quota(Slim, frozen=True):
+    metadata: Metadata
+    spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = _QuotaStatus()
+
+    @property
+    def hard(self) -> dict[str, str]:
+        """Admission goes by the status, which follows the spec a moment later."""
+        return self.status.hard or self.spec.hard
+
+    @property
+    def scopes(self) -> tuple[ScopeRequirement, ...]:
+        """The quota counts an object that meets all of these."""
+        return *map(ScopeRequirement, self.spec.scopes), *self.spec.scope_selector.match_expressions
+
+    @property
+    def rules(self) -> object:
+        """All that decides what the quota counts, but not how much of it is allowed."""
+        return self.hard.keys(), self.scopes
+
+    def limit(self, resource: str) -> int:
+        return parse_quantity(self.hard[resource])
+
+    def used(self, resource: str) -> int:
+        return parse_quantity(self.status.used.get(resource, "0"))
+
+
+class _Limit(Slim, frozen=True):
+    type: str = ""
+    default: dict[str, str] = field(default_factory=dict)
+    default_request: dict[str, str] = field(default_factory=dict)
+
+
+class _LimitRangeSpec(Slim, frozen=True):
+    limits: tuple[_Limit, ...] = ()
+
+
+class LimitRange(Slim, frozen=True):
+    metadata: Metadata
+    spec: _LimitRangeSpec = _LimitRangeSpec()
+
+    @property
+    def rules(self) -> object:
+        return self.spec
+
+
+class _WorkloadSpec(Slim, frozen=True):
+    active: bool = True
+
+
+class AdmissionCheck(Slim, frozen=True):
+    name: str = ""
+    state: str = ""
+    message: str = ""
+
+
+class _WorkloadStatus(Slim, frozen=True):
+    conditions: tuple[ObservedCondition, ...] = ()
+    admission_checks: tuple[AdmissionCheck, ...] = ()
+
+
+class Workload(Child, frozen=True):
+    spec: _WorkloadSpec = _WorkloadSpec()
+    status: _WorkloadStatus = _WorkloadStatus()
+
+    def condition(self, type_: str) -> ObservedCondition:
+        return find_condition(self.status.conditions, type_)
+
+    @property
+    def eviction(self) -> ObservedCondition | None:
+        """Why it lost its quota. Kueue still shows a deactivation that has been undone."""
+        evicted = self.condition("Evicted")
+        is_undone = self.spec.active and evicted.reason.startswith(_DEACTIVATIONS)
+        return evicted if evicted.status == "True" and not is_undone else None

@@ -1,1 +1,0 @@
-"""Keeps the record of what a job has been doing, and of what its GPUs were spent on."""
