@@ -77,6 +77,8 @@ class Confirming(Stored, frozen=True):
     # When that run began and ended, on the API server's clock.
     began_at: AwareTime | None = None
     ended_at: AwareTime | None = None
+    # When a pass first found that the answers were late.
+    overdue_since: AwareTime | None = None
 
 
 class Stopping(Stored, frozen=True):

@@ -65,6 +65,13 @@ class Check:
 
 def candidate(snapshot: Snapshot, replicas: Replicas) -> Confirming | None:
     """The exit 0 that ends the training, if there is one and the job does not simply trust it."""
+    found, now = _deciding_exit(snapshot, replicas), snapshot.now
+    if found is None or now < after(found.since, PROMPT_SECONDS):
+        return found
+    return replace(found, overdue_since=min(found.overdue_since or now, now))
+
+
+def _deciding_exit(snapshot: Snapshot, replicas: Replicas) -> Confirming | None:
     job = snapshot.job
     if job.state.restarting or job.recovery.trust_exit_zero or job.kind.is_elastic(job):
         return None
@@ -274,7 +281,10 @@ def _of_kubelets(
             requests.append(request)
             if (snapshot.facts.logs or {}).get(request):
                 continue
-        if not timer.passed(success.since, NODE_MONITOR_SECONDS) or (reported and not pod.ready):
+        # Time in which we could not ask, as in an outage of the API server, proves nothing.
+        waited = success.overdue_since
+        is_vouched_for = waited and timer.passed(waited, NODE_MONITOR_SECONDS - PROMPT_SECONDS)
+        if not is_vouched_for or (reported and not pod.ready):
             silent.append(pod)
             if is_due and reported:
                 questions.append(_ask(pod, token))

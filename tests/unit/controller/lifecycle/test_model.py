@@ -125,3 +125,14 @@ def test_a_resumed_launcher_that_had_lost_its_pod_and_gets_no_other_is_blocked()
     model.settle()
 
     assert model.job.status.condition("Blocked").reason == "LauncherNotStarted"
+
+
+def test_a_kubelet_is_asked_although_no_pass_ran_for_minutes_after_the_exit():
+    model = OneJob()
+    model.submit("master", "OnFailure", "default", [0], starts_well=True, program="launched")
+    model.lead_leaves_after_a_loss(number=1, how="crash", seconds=0)
+
+    model.wait(100, "pass")
+    model.settle()
+
+    assert not model.job.status.finished
