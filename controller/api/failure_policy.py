@@ -14,7 +14,7 @@ from controller.api.schema import Fault, Integer, Json, ListOf, Object, Text, un
 from controller.api.tenant_yaml import load_plain
 from controller.api.text import enumerate_within_limit, shorten
 
-# It is copied into the state annotation.
+# The policy is copied into the state annotation, whose size is limited.
 MAX_POLICY_LENGTH = 8192
 _MAX_DEPTH = 8
 

@@ -100,7 +100,7 @@ class Role:
 
     @property
     def gpus(self) -> int:
-        """Those of one pod."""
+        """The GPUs of one pod."""
         containers = self.template.get("spec", {}).get("containers", ())
         return sum(count_gpus(each.get("resources", {})) for each in containers)
 
@@ -215,7 +215,7 @@ class Conventions:
     shows_progress: bool = True
     # The children that the TTL deletes, if it does not delete the job.
     ttl_deletes: tuple[Resource, ...] = ()
-    # Those that the API has, and that can therefore have a default.
+    # The fields of a run policy that the API has. Only these can have a default.
     run_policy_fields: tuple[str, ...] = tuple(labels.RUN_POLICY_FIELDS.values())
     # These two are for the command line.
     suspend_field: str = "spec.runPolicy.suspend"

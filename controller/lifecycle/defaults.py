@@ -35,7 +35,7 @@ def is_new(job: Job) -> bool:
 
 
 def to_store(job: Job, offered: Defaults, *, knows_namespace: bool) -> Defaults | None:
-    """None if the job is already read with the defaults that it is to have."""
+    """The defaults to store with the job. None if it already has the right ones."""
     stored, flags = job.state.lifetime.defaults, job.kind.settings.recovery_defaults
     if is_new(job):
         wanted = offered

@@ -109,7 +109,7 @@ def as_of(job: Job, pods: Iterable[Pod], now: datetime) -> History:
 
 
 def _stored(job: Job) -> History:
-    """It has at least one period."""
+    """The stored history, which always has at least one period."""
     history = job.state.lifetime.history
     kept = history.periods[:-1] if _has_unwritten_ending(job) else history.periods
     return replace(history, periods=kept or (implied(job),))
@@ -217,7 +217,7 @@ def begun_by(job: Job, facts: Facts, plan: Plan, last: Period, now: datetime) ->
     elif plan.state.run.rejoin and is_restarting and last.state is RunState.RUNNING:
         yield period(RunState.RESTARTING, RESTART, describe_incident(plan.state.run.rejoin.loss))
     elif last.state not in (RunState.RUNNING, RunState.RESTARTING) and not plan.state.settling:
-        # In those two, a pod that is not up has yet to be judged, or is on its way.
+        # While a job runs or restarts, a pod that is not up is about to be judged or replaced.
         yield period(RunState.STARTING)
 
 

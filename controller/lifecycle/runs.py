@@ -122,7 +122,7 @@ def read_steps(
 
 
 def _poll_times(since: datetime, timer: Timer) -> Iterator[datetime]:
-    """Those that have come. The first that has not is when the job is woken."""
+    """The poll times that have passed. Asking the timer about the next one schedules a pass."""
     elapsed = (timer.now - since).total_seconds()
     offset = max(0, (int(elapsed) // _SLOWEST_POLL_SECONDS - 2) * _SLOWEST_POLL_SECONDS)
     while timer.passed(since, offset):

@@ -55,7 +55,7 @@ class PodView(Pod, frozen=True, kw_only=True):
 
     @property
     def containers(self) -> tuple[ContainerStatus, ...]:
-        """Those whose exits and restarts count."""
+        """The containers whose exits and restarts count."""
         return self.statuses if self.run_statuses is None else self.run_statuses
 
     @property
@@ -89,12 +89,12 @@ class Snapshot:
 
     @property
     def all_pods(self) -> list[PodView]:
-        """Those that exist."""
+        """The pods that exist."""
         return [*self.launcher_pods, *self.pods.values()]
 
     @property
     def known_pods(self) -> list[PodView]:
-        """Those that have gone since the state was stored, and then those that exist."""
+        """The pods that have gone since the state was stored, and then those that exist."""
         return [*self.departed, *self.launcher_pods, *self.pods.values()]
 
     @property

@@ -16,7 +16,7 @@ def selector_of(job: Job) -> str:
 
 
 def pods_of(job: Job, labelled: Iterable[Pod]) -> list[Pod]:
-    """Its own and its launcher Job's: those that others wait for first, then by index."""
+    """The job's own pods and its launcher's, in the order of its roles and then by index."""
     launcher = ("Job", f"{job.name}-launcher") if job.kind.framework is None else None
     order = [name.lower() for name in job.roles]
 

@@ -161,7 +161,7 @@ def clean_up(snapshot: Snapshot, ended_at: datetime, timer: Timer) -> Steps:
             # A pod that starts after the end would take its GPUs and wait for peers for ever.
             action = stop(snapshot, pod, timer)
         elif pod.has_ended and not pod.ended:
-            action = stop(snapshot, pod, timer)  # It waits for an attempt that will not come.
+            action = stop(snapshot, pod, timer)  # Its agent waits for an attempt that never comes.
         if action:
             steps.changes.append(action)
         if not isinstance(action, Delete):

@@ -42,7 +42,7 @@ def marks_of(job: Job, role: Role) -> dict[str, str]:
 
 
 def current_pods(job: Job, pods: Iterable[Pod]) -> Iterator[Pod]:
-    """Those that the job's spec, as it is now, would build the same way."""
+    """The pods that the job's present spec would build the same way."""
     marks = {name: marks_of(job, role) for name, role in job.roles.items() if role.replicas}
     slot_of = slot_finder(job)
     for pod in pods:
@@ -62,7 +62,7 @@ def marked_pod(job: Job, role: Role, index: int, marks: dict[str, str]) -> Json:
 
 
 def template_digest(job: Job, role: Role) -> str:
-    """It is the same in every attempt, although a kind may label its pods with the attempt."""
+    """The digest is the same in every attempt, although a kind may label its pods with the attempt."""
     first = evolve(job, state=job.state.with_attempt(number=1))
     return digest(job.kind.pod(first, role, 0))
 

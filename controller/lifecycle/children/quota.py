@@ -57,7 +57,7 @@ def admit(
     if view is None:
         return Admission(steps)
     if _waits_for_retry(snapshot):
-        # Something else refuses it, and it must not keep others out meanwhile.
+        # The API server refuses this job for another reason, so it must not reserve room.
         return Admission(steps)
     costs = _costs(job, view)
     needed, extras = _lacking(job, replicas, state)
@@ -173,7 +173,7 @@ def _demand(
     objects = [each for each in actions if isinstance(each, Create) and each.resource != PODS]
     objects = [each for each in objects if not each.unless_present and each.resource != BATCH_JOBS]
     if snapshot.launcher is None:
-        # It may be created long after the workers.
+        # The launcher's Job may be created long after the workers, so its room is reserved now.
         launchers = (each for each in needed if each.role.rule.type is RoleType.LAUNCHER)
         objects += (Create(BATCH_JOBS, each.name, dict) for each in launchers)
     of_needed = {each.name for each in objects} - {each.name for each in extras}
@@ -225,7 +225,7 @@ def _settled(
     rank = Rank.STARTED if demand.has_started or not share.shortages else Rank.WAITING
     if not share.shortages and (demand.needed or share.extras):
         rank = Rank.STARTING
-    # To lack its minimum is a new shortage, however long it has lacked room to grow.
+    # A job that now lacks its minimum has a new shortage, even if it has long lacked room to grow.
     is_same = previous is not None and bool(previous.needed) == bool(demand.needed)
     since = previous.short_since if previous and is_same else None
     return replace(
@@ -241,7 +241,7 @@ def _settled(
 def _while_waiting(
     steps: Steps, demand: Demand, view: QuotaView, state: JobState
 ) -> tuple[Steps, Demand]:
-    """It creates nothing. One round of dry runs finds a pod that is not worth waiting for."""
+    """A waiting job creates nothing. One round of dry runs finds a pod that can never run."""
     is_due = view.may_check and not demand.checked and not state.lifetime.ran
     previews = [*steps.checks, *steps.previews] if is_due else []
     steps = Steps(steps.changes, steps.sources, previews=previews)

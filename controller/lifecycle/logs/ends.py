@@ -29,7 +29,7 @@ _TOGETHER_SECONDS = 20
 # An exit or an ending that is older has been dealt with, if only by an earlier controller. This
 # covers the longest wait of a kubelet before a restart, which is when an exit is judged.
 _RECENT_EXIT_SECONDS, _RECENT_ENDING_SECONDS = 600, 120
-# No decision's reading of a live log has this number, so none is mistaken for its last.
+# The last read of a live log gets a number of its own, so no earlier read can stand in for it.
 _LAST_READING = -2
 # The exit codes of SIGKILL and SIGTERM.
 _SIGNALLED = (137, 143)
@@ -59,7 +59,7 @@ class _Candidate(NamedTuple):
 
 
 def ends_to_keep(facts: Facts, plan: Plan, timer: Timer) -> list[WantedEnd]:
-    """At most two. The same are given again for as long as they are at risk."""
+    """At most two logs. Each is returned again in every pass while it is at risk."""
     if not facts.keeps_logs or plan.delete_job or plan.status.holds(Phase.SUCCEEDED):
         return []
     doomed, gone = set(_doomed(facts, plan)), {pod.uid for pod in facts.departed}

@@ -161,7 +161,7 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
 
 
 def _silence_of(snapshot: Snapshot, watch: ProgressWatch | None) -> Silence | None:
-    """One that was found in other pods than those of `watch` is over."""
+    """A silence that was found before the pods of `watch` started is over."""
     if watch is None:
         return None
     if snapshot.facts.activity is None:

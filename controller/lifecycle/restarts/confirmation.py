@@ -155,7 +155,7 @@ def check(
         r.role.rule.type is RoleType.TASK and r.state is ReplicaState.RUNNING for r in peers
     )
     if (has_tasks and not timer.passed(success.since, WINDOW_SECONDS)) or answers.waits_for:
-        # One wording for both waits spares a healthy job a status write.
+        # Both waits share one message at first, so that a healthy job needs only one status write.
         waits_for = f"{name_some([pod.name for pod in pods])} to end, or to be seen alive"
         is_overdue = timer.passed(success.since, PROMPT_SECONDS)
         waits_for = answers.waits_for if is_overdue else waits_for

@@ -34,7 +34,7 @@ _REPORT_JITTER_SECONDS = 1
 
 @dataclass(frozen=True, slots=True)
 class ContainerRestarts:
-    """Those that kubelets have done without us."""
+    """The container restarts that kubelets have done without us."""
 
     # The restarts of each pod that exists, ready to store.
     by_uid: dict[str, int]

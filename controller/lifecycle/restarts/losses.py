@@ -52,7 +52,7 @@ class SeenLoss:
 
 @dataclass(frozen=True, slots=True)
 class Losses:
-    """Those that cast doubt on an exit 0 of the lead replica's present run."""
+    """The losses that cast doubt on an exit 0 of the lead replica's present run."""
 
     indexes: dict[str, set[int]] = field(default_factory=dict)
     # One for each replica of which more than the index is known, the latest first.
