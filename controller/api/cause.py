@@ -307,9 +307,10 @@ class Ending(Stored, frozen=True):
     # What ended it, unless `last` says that, as in "backoffLimit 3 is used up after 4 failures".
     summary: str = ""
     hint: Hint | None = None
-    # The failure that ended it, the one that its trouble began with, and an MPI worker's.
+    # The failure that ended the job, and the first of the series that led to it.
     last: Incident | None = None
     first: Incident | None = None
+    # A recent failure of an MPI worker, which may have caused its launcher's.
     of_worker: Incident | None = None
     # A failed pod whose log could not be read.
     unread_pod: str = ""

@@ -1,6 +1,7 @@
 """A cached pod, cut down to the fields that decisions read.
 
-Its messages are masked as it is decoded, so no cache and no command ever holds a secret of theirs.
+The messages of the pod and its containers are masked as it is decoded, so no cache and no command
+ever holds a tenant's secret. Those of its conditions are Kubernetes' own words.
 """
 
 import sys

@@ -245,9 +245,11 @@ class Attempt(Stored, frozen=True):
     # Per role, the indexes whose pods were pending or running. It shows which vanished unseen.
     live: dict[str, str] = field(default_factory=dict)
     # Per role, the indexes that were lost during the lead replica's run and have not ended well
-    # since. Then the latest of those losses, and that run as `short_uid/restart count`.
+    # since.
     lost: dict[str, str] = field(default_factory=dict)
+    # The details of the latest of those losses.
     losses: tuple[Loss, ...] = ()
+    # That run of the lead replica, as `short_uid/restart count`.
     lead_run: str = ""
 
 

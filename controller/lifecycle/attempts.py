@@ -54,7 +54,7 @@ def stop(state: JobState, planned: Stop, now: datetime, *, has_gates: bool = Fal
     """`has_gates` is true if the job has pods that can restart in place."""
     reason = planned.reason
     if not reason.restarts:
-        # In any other phase the training is over already, and what the phase holds is still needed.
+        # Any other phase is kept: the training is over by then, and later passes need its data.
         return replace(state, phase=Stopping(reason)) if state.phase == Active() else state
     run = state.run
     state = stopping(state, reason, now, has_gates=has_gates)
@@ -66,7 +66,7 @@ def stop(state: JobState, planned: Stop, now: datetime, *, has_gates: bool = Fal
         # A restart that a user asked for is no incident, and does not increase the back-off.
         return replace(state, run=replace(run, rejoin=None, starting_again=state.lifetime.ran))
     if reason is StopReason.RANKS_APART:
-        # The loss that calls for it has had its back-off, and the ranks are followed on after it.
+        # The loss has had its back-off already. We keep watching whether the ranks train again.
         return state.with_run(rejoin=run.rejoin, backoff_round=run.backoff_round)
     return incidents.back_off(state, now)
 

@@ -122,7 +122,7 @@ def _has_unwritten_ending(job: Job) -> bool:
 
 
 def _is_new(period: Period, last: Period) -> bool:
-    """A period keeps its reason when that is no longer shown, and each restart has its own."""
+    """A period begins with a new state, a new reason that is not empty, or any restart."""
     has_new_reason = period.reason not in ("", last.reason)
     return period.state is not last.state or has_new_reason or period.state is RunState.RESTARTING
 

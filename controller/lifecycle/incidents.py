@@ -81,7 +81,7 @@ def back_off(state: JobState, now: datetime) -> JobState:
 
 
 def may_replace(state: JobState, timer: Timer) -> bool:
-    """True if the back-off is over. One that is too long to be ours never holds a job."""
+    """True if the back-off is over. One beyond our maximum is invalid, and is ignored."""
     retry_at = state.run.retry_at
     if retry_at is None or retry_at > after(timer.now, MAX_BACKOFF_SECONDS):
         return True

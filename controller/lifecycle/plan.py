@@ -16,7 +16,7 @@ from controller.kube.resources import Resource
 from controller.quota.allocation import Demand
 from controller.quota.usage import Usage
 
-# Bodies are built only when they are sent: most of a big job's wait for a later pass.
+# Bodies are built lazily, because most of a large job's requests are sent in later passes.
 Body = Callable[[], Json]
 
 

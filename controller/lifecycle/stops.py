@@ -1,6 +1,8 @@
 """The reasons to stop all of a job's pods although none of them has failed.
 
-To add one, name it in `StopReason`, and have `planned` or `final` return it.
+To add one, name it in `StopReason`, and have `planned` or `final` return it. A stop from `planned`
+restarts the job after a back-off. One from `final` needs a `Failure`, and must be listed in
+`StopReason.restarts` as one that no attempt follows.
 """
 
 from controller.api.cause import Ending, Failure, Incident

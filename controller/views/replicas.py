@@ -37,7 +37,7 @@ def replicas_of(
 
 
 def undone(job: Job, pods: Sequence[Pod] | None, now: datetime) -> str:
-    """What a controller would have answered with a write to the job."""
+    """Describes a change that a controller should have handled and has not. Empty if none."""
     status = job.status
     if not status.conditions:
         return ""  # Its state, Unseen, says so.

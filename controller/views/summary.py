@@ -81,7 +81,7 @@ class JobSummary(View, frozen=True):
 
 class Group(View, frozen=True):
     cause: str
-    # That of the first job, where the others differ in their numbers alone.
+    # The first job's error. The errors of the others differ from it only in their numbers.
     error: str
     location: str
     jobs: list[str]

@@ -59,7 +59,7 @@ def _moment(job: Job, period: Period) -> Moment:
         return Moment(
             period.at, period.state.value, f"attempt {period.attempt}" * (period.attempt > 1)
         )
-    # A restart's note says more than its reason, and says that too.
+    # A restart's reason is left out, because its note includes it.
     reason = "" if period.state is RunState.RESTARTING else period.reason
     note = without_job_name(job, period.note)
     return Moment(period.at, period.state.value, ": ".join(filter(None, (reason, note))), reason)

@@ -62,7 +62,7 @@ def marked_pod(job: Job, role: Role, index: int, marks: dict[str, str]) -> Json:
 
 
 def template_digest(job: Job, role: Role) -> str:
-    """The digest is the same in every attempt, although a kind may label its pods with the attempt."""
+    """The digest is the same in every attempt, even if a kind labels pods with their attempt."""
     first = evolve(job, state=job.state.with_attempt(number=1))
     return digest(job.kind.pod(first, role, 0))
 

@@ -39,13 +39,14 @@ WINDOW_SECONDS = 3
 PROMPT_SECONDS = 5
 # If a kubelet cannot be asked, a node that was dead at the exit has been marked as such by then.
 NODE_MONITOR_SECONDS = 75
-# A replica that ran again gets as much longer as it started later, up to this, to end well too.
+# A restarted replica gets extra time to finish: as much as it started late, up to this limit.
 CATCH_UP_SECONDS = 30
 # For a role that the others can do without, only an exit this soon after the loss is in doubt.
 _TOLERATED_AFTER_SECONDS = 60
-# A peer's report of the leaving can come this long before the exit, while the leaver cleans up.
+# A peer may log a lost connection this long before the rank that has finished exits.
 _LEAVING_SECONDS = 10
-# If this many peers only report the leaving, those whose logs are not read are taken to do so too.
+# Once this many peers show only a lost connection, we assume the same of those whose logs are
+# unread, if they have the same exit code.
 _ENOUGH_SECONDARY_ERRORS = 8
 _MAX_LOG_REQUESTS = 32
 # A controller that is at work has stored which replicas are live once a run has lasted this long.

@@ -64,7 +64,7 @@ class Update:
 
 
 def is_over_limit(spent: int, limit: int, *, by_kubelet: bool) -> bool:
-    """N allows N replacements. A kubelet's restart trips it at N, as in a batch Job."""
+    """As in a batch Job, limit N is passed by pod failure N+1, or by container restart N."""
     return spent > limit or (by_kubelet and spent >= limit)
 
 

@@ -36,7 +36,7 @@ DOUBT_SECONDS = 45
 START_SECONDS = 120
 # By then a rank that waited for a lost peer has timed out, so whatever still runs is training.
 _LONGEST_SECONDS = 1800
-# Kubernetes job_events a dead node about this long after its ranks' peers do.
+# Kubernetes reports a dead node about this long after the other ranks notice it.
 _NODE_LOSS_SECONDS = 60
 # An exit 0 this close to a loss is probably its effect.
 _TOGETHER_SECONDS = 10
