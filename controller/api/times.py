@@ -27,6 +27,8 @@ def after(start: datetime, seconds: float) -> datetime:
 
 def format_time(moment: datetime) -> str:
     """RFC 3339 in UTC and whole seconds."""
+    # A stored time can be edited to one that UTC cannot express.
+    moment = min(max(moment, LONG_AGO), NEVER)
     return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 

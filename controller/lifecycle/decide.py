@@ -76,6 +76,9 @@ def decide(facts: Facts) -> Plan:
     if plan.state.lifetime.defaults is None and plan.state != old.state and not old.status.finished:
         # Store empty defaults, so that a default added later cannot end this job.
         plan.state = plan.state.with_lifetime(defaults={})
+    if not old.status.finished and endings.is_stored(old, plan):
+        # Its status was refused. A state with new times would only wake the job again at once.
+        plan.state = old.state
     endings.hold_back(facts, plan, timer)
     plan.wake_at = timer.wake_at
     return plan

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from controller.api.job import Job
 from controller.api.objects import BatchJob, Child
 from controller.api.pod import ContainerState, ContainerStatus, Pod, number_in
-from controller.api.roles import Role
+from controller.api.roles import RestartPolicy, Role
 from controller.api.state import JobState
 from controller.api.times import Timer
 from controller.kube.resources import Resource
@@ -23,6 +23,8 @@ from controller.lifecycle.facts import Facts
 from controller.lifecycle.roles import replica_name, slot_finder
 
 _NO_SLOT = ("", 0)
+# Long enough for a sidecar to send the last lines of a log on.
+_RESTART_GRACE_SECONDS = 10
 
 
 class PodView(Pod, frozen=True, kw_only=True):
@@ -152,13 +154,18 @@ def is_stale(state: JobState, marked: str) -> bool:
     return 0 < (number_in(marked) or 0) < state.attempt.number
 
 
-def has_overdue_sidecars(job: Job, pod: Pod, timer: Timer) -> bool:
+def has_overdue_sidecars(job: Job, pod: PodView, timer: Timer) -> bool:
     """True if the main container has ended, and the others have had their `sidecar-grace`."""
-    grace = job.recovery.sidecar_grace
-    if grace is None or len(pod.spec.containers) < 2 or pod.ended or pod.terminating:
+    if len(pod.spec.containers) < 2 or pod.ended or pod.terminating:
         return False
-    exit_ = pod.final_exit(job.kind.main_container)
-    return exit_ is not None and timer.passed(pod.time_of(exit_) or timer.now, grace)
+    grace, exit_ = job.recovery.sidecar_grace, pod.final_exit(job.kind.main_container)
+    if exit_ is None:
+        return False
+    on_failure = pod.role and pod.role.restart_policy is RestartPolicy.ON_FAILURE
+    if grace is None and exit_.exit_code and on_failure:
+        # We do this restart in the kubelet's place, and the kubelet would not wait for sidecars.
+        grace = _RESTART_GRACE_SECONDS
+    return grace is not None and timer.passed(pod.time_of(exit_) or timer.now, grace)
 
 
 def _in_its_attempt(pod: PodView, run: int) -> PodView:

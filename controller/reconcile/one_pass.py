@@ -210,17 +210,31 @@ class Pass:
                 raise _StalledError(Cause(Block.CACHE_UNAVAILABLE, message), _WATCH_LAG_SECONDS)
         self._context.logs.keep(self._key, facts, plan, self._memory.ends, self._writer.notify)
         stored = self.job.metadata.annotations.get(labels.STATE, "")
-        if plan.state != self.job.state or (
-            not plan.status.finished and is_damaged(stored, plan.state.uid)
-        ):
-            with self._stalling("Cannot record the job's progress in an annotation"):
-                self._writer.store_state(plan.state)
-            if not self._is_ended_by(plan):
-                self._publish(plan)
+        is_due = not plan.status.finished and is_damaged(stored, plan.state.uid)
+        if is_due or plan.state != self.job.state:
+            self._store_state(plan)
         # An ending does not record its pods, so they are needed until its status is written.
         if not self._is_ended_by(plan):
             present = () if self.job.status.finished else facts.all_pods
             self._memory.departures.settle(present, facts.departed)
+
+    def _store_state(self, plan: Plan) -> None:
+        try:
+            with self._stalling("Cannot record the job's progress in an annotation"):
+                self._writer.store_state(plan.state)
+        except _StalledError:
+            # Nothing is retried or counted after an ending or during a suspension. So a job that
+            # may not be patched still ends, and still gives its pods up.
+            statuses = (self.job.status, plan.status)
+            if not (plan.status.finished or all(s.holds(Phase.SUSPENDED) for s in statuses)):
+                raise
+            if self.job.status.finished:
+                # A remark that is not stored would be announced again in every pass.
+                shown = self.job.status.conditions
+                plan.status = msgspec.structs.replace(plan.status, conditions=shown)
+        else:
+            if not self._is_ended_by(plan):
+                self._publish(plan)
 
     @contextmanager
     def _stalling(self, what: str) -> Iterator[None]:

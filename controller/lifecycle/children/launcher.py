@@ -30,7 +30,7 @@ from controller.lifecycle.snapshot import Snapshot, is_stale
 _POD_EXPECTED_SECONDS = 2
 _PROMPT_PERIOD_SECONDS = 10
 _COMPLETION_SECONDS = 5
-# The Job controller's own back-off, which gives workers about ten minutes to come up.
+# Kubernetes' own back-off, which gives workers five to ten minutes to come up.
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 10, 360
 # A Job that meets its own deadline deletes its pod, and the log with it. Its TTL is set only after
 # our ending is written, since a Job that vanished would run again.
@@ -190,18 +190,24 @@ def _released_at(snapshot: Snapshot, found: BatchJob) -> datetime | None:
 def _has_waited_for_workers(
     replicas: Replicas, launcher: Replica, state: JobState, timer: Timer
 ) -> bool:
-    """mpirun fails until every worker is up, which must not use up its retries in a minute."""
+    """mpirun fails until it can reach every worker, which must not use up its retries in a minute.
+
+    A Ready worker may still be installing packages before it starts sshd, so that is no proof.
+    """
     last = state.latest_restart
     is_own = last and last.outcome and last.outcome.role == launcher.role.name
     if not (last and is_own and last.charged and last.scope is RestartScope.POD):
         return True
-    workers = (
+    workers = [
         e for e in replicas.all if e is not launcher and e.state is not ReplicaState.ABANDONED
-    )
-    seconds = _FIRST_WAIT_SECONDS * 2 ** min(max(state.run.backoff_round - 1, 0), 16)
-    return all(each.is_ready for each in workers) or timer.passed(
-        min(last.time, timer.now), min(seconds, _LONGEST_WAIT_SECONDS)
-    )
+    ]
+    are_ready = all(each.is_ready for each in workers)
+    times = filter(None, (each.pod.ready_at for each in workers if each.pod))
+    if are_ready and (not workers or any(at >= last.time for at in times)):
+        return True
+    doublings = min(state.run.backoff_round - 1 - are_ready, 16)
+    seconds = min(_FIRST_WAIT_SECONDS * 2**doublings, _LONGEST_WAIT_SECONDS)
+    return doublings < 0 or timer.passed(min(last.time, timer.now), seconds)
 
 
 def _is_superseded(snapshot: Snapshot, replicas: Replicas, replica: Replica) -> bool:

@@ -84,6 +84,14 @@ def keep_up_to_date(snapshot: Snapshot, plan: Plan, ended_at: datetime, timer: T
     plan.status = replace(status, conditions=conditions)
 
 
+def is_stored(job: Job, plan: Plan) -> bool:
+    """True if the job's state already has the ending that the plan has."""
+    old, new = job.state.ending, plan.state.ending
+    if old is None or new is None or old.failure != new.failure:
+        return False
+    return describe_ending(job, old) == describe_ending(job, new)
+
+
 def _late_news(snapshot: Snapshot, ending: Ending, ended_at: datetime) -> Iterator[Remark]:
     told = {each.pod for each in ending.remarks}
     for pod in () if ending.failure else snapshot.pods.values():

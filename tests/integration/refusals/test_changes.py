@@ -94,6 +94,20 @@ def test_a_refused_state_annotation_blocks_a_job_and_holds_back_its_retries(
     )
 
 
+def test_a_job_whose_state_annotation_is_refused_still_ends_and_is_cleaned_up(
+    api, cluster, controller
+):
+    roles = {"Master": role(), "Worker": role(2, "Never")}
+    job = running(api, "j", roles=roles)
+    set_policy(api, job, cleanPodPolicy="All")
+
+    with forbid(api, controller, "UPDATE pytorchjobs"):
+        cluster.nodes.exit(api.namespace, "j-worker-0", 3)
+
+        assert "code 3" in api.wait_for(job, "Failed", "ReplicaFailed")["message"]
+        api.wait_for_pods(job, 0)
+
+
 def test_a_pod_that_may_not_be_deleted_blocks_a_suspension_and_shields_no_other(api, controller):
     job = running(api)
 

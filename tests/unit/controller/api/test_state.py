@@ -23,6 +23,7 @@ from controller.api.state import (
     parse_indexes,
 )
 from controller.api.state_codec import encode_state, read_state
+from controller.api.times import format_time
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 # Running jobs carry this across an upgrade. Never edit it: add a later version beside it.
@@ -190,3 +191,9 @@ def test_indexes_are_written_as_ranges():
 
 def test_no_text_makes_more_indexes_than_a_job_can_have():
     assert parse_indexes("0-999999999," * 10_000) == set(range(MAX_REPLICAS))
+
+
+def test_a_stored_time_that_utc_cannot_express_is_still_formatted():
+    text = '{"version":1,"uid":"u","retryAt":"0001-01-01T00:00:00+23:00"}'
+
+    assert format_time(read_state(text, "u").run.retry_at) == "0001-01-01T00:00:00Z"

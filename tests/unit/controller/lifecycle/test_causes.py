@@ -141,3 +141,12 @@ def test_a_stop_that_is_taken_back_before_the_status_shows_it_leaves_no_trace(re
     plan = plan_for(replace(running_job(), state=state), *pods)
 
     assert (shown(plan), plan.state.phase, plan.state.ending) == ("Running", Active(), None)
+
+
+def test_an_ending_whose_status_is_refused_is_stored_only_once():
+    job, pods = parsed(two("Never")), (pod(MASTER), ended(WORKER, 2))
+    job = replace(job, state=plan_for(job, *pods).state)
+
+    again = plan_for(job, *pods, now=7)
+
+    assert (shown(again), again.state) == ("Failed/ReplicaFailed", job.state)

@@ -169,8 +169,8 @@ def test_a_launcher_job_never_retries_or_gives_up_in_our_place(launcher, retries
     assert "activeDeadlineSeconds" not in spec
 
 
-@pytest.mark.parametrize(("workers_are_up", "waits"), [(True, [1, 2, 4]), (False, [10, 20, 40])])
-def test_a_launcher_that_fails_before_its_workers_are_up_is_retried_slowly(workers_are_up, waits):
+@pytest.mark.parametrize(("workers_are_up", "waits"), [(True, [1, 10, 20]), (False, [10, 20, 40])])
+def test_a_launcher_that_keeps_failing_gives_its_workers_minutes_to_come_up(workers_are_up, waits):
     ready = pod(W0, conditions=[condition("Ready")])
     worker = ready if workers_are_up else pod(W0, "Pending", created=0)
     job, now = mpi(roles={"Launcher": role(), "Worker": role()}), 0
@@ -182,6 +182,27 @@ def test_a_launcher_that_fails_before_its_workers_are_up_is_retried_slowly(worke
         assert deleted(plan_for(job, worker, now=now + wait - 0.5, **facts), BATCH_JOBS) == []
         now += wait
         assert deleted(plan_for(job, worker, now=now, **facts), BATCH_JOBS) == ["j-launcher"]
+
+
+def test_a_launcher_is_retried_as_soon_as_the_workers_that_it_missed_are_ready():
+    job = mpi(roles={"Launcher": role(), "Worker": role()})
+    facts = {"launcher": launcher_job(condition("Failed")), "launcher_pods": [ended("l", 255, 0)]}
+    job = stored(job, plan_for(job, pod(W0, "Pending", created=0), **facts))
+
+    plan = plan_for(job, pod(W0, conditions=[condition("Ready", when=3)]), now=3, **facts)
+
+    assert deleted(plan, BATCH_JOBS) == ["j-launcher"]
+
+
+def test_a_sidecar_does_not_keep_a_crashed_launcher_from_its_retry():
+    job = parsed(mpi(roles={"Launcher": role(1, "OnFailure")}), status=status_of("Running"))
+    crashed = pod("l", "Running", container(exited(255, 0), "main"), container(running(), "proxy"))
+    facts = {"launcher": launcher_job(backoffLimit=0), "launcher_pods": [crashed]}
+
+    assert plan_for(job, now=1, **facts).wake_at == at(10)
+    job = stored(job, plan := plan_for(job, now=10, **facts))
+    assert (shown(plan), job.state.lifetime.counted_failures) == ("Restarting", 1)
+    assert deleted(plan_for(job, now=11, **facts), BATCH_JOBS) == ["j-launcher"]
 
 
 @pytest.mark.parametrize("workers", [999, MAX_REPLICAS - 1])
