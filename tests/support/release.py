@@ -16,7 +16,9 @@ from tests.support.controller import GROUP, as_list
 from tests.support.jobs import ROOT
 from tests.support.tiers import cannot_run
 
-COMMIT = "007f04fb7ea5e2cd7b3ef2fdc6cdd83f8c6fed54"
+COMMIT = "5fd89259fd1bcf0e4e9e66266403cb7389ea1340"
+# On a launcher's Job, the release recorded how much of the job's limits earlier Jobs had spent.
+LAUNCHER_LIMITS = {"trainwarden.io/spent-retries", "trainwarden.io/spent-seconds"}
 
 
 @cache
@@ -68,3 +70,12 @@ def install(cluster, *flags):
             (crds if each["kind"] == "CustomResourceDefinition" else others).append(each)
     cluster.install_crds(as_list(crds))
     cluster.kubectl("apply", "-f=-", stdin=as_list(others))
+
+
+def without_retries_of_launcher(child):
+    """The release let a launcher's Job retry it. Now each try gets a Job of its own."""
+    if child["kind"] == "Job":
+        del child["spec"]["backoffLimit"], child["spec"]["template"]["spec"]["restartPolicy"]
+        for annotation in LAUNCHER_LIMITS:
+            child["metadata"].get("annotations", {}).pop(annotation, None)
+    return child

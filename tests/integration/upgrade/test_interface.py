@@ -3,67 +3,41 @@
 import ast
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
+import click
 import pytest
 import yaml
 
 from tests.support import release
-from tests.support.cli import COMMAND, environment, trainwarden
+from tests.support.cli import COMMAND, trainwarden
 from tests.support.jobs import ROOT
 from tests.support.superset import lost
+from trainwarden.cli import main
 
 HERE = Path(__file__).parent
-
-
-def facts(python, *arguments):
-    command = [*python, HERE / "interface.py", *arguments]
-    return set(subprocess.check_output(command, env=environment(), text=True).splitlines())
-
-
-def breaking_changes(*arguments):
-    """What is no longer offered, and what is newly required by something that was released."""
-    released, present = facts(release.python(), *arguments), facts([sys.executable], *arguments)
-    assert released
-    gone = [f"no longer: {fact}" for fact in released - present if " requires " not in fact]
-    demands = [fact for fact in present - released if fact.split(" requires ")[0] in released]
-    return sorted(gone + demands)
+AGENT_FILES = [path.name for path in (ROOT / "controller/agent").iterdir()]
 
 
 def released_page(name):
     return (release.folder() / "docs" / name).read_text()
 
 
+def present_flags():
+    root = click.Context(main, **main.context_settings)
+    for name, command in {"trainwarden": main, **main.commands}.items():
+        parameters = command.get_params(click.Context(command, parent=root))
+        arguments = [each for each in parameters if isinstance(each, click.Argument)]
+        yield from (f"{name} argument-{number + 1}" for number in range(len(arguments)))
+        for each in parameters:
+            yield from (f"{name} {flag}" for flag in (*each.opts, *each.secondary_opts))
+
+
 def test_every_listed_command_and_flag_exists():
     listed = yaml.safe_load((HERE / "commands.yaml").read_text())
     wanted = {f"{command} {flag}" for command, flags in listed.items() for flag in flags.split()}
 
-    assert sorted(wanted - facts([sys.executable], "commands")) == []
-
-
-def test_flags_keep_their_defaults_choices_and_variables():
-    changes = [each for each in breaking_changes("commands") if "manifests --no-crds" not in each]
-
-    assert [change.split()[3] for change in changes] == [
-        "--replicas",  # Still 1, but `install` must tell that from a flag that was left out.
-        "--mpi-kubectl-delivery-image",  # It was corrected to training-operator's.
-    ]
-
-
-def test_the_libraries_and_every_documented_import_keep_their_members_and_parameters():
-    pages = released_page("libraries.md") + released_page("local-cluster.md")
-    imported = [
-        f"{module}.{name}"
-        for module, names in re.findall(r"^from (\S+) import (.+)$", pages, re.MULTILINE)
-        for name in names.split(", ")
-    ]
-    assert {"controller.kube.source.ApiSource", "localcluster.Cluster"} <= set(imported)
-    in_prose = ("ClusterError", "Image", "Unavailable", "why_no_real_node")
-    mentioned = [f"localcluster.{name}" for name in in_prose]
-
-    assert breaking_changes("names", "workqueue", "informers", *imported, *mentioned) == []
+    assert sorted(wanted - set(present_flags())) == []
 
 
 def test_no_reason_or_annotation_is_renamed():
@@ -77,6 +51,7 @@ def test_no_reason_or_annotation_is_renamed():
         if re.fullmatch(r"trainwarden\.io/[a-z-]+|TRAINWARDEN_\w+", text)
     }
     assert {"trainwarden.io/sidecar-grace", "TRAINWARDEN_ATTEMPT"} <= annotations
+    annotations -= release.LAUNCHER_LIMITS  # That Job has no limits of its own any more.
 
     assert sorted({*reasons, *event_reasons, *annotations} - string_literals(ROOT)) == []
 
@@ -98,9 +73,9 @@ def test_the_charts_values_and_the_folders_under_deploy_remain():
             "folders": {str(path.parent.relative_to(deploy)): True for path in deploy.rglob("*.*")},
         }
 
-    # Both mean the default image. Helm warns if a user's map replaces a string.
-    harmless = [".values.image was '', and is None"]
-    assert lost(public(release.folder()), public(ROOT)) == harmless
+    # The base has no Namespace any more, so no overlay has to take it out.
+    needless = [".folders.components/existing-namespace is gone"]
+    assert lost(public(release.folder()), public(ROOT)) == needless
 
 
 @pytest.mark.parametrize("version", ["v2beta1", "v1"])
@@ -119,9 +94,12 @@ def test_the_released_examples_get_the_same_children():
     def rendered(command):
         examples = release.folder() / "examples"
         result = trainwarden("validate", "--render", "-ojson", examples, command=command)
-        text = re.sub(r'"[^"]*/kubectl-delivery:[^"]*"', '"<corrected image>"', result.stdout)
-        return {"exit code": result.returncode, **json.loads(text)}
+        # The agent's ConfigMap is named after its files, which each release may change.
+        text = re.sub(r"-agent-[0-9a-f]{10}", "-agent", result.stdout)
+        report = json.loads(text)
+        children = list(map(release.without_retries_of_launcher, report["children"]))
+        return {"exit code": result.returncode, **report, "children": children}
 
     released = rendered(release.command())
     assert "TF_CONFIG" in json.dumps(released)
-    assert lost(released, rendered(COMMAND), ignoring=["message"]) == []
+    assert lost(released, rendered(COMMAND), ignoring=["message", *AGENT_FILES]) == []

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from controller.api import labels
 from controller.kube import resources
 from tests.support import kubeflow, release
-from tests.support.api import Api, condition
+from tests.support.api import Api
 from tests.support.cli import COMMAND, trainwarden
 from tests.support.controller import Controller
 from tests.support.jobs import mpi, pytorch, recovering, role
@@ -46,7 +46,6 @@ OCCASIONAL = "trainwarden.io/prompted-at"
 GENERATED = {
     r"\d{4}-\d\d-\d\dT[\d:.]+Z": "<time>",
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}": "<uid>",
-    r'[^"]*/kubectl-delivery:[^"]*': "<corrected image>",
     r"kube-api-access-\w{5}": "<token volume>",
 }
 
@@ -93,12 +92,7 @@ class Side:
             state = {"version": state["version"]}
             # The release suspends a launcher Job if it is a moment late to notice its pod's end.
             owned.get(f"Job/{name_of(job)}-launcher", {}).get("spec", {}).pop("suspend", None)
-        # Two counts were corrected to match Kubeflow's: a suspended MPIJob's empty entries, and
-        # the pods that still run at a success.
         counts = stored["status"].pop("replicaStatuses", {})
-        for each in counts.values() if condition(stored, "Succeeded") else ():
-            each.pop("succeeded", None)
-        counts = {name: each for name, each in counts.items() if each}
         return {
             "annotations": annotations,
             "state": {key: value if key == "version" else None for key, value in state.items()},
@@ -133,6 +127,7 @@ def _owned(job, children):
         metadata = child["metadata"]
         if metadata.get("ownerReferences", [{}])[0].get("uid") == uid_of(job):
             metadata.get("annotations", {}).pop(OCCASIONAL, None)
+            release.without_retries_of_launcher(child)
             if child["kind"] == "Pod":
                 # To confirm a success, we add a toleration that has no effect.
                 tolerations = child["spec"]["tolerations"]
