@@ -19,8 +19,21 @@ def load(path):
     return yaml.load(path.read_text(), yaml.CSafeLoader)
 
 
-def _crds(folder):
-    return {name_of(crd): crd for crd in map(load, (FOLDER / "crds" / folder).glob("*.yaml"))}
+@cache
+def crds_in(folder):
+    """By name, and without the descriptions, which are three quarters of what has to be stored."""
+    crds = map(load, (FOLDER / "crds" / folder).glob("*.yaml"))
+    return {name_of(crd): _without_descriptions(crd) for crd in crds}
+
+
+def _without_descriptions(value):
+    if isinstance(value, list):
+        return list(map(_without_descriptions, value))
+    if not isinstance(value, dict):
+        return value
+    # A field that is named "description" has a schema as its value, and stays.
+    kept = (k for k, v in value.items() if not (k == "description" and isinstance(v, str)))
+    return {key: _without_descriptions(value[key]) for key in kept}
 
 
 class Definitions:
@@ -40,12 +53,14 @@ class Definitions:
         if source == "ours":
             wanted = {name_of(crd): crd for crd in printed(CRD, *flags)}
         else:
-            wanted = _crds("training-operator") | (_crds("mpi-operator") if mpijob != "v1" else {})
-        wanted |= _crds("gang") if gangs else {}
+            wanted = crds_in("training-operator") | (
+                crds_in("mpi-operator") if mpijob != "v1" else {}
+            )
+        wanted |= crds_in("gang") if gangs else {}
         if trainer == "ours":
             wanted |= {name_of(crd): crd for crd in printed(CRD, "--enable-scheme=trainjob")}
         elif trainer:
-            wanted |= _crds("trainer") | _crds("jobset")
+            wanted |= crds_in("trainer") | crds_in("jobset")
         if stale := [name for name, crd in self._installed.items() if wanted.get(name) != crd]:
             for name in stale:
                 self._client.delete(CRDS, None, name)

@@ -8,7 +8,7 @@ import pytest
 from tests.support.controller import as_list
 from tests.support.jobs import ROOT, mpi, pytorch, recovering, role
 from tests.support.tiers import cannot_run
-from tests.support.upstream import FOLDER, load
+from tests.support.upstream import FOLDER, crds_in, load
 from trainwarden.convert.manifest import convert_manifest
 from trainwarden.editable_yaml import to_yaml
 
@@ -115,7 +115,7 @@ def unusual_jobs():
 
 
 def test_the_api_server_accepts_the_output_under_trainers_crds(cluster, examples):
-    crds = as_list(map(load, (FOLDER / "crds" / "trainer").glob("*.yaml")))
+    crds = as_list(crds_in("trainer").values())
     ours = [path for pattern in OURS for path in (ROOT / "examples").glob(f"{pattern}.yaml")]
     results = [convert_manifest(p.read_bytes()) for p in (*examples, *ours) if not blamed(p)]
     results += [convert(job, gang) for job in unusual_jobs() for gang in ("", "volcano", "other")]

@@ -75,9 +75,15 @@ def stock_runtimes():
     return [load(path) for path in paths]
 
 
-@pytest.fixture(params=["ours", "kubeflow"])
-def either_crds(request, cluster, crds):
-    crds.use("kubeflow", trainer=request.param)
+@pytest.fixture(scope="module", params=["ours", "kubeflow"])
+def source(request):
+    """Its scope makes pytest run all tests of one source together, so the CRDs change only once."""
+    return request.param
+
+
+@pytest.fixture
+def either_crds(source, cluster, crds):
+    crds.use("kubeflow", trainer=source)
     install_trainjob(cluster, crds=[])
     cluster.kubectl("apply", "--server-side", "-f=-", stdin=as_list(stock_runtimes()))
 
