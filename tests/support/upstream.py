@@ -20,7 +20,7 @@ def load(path):
 
 
 @cache
-def crds_in(folder):
+def _crds(folder):
     """By name, and without the descriptions, which are three quarters of what has to be stored."""
     crds = map(load, (FOLDER / "crds" / folder).glob("*.yaml"))
     return {name_of(crd): _without_descriptions(crd) for crd in crds}
@@ -53,14 +53,12 @@ class Definitions:
         if source == "ours":
             wanted = {name_of(crd): crd for crd in printed(CRD, *flags)}
         else:
-            wanted = crds_in("training-operator") | (
-                crds_in("mpi-operator") if mpijob != "v1" else {}
-            )
-        wanted |= crds_in("gang") if gangs else {}
+            wanted = _crds("training-operator") | (_crds("mpi-operator") if mpijob != "v1" else {})
+        wanted |= _crds("gang") if gangs else {}
         if trainer == "ours":
             wanted |= {name_of(crd): crd for crd in printed(CRD, "--enable-scheme=trainjob")}
         elif trainer:
-            wanted |= crds_in("trainer") | crds_in("jobset")
+            wanted |= _crds("trainer") | _crds("jobset")
         if stale := [name for name, crd in self._installed.items() if wanted.get(name) != crd]:
             for name in stale:
                 self._client.delete(CRDS, None, name)

@@ -5,10 +5,9 @@ import json
 
 import pytest
 
-from tests.support.controller import as_list
 from tests.support.jobs import ROOT, mpi, pytorch, recovering, role
 from tests.support.tiers import cannot_run
-from tests.support.upstream import FOLDER, crds_in, load
+from tests.support.upstream import FOLDER, load
 from trainwarden.convert.manifest import convert_manifest
 from trainwarden.editable_yaml import to_yaml
 
@@ -114,8 +113,8 @@ def unusual_jobs():
     yield mpi(roles={"Launcher": role()})
 
 
-def test_the_api_server_accepts_the_output_under_trainers_crds(cluster, examples):
-    crds = as_list(crds_in("trainer").values())
+def test_the_api_server_accepts_the_output_under_trainers_crds(cluster, crds, examples):
+    crds.use("kubeflow", trainer="kubeflow")
     ours = [path for pattern in OURS for path in (ROOT / "examples").glob(f"{pattern}.yaml")]
     results = [convert_manifest(p.read_bytes()) for p in (*examples, *ours) if not blamed(p)]
     results += [convert(job, gang) for job in unusual_jobs() for gang in ("", "volcano", "other")]
@@ -124,12 +123,8 @@ def test_the_api_server_accepts_the_output_under_trainers_crds(cluster, examples
     for each in objects:
         each["metadata"].pop("namespace", None)
 
-    cluster.install_crds(crds)
-    try:
-        flags = ("--dry-run=server", "--validate=strict", "-o=name", "-f=-")
-        accepted = cluster.kubectl("create", *flags, stdin=to_yaml(objects))
-    finally:
-        cluster.kubectl("delete", "-f=-", stdin=crds)
+    flags = ("--dry-run=server", "--validate=strict", "-o=name", "-f=-")
+    accepted = cluster.kubectl("create", *flags, stdin=to_yaml(objects))
 
     assert len(accepted.stdout.split()) == len(objects)
     assert accepted.stderr == ""
