@@ -78,13 +78,19 @@ def succeed(cluster, api, job):
         cluster.nodes.exit(api.namespace, name)
 
 
-def departures(api, jobs):
-    """By job, how its children in the cluster differ from Kubeflow's. Empty if none does."""
+def departures(api, jobs, *, inherited=False):
+    """By job, how its children in the cluster differ from Kubeflow's. Empty if none does.
+
+    A launcher Job of ours differs on purpose, in that it makes one try. An `inherited` one may not.
+    """
     present = [each for resource in _CHILD_RESOURCES for each in api.list(resource).values()]
     found = {}
     for job in jobs:
         owned = (each for each in present if _owner_uid(each) == uid_of(job))
-        differences = _differences({"data": _by_name(children(job))}, {"data": _by_name(owned)})
+        wanted = _by_name(children(job))
+        if not inherited and (launcher := wanted.get(f"Job/{name_of(job)}-launcher")):
+            launcher["spec"]["template"]["spec"]["restartPolicy"] = "Never"
+        differences = _differences({"data": wanted}, {"data": _by_name(owned)})
         found[name_of(job)] = list(differences)
     return {name: differences for name, differences in found.items() if differences}
 

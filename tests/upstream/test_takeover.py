@@ -54,7 +54,7 @@ def test_running_jobs_keep_every_child_and_go_on_to_their_end(
         assert uid_of(new) == uid_of(old)
         assert old["kind"] != "Secret" or new["data"] == old["data"]
     # Kubeflow's operators would still find all that they look for.
-    assert kubeflow.departures(api, jobs) == {}
+    assert kubeflow.departures(api, jobs, inherited=True) == {}
     changes = {(each["verb"], each["objectRef"]["resource"]) for each in writes(controller)}
     assert not {each for each in changes if each[0] in ("create", "delete") and each[1] != "events"}
     assert controller.metric("training_operator_jobs_created_total") == 0
