@@ -1,5 +1,6 @@
 """Carries out one pass's steps, and decides when a refused one is worth asking about again."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -21,8 +22,9 @@ Item = TypeVar("Item")
 Failure = TypeVar("Failure")
 
 MIN_BATCH, MAX_BATCH = 4, 32
-# Replies that take this much longer than at the least width show that requests wait in line.
+# Replies that take this much longer than the quickest show that requests wait in line.
 _QUEUING_FACTOR = 1.5
+_RISE_FACTOR = 1.25
 # Pods and Services differ in latency, so only a mean over several replies says anything.
 _MIN_SAMPLES = 7
 # A big job then goes to the back of the queue, with its status written. Each pass costs in
@@ -46,15 +48,15 @@ class Window:
     """How many requests to keep in flight. Thread-safe.
 
     Once the API server is busy, more requests do not get done sooner: they only wait there, in
-    front of other jobs' requests. So the width doubles while replies stay as quick as they were at
-    the least width, and halves when they do not.
+    front of other jobs' requests. So the width doubles while replies stay about as quick as the
+    quickest so far, and starts again from the least when they do not.
     """
 
     def __init__(self) -> None:
         self.width = MIN_BATCH
         self._lock = threading.Lock()
         self._latencies: list[float] = []
-        self._unloaded = 0.0
+        self._unloaded = math.inf
 
     def record(self, width: int, seconds: float) -> None:
         """A request that was sent at this width took this long."""
@@ -66,9 +68,11 @@ class Window:
                 return
             latency, self._latencies = fmean(self._latencies), []
             if width == MIN_BATCH:
-                self._unloaded = latency
+                # The server may have become slower, or may just have paused. So rise only slowly.
+                self._unloaded *= _RISE_FACTOR
+            self._unloaded = min(self._unloaded, latency)
             is_queuing = latency > _QUEUING_FACTOR * self._unloaded
-            self.width = width // 2 if is_queuing else min(2 * width, MAX_BATCH)
+            self.width = MIN_BATCH if is_queuing else min(2 * width, MAX_BATCH)
 
 
 def slow_start(

@@ -53,7 +53,13 @@ def test_slow_pods_between_quick_services_are_not_taken_for_a_busy_server():
 def test_a_busy_server_gets_at_most_twice_what_it_works_on_at_once(at_once):
     widths = widths_against(lambda width, _: 0.004 * max(width, at_once))
 
-    assert set(widths[31:]) == {at_once, 2 * at_once}
+    assert set(widths[31:]) == {MIN_BATCH, at_once, 2 * at_once}
+
+
+def test_a_pause_of_a_busy_server_is_not_taken_for_its_usual_latency():
+    widths = widths_against(lambda width, number: 0.5 if 100 < number < 130 else 0.004 * width)
+
+    assert max(widths) == 2 * MIN_BATCH
 
 
 def test_a_server_that_slows_down_for_other_reasons_gets_the_full_width_back():
