@@ -49,10 +49,12 @@ class Window:
 
     Once the API server is busy, more requests do not get done sooner: they only wait there, in
     front of other jobs' requests. So the width doubles while replies stay about as quick as the
-    quickest so far, and starts again from the least when they do not.
+    quickest so far, and starts again from the least when they do not. Latencies are
+    noisy, so it also stays at the least for as long as `must_make_way` says so.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, must_make_way: Callable[[], bool] = lambda: False) -> None:
+        self._must_make_way = must_make_way
         self.width = MIN_BATCH
         self._lock = threading.Lock()
         self._latencies: list[float] = []
@@ -72,7 +74,8 @@ class Window:
                 self._unloaded *= _RISE_FACTOR
             self._unloaded = min(self._unloaded, latency)
             is_queuing = latency > _QUEUING_FACTOR * self._unloaded
-            self.width = MIN_BATCH if is_queuing else min(2 * width, MAX_BATCH)
+            may_grow = not (is_queuing or self._must_make_way())
+            self.width = min(2 * width, MAX_BATCH) if may_grow else MIN_BATCH
 
 
 def slow_start(
@@ -81,6 +84,7 @@ def slow_start(
     attempt: Callable[[Item], Failure | None],
     *,
     must_yield: Callable[[], bool],
+    must_make_way: Callable[[], bool] = lambda: False,
     stop_at_failure: bool = True,
 ) -> Outcome[Failure]:
     """What dooms one request, like a full quota, dooms them all, so this starts with 1, 2 and 4.
@@ -90,7 +94,7 @@ def slow_start(
     """
     waiting = deque(enumerate(items))
     failures: dict[int, Failure] = {}
-    window = Window()
+    window = Window(must_make_way)
 
     def has_failed() -> bool:
         return stop_at_failure and bool(failures)
@@ -154,6 +158,7 @@ class StepExecutor:
     """Lives for one pass. A refused request is not tried again within `min_pause` seconds.
 
     `is_awaited` tells whether a pass is needed, for this job or by another that has no worker.
+    `must_make_way` tells whether another job has just been submitted.
     """
 
     def __init__(
@@ -163,10 +168,12 @@ class StepExecutor:
         facts: Facts,
         min_pause: float,
         is_awaited: Callable[[], bool],
+        must_make_way: Callable[[], bool],
     ) -> None:
         self._writer = writer
         self._pool = pool
         self._is_awaited = is_awaited
+        self._must_make_way = must_make_way
         self._slice_began = time.monotonic()
         self._job = facts.job
         self._previous = facts.refusal
@@ -256,6 +263,7 @@ class StepExecutor:
             actions,
             self._writer.perform,
             must_yield=self._must_yield,
+            must_make_way=self._must_make_way,
             stop_at_failure=stop_at_failure,
         )
         self._failures += failures

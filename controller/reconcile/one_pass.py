@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 
@@ -259,9 +260,11 @@ class Pass:
         return _STALL_RETRY_SECONDS
 
     def _carry_out(self, facts: Facts, plan: Plan) -> float | None:
-        min_pause = self._context.triggers.polling.min_pause(self._key)
+        triggers = self._context.triggers
+        min_pause = triggers.polling.min_pause(self._key)
+        must_make_way = partial(triggers.has_newcomer, besides=self._key)
         executor = StepExecutor(
-            self._children, self._context.pool, facts, min_pause, self._is_awaited
+            self._children, self._context.pool, facts, min_pause, self._is_awaited, must_make_way
         )
         result = executor.carry_out(self._steps_of(plan))
         self._children.announce()

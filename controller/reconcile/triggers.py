@@ -14,6 +14,8 @@ from workqueue import RateLimitingQueue
 
 # However many of a namespace's jobs are polling, together they poll about this often.
 _SECONDS_PER_JOB = 2.0
+# Long enough for a small job to get its pods from a busy API server.
+_NEWCOMER_SECONDS = 1.0
 
 
 class Polling:
@@ -81,6 +83,8 @@ class Triggers:
         self.demands = Demands(self.wake)
         self.polling = Polling(self.wake)
         self._rests: dict[JobKey, Rest] = {}
+        # The job that was submitted last, and until when it counts as new.
+        self._newcomer: tuple[JobKey | None, float] = None, 0.0
         # False on a standby, which would collect the key of every job that there ever was.
         self.enabled = False
 
@@ -108,9 +112,16 @@ class Triggers:
         """True if keys wait for a worker."""
         return len(self._queue) > 0
 
+    def has_newcomer(self, besides: JobKey) -> bool:
+        """True if the latest job is another one, and was submitted a moment ago."""
+        key, until = self._newcomer
+        return key != besides and time.monotonic() < until
+
     def job_found(self, key: JobKey, job: JobObject, is_replay: bool) -> None:
         # A job that has no status yet has someone waiting for it.
         is_new = len(job.status) <= len(b"{}")
+        if is_new:
+            self._newcomer = key, time.monotonic() + _NEWCOMER_SECONDS
         if self.enabled:
             # A job that has a status may already hold quota, so it is ranked before all others.
             self.demands.mark(key, Mark(age_of(job.metadata)) if is_new else Mark())

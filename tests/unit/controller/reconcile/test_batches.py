@@ -32,9 +32,9 @@ def run(pool, number, failing=(), yields_at=math.inf, **options):
     return outcome, [*readings, len(tried)]
 
 
-def widths_against(latency_at):
+def widths_against(latency_at, must_make_way=lambda: False):
     """The width at which each of 1,000 requests is sent."""
-    window, widths = Window(), []
+    window, widths = Window(must_make_way), []
     for number in range(1000):
         widths.append(window.width)
         window.record(window.width, latency_at(window.width, number))
@@ -54,6 +54,10 @@ def test_a_busy_server_gets_at_most_twice_what_it_works_on_at_once(at_once):
     widths = widths_against(lambda width, _: 0.004 * max(width, at_once))
 
     assert set(widths[31:]) == {MIN_BATCH, at_once, 2 * at_once}
+
+
+def test_the_width_is_the_least_while_it_must_make_way():
+    assert set(widths_against(lambda *_: 0.05, lambda: True)) == {MIN_BATCH}
 
 
 def test_a_pause_of_a_busy_server_is_not_taken_for_its_usual_latency():

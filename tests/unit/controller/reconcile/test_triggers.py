@@ -3,7 +3,9 @@
 import time
 
 import pytest
+from freezegun import freeze_time
 
+from controller.api.job import JobMetadata, JobObject
 from controller.reconcile.keys import JobKey
 from controller.reconcile.triggers import Rest, Triggers
 from workqueue import RateLimitingQueue, VirtualClock
@@ -32,3 +34,14 @@ def test_a_change_waits_for_the_end_of_its_rest(routine, seconds):
     triggers.end_rest(KEY)
     triggers.changed(KEY, is_routine=True)
     assert len(queue) == 1
+
+
+def test_a_new_job_is_a_newcomer_to_the_others_for_a_moment():
+    triggers, other = Triggers(RateLimitingQueue(clock=VirtualClock())), KEY._replace(name="other")
+    with freeze_time() as clock:
+        triggers.job_found(KEY, JobObject(JobMetadata(KEY.name)), is_replay=False)
+        assert triggers.has_newcomer(besides=other)
+        assert not triggers.has_newcomer(besides=KEY)
+
+        clock.tick(2)
+        assert not triggers.has_newcomer(besides=other)
