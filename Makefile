@@ -2,12 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
-# Test workers, for two cores. Each has a cluster of its own, and mostly waits for it.
-JOBS ?= 4
-# Fewer where pods really run, since those need the CPU too.
-REAL_JOBS ?= 3
-SIMULATED := -n $(JOBS) --dist loadfile
-REAL := -n $(REAL_JOBS) --dist loadfile
+# Test workers. Each has a cluster of its own, and two cores bear two clusters.
+JOBS ?= 2
+WORKERS := -n $(JOBS) --dist loadfile
 
 .PHONY: demo test test-rest test-full test-unit test-integration test-e2e test-nodes test-frameworks test-upstream soak bench bench-recovery lint format generate bytecode
 
@@ -16,25 +13,25 @@ demo: $(RUNNABLE)
 
 # docs/testing.md describes the tiers.
 test: test-unit
-	$(BIN)/pytest tests/integration tests/e2e -m quick $(SIMULATED)
+	$(BIN)/pytest tests/integration tests/e2e -m quick $(WORKERS)
 
 test-full: test
 	$(MAKE) test-rest
 
 # All that `test-full` adds to `test`.
 test-rest: bytecode
-	$(BIN)/pytest tests/integration -m 'not quick' $(SIMULATED)
-	$(BIN)/pytest tests/e2e -m 'not quick' $(REAL)
+	$(BIN)/pytest tests/integration -m 'not quick' $(WORKERS)
+	$(BIN)/pytest tests/e2e -m 'not quick' $(WORKERS)
 	$(MAKE) test-nodes $(if $(wildcard ../shared/upstream),test-upstream)
 
 test-unit: bytecode
 	$(BIN)/pytest tests/unit -n 2
 
 test-integration: bytecode
-	$(BIN)/pytest tests/integration $(SIMULATED)
+	$(BIN)/pytest tests/integration $(WORKERS)
 
 test-e2e: bytecode
-	$(BIN)/pytest tests/e2e $(REAL)
+	$(BIN)/pytest tests/e2e $(WORKERS)
 
 # One cluster of three real nodes is all that two cores bear.
 test-nodes: bytecode
@@ -42,7 +39,7 @@ test-nodes: bytecode
 
 # It reads files of Kubeflow's that are not in this repository.
 test-upstream: bytecode
-	$(BIN)/pytest tests/upstream $(REAL)
+	$(BIN)/pytest tests/upstream $(WORKERS)
 
 # Not part of `test-full`: its first run installs several gigabytes.
 test-frameworks: $(INSTALLED)
