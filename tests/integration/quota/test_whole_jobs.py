@@ -184,7 +184,8 @@ def test_waiting_jobs_cost_one_status_each_and_then_next_to_nothing(api, control
     api.delete(holder)
     wait_until_running(api, jobs[0])
     metadata = api.refresh(jobs[0])["metadata"]
-    first = read_state(metadata["annotations"][labels.STATE], metadata["uid"]).history.periods[0]
+    stored = read_state(metadata["annotations"][labels.STATE], metadata["uid"])
+    first = stored.lifetime.history.periods[0]
     assert (first.state.value, first.reason) == ("Queued", "QuotaExceeded")
 
 
