@@ -26,7 +26,10 @@ def released_page(name):
 def present_flags():
     root = click.Context(main, **main.context_settings)
     for name, command in {"trainwarden": main, **main.commands}.items():
-        parameters = command.get_params(click.Context(command, parent=root))
+        # click keeps the help option of a command's first use, which may have had no parent.
+        helps = command.get_help_option_names(click.Context(command, parent=root))
+        yield from (f"{name} {flag}" for flag in helps)
+        parameters = command.params
         arguments = [each for each in parameters if isinstance(each, click.Argument)]
         yield from (f"{name} argument-{number + 1}" for number in range(len(arguments)))
         for each in parameters:
