@@ -26,10 +26,10 @@ def test_every_ending_is_true_and_every_charge_exact():
     run_state_machine_as_test(OneJob, settings=SEEDED)
 
 
-def by_the_nodes_clock(pod, main_container):
-    exit_ = pod.main_status(main_container).state.terminated
+def by_the_nodes_clock(pod):
+    exit_ = pod.main.state.terminated
     deleted = pod.metadata.deletion_timestamp
-    return pod.ended and (deleted is None or exit_.finished_at < deleted)
+    return pod.has_ended and (deleted is None or exit_.finished_at < deleted)
 
 
 FIXES = {
