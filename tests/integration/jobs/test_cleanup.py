@@ -4,6 +4,7 @@ import pytest
 
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SECRETS, SERVICES
 from tests.support.api import condition, state
+from tests.support.features.cleanup import assert_left, one_per_policy
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import (
     becomes,
@@ -13,35 +14,13 @@ from tests.support.lifecycle import (
     launcher_job,
     let_go,
     name_of,
-    phases,
     running_launcher,
     scale,
     set_policy,
-    status,
     wait_for_pass,
 )
 
 pytestmark = pytest.mark.quick
-
-POLICIES = ("None", "Running", "All")
-
-
-def one_per_policy(api, build, **policy):
-    return {
-        each: api.create(build(each.lower(), policy={"cleanPodPolicy": each, **policy}))
-        for each in POLICIES
-    }
-
-
-def assert_left(api, job, pods):
-    """Exactly these pods stay, and of a PyTorchJob their Services. `active` counts what runs."""
-    name = name_of(job)
-    services = {name} if job["kind"] == "MPIJob" else {f"{name}-{pod}" for pod in pods}
-    running = list(pods.values()).count("Running")
-    becomes(lambda: phases(api, job), pods)
-    becomes(lambda: set(api.children(job, SERVICES)), services)
-    becomes(lambda: sum(each.get("active", 0) for each in counts(api, job).values()), running)
-    assert "completionTime" in status(api, job)
 
 
 def test_the_ending_is_written_before_anything_is_deleted(api, controller, nodes):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from controller.kube.resources import BATCH_JOBS, SERVICES
+from tests.support.features.records import ONE_OF_TWO_DONE, half_done, record_of
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import (
     STATE_ANNOTATION,
@@ -26,19 +27,6 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import refused
 
 pytestmark = pytest.mark.quick
-
-ONE_OF_TWO_DONE = {"Worker": {"active": 1, "succeeded": 1}}
-
-
-def half_done(api, nodes, name="j"):
-    job = api.create(pytorch(name, {"Worker": role(2, "Never")}))
-    nodes.exit(f"{name}-worker-0")
-    becomes(lambda: counts(api, job), ONE_OF_TWO_DONE)
-    return job
-
-
-def record_of(api, job):
-    return api.refresh(job)["metadata"].get("annotations", {}).get(STATE_ANNOTATION)
 
 
 def test_a_finished_job_never_runs_again(api, controller, nodes):

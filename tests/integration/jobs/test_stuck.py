@@ -6,6 +6,7 @@ import pytest
 
 from controller.kube.resources import NODES
 from tests.support.api import condition
+from tests.support.features.stuck import assert_blocked, assert_runs
 from tests.support.jobs import IMAGE, mpi, pytorch, role
 from tests.support.lifecycle import (
     HOLD,
@@ -32,16 +33,6 @@ pytestmark = pytest.mark.quick
 @pytest.fixture
 def controller(start_controller):
     return start_controller("--blocked-after=2s")
-
-
-def assert_blocked(api, job, reason, *facts):
-    message = api.wait_for(job, "Blocked", reason)["message"]
-    assert [fact for fact in facts if fact not in message] == [], message
-
-
-def assert_runs(api, job):
-    api.wait_for(job, "Running")
-    assert condition(api.refresh(job), "Blocked") is None
 
 
 def mark_unready(api, pod_name, *types):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from controller.api.times import format_time
+from tests.support.features.endings import NO_RETRIES, assert_runs_again_free, running
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.lifecycle import (
     launcher_job,
@@ -16,18 +17,9 @@ from tests.support.lifecycle import (
     running_launcher,
     states,
 )
-from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.quick
-
-NO_RETRIES = {"backoffLimit": 0}
-
-
-def running(api, document, pods=3):
-    job = api.create(document)
-    wait_until_running(api, job, pods)
-    return job, api.children(job)
 
 
 @contextmanager
@@ -51,13 +43,6 @@ def report_exit(api, pod, code, *, skew=0, target=None, **status):
         current["conditions"].append({"type": "DisruptionTarget", "status": "True", **target})
     phase = "Failed" if code else "Succeeded"
     api.patch(pod, {"status": {**current, "phase": phase, **status}}, "status")
-
-
-def assert_runs_again_free(api, job, pods):
-    for pod in pods:
-        replacement(api, pod)
-    wait_until_running(api, job)
-    assert not any(each["charged"] for each in restarts(api, job)[1])
 
 
 @pytest.mark.parametrize("scope", ["pod", "job"])

@@ -3,7 +3,8 @@
 import pytest
 
 from controller.kube.resources import PODS
-from tests.support.jobs import mpi, pytorch, recovering
+from tests.support.features.failure_policy import running
+from tests.support.jobs import mpi, pytorch
 from tests.support.lifecycle import (
     launcher_job,
     name_of,
@@ -15,23 +16,6 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_until_running
 
 pytestmark = pytest.mark.quick
-
-RULES = """
-rules:
-- action: FailJob
-  onExitCodes: {operator: In, values: [42]}
-- action: Ignore
-  onReasons: [OOMKilled]
-  onRoles: [worker]
-- action: Count
-  onPodConditions: [{type: DisruptionTarget}]
-"""
-
-
-def running(api, document, rules=RULES, **more):
-    job = api.create(recovering(document, failure_policy=rules, **more))
-    wait_until_running(api, job)
-    return job, api.children(job)
 
 
 def test_a_drain_and_an_eviction_can_be_charged(api, controller, nodes):

@@ -1,6 +1,7 @@
 """`failure-policy`: the first rule that matches decides, and otherwise the restart policy."""
 
 from controller.api.times import format_time
+from tests.support.features.failure_policy import running
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import (
     annotate,
@@ -9,23 +10,6 @@ from tests.support.lifecycle import (
     wait_for_attempt,
 )
 from tests.support.outcomes import wait_until_running
-
-RULES = """
-rules:
-- action: FailJob
-  onExitCodes: {operator: In, values: [42]}
-- action: Ignore
-  onReasons: [OOMKilled]
-  onRoles: [worker]
-- action: Count
-  onPodConditions: [{type: DisruptionTarget}]
-"""
-
-
-def running(api, document, rules=RULES, **more):
-    job = api.create(recovering(document, failure_policy=rules, **more))
-    wait_until_running(api, job)
-    return job, api.children(job)
 
 
 def test_fail_now_spends_no_retries(api, controller, nodes):

@@ -1,6 +1,7 @@
 """What a job tells of itself in its conditions, replica counts and events."""
 
 from tests.support.api import condition
+from tests.support.features.records import ONE_OF_TWO_DONE, half_done, record_of
 from tests.support.jobs import pytorch, role
 from tests.support.lifecycle import (
     LABEL,
@@ -14,8 +15,6 @@ from tests.support.lifecycle import (
     phases,
     status,
 )
-
-ONE_OF_TWO_DONE = {"Worker": {"active": 1, "succeeded": 1}}
 
 
 def test_a_pytorch_roles_status_has_the_selector_of_its_pods(api, controller):
@@ -85,17 +84,6 @@ def test_a_failure_wins_a_tie_and_is_final(api, controller, nodes):
     becomes(lambda: counts(api, failed), {"Worker": {"failed": 1}})
     for field in ("conditions", "completionTime"):
         assert status(api, failed)[field] == verdict[field]
-
-
-def half_done(api, nodes, name="j"):
-    job = api.create(pytorch(name, {"Worker": role(2, "Never")}))
-    nodes.exit(f"{name}-worker-0")
-    becomes(lambda: counts(api, job), ONE_OF_TWO_DONE)
-    return job
-
-
-def record_of(api, job):
-    return api.refresh(job)["metadata"].get("annotations", {}).get(STATE_ANNOTATION)
 
 
 def test_a_replica_that_succeeded_is_not_run_again_when_its_pod_goes(api, controller, nodes):

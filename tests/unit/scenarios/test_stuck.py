@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.api import condition
+from tests.support.features.stuck import assert_blocked, assert_runs
 from tests.support.jobs import IMAGE, pytorch, role
 from tests.support.lifecycle import (
     becomes,
@@ -16,16 +16,6 @@ from tests.support.lifecycle import (
 @pytest.fixture
 def controller(start_controller):
     return start_controller(blocked_after=2)
-
-
-def assert_blocked(api, job, reason, *facts):
-    message = api.wait_for(job, "Blocked", reason)["message"]
-    assert [fact for fact in facts if fact not in message] == [], message
-
-
-def assert_runs(api, job):
-    api.wait_for(job, "Running")
-    assert condition(api.refresh(job), "Blocked") is None
 
 
 def mark_unready(api, pod_name, *types):

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from controller.api.times import format_time
+from tests.support.features.endings import NO_RETRIES, assert_runs_again_free, running
 from tests.support.jobs import IMAGE, pytorch, recovering, role
 from tests.support.lifecycle import (
     becomes,
@@ -20,15 +21,8 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
-NO_RETRIES = {"backoffLimit": 0}
 SHUTDOWN = "Pod was terminated in response to imminent node shutdown."
 NATIVE_SIDECAR = {"initContainers": [{"name": "proxy", "image": IMAGE, "restartPolicy": "Always"}]}
-
-
-def running(api, document, pods=3):
-    job = api.create(document)
-    wait_until_running(api, job, pods)
-    return job, api.children(job)
 
 
 def report_exit(api, pod, code, *, skew=0, target=None, **status):
@@ -42,13 +36,6 @@ def report_exit(api, pod, code, *, skew=0, target=None, **status):
         current["conditions"].append({"type": "DisruptionTarget", "status": "True", **target})
     phase = "Failed" if code else "Succeeded"
     api.patch(pod, {"status": {**current, "phase": phase, **status}}, "status")
-
-
-def assert_runs_again_free(api, job, pods):
-    for pod in pods:
-        replacement(api, pod)
-    wait_until_running(api, job)
-    assert not any(each["charged"] for each in restarts(api, job)[1])
 
 
 def test_a_master_that_leaves_after_a_worker_was_replaced_runs_again_and_says_why(
