@@ -61,7 +61,7 @@ def _compact(definition: Json) -> str:
     """With each of Kubernetes' large schemas, which would take thousands of lines, on one."""
     parts = {
         f"PART{index}": json.dumps(
-            fields.PodSpec(within=within, fields={}).openapi(), separators=(",", ":")
+            fields.Embedded(within=within, fields={}).openapi(), separators=(",", ":")
         )
         for index, within in enumerate(_LARGE_PARTS)
     }

@@ -14,7 +14,7 @@ from controller.api.objects import Child, Metadata, ObservedCondition, Slim, fin
 from controller.api.quantities import parse_quantity
 from controller.api.text import shorten
 
-# Those of IBM's Autopilot, EKS's node monitoring agent and node-problem-detector.
+# How IBM's Autopilot, EKS's node monitoring agent and node-problem-detector mark a bad node.
 USUAL_SIGNALS = (
     ("autopilot.ibm.com/gpuhealth", "EVICT"),
     ("AcceleratedHardwareReady", "False"),
@@ -26,29 +26,24 @@ _MAX_WORDS = 200
 _DEACTIVATIONS = ("Deactivated", "InactiveWorkload")
 
 
-class NamespaceMetadata(Slim, frozen=True):
-    name: str
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    annotations: dict[str, str] = field(default_factory=dict)
+class _OpenMetadata(Slim, frozen=True):
+    """Unlike `Metadata`, it is decoded with all labels and annotations, and trimmed afterwards."""
 
-
-class Namespace(Slim, frozen=True):
-    metadata: NamespaceMetadata
-
-    def trimmed(self) -> Self:
-        found = self.metadata.annotations.items()
-        ours = {key: text for key, text in found if key.startswith(labels.OUR_PREFIX)}
-        return replace(self, metadata=replace(self.metadata, annotations=ours))
-
-
-class NodeMetadata(Slim, frozen=True):
     name: str
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
     labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class Namespace(Slim, frozen=True):
+    metadata: _OpenMetadata
+
+    def trimmed(self) -> Self:
+        found = self.metadata.annotations.items()
+        ours = {key: text for key, text in found if key.startswith(labels.OUR_PREFIX)}
+        return replace(self, metadata=replace(self.metadata, labels={}, annotations=ours))
 
 
 class NodeStatus(Slim, frozen=True):
@@ -56,17 +51,15 @@ class NodeStatus(Slim, frozen=True):
 
 
 class Node(Slim, frozen=True):
-    metadata: NodeMetadata
+    metadata: _OpenMetadata
     status: NodeStatus = NodeStatus()
     # As in "has the condition KernelDeadlock=True". Empty if it is healthy.
     trouble: str = ""
 
     def judged_by(self, signals: Iterable[tuple[str, str]]) -> "Node":
-        """What to keep in the cache."""
-        found = self.metadata
+        """What to keep in the cache: its name, and the first of the `signals` that it shows."""
         trouble = next(filter(None, (self._shows(key, value) for key, value in signals)), "")
-        metadata = NodeMetadata(found.name, "", found.uid, found.resource_version)
-        return Node(metadata, trouble=trouble)
+        return Node(replace(self.metadata, labels={}, annotations={}), trouble=trouble)
 
     def _shows(self, key: str, value: str) -> str:
         condition = find_condition(self.status.conditions, key)

@@ -79,12 +79,16 @@ def handles_failures(container: Json) -> bool:
     return "||" in _script_words(container)
 
 
+def invocation(container: Json, env_prefix: str = "") -> str:
+    """The container's variables, command and arguments as one line, to look for a setting in."""
+    env = (f"{each.get('name')}={each.get('value', '?')}" for each in container.get("env", ()))
+    return " ".join((*(each for each in env if each.startswith(env_prefix)), *_argv(container)))
+
+
 def _invocations(job: Job) -> Iterator[str]:
     for role in job.roles.values():
         if role.replicas and role.rule.type is not RoleType.MPI_WORKER and not role.rule.auxiliary:
-            main = main_container(job, role)
-            env = (f"{each.get('name')}={each.get('value')}" for each in main.get("env", ()))
-            yield " ".join((*(each for each in env if each.startswith("PET_")), *_argv(main)))
+            yield invocation(main_container(job, role), env_prefix="PET_")
 
 
 def _argv(container: Json) -> list[str]:

@@ -63,7 +63,7 @@ class JobObject(Slim, frozen=True):
     status: msgspec.Raw = msgspec.Raw(b"{}")
 
     def trimmed(self) -> Self:
-        """Without kubectl's copy of the spec, and without a hold on the reply that it came in."""
+        """Drops kubectl's copy of the spec. The raw parts are copied, so the reply can be freed."""
         annotations = {k: v for k, v in self.metadata.annotations.items() if k != LAST_APPLIED}
         metadata = replace(self.metadata, annotations=annotations)
         return replace(self, metadata=metadata, spec=self.spec.copy(), status=self.status.copy())
@@ -86,14 +86,15 @@ class RunPolicy:
     active_deadline_seconds: int | None = None
     backoff_limit: int | None = None
     suspend: bool = False
-    managed_by: str | None = None
-    # True if `managed_by` hands the job to a controller in another cluster.
+    # True if `managedBy` hands the job to a controller in another cluster.
     runs_elsewhere: bool = False
     # If another controller in this cluster has begun to run the job, a sentence that says so.
     taken_by: str = ""
-    # How many restarts of the whole job the failures of its roles may be charged.
+    # How often the whole job may restart because one of its roles has failed.
     max_restarts: int = 0
     scheduling: Json = field(default_factory=dict)
+    # The fields that the job sets itself, without the defaults of its Namespace or of our flags.
+    own: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +149,7 @@ class Job:
 
     @property
     def restart_request(self) -> str:
-        """Tells one request from the next. Empty if there has been none."""
+        """The token of the latest restart that a user requested. Empty if there has been none."""
         uid, _, token = self.metadata.annotations.get(labels.RESTART, "").partition("/")
         return token[:_MAX_TOKEN] if uid == self.metadata.uid else ""
 
@@ -303,13 +304,9 @@ class Kind(ABC):
     def read_status(self, cached: JobObject) -> JobStatus:
         """Never raises."""
 
+    @abstractmethod
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
         """For `validate`, the webhook and the job's events alike. The job may have faults."""
-        return ()
-
-    @abstractmethod
-    def own_run_policy(self, job: Job) -> Json:
-        """What the job itself sets of `conventions.run_policy_fields`, and perhaps more."""
 
     @abstractmethod
     def encode_status(self, job: Job, status: JobStatus) -> object: ...
@@ -320,9 +317,9 @@ class Kind(ABC):
 
     # Building children. These are called only for a job without faults.
 
-    @abstractmethod
     def labels(self, job: Job) -> dict[str, str]:
         """The labels that all of a job's children have."""
+        return {labels.OPERATOR_NAME: self.operator_name, labels.JOB_NAME: job.name}
 
     @abstractmethod
     def pod(self, job: Job, role: Role, index: int) -> Json:
@@ -335,14 +332,14 @@ class Kind(ABC):
     def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterable[Attachment]:
         return ()
 
+    @abstractmethod
     def pod_group(
         self, job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects
-    ) -> Attachment | None:
-        return None
+    ) -> Attachment | None: ...
 
+    @abstractmethod
     def join_pod_group(self, job: Job, role: Role, pod: Json) -> None:
         """Marks a new pod as a member of the job's PodGroup, if it has one."""
-        return
 
     def added_containers(self, role: Role) -> Mapping[str, AddedContainer]:
         """By name, the containers of the role's pods that are ours and not the template's."""
@@ -392,7 +389,7 @@ class Kind(ABC):
         return None
 
     def on_role_failure(self, job: Job, ending: Ending) -> Action:
-        """Whether the job fails with that role, or restarts: at a charge, or free."""
+        """Whether the job fails with that role or restarts, and whether that restart counts."""
         return Action.FAIL_JOB
 
     def selector(self, job: Job, role: Role) -> str:

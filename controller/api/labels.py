@@ -44,7 +44,6 @@ RUN_POLICY_FIELDS: Final = {
 }
 # What a user asks of a job. Each value begins with the job's UID, so that a copy of the job is not
 # affected. They have a prefix of their own, which an earlier controller ignores.
-ACTION_PREFIX: Final = "action.trainwarden.io/"
 CANCEL: Final = "action.trainwarden.io/cancel"
 RESTART: Final = "action.trainwarden.io/restart"
 # What we write on a job. The last two repeat a part of the first, for others to read.

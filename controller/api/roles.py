@@ -1,6 +1,6 @@
 """What a kind tells the lifecycle: its roles, its children, and the conventions of its API."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
@@ -123,15 +123,15 @@ class ReplicaIndexes:
     succeeded: Mapping[str, Collection[int]] = field(default_factory=dict)
     # The roles in which every replica has succeeded.
     complete: Collection[str] = ()
-    # The names of the pods that the job owns. Any other name may be a stranger's.
+    # The names of the pods that the job owns. A pod of any other name may belong to someone else.
     pods: Collection[str] = ()
 
     def up(self, role_name: str) -> bool:
         return bool(self.running.get(role_name))
 
-    def gone_after_success(self, pod_name: Callable[[str, int], str]) -> int:
-        """How many replicas will never have a pod again."""
-        names = (pod_name(role, index) for role, each in self.succeeded.items() for index in each)
+    def gone_after_success(self, roles: Iterable[str], pod_name: Callable[[str, int], str]) -> int:
+        """How many replicas of those roles will never have a pod again."""
+        names = (pod_name(role, index) for role in roles for index in self.succeeded.get(role, ()))
         return sum(name not in self.pods for name in names)
 
     def done(self, role_name: str) -> bool:
@@ -189,7 +189,7 @@ class MasterWait:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Conventions:
-    """The defaults are training-operator's."""
+    """The ways in which the APIs differ. The defaults are training-operator's."""
 
     # The backoffLimit of a job that sets none. None allows any number of restarts.
     default_backoff_limit: int | None = None

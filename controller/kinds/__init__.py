@@ -1,17 +1,12 @@
-"""The kinds of job that we serve. Adding one is a module here and a line below."""
+"""The kinds of job that we serve. Adding one takes a subclass of `Kind` and a line below."""
 
 from collections.abc import Collection
 
 from controller.api.job import Kind
-from controller.kinds.jax import JAXJob
+from controller.kinds.frameworks import JAXJob, MXJob, PaddleJob, TFJob, XGBoostJob
 from controller.kinds.kubeflow import KubeflowKind
-from controller.kinds.mpi import MPIJob
-from controller.kinds.mpi_v1 import MPIJobV1
-from controller.kinds.mxnet import MXJob
-from controller.kinds.paddle import PaddleJob
+from controller.kinds.mpi import MPIJob, MPIJobV1
 from controller.kinds.pytorch import PyTorchJob
-from controller.kinds.tensorflow import TFJob
-from controller.kinds.xgboost import XGBoostJob
 from controller.settings import JobSettings
 
 # Those of kubeflow.org. Of two versions of one kind, the first is preferred.

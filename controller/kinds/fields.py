@@ -28,7 +28,7 @@ MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 class Embedded(Object):
     """A type of Kubernetes'. We read the few fields that we build on; the CRD gets them all."""
 
-    schema_file: str
+    schema_file: str = "pod_schema.json"
     # The fields that lead from the type in that file to this one. Lists on the way are entered.
     within: tuple[str, ...] = ()
     open: bool = True
@@ -41,16 +41,11 @@ class Embedded(Object):
         return schema
 
 
-@dataclass(frozen=True, kw_only=True)
-class PodSpec(Embedded):
-    schema_file: str = "pod_schema.json"
-
-
 def _open(**fields: Field) -> Object:
     return Object(fields=fields, open=True)
 
 
-_ENTRIES = ListOf(items=_open())
+OBJECTS = ListOf(items=_open())
 STRINGS = MapOf(values=Text())
 _SECURITY_CONTEXT = _open(runAsUser=Integer(), runAsNonRoot=Boolean())
 RESOURCES = _open(requests=MapOf(values=Quantity()), limits=MapOf(values=Quantity()))
@@ -62,9 +57,7 @@ METADATA = Object(
         "labels": STRINGS,
         "annotations": STRINGS,
         "finalizers": ListOf(items=Text()),
-        "name": Text(description="Not used."),
-        "namespace": Text(description="Not used."),
-        "generateName": Text(description="Not used."),
+        **dict.fromkeys(("name", "namespace", "generateName"), Text(description="Not used.")),
         "creationTimestamp": Text(description="Not used. Go clients send it as null."),
     },
     default={},
@@ -76,20 +69,20 @@ def pod_template(description: str, **of_containers: Field) -> Object:
     container = {
         "name": Text(required=True),
         "image": Text(required=True),
-        "env": _ENTRIES,
-        "volumeMounts": _ENTRIES,
+        "env": OBJECTS,
+        "volumeMounts": OBJECTS,
         "securityContext": _SECURITY_CONTEXT,
         "resources": RESOURCES,
         "ports": ListOf(items=_PORT),
         **of_containers,
     }
     init_container = {"name": Text(required=True), "resources": RESOURCES, **of_containers}
-    spec = PodSpec(
+    spec = Embedded(
         required=True,
         fields={
             "containers": ListOf(items=_open(**container), required=True),
             "initContainers": ListOf(items=_open(**init_container)),
-            "volumes": _ENTRIES,
+            "volumes": OBJECTS,
             "dnsConfig": _open(searches=ListOf(items=Text())),
             "dnsPolicy": Text(),
             "hostNetwork": Boolean(),
@@ -143,6 +136,9 @@ SCHEDULING_POLICY = Object(
         "scheduleTimeoutSeconds": Integer(description="The timeout for scheduler-plugins."),
     },
 )
+
+# Before `runPolicy` existed, these were directly under `spec`. Some kinds still take them there.
+OLDER_LAYOUT = {**LIMITS_AND_CLEANUP, "schedulingPolicy": SCHEDULING_POLICY}
 
 
 def replica_specs(rules: Sequence[RoleRule], restart_policies: Sequence[RestartPolicy]) -> MapOf:

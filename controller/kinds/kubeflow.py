@@ -8,7 +8,6 @@ from typing import ClassVar
 
 from controller.api import labels, recovery
 from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, find_nothing
-from controller.api.recovery import read_recovery
 from controller.api.roles import Attachment, ReplicaIndexes, RestartPolicy, Role, RoleRule
 from controller.api.schema import DNS_LABEL, Fault, Field, Json, Object, SpecWarning
 from controller.api.state_codec import read_state
@@ -39,7 +38,6 @@ class KubeflowKind(Kind):
     restart_policies: ClassVar[tuple[RestartPolicy, ...]] = tuple(RestartPolicy)
     # The value of `runPolicy.managedBy` that means us.
     manager: ClassVar[str] = "kubeflow.org/training-operator"
-    pod_group_style: ClassVar[pod_groups.Style] = pod_groups.TrainingOperatorStyle()
 
     @property
     def pod_group_resource(self) -> Resource | None:
@@ -81,20 +79,17 @@ class KubeflowKind(Kind):
         field = self.replica_specs_field
         roles = parse.read_roles(self, field, spec, self._ignored_roles(spec), faults)
         state = read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid)
-        of_recovery = recovery.for_recovery(
-            state.lifetime.defaults, self.settings.recovery_defaults
-        )
+        defaults = recovery.for_recovery(state.lifetime.defaults, self.settings.recovery_defaults)
+        older = {name: spec[name] for name in fields.OLDER_LAYOUT if name in spec}
         job = Job(
             kind=self,
             metadata=metadata,
             spec=spec,
             roles=self.ordered(spec, roles),
-            policy=parse.read_policy(
-                recovery.for_run_policy(state.lifetime.defaults) | self.run_policy(spec)
-            ),
+            policy=parse.read_policy(self, state, older | spec["runPolicy"]),
             status=self.read_status(cached),
             state=state,
-            recovery=read_recovery(metadata.annotations, of_recovery, faults),
+            recovery=recovery.read_recovery(metadata.annotations, defaults, faults),
             pod_group_resource=self.pod_group_resource,
         )
         faults += parse.name_faults(job, names_services=self.names_services)
@@ -117,7 +112,7 @@ class KubeflowKind(Kind):
         yield from warnings.of_any_kind(job)
 
     def _ignored_roles(self, spec: Json) -> list[str]:
-        """Without all of the kind's own, another name is more likely a mistake for one of them."""
+        """None while a role of the kind is missing, since an unknown name may be a typo for it."""
         if not self.ignores_extra_roles:
             return []
         rules = {key: self.role_rule(key) for key in spec.get(self.replica_specs_field, ())}
@@ -137,13 +132,6 @@ class KubeflowKind(Kind):
         usable = self.takes_any_role and key.isascii() and re.fullmatch(DNS_LABEL, key.lower())
         return RoleRule(key) if usable else None
 
-    def run_policy(self, spec: Json) -> Json:
-        """The run policy, from wherever in the spec the kind keeps it."""
-        return dict(spec["runPolicy"])
-
-    def own_run_policy(self, job: Job) -> Json:
-        return self.run_policy(job.spec)
-
     def ordered(self, spec: Json, roles: dict[str, Role]) -> dict[str, Role]:
         """The roles, each with those that it starts after."""
         return roles
@@ -160,21 +148,26 @@ class KubeflowKind(Kind):
         """What would be too large in the children. The job has no other fault."""
         return ()
 
-    def labels(self, job: Job) -> dict[str, str]:
-        return {labels.OPERATOR_NAME: self.operator_name, labels.JOB_NAME: job.name}
-
     def pod_group(
         self, job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects
     ) -> Attachment | None:
-        if self.pod_group_resource is None:
+        """As training-operator writes it."""
+        if (resource := job.pod_group_resource) is None:
             return None
-        priorities = {each.metadata.name: each.value for each in cluster.get(PRIORITY_CLASSES, ())}
-        size = {
-            "minMember": pod_groups.min_member(job, indexes.gone_after_success(job.pod_name)),
-            "minResources": pod_groups.min_resources(job, priorities),
-        }
-        return self.pod_group_style.pod_group(job, self.pod_group_resource, size)
+        policy, spec = job.policy.scheduling, pod_groups.size(job, indexes, cluster)
+        initial: Json = {}
+        if resource == VOLCANO_POD_GROUPS:
+            spec["priorityClassName"] = policy.get("priorityClass") or None
+            # Volcano's webhook may move the group to its namespace's queue, and we leave it there.
+            initial = {"spec": {"queue": policy.get("queue") or "default"}}
+        else:
+            spec["scheduleTimeoutSeconds"] = policy.get("scheduleTimeoutSeconds")
+        annotations = job.metadata.annotations
+        inherited = {k: v for k, v in annotations.items() if k not in labels.OUR_RECORDS}
+        return Attachment(resource, job.name, {"spec": spec}, initial, annotations=inherited)
 
     def join_pod_group(self, job: Job, role: Role, pod: Json) -> None:
-        if self.pod_group_resource:
-            self.pod_group_style.join(job, role, pod)
+        if job.pod_group_resource:
+            spec = pod["spec"]
+            spec["schedulerName"] = spec.get("schedulerName") or self.settings.gang_scheduler
+            pod_groups.name_group(job, pod, {"volcano.sh/task-spec": role.name.lower()})

@@ -71,9 +71,7 @@ def flags_by_container(settings: JobSettings) -> dict[str, AddedContainer]:
 
 
 def _from_template(settings: JobSettings, master: str) -> list[Json]:
-    template, image = settings.init_container_template, settings.init_container_image
-    if not template:
-        return []
+    template, image = settings.init_container_template or "", settings.init_container_image
     return render(template, master, image, settings.init_container_max_tries)
 
 

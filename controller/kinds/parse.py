@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import msgspec
 
-from controller.api import labels
+from controller.api import labels, recovery
 from controller.api.job import CleanPodPolicy, Job, Kind, RunPolicy
 from controller.api.roles import RestartPolicy, Role
 from controller.api.schema import (
@@ -22,6 +22,7 @@ from controller.api.schema import (
     Object,
     did_you_mean,
 )
+from controller.api.state import JobState
 from controller.kinds.fields import MULTIKUEUE
 
 _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
@@ -45,6 +46,7 @@ def read_roles(
 ) -> dict[str, Role]:
     specs_path = f"spec.{specs_field}"
     faulty_paths = {fault.path for fault in faults}
+    known = [rule.name for rule in kind.role_rules]
     roles: dict[str, Role] = {}
     for key, entry in spec.get(specs_field, {}).items():
         if key in ignored:
@@ -52,10 +54,8 @@ def read_roles(
         path = f"{specs_path}.{key}"
         rule = kind.role_rule(key)
         if rule is None:
-            known = ", ".join(rule.name for rule in kind.role_rules)
-            hint = did_you_mean(key, (rule.name for rule in kind.role_rules))
-            problem = f"is not a replica type of {kind.name}, which has {known}{hint}"
-            faults.append(Fault(path, problem))
+            problem = f"is not a replica type of {kind.name}, which has {', '.join(known)}"
+            faults.append(Fault(path, problem + did_you_mean(key, known)))
             continue
         if len(roles) == _MAX_ROLES:
             faults.append(Fault(specs_path, f"has more than {_MAX_ROLES} replica types"))
@@ -93,8 +93,7 @@ def read_roles(
         if total == 0 and not missing:
             faults.append(Fault(specs_path, "must have at least one replica"))
     # The kind's order is the order of creation, which puts first those that others wait for.
-    order = {rule.name: position for position, rule in enumerate(kind.role_rules)}
-    return dict(sorted(roles.items(), key=lambda item: (order.get(item[0], len(order)), item[0])))
+    return {name: roles[name] for name in (*known, *sorted(roles)) if name in roles}
 
 
 def _describe_bound(replicas: int, least: int, most: int) -> str:
@@ -110,16 +109,19 @@ def _main_container_faults(kind: Kind, role: Role) -> Iterator[Fault]:
         yield Fault(path, f'must have a container named "{kind.main_container}"')
 
 
-def read_policy(policy: Json) -> RunPolicy:
+def read_policy(kind: Kind, state: JobState, own: Json) -> RunPolicy:
+    """`own` is what the job sets. The defaults that are stored in its state fill in the rest."""
+    defaults = recovery.for_run_policy(state.lifetime.defaults)
+    policy = {k: v for k, v in defaults.items() if k in kind.conventions.run_policy_fields} | own
     return RunPolicy(
         clean_pod_policy=CleanPodPolicy(policy.get("cleanPodPolicy", CleanPodPolicy.NONE)),
         ttl_seconds_after_finished=policy.get("ttlSecondsAfterFinished"),
         active_deadline_seconds=policy.get("activeDeadlineSeconds"),
         backoff_limit=policy.get("backoffLimit"),
         suspend=policy["suspend"],
-        managed_by=policy.get("managedBy"),
         runs_elsewhere=policy.get("managedBy") == MULTIKUEUE,
         scheduling=policy.get("schedulingPolicy", {}),
+        own=own,
     )
 
 
@@ -160,7 +162,7 @@ def name_faults(job: Job, *, names_services: bool) -> Iterator[Fault]:
 
 
 def rule_faults(job: Job) -> Iterator[Fault]:
-    """A misspelt name would never match. The controller's default is for all kinds, and may."""
+    """Finds misspelt names in the job's own failure policy. A default one is for any kind."""
     rules = job.recovery.handling.rules if labels.FAILURE_POLICY in job.metadata.annotations else ()
     if not rules:
         return

@@ -1,19 +1,13 @@
-"""Gang scheduling for the kinds of kubeflow.org.
-
-It has a job's PodGroup as each of Kubeflow's two operators writes it, the size of the gang, and
-warnings about settings that never reach the scheduler or that it cannot meet.
-"""
+"""Gang scheduling: the size of a kubeflow.org job's gang, and warnings about its settings."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Protocol
 
-from controller.api import labels
-from controller.api.job import Job
+from controller.api.job import ClusterObjects, Job
 from controller.api.quantities import format_quantity, parse_quantity
-from controller.api.roles import Attachment, Role
+from controller.api.roles import ReplicaIndexes, Role
 from controller.api.schema import Json, SpecWarning
-from controller.kube.resources import VOLCANO_POD_GROUPS, Resource
+from controller.kube.resources import PRIORITY_CLASSES, VOLCANO_POD_GROUPS
 
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
@@ -26,48 +20,11 @@ _VOLCANO = "volcano"
 _KAI = "kai-scheduler"
 
 
-class Style(Protocol):
-    def pod_group(self, job: Job, resource: Resource, size: Json) -> Attachment: ...
-
-    def join(self, job: Job, role: Role, pod: Json) -> None: ...
-
-
-class TrainingOperatorStyle:
-    def pod_group(self, job: Job, resource: Resource, size: Json) -> Attachment:
-        policy, spec = job.policy.scheduling, dict(size)
-        initial: Json = {}
-        if resource == VOLCANO_POD_GROUPS:
-            spec["priorityClassName"] = policy.get("priorityClass") or None
-            # Volcano's webhook may move the group to its namespace's queue, and we leave it there.
-            initial = {"spec": {"queue": policy.get("queue") or "default"}}
-        else:
-            spec["scheduleTimeoutSeconds"] = policy.get("scheduleTimeoutSeconds")
-        annotations = job.metadata.annotations
-        inherited = {k: v for k, v in annotations.items() if k not in labels.OUR_RECORDS}
-        return Attachment(resource, job.name, {"spec": spec}, initial, annotations=inherited)
-
-    def join(self, job: Job, role: Role, pod: Json) -> None:
-        spec = pod["spec"]
-        spec["schedulerName"] = spec.get("schedulerName") or job.kind.settings.gang_scheduler
-        name_group(job, pod, {"volcano.sh/task-spec": role.name.lower()})
-
-
-class MPIOperatorStyle:
-    def pod_group(self, job: Job, resource: Resource, size: Json) -> Attachment:
-        policy, spec = job.policy.scheduling, dict(size)
-        if resource == VOLCANO_POD_GROUPS:
-            of_pods = (r.template["spec"].get("priorityClassName") for r in job.roles.values())
-            classes = (policy.get("priorityClass"), *of_pods)
-            spec["priorityClassName"] = next(filter(None, classes), None)
-            if queue := policy.get("queue") or job.metadata.annotations.get(VOLCANO_QUEUE):
-                spec["queue"] = queue
-        else:
-            spec["scheduleTimeoutSeconds"] = policy.get("scheduleTimeoutSeconds", 0)
-        return Attachment(resource, job.name, {"spec": spec})
-
-    def join(self, job: Job, role: Role, pod: Json) -> None:
-        pod["spec"]["schedulerName"] = job.kind.settings.gang_scheduler
-        name_group(job, pod, {})
+def size(job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects) -> Json:
+    """The fields of a PodGroup's spec that both schedulers have."""
+    priorities = {each.metadata.name: each.value for each in cluster.get(PRIORITY_CLASSES, ())}
+    gone = indexes.gone_after_success(indexes.succeeded, job.pod_name)
+    return {"minMember": min_member(job, gone), "minResources": min_resources(job, priorities)}
 
 
 def name_group(job: Job, pod: Json, volcano_annotations: Json) -> None:

@@ -35,21 +35,17 @@ def append(parent: Json, key: str, items: list[Json]) -> None:
 
 
 def env_vars(values: Mapping[str, object]) -> list[Json]:
-    """Entries of a container's `env`, leaving out those whose value is None."""
-    return [{"name": name, "value": str(v)} for name, v in values.items() if v is not None]
+    """Entries of a container's `env`. None leaves one out, and a dict comes from `from_field`."""
+    return [
+        {"name": name, **value} if isinstance(value, dict) else {"name": name, "value": str(value)}
+        for name, value in values.items()
+        if value is not None
+    ]
 
 
 def from_field(path: str) -> Json:
     """The source of a variable that holds a field of its own pod."""
     return {"valueFrom": {"fieldRef": {"fieldPath": path}}}
-
-
-def invocation(container: Json) -> str:
-    """The container's variables, command and arguments as one line, to look for a setting in."""
-    env = (f"{each.get('name')}={each.get('value', '?')}" for each in container.get("env", ()))
-    lists = (container.get("command"), container.get("args"))
-    words = (str(word) for each in lists if isinstance(each, list) for word in each)
-    return " ".join((*env, *words))
 
 
 def mount(pod_spec: Json, volume: Json, path: str) -> Json:

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from controller.api import labels
+from controller.api.commands import main_container
 from controller.api.job import Job
 from controller.api.roles import ReplicaIndexes, Role
 from controller.api.schema import MAX_VARIABLE_BYTES, Fault, Json, SpecWarning
 from controller.kinds import pod_groups, warnings
 from controller.kinds.kubeflow import KubeflowKind
-from controller.kinds.pods import append, pod_from_template
+from controller.kinds.pods import append, env_vars, pod_from_template
 from controller.kube.resources import PODS, SERVICES, Resource
 
 # Too few to fill a variable, however long their names.
@@ -28,8 +29,8 @@ class TrainingKind(KubeflowKind):
     env_in_sidecars: ClassVar[bool] = True
 
     @abstractmethod
-    def env(self, job: Job, role: Role, index: int) -> list[Json]:
-        """Appended to the user's variables, so these win."""
+    def env(self, job: Job, role: Role, index: int) -> dict[str, object]:
+        """The values for `env_vars`. They come after the user's variables, so these win."""
 
     def lead_role(self, job: Job) -> str | None:
         """The role that the job is judged by. With none, it is judged by all."""
@@ -63,7 +64,7 @@ class TrainingKind(KubeflowKind):
         if job.total_replicas < _FEW_REPLICAS:
             return
         role = max(job.roles.values(), key=lambda each: each.replicas)
-        for variable in self.env(job, role, role.replicas - 1):
+        for variable in env_vars(self.env(job, role, role.replicas - 1)):
             if len(variable["name"]) + len(variable.get("value", "")) + 2 > MAX_VARIABLE_BYTES:
                 yield Fault(
                     f"{role.path}.replicas",
@@ -78,11 +79,11 @@ class TrainingKind(KubeflowKind):
         pod = pod_from_template(job, role, index, pod_labels)
         if finalizers := role.template["metadata"].get("finalizers"):
             pod["metadata"]["finalizers"] = finalizers
-        env = self.env(job, role, index)
+        env = env_vars(self.env(job, role, index))
         for container in pod["spec"]["containers"]:
             is_main = container["name"] == self.main_container
             if is_main:
-                container["ports"] = self._ports(role)
+                container["ports"] = self._ports(job, role)
             if is_main or self.env_in_sidecars:
                 append(container, "env", env)
         return pod
@@ -96,20 +97,16 @@ class TrainingKind(KubeflowKind):
             "spec": {
                 "clusterIP": "None",
                 "selector": selector,
-                "ports": _service_ports(self._ports(role)),
+                "ports": _service_ports(self._ports(job, role)),
             },
         }
 
     def port(self, job: Job, role_name: str) -> int:
         """The port on which the replicas of a role meet."""
         role = job.roles.get(role_name)
-        ports = self._ports(role) if role else []
+        ports = self._ports(job, role) if role else []
         named = (port["containerPort"] for port in ports if port.get("name") == self.port_name)
         return next(named, self.default_port)
-
-    def main_container_of(self, role: Role) -> Json:
-        containers: list[Json] = role.template["spec"]["containers"]
-        return next(entry for entry in containers if entry["name"] == self.main_container)
 
     def _judged_by(self, job: Job) -> list[str]:
         lead = self.lead_role(job)
@@ -122,9 +119,9 @@ class TrainingKind(KubeflowKind):
             labels.REPLICA_INDEX: str(index),
         }
 
-    def _ports(self, role: Role) -> list[Json]:
+    def _ports(self, job: Job, role: Role) -> list[Json]:
         """The main container's ports, with the kind's own among them."""
-        ports: list[Json] = self.main_container_of(role).get("ports", [])
+        ports: list[Json] = main_container(job, role).get("ports", [])
         if any(port.get("name") == self.port_name for port in ports):
             return ports
         # Listing one number twice is refused on the host's network.

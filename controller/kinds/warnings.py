@@ -69,17 +69,15 @@ def misplaced_annotations(role: Role) -> Iterator[SpecWarning]:
             )
 
 
-def unchecked_pipe(job: Job, role: Role) -> Iterator[SpecWarning]:
+def unchecked_pipe(job: Job, role: Role, path: str = "") -> Iterator[SpecWarning]:
+    """`path` is where the command was written, if that is not in the role's template."""
     main = commands.main_container(job, role)
-    if (
-        role.replicas
-        and role.rule.type is not RoleType.MPI_WORKER
-        and commands.has_unchecked_pipe(main)
-    ):
+    has_result = role.replicas and role.rule.type is not RoleType.MPI_WORKER
+    if has_result and commands.has_unchecked_pipe(main):
         position = role.template["spec"]["containers"].index(main)
-        field = "args" if main.get("args") else "command"
+        path = path or f"{role.path}.template.spec.containers[{position}]"
         yield SpecWarning(
-            f"{role.path}.template.spec.containers[{position}].{field}",
+            f"{path}.args" if main.get("args") else f"{path}.command",
             "has a pipe that turns a crash into exit 0, so that only its log can show one; run it "
             "with bash, and begin it with `set -o pipefail;`",
             "UncheckedPipe",
@@ -88,7 +86,7 @@ def unchecked_pipe(job: Job, role: Role) -> Iterator[SpecWarning]:
 
 def _unused_backoff_limit(job: Job) -> Iterator[SpecWarning]:
     # A limit of 0 asks for no retry, and gets none.
-    if not job.kind.own_run_policy(job).get("backoffLimit"):
+    if not job.policy.own.get("backoffLimit"):
         return
     counted = any(rule.action is Action.COUNT for rule in job.recovery.handling.rules)
     if counted or any(_may_retry(role) for role in job.roles.values() if role.replicas):

@@ -250,7 +250,7 @@ def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
 
 def _settings_of(job: Job) -> Iterator[Setting]:
     """The settings that someone has set, and where each came from."""
-    policy, fields = job.kind.own_run_policy(job), job.kind.conventions.run_policy_fields
+    policy, fields = job.policy.own, job.kind.conventions.run_policy_fields
     names = {key: key.removeprefix(labels.OUR_PREFIX) for key in SETTINGS}
     names |= {key: field for key, field in labels.RUN_POLICY_FIELDS.items() if field in fields}
     for key, name in names.items():

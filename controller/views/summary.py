@@ -19,7 +19,6 @@ from controller.diagnosis.wording import (
     describe_root_cause,
     describe_suspension,
 )
-from controller.kinds.fields import MULTIKUEUE
 from controller.lifecycle.incidents import shown_restart
 from controller.lifecycle.roles import kept_results, later_roles
 from controller.views.pods import without_job_name
@@ -96,7 +95,7 @@ def summarize(job: Job, now: datetime | None = None) -> JobSummary:
         state, since = phase.value, parse_time(job.status.since(phase))
         reason = condition.reason if phase in (Phase.FAILED, Phase.BLOCKED) else ""
         message = _message(job, phase, condition, now or datetime.now(UTC))
-    elif job.policy.managed_by == MULTIKUEUE:
+    elif job.policy.runs_elsewhere:
         state, message = ELSEWHERE, "MultiKueue is to run it in another cluster"
     outcome = job.ending.decisive if job.ending else None
     return JobSummary(

@@ -17,7 +17,6 @@ from controller.api.schema import Fault, Json
 from controller.api.text import enumerate_within_limit, shorten
 from controller.cluster.lookup import live_lookup
 from controller.diagnosis.refusals import Severity, classify
-from controller.kinds.fields import MULTIKUEUE
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
@@ -157,7 +156,7 @@ def _edited_roles(job: Job, old: Job | None) -> list[Role]:
 
 
 def _refused_pods(job: Job, roles: list[Role], dry_run: DryRun) -> list[Fault]:
-    if job.policy.managed_by == MULTIKUEUE:
+    if job.policy.runs_elsewhere:
         return []  # They will run in another cluster, under its rules.
     return [
         Fault(f"{role.path}.template", words)

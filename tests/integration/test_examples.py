@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from controller.kinds import KINDS
-from controller.kinds.mpi_v1 import MPIJobV1
+from controller.kinds.mpi import MPIJobV1
 from controller.kinds.trainjob.names import TRAIN_JOBS
 from localcluster import Cluster, Nodes
 from localcluster.images import BASIC, WORKLOADS

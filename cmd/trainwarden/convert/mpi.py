@@ -2,8 +2,7 @@
 
 from controller.api.roles import Role
 from controller.api.schema import Json
-from controller.kinds.mpi import DISCOVERY_SCRIPT, NO_GPUS
-from controller.kinds.mpi_v1 import MPIJobV1
+from controller.kinds.mpi import DISCOVERY_SCRIPT, NO_GPUS, MPIJobV1
 from controller.kinds.pods import env_vars
 from controller.kinds.trainjob.names import LAUNCHER, NODE
 from trainwarden.convert import pods

@@ -76,7 +76,7 @@ def layout(source: Source) -> Layout:
 def _env(source: Source, kind: TrainingKind, role: Role, policy: _Policy) -> Iterator[Json]:
     """The variables of the old kind, in a form that is right in every pod, under any job name."""
     job, nodes = source.job, source.job.total_replicas
-    old = {each["name"]: each["value"] for each in kind.env(job, role, 0)}
+    old = {name: str(value) for name, value in kind.env(job, role, 0).items() if value is not None}
     first, index = host_name(_NAME, 0), from_field(f"metadata.annotations['{COMPLETION_INDEX}']")
     new: dict[str, Json] = {
         **dict.fromkeys(("RANK", "PROCESS_ID"), index),

@@ -1,16 +1,28 @@
-"""What is wrong with a runtime beyond its single fields, and what we do not serve."""
+"""The faults of a TrainJob and its runtime beyond single fields, and the warnings about them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from controller.agent.injection import of_agent
+from controller.api.job import Job
 from controller.api.recovery import compile_pattern
-from controller.api.schema import MAX_NAME_LENGTH, MAX_REPLICAS, Fault, Json, did_you_mean, show
+from controller.api.schema import (
+    MAX_NAME_LENGTH,
+    MAX_REPLICAS,
+    Fault,
+    Json,
+    SpecWarning,
+    did_you_mean,
+    show,
+)
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
-from controller.kinds.trainjob.names import CONTAINER_BY_ANCESTOR
+from controller.kinds.trainjob.names import CONTAINER_BY_ANCESTOR, NODE
+from controller.kinds.trainjob.pods import gang_members
 from controller.kinds.trainjob.runtime import Runtime
 from controller.kinds.trainjob.schema import POLICIES
+from controller.kinds.warnings import misplaced_annotations, of_istio, unchecked_pipe
 
 # Each Job costs a dry run before the first pod.
 MAX_JOBS = 256
@@ -20,11 +32,13 @@ _EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBSET_MANAGER = "jobset.sigs.k8s.io/jobset-controller"
 _JOB_MANAGER = "kubernetes.io/job-controller"
 
+_GRACE = "terminationGracePeriodSeconds"
+
 
 @lru_cache(maxsize=64)
 def runtime_faults(runtime: Runtime) -> tuple[Fault, ...]:
     """These hold for every job that uses the runtime."""
-    return runtime.faults or tuple(_of_runtime(JobSet.of(runtime, "")))
+    return runtime.faults or tuple(_of_runtime(JobSet(runtime, "")))
 
 
 def _of_runtime(jobset: JobSet) -> Iterator[Fault]:
@@ -33,10 +47,8 @@ def _of_runtime(jobset: JobSet) -> Iterator[Fault]:
         yield Fault(f"{jobset.path}.managedBy", f"{_NOT_SERVED}; set the TrainJob's managedBy")
     names = [each["name"] for each in jobset.spec["replicatedJobs"]]
     yield from _repeats(f"{jobset.path}.replicatedJobs", names)
-    earlier: list[str] = []
-    for job in jobset.jobs.values():
-        yield from _of_replicated_job(jobset, job, earlier)
-        earlier.append(job.name)
+    for position, job in enumerate(jobset.jobs.values()):
+        yield from _of_replicated_job(jobset, job, earlier=list(jobset.jobs)[:position])
     targets = jobset.spec["successPolicy"]["targetReplicatedJobs"]
     yield from _unknown_jobs(jobset, f"{jobset.path}.successPolicy.targetReplicatedJobs", targets)
     yield from _of_failure_policy(jobset)
@@ -48,7 +60,7 @@ def _of_runtime(jobset: JobSet) -> Iterator[Fault]:
 
 
 def of_merged(jobset: JobSet) -> Iterator[Fault]:
-    """These depend on the TrainJob too."""
+    """The faults that show only once a TrainJob has been merged into its runtime."""
     places = [(f"{jobset.runtime.path}.template", jobset.metadata)]
     places += (
         (f"{j.path}.template", j.fields["template"]["metadata"]) for j in jobset.jobs.values()
@@ -64,10 +76,9 @@ def of_merged(jobset: JobSet) -> Iterator[Fault]:
     for job in jobset.jobs.values():
         for index, container in enumerate(job.pod_spec["containers"]):
             if not container.get("image"):
-                path = f"{job.path}.template.spec.template.spec.containers[{index}].image"
-                yield Fault(path, "is required")
-    if (pods := sum(job.replicas * job.size for job in jobset.jobs.values())) > MAX_REPLICAS:
-        yield Fault("spec", f"makes {pods} pods; the limit is {MAX_REPLICAS}")
+                yield Fault(f"{job.pod_path}.containers[{index}].image", "is required")
+    if jobset.total_pods > MAX_REPLICAS:
+        yield Fault("spec", f"makes {jobset.total_pods} pods; the limit is {MAX_REPLICAS}")
     yield from _of_coordinator(jobset)
 
 
@@ -101,8 +112,7 @@ def _of_replicated_job(jobset: JobSet, job: ReplicatedJob, earlier: list[str]) -
         if job.fields["replicas"] != 1:
             yield Fault(f"{job.path}.replicas", f"must be 1 for the ancestor {job.ancestor}")
         if job.main["name"] != (wanted := CONTAINER_BY_ANCESTOR[job.ancestor]):
-            path = f"{job.path}.template.spec.template.spec.containers"
-            yield Fault(path, f'must have a container named "{wanted}"')
+            yield Fault(f"{job.pod_path}.containers", f'must have a container named "{wanted}"')
 
     spec, path = job.job_spec, f"{job.path}.template.spec"
     if spec.get("completionMode") == "NonIndexed":
@@ -116,7 +126,7 @@ def _of_replicated_job(jobset: JobSet, job: ReplicatedJob, earlier: list[str]) -
     if restart_policy not in (("Never",) if rules else (None, "", "OnFailure", "Never")):
         allowed = "Never with a podFailurePolicy" if rules else "OnFailure or Never"
         problem = f"must be {allowed}, not {show(restart_policy)}"
-        yield Fault(f"{path}.template.spec.restartPolicy", problem)
+        yield Fault(f"{job.pod_path}.restartPolicy", problem)
     for index, rule in enumerate(rules):
         yield from _of_pod_failure_rule(job, rule, f"{path}.podFailurePolicy.rules[{index}]")
 
@@ -189,3 +199,70 @@ def _repeats(path: str, names: Iterable[str]) -> Iterator[Fault]:
     for name, times in Counter(names).items():
         if times > 1:
             yield Fault(path, f"has the name {name} more than once")
+
+
+def warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
+    """The settings that cannot do what their author meant. The job has no faults."""
+    yield from jobset.runtime.warnings
+    given = job.spec.get("trainer", {})
+    yield from _trainer_warnings(job, jobset, given)
+    yield from _gang_warnings(job, jobset)
+    yield from _kueue_warnings(job) if job.queue else ()
+    for role in {role.group: role for role in job.roles.values()}.values():
+        yield from misplaced_annotations(role)
+        is_own = jobset.trainer is jobset.jobs[role.group] and given.keys() & {"command", "args"}
+        yield from unchecked_pipe(job, role, "spec.trainer" if is_own else "")
+        for field in ("ttlSecondsAfterFinished", "selector"):
+            if field in jobset.jobs[role.group].job_spec:
+                yield SpecWarning(f"{role.path}.{field}", "has no effect, since there is no Job")
+    trainer, needs_names = jobset.trainer, jobset.ml_policy.keys() - {"numNodes"}
+    if needs_names and not jobset.subdomain and trainer and (trainer.size > 1 or trainer.launches):
+        path = f"{jobset.path}.network.enableDNSHostnames"
+        yield SpecWarning(path, "is false, so the nodes cannot find each other by name")
+    yield from of_istio(job)
+    yield from of_agent(job)
+
+
+def _trainer_warnings(job: Job, jobset: JobSet, trainer: Json) -> Iterator[SpecWarning]:
+    policy, lead = jobset.ml_policy, jobset.trainer
+    if "numProcPerNode" in trainer and not policy.keys() & {"torch", "mpi"}:
+        problem = "has no effect: only the torch and mpi policies read it"
+        yield SpecWarning("spec.trainer.numProcPerNode", problem)
+    given, path = trainer.get("resourcesPerNode"), "spec.trainer.resourcesPerNode"
+    if not (given and lead):
+        return
+    if lead.launches and NODE in jobset.jobs and not policy["mpi"]["runLauncherAsNode"]:
+        yield SpecWarning(path, "reaches only the launcher, since runLauncherAsNode is false")
+    if job.queue:
+        unpatched = JobSet(jobset.runtime, job.name).jobs[lead.name].main.get("resources", {})
+        # Kueue merges by itself, and either ignores the job's or drops the runtime's.
+        counted, whole = given if policy else unpatched, lead.main["resources"]
+        if uncounted := sorted(_resource_names(whole) - _resource_names(counted)):
+            problem = f"makes Kueue leave {', '.join(uncounted)} out of the quota"
+            fix = "name all resources here" if policy else "give the runtime an mlPolicy"
+            yield SpecWarning(path, f"{problem}; {fix}")
+
+
+def _kueue_warnings(job: Job) -> Iterator[SpecWarning]:
+    """Kueue rewrites the whole job with its older types, which drop the fields that they lack."""
+    for position, patch in enumerate(job.spec["runtimePatches"]):
+        parts = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+        if any(_GRACE in part["template"]["spec"]["template"]["spec"] for part in parts):
+            problem = f"sets {_GRACE}, which Kueue 0.19 drops; set it in the runtime"
+            yield SpecWarning(f"spec.runtimePatches[{position}]", problem)
+
+
+def _resource_names(resources: Json) -> set[str]:
+    return {*resources.get("requests", ()), *resources.get("limits", ())}
+
+
+def _gang_warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
+    uses_volcano = "volcano" in jobset.pod_group_policy
+    if VOLCANO_QUEUE in job.metadata.annotations:
+        problem = "has no effect on a TrainJob; put it on the runtime's template, or patch it there"
+        yield SpecWarning(f"metadata.annotations[{VOLCANO_QUEUE}]", problem)
+    if uses_volcano and not job.kind.settings.gang_scheduler:
+        for role in gang_members(job):
+            if not role.template["spec"].get("schedulerName"):
+                problem = "is not set, so Volcano does not schedule this gang; set it to volcano"
+                yield SpecWarning(f"{role.path}.template.spec.schedulerName", problem)

@@ -1,8 +1,6 @@
 """The JobSet that one TrainJob would be. It is a private copy, which the merge modifies."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Self
 
 import msgspec
 
@@ -11,19 +9,19 @@ from controller.kinds.trainjob.names import ANCESTOR, CONTAINER_BY_ANCESTOR, NOD
 from controller.kinds.trainjob.runtime import Runtime
 
 
-@dataclass(slots=True)
 class ReplicatedJob:
-    path: str
-    fields: Json
-    # The pods in each of its Jobs.
-    size: int = 1
-    # True if its pods only serve an MPI launcher, or if they are that launcher.
-    serves: bool = False
-    launches: bool = False
-
-    @property
-    def name(self) -> str:
-        return str(self.fields["name"])
+    def __init__(self, path: str, fields: Json) -> None:
+        self.path = path
+        self.fields = fields
+        self.name: str = fields["name"]
+        self.job_spec: Json = fields["template"]["spec"]
+        self.pod_spec: Json = self.job_spec["template"]["spec"]
+        self.pod_path = f"{path}.template.spec.template.spec"
+        # The pods in each of its Jobs.
+        self.size = 1
+        # True if its pods only serve an MPI launcher, or if they are that launcher.
+        self.serves = False
+        self.launches = False
 
     @property
     def replicas(self) -> int:
@@ -36,18 +34,8 @@ class ReplicatedJob:
         return found if found in CONTAINER_BY_ANCESTOR else ""
 
     @property
-    def job_spec(self) -> Json:
-        spec: Json = self.fields["template"]["spec"]
-        return spec
-
-    @property
-    def pod_spec(self) -> Json:
-        spec: Json = self.job_spec["template"]["spec"]
-        return spec
-
-    @property
     def containers(self) -> list[Json]:
-        """Init containers too."""
+        """The regular containers, and then the init containers."""
         return [*self.pod_spec["containers"], *self.pod_spec.get("initContainers", ())]
 
     @property
@@ -65,43 +53,39 @@ class ReplicatedJob:
         return next((each for each in self.containers if each["name"] == name), None)
 
 
-@dataclass(slots=True)
 class JobSet:
-    name: str
-    runtime: Runtime
-    ml_policy: Json
-    pod_group_policy: Json
-    metadata: Json
-    spec: Json
-    jobs: dict[str, ReplicatedJob]
-    # With an MPI policy, the text of the hostfile.
-    hostfile: str = ""
+    """The runtime that it is made from must have no fault in any single field."""
 
-    @classmethod
-    def of(cls, runtime: Runtime, job_name: str) -> Self:
-        """The runtime has no fault in any single field."""
+    def __init__(self, runtime: Runtime, name: str) -> None:
         whole = msgspec.json.decode(runtime.spec)
-        metadata, spec = whole["template"]["metadata"], whole["template"]["spec"]
-        jobs = (
-            ReplicatedJob(f"{runtime.path}.template.spec.replicatedJobs[{index}]", fields)
-            for index, fields in enumerate(spec["replicatedJobs"])
-        )
-        policies = whole.get("mlPolicy", {}), whole["podGroupPolicy"]
-        return cls(job_name, runtime, *policies, metadata, spec, {job.name: job for job in jobs})
+        self.name = name
+        self.runtime = runtime
+        self.path = f"{runtime.path}.template.spec"
+        self.ml_policy: Json = whole.get("mlPolicy", {})
+        self.pod_group_policy: Json = whole["podGroupPolicy"]
+        self.metadata: Json = whole["template"]["metadata"]
+        self.spec: Json = whole["template"]["spec"]
+        self.jobs: dict[str, ReplicatedJob] = {
+            fields["name"]: ReplicatedJob(f"{self.path}.replicatedJobs[{index}]", fields)
+            for index, fields in enumerate(self.spec["replicatedJobs"])
+        }
+        self.starts_in_order = self.spec["startupPolicy"].get("startupPolicyOrder") == "InOrder"
+        # The name of its Service. Empty if it has none.
+        network = self.spec["network"]
+        self.subdomain = (network.get("subdomain") or name) if network["enableDNSHostnames"] else ""
+        # With an MPI policy, the text of the hostfile.
+        self.hostfile = ""
 
-    @property
-    def path(self) -> str:
-        return f"{self.runtime.path}.template.spec"
+    def with_ancestor(self, ancestor: str) -> list[ReplicatedJob]:
+        return [job for job in self.jobs.values() if job.ancestor == ancestor]
 
     @property
     def trainer(self) -> ReplicatedJob | None:
-        return next((job for job in self.jobs.values() if job.ancestor == TRAINER), None)
+        return next(iter(self.with_ancestor(TRAINER)), None)
 
     @property
-    def subdomain(self) -> str:
-        """The name of its Service. Empty if it has none."""
-        network = self.spec["network"]
-        return (network.get("subdomain") or self.name) if network["enableDNSHostnames"] else ""
+    def total_pods(self) -> int:
+        return sum(job.replicas * job.size for job in self.jobs.values())
 
     @property
     def claims(self) -> dict[str, tuple[Json, bool]]:
@@ -111,10 +95,6 @@ class JobSet:
             for policy in self.spec["volumeClaimPolicies"]
             for claim in policy["templates"]
         }
-
-    @property
-    def starts_in_order(self) -> bool:
-        return bool(self.spec["startupPolicy"].get("startupPolicyOrder") == "InOrder")
 
     @property
     def coordinator(self) -> str:
@@ -138,7 +118,7 @@ def set_by(key: str, parent: Json, field: str, entries: list[Json]) -> None:
 
 
 def named(entries: Iterable[Json]) -> list[Json]:
-    """One without a name has been reported as a fault."""
+    """Leaves out the entries without a name, which have already been reported as faults."""
     return [each for each in entries if "name" in each]
 
 

@@ -7,19 +7,10 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from controller.api import labels, recovery
-from controller.api.cause import Ending
+from controller.api.cause import Ending, Failure
 from controller.api.failure_policy import Action
-from controller.api.job import (
-    ClusterObjects,
-    Job,
-    JobObject,
-    Kind,
-    Lookup,
-    RunPolicy,
-    find_nothing,
-)
+from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, RunPolicy, find_nothing
 from controller.api.objects import ConfigMap, Slim
-from controller.api.recovery import Scope, read_recovery
 from controller.api.roles import (
     Attachment,
     Conventions,
@@ -29,14 +20,13 @@ from controller.api.roles import (
     RoleRule,
     RoleType,
 )
-from controller.api.schema import MAX_REPLICAS, Fault, Json, LostKueuePatch, Object, SpecWarning
+from controller.api.schema import MAX_REPLICAS, Fault, Json, LostKueuePatch, SpecWarning
 from controller.api.state import JobState
 from controller.api.state_codec import read_state
 from controller.api.status import JobStatus
 from controller.kinds import parse
-from controller.kinds.fields import MULTIKUEUE
 from controller.kinds.pod_groups import name_group
-from controller.kinds.trainjob import checks, failure_policy, gang, mpi, pods, runtime, warnings
+from controller.kinds.trainjob import checks, pods, policies, runtime
 from controller.kinds.trainjob import status as codec
 from controller.kinds.trainjob.jobset import JobSet
 from controller.kinds.trainjob.merge import merge
@@ -55,6 +45,12 @@ from controller.kube.resources import (
 )
 
 _TTL, _DEADLINE = "ttlSecondsAfterFinished", "activeDeadlineSeconds"
+
+_ACTIONS = {
+    "FailJobSet": Action.FAIL_JOB,
+    "RestartJobSet": Action.COUNT,
+    "RestartJobSetAndIgnoreMaxRestarts": Action.IGNORE,
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,6 +72,7 @@ class TrainJob(Kind):
     resource = TRAIN_JOBS
     description = "Distributed training from a runtime, as in Kubeflow Trainer."
     framework = "trainjob"
+    spec_schema = JOB_SPEC
     conventions = Conventions(
         ttl_deletes_job=False,
         ttl_deletes=(PODS, SERVICES, CLAIMS),
@@ -90,15 +87,8 @@ class TrainJob(Kind):
         pods_are_editable=False,
     )
     child_resources = (PODS, SERVICES, CONFIG_MAPS, SECRETS, CLAIMS)
+    optional_resources = POD_GROUPS
     referenced_resources = (*RUNTIMES_BY_KIND.values(), JOB_SETS)
-
-    @property
-    def spec_schema(self) -> Object:
-        return JOB_SPEC
-
-    @property
-    def optional_resources(self) -> tuple[Resource, ...]:
-        return POD_GROUPS
 
     def needs(self, job: Job) -> Collection[Resource]:
         return [job.pod_group_resource] if job.pod_group_resource else []
@@ -128,31 +118,20 @@ class TrainJob(Kind):
         jobset = _merged(metadata.name, spec, snapshot, lookup, faults)
 
         state = _state_of(cached)
-        of_recovery = recovery.for_recovery(
-            state.lifetime.defaults, self.settings.recovery_defaults
-        )
-        if jobset and failure_policy.restarts_as_a_gang(jobset):
-            of_recovery[labels.RESTART_SCOPE] = Scope.JOB.value
-        of_jobset = jobset.spec if jobset else {}
-        policy = recovery.for_run_policy(state.lifetime.defaults) | _own_run_policy(spec, jobset)
+        defaults = recovery.for_recovery(state.lifetime.defaults, self.settings.recovery_defaults)
+        if jobset and _restarts_as_a_gang(jobset):
+            defaults[labels.RESTART_SCOPE] = recovery.Scope.JOB.value
+        policy = _run_policy(self, state, spec, jobset)
         job = _Merged(
             kind=self,
             metadata=metadata,
             spec=spec,
             roles=pods.roles_of(jobset) if jobset else {},
-            policy=RunPolicy(
-                ttl_seconds_after_finished=policy.get(_TTL),
-                active_deadline_seconds=policy.get(_DEADLINE),
-                max_restarts=of_jobset.get("failurePolicy", {}).get("maxRestarts", 0),
-                suspend=spec["suspend"],
-                managed_by=spec["managedBy"],
-                runs_elsewhere=spec["managedBy"] == MULTIKUEUE,
-                taken_by=_taken_by(cached, snapshot, lookup),
-            ),
+            policy=replace(policy, taken_by=_taken_by(cached, snapshot, lookup)),
             status=codec.decode(cached.status, metadata, state.run.unshown),
             state=state,
-            recovery=read_recovery(metadata.annotations, of_recovery, faults),
-            pod_group_resource=gang.resource_of(jobset) if jobset else None,
+            recovery=recovery.read_recovery(metadata.annotations, defaults, faults),
+            pod_group_resource=pods.pod_group_resource(jobset) if jobset else None,
             jobset=jobset,
             stored_status=cached.status,
         )
@@ -161,13 +140,10 @@ class TrainJob(Kind):
         return replace(job, faults=tuple(faults)) if faults else job
 
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
-        return () if job.faults else warnings.of_job(job, _jobset(job))
+        return () if job.faults else checks.warnings(job, _jobset(job))
 
     def read_status(self, cached: JobObject) -> JobStatus:
         return codec.decode(cached.status, cached.metadata, _state_of(cached).run.unshown)
-
-    def own_run_policy(self, job: Job) -> Json:
-        return _own_run_policy(job.spec, _jobset_if_any(job))
 
     def encode_status(self, job: Job, status: JobStatus) -> object:
         assert isinstance(job, _Merged)
@@ -176,9 +152,6 @@ class TrainJob(Kind):
     def role_rule(self, key: str) -> RoleRule | None:
         """For a job whose runtime is lost. No failure ends it until its limits are known again."""
         return RoleRule(key, RestartPolicy.ON_FAILURE, group=key.rpartition("-")[0])
-
-    def labels(self, job: Job) -> dict[str, str]:
-        return {labels.OPERATOR_NAME: self.operator_name, labels.JOB_NAME: job.name}
 
     def pod(self, job: Job, role: Role, index: int) -> Json:
         return pods.build(job, _jobset(job), role, index)
@@ -202,12 +175,12 @@ class TrainJob(Kind):
                 owned=not is_retained,
             )
         if "mpi" in jobset.ml_policy:
-            yield from mpi.attachments(jobset)
+            yield from policies.mpi_attachments(jobset)
 
     def pod_group(
         self, job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects
     ) -> Attachment | None:
-        return gang.pod_group(job, _jobset(job), indexes) if job.pod_group_resource else None
+        return pods.pod_group(job, _jobset(job), indexes) if job.pod_group_resource else None
 
     def join_pod_group(self, job: Job, role: Role, pod: Json) -> None:
         if not job.pod_group_resource or role.rule.auxiliary:
@@ -218,7 +191,7 @@ class TrainJob(Kind):
             pod["spec"]["schedulerName"] = pod["spec"].get("schedulerName") or scheduler
 
     def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
-        tasks = (role for role in gang.members(job) if role.rule.type is RoleType.TASK)
+        tasks = (role for role in pods.gang_members(job) if role.rule.type is RoleType.TASK)
         return any(indexes.up(role.name) for role in tasks)
 
     def has_succeeded(self, job: Job, indexes: ReplicaIndexes) -> bool:
@@ -249,7 +222,24 @@ class TrainJob(Kind):
         return not publishes and not role.rule.auxiliary and super().must_be_ready(job, role)
 
     def on_role_failure(self, job: Job, ending: Ending) -> Action:
-        return failure_policy.action_on(job, _jobset(job), ending)
+        """Applies the JobSet's `failurePolicy` to the failure of one of its Jobs."""
+        policy = _jobset(job).spec.get("failurePolicy")
+        if policy is None:
+            return Action.FAIL_JOB
+        name = job.roles[ending.role].group
+        reason, message = _as_a_job_says(job, ending)
+        for rule in policy["rules"]:
+            patterns = rule["onJobFailureMessagePatterns"]
+            if (
+                name in (rule["targetReplicatedJobs"] or [name])
+                and reason in (rule["onJobFailureReasons"] or [reason])
+                and (
+                    not patterns
+                    or any(recovery.compile_pattern(each).search(message) for each in patterns)
+                )
+            ):
+                return _ACTIONS[rule["action"]]
+        return Action.COUNT
 
 
 def _merged(
@@ -262,16 +252,20 @@ def _merged(
     if of_runtime := checks.runtime_faults(found):
         faults += of_runtime
         return None
-    jobset = JobSet.of(found, name)
+    jobset = JobSet(found, name)
     faults += merge(jobset, spec)
     faults += checks.of_merged(jobset)
-    is_too_big = sum(job.replicas * job.size for job in jobset.jobs.values()) > MAX_REPLICAS
-    return None if is_too_big else jobset
+    return None if jobset.total_pods > MAX_REPLICAS else jobset
 
 
-def _own_run_policy(spec: Json, jobset: JobSet | None) -> Json:
-    found = {_TTL: jobset.spec.get(_TTL) if jobset else None, _DEADLINE: spec.get(_DEADLINE)}
-    return {field: value for field, value in found.items() if value is not None}
+def _run_policy(kind: Kind, state: JobState, spec: Json, jobset: JobSet | None) -> RunPolicy:
+    """The TTL and the number of restarts are the runtime's. The TrainJob sets the rest."""
+    of_jobset = jobset.spec if jobset else {}
+    own = {name: spec[name] for name in ("suspend", "managedBy", _DEADLINE) if name in spec}
+    if _TTL in of_jobset:
+        own[_TTL] = of_jobset[_TTL]
+    max_restarts = of_jobset.get("failurePolicy", {}).get("maxRestarts", 0)
+    return replace(parse.read_policy(kind, state, own), max_restarts=max_restarts)
 
 
 def _taken_by(cached: JobObject, snapshot: ConfigMap | None, lookup: Lookup) -> str:
@@ -295,3 +289,27 @@ def _jobset(job: Job) -> JobSet:
     jobset = _jobset_if_any(job)
     assert jobset is not None
     return jobset
+
+
+def _restarts_as_a_gang(jobset: JobSet) -> bool:
+    """True if the first failure of a trainer's pod is meant to restart all pods."""
+    policy, trainer = jobset.spec.get("failurePolicy", {}), jobset.trainer
+    may_restart = policy.get("maxRestarts") or policy.get("rules")
+    return bool(may_restart and trainer and trainer.job_spec["backoffLimit"] == 0)
+
+
+def _as_a_job_says(job: Job, ending: Ending) -> tuple[str, str]:
+    """The reason and message of a batch Job's Failed condition, which the rules match on."""
+    outcome = ending.outcome
+    if ending.failure is Failure.DEADLINE_EXCEEDED:
+        return "DeadlineExceeded", "Job was active longer than specified deadline"
+    if outcome is None or ending.rule is None:
+        return "BackoffLimitExceeded", "Job has reached the specified backoff limit"
+    pod, rule = f"{job.namespace}/{outcome.pod}", f"matching FailJob rule at index {ending.rule}"
+    if outcome.disruption or outcome.exit is None:
+        return "PodFailurePolicy", f"Pod {pod} has condition DisruptionTarget {rule}"
+    container, code = outcome.exit.container, outcome.exit.code
+    return (
+        "PodFailurePolicy",
+        f"Container {container} for pod {pod} failed with exit code {code} {rule}",
+    )

@@ -5,7 +5,7 @@ from typing import Any
 
 from controller.api.schema import Fault, Json, did_you_mean
 from controller.kinds.pods import append, env_vars
-from controller.kinds.trainjob import mpi, policies
+from controller.kinds.trainjob import policies
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, overlay_resources, set_by
 from controller.kinds.trainjob.names import (
     CONTAINER_BY_ANCESTOR,
@@ -42,14 +42,11 @@ def merge(jobset: JobSet, spec: Json) -> list[Fault]:
         faults.append(Fault("spec.trainer", problem))
 
     own_command = list(jobset.trainer.main.get("command", ())) if jobset.trainer else []
-    for job in (job for job in jobset.jobs.values() if job.ancestor == TRAINER):
+    for job in jobset.with_ancestor(TRAINER):
         job.main.update(
             {key: trainer[key] for key in ("image", "command", "args") if trainer.get(key)}
         )
-    if "mpi" in jobset.ml_policy:
-        faults += mpi.apply(jobset, trainer)
-    else:
-        faults += policies.apply(jobset, trainer, own_command)
+    faults += policies.apply(jobset, trainer, own_command)
     faults += _initialize(jobset, spec.get("initializer", {}))
     _add_claims(jobset)
     return faults
@@ -58,7 +55,7 @@ def merge(jobset: JobSet, spec: Json) -> list[Fault]:
 def _initialize(jobset: JobSet, initializers: Json) -> Iterator[Fault]:
     for field, given in initializers.items():
         path, ancestor = f"spec.initializer.{field}", INITIALIZERS[field]
-        jobs = [job for job in jobset.jobs.values() if job.ancestor == ancestor]
+        jobs = jobset.with_ancestor(ancestor)
         if not jobs:
             problem = f"no replicated job of the runtime has the ancestor label {ancestor}"
             yield Fault(path, f"has nothing to apply to: {problem}")
@@ -99,7 +96,7 @@ def _apply_patches(jobset: JobSet, patches: list[Json]) -> Iterator[Fault]:
                 continue
             own = job.pod_spec.get("tolerations")
             if patch.get("manager") == KUEUE_MANAGER and isinstance(own, list):
-                # A flavor's tolerations say nothing against those that the pod has.
+                # Kueue adds its flavor's tolerations, and does not mean to replace the pod's own.
                 added = [each for each in pod_patch.get("tolerations", ()) if each not in own]
                 pod_patch["tolerations"] = own + added
             _patch(job.fields["template"], part["template"])

@@ -1,8 +1,9 @@
-"""Turns each Job of a merged JobSet into a role, and builds its pods.
+"""Turns each Job of a merged JobSet into a role, and builds its pods and their PodGroup.
 
 A pod gets the labels that JobSet and the Job controller would give it, since programs read them.
 """
 
+from collections import Counter
 from hashlib import sha1
 from uuid import NAMESPACE_OID, uuid5
 
@@ -11,16 +12,32 @@ import msgspec
 from controller.api import labels
 from controller.api.failure_policy import Rule
 from controller.api.job import Job
-from controller.api.roles import Dependency, RestartPolicy, Role, RoleLimits, RoleRule, RoleType
+from controller.api.quantities import format_quantity
+from controller.api.roles import (
+    Attachment,
+    Dependency,
+    ReplicaIndexes,
+    RestartPolicy,
+    Role,
+    RoleLimits,
+    RoleRule,
+    RoleType,
+)
 from controller.api.schema import Json
+from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.pods import append, from_field, pod_from_template
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_PREFIX, TRAINER
+from controller.kube.resources import PLUGINS_POD_GROUPS, VOLCANO_POD_GROUPS, Resource
+from controller.quota import usage
 
 _INDEX_VARIABLE = {
     "name": "JOB_COMPLETION_INDEX",
     **from_field(f"metadata.labels['{COMPLETION_INDEX}']"),
 }
+
+_RESOURCE_BY_POLICY = {"volcano": VOLCANO_POD_GROUPS, "coscheduling": PLUGINS_POD_GROUPS}
+_IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 
 def build(job: Job, jobset: JobSet, role: Role, index: int) -> Json:
@@ -74,7 +91,7 @@ def _place(job: Job, jobset: JobSet, role: Role) -> dict[str, object]:
 
 
 def roles_of(jobset: JobSet) -> dict[str, Role]:
-    """The runtime has no faults."""
+    """One role for each Job. The runtime must have no faults."""
     jobs = list(jobset.jobs.values())
     awaited = {d["name"] for j in jobs for d in j.fields["dependsOn"] if d["status"] == "Complete"}
     auxiliary = _auxiliary(jobset, awaited)
@@ -90,12 +107,12 @@ def roles_of(jobset: JobSet) -> dict[str, Role]:
         )
         spec = job.job_spec
         rules = msgspec.convert(spec["podFailurePolicy"]["rules"], tuple[Rule, ...])
-        duty = RoleType.MPI_WORKER if job.serves and job.name not in awaited else RoleType.TASK
+        type_ = RoleType.MPI_WORKER if job.serves and job.name not in awaited else RoleType.TASK
         for name in _role_names(job):
             roles[name] = Role(
                 RoleRule(
                     name,
-                    type=duty,
+                    type=type_,
                     launches=job.launches,
                     auxiliary=job.name in auxiliary,
                     group=job.name,
@@ -113,7 +130,7 @@ def roles_of(jobset: JobSet) -> dict[str, Role]:
 
 def _auxiliary(jobset: JobSet, awaited: set[str]) -> set[str]:
     """The replicated jobs that prepare for others, and those that follow a trainer's success."""
-    trainers = {job.name for job in jobset.jobs.values() if job.ancestor == TRAINER}
+    trainers = {job.name for job in jobset.with_ancestor(TRAINER)}
     following: set[str] = set()
     for job in jobset.jobs.values():
         for name, status in ((each["name"], each["status"]) for each in job.fields["dependsOn"]):
@@ -124,3 +141,53 @@ def _auxiliary(jobset: JobSet, awaited: set[str]) -> set[str]:
 
 def _role_names(job: ReplicatedJob) -> list[str]:
     return [f"{job.name}-{index}" for index in range(job.replicas)]
+
+
+def pod_group_resource(jobset: JobSet) -> Resource | None:
+    return next(map(_RESOURCE_BY_POLICY.get, jobset.pod_group_policy), None)
+
+
+def gang_members(job: Job) -> list[Role]:
+    """The roles that train together, which leaves out initializers."""
+    return [role for role in job.roles.values() if not role.rule.auxiliary]
+
+
+def pod_group(job: Job, jobset: JobSet, indexes: ReplicaIndexes) -> Attachment | None:
+    """None until a member may start, since Volcano keeps room for a group that exists."""
+    resource, roles = job.pod_group_resource, gang_members(job)
+    # Only these count, or the gang would wait for pods that wait for the gang.
+    due = [role for role in roles if all(_is_met(job, each, indexes) for each in role.after)]
+    if resource is None or not any(role.replicas for role in due):
+        return None
+    gone = indexes.gone_after_success((role.name for role in due), job.pod_name)
+    size = max(sum(role.replicas for role in due) - gone, 1)
+    spec: Json = {"minMember": size, "minResources": _requests(roles) or None}
+    initial: Json = {}
+    if resource == VOLCANO_POD_GROUPS:
+        classes = [role.template["spec"].get("priorityClassName") for role in roles]
+        spec["priorityClassName"] = next(filter(None, reversed(classes)), None)
+        initial = dict(jobset.pod_group_policy["volcano"])
+        if queue := jobset.metadata.get("annotations", {}).get(VOLCANO_QUEUE):
+            initial["queue"] = queue
+    else:
+        spec |= jobset.pod_group_policy["coscheduling"]
+    return Attachment(resource, job.name, {"spec": spec}, {"spec": initial})
+
+
+def _is_met(job: Job, dependency: Dependency, indexes: ReplicaIndexes) -> bool:
+    name = dependency.role
+    running = () if dependency.on_success else indexes.running.get(name, ())
+    return len({*running, *indexes.succeeded.get(name, ())}) >= job.replicas(name)
+
+
+def _requests(roles: list[Role]) -> dict[str, str]:
+    totals: Counter[str] = Counter()
+    for role in roles:
+        for name, amount in usage.of_pod(role.template).amounts.items():
+            if name.startswith("requests."):
+                totals[name.removeprefix("requests.")] += role.replicas * amount
+    return {
+        name: format_quantity(total, binary=name.startswith(_IN_BYTES))
+        for name, total in totals.items()
+        if total
+    }

@@ -1,17 +1,21 @@
-"""The ML policies that only set variables: plain, torch (with torchtune), JAX and XGBoost."""
+"""What a runtime's `mlPolicy` adds to its pods: torch (with torchtune), JAX, XGBoost or MPI."""
 
 from collections.abc import Collection, Iterator
 
 from controller.api.quantities import ONE, count_gpus, parse_quantity
-from controller.api.schema import Fault, Json
+from controller.api.roles import Attachment
+from controller.api.schema import MAX_REPLICAS, Fault, Json
+from controller.kinds import ssh
+from controller.kinds.mpi import CONFIG_DIRECTORY, HOSTFILE, open_mpi_env
 from controller.kinds.pods import append, env_vars, from_field
-from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, set_by
-from controller.kinds.trainjob.names import COMPLETION_INDEX, TRAINER
+from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, overlay_resources, set_by
+from controller.kinds.trainjob.names import COMPLETION_INDEX, LAUNCHER, NODE, TRAINER
+from controller.kube.resources import CONFIG_MAPS
 
 PORT = 29500
+_POD_INDEX = from_field(f"metadata.annotations['{COMPLETION_INDEX}']")
 
 _TUNE_RUN = ["tune", "run"]
-
 _LARGE, _QWEN = "llama3_3/70B", "qwen2_5/1.5B"
 _MODELS = ("llama3_2/1B", "llama3_2/3B", _LARGE, _QWEN)
 # The runtime knows where its initializers put things, so these come from its own command.
@@ -26,34 +30,52 @@ _PATH_KEYS = (
 def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fault]:
     """`own_command` is the runtime's, which the job's may have replaced."""
     lead, policy, given = jobset.trainer, jobset.ml_policy, named(trainer.get("env", ()))
-    before: list[Json] = []
-    after: list[Json] = []
+    # As in Trainer, some policies put their variables before the job's, and torch puts them after.
+    before: dict[str, object] = {}
+    after: dict[str, object] = {}
     if lead and "jax" in policy:
-        before = _jax(jobset, lead)
+        before = {
+            "JAX_NUM_PROCESSES": lead.size,
+            "JAX_PROCESS_ID": _POD_INDEX,
+            "JAX_COORDINATOR_ADDRESS": f"{jobset.address(lead.name)}:{PORT}",
+        }
     elif lead and "xgboost" in policy:
-        before = _xgboost(jobset, lead)
-        yield from reserved(given, [each["name"] for each in before])
+        before = {
+            "DMLC_TRACKER_URI": jobset.address(lead.name),
+            "DMLC_TRACKER_PORT": PORT,
+            "DMLC_TASK_ID": _POD_INDEX,
+            "DMLC_NUM_WORKER": lead.size * max(count_gpus(lead.main.get("resources", {})), 1),
+        }
+        yield from _reserved(given, before)
     elif lead and "torch" in policy:
         processes = trainer.get("numProcPerNode") or _torch_processes(lead.main)
-        after = _torch(jobset, lead, processes)
-        yield from reserved(given, [each["name"] for each in after])
+        after = {
+            "PET_NNODES": lead.size,
+            "PET_NPROC_PER_NODE": processes,
+            "PET_NODE_RANK": _POD_INDEX,
+            "PET_MASTER_ADDR": jobset.address(lead.name),
+            "PET_MASTER_PORT": PORT,
+        }
+        yield from _reserved(given, after)
         for target in policy["torch"]["envInjection"]["targets"]:
             for name in target["containerNames"]:
-                job = jobset.jobs.get(target["jobName"])
-                set_by("name", (job and job.container(name)) or {}, "env", after)
+                container = jobset.jobs[target["jobName"]].container(name)
+                set_by("name", container or {}, "env", env_vars(after))
         if trainer.get("command") == _TUNE_RUN:
-            after = [each for each in after if not each["name"].startswith("PET_MASTER_")]
-            endpoint = f"{jobset.address(lead.name)}:{PORT}"
-            yield from _complete_tune_run(jobset, lead, processes, endpoint, own_command)
+            del after["PET_MASTER_ADDR"], after["PET_MASTER_PORT"]
+            yield from _complete_tune_run(jobset, lead, processes, own_command)
 
-    for job in (job for job in jobset.jobs.values() if job.ancestor == TRAINER):
-        set_by("name", job.main, "env", [*before, *given, *after] if job is lead else given)
+    of_lead = [*env_vars(before), *given, *env_vars(after)]
+    for job in jobset.with_ancestor(TRAINER):
+        set_by("name", job.main, "env", of_lead if job is lead else given)
     if lead and (before or after):
         ports = (each["containerPort"] for each in lead.main.get("ports", ()))
         append(lead.main, "ports", [] if PORT in ports else [{"containerPort": PORT}])
+    if "mpi" in policy:
+        yield from _apply_mpi(jobset, trainer, given)
 
 
-def reserved(given: list[Json], names: Collection[str]) -> Iterator[Fault]:
+def _reserved(given: list[Json], names: Collection[str]) -> Iterator[Fault]:
     for index, variable in enumerate(given):
         if variable["name"] in names:
             problem = f"cannot be {variable['name']}, which the runtime's mlPolicy sets"
@@ -69,37 +91,8 @@ def _torch_processes(container: Json) -> int | str:
     return max(-(-parse_quantity(cpu) // ONE), 1)
 
 
-def _torch(jobset: JobSet, lead: ReplicatedJob, processes: int | str) -> list[Json]:
-    return [
-        *env_vars({"PET_NNODES": lead.size, "PET_NPROC_PER_NODE": processes}),
-        _index_as("PET_NODE_RANK"),
-        *env_vars({"PET_MASTER_ADDR": jobset.address(lead.name), "PET_MASTER_PORT": PORT}),
-    ]
-
-
-def _jax(jobset: JobSet, lead: ReplicatedJob) -> list[Json]:
-    return [
-        *env_vars({"JAX_NUM_PROCESSES": lead.size}),
-        _index_as("JAX_PROCESS_ID"),
-        *env_vars({"JAX_COORDINATOR_ADDRESS": f"{jobset.address(lead.name)}:{PORT}"}),
-    ]
-
-
-def _xgboost(jobset: JobSet, lead: ReplicatedJob) -> list[Json]:
-    workers = lead.size * max(count_gpus(lead.main.get("resources", {})), 1)
-    return [
-        *env_vars({"DMLC_TRACKER_URI": jobset.address(lead.name), "DMLC_TRACKER_PORT": PORT}),
-        _index_as("DMLC_TASK_ID"),
-        *env_vars({"DMLC_NUM_WORKER": workers}),
-    ]
-
-
-def _index_as(name: str) -> Json:
-    return {"name": name, **from_field(f"metadata.annotations['{COMPLETION_INDEX}']")}
-
-
 def _complete_tune_run(
-    jobset: JobSet, lead: ReplicatedJob, processes: int | str, endpoint: str, own_command: list[str]
+    jobset: JobSet, lead: ReplicatedJob, processes: int | str, own_command: list[str]
 ) -> Iterator[Fault]:
     """Adds the recipe and the config that fit the job's shape to the command `tune run`."""
     model, args = _model_of(jobset.runtime.name), lead.main.get("args")
@@ -128,7 +121,7 @@ def _complete_tune_run(
     shape = "_single_device" if is_single else "_multinode" if lead.size > 1 else ""
     lead.main["command"] = [
         *_TUNE_RUN,
-        *([f"--rdzv_endpoint={endpoint}"] if meets else ()),
+        *([f"--rdzv_endpoint={jobset.address(lead.name)}:{PORT}"] if meets else ()),
         *(recipe, "--config", f"{model}_{method}{shape}"),
         *(word for word in own_command if word.partition("=")[0] in _PATH_KEYS),
     ]
@@ -144,3 +137,97 @@ def _method_of(args: list[str]) -> str:
     if "model.quantize_base=true" in words and "model.use_dora=true" not in words:
         return "qlora"
     return "lora" if any("model.lora_attn_modules" in arg for arg in args) else "full"
+
+
+def _apply_mpi(jobset: JobSet, trainer: Json, given: list[Json]) -> Iterator[Fault]:
+    """The replicated job `launcher` reaches the pods of `node` over SSH."""
+    policy = jobset.ml_policy["mpi"]
+    launcher, node = jobset.jobs.get(LAUNCHER), jobset.jobs.get(NODE)
+    names = (LAUNCHER, NODE) if policy["runLauncherAsNode"] else (NODE,)
+    hosts = [job for job in jobset.jobs.values() if job.name in names]
+    if launcher:
+        nodes = trainer.get("numNodes") or _nodes_of_runtime(jobset, node)
+        launcher.size, launcher.launches = 1, True
+        if node:
+            _equip_workers(jobset, node, nodes, trainer)
+        elif (nodes or 1) > 1:
+            problem = f"is {nodes}, but the runtime has no replicated job {NODE} for the workers"
+            yield Fault("spec.trainer.numNodes", problem)
+
+    slots = trainer.get("numProcPerNode") or policy["numProcPerNode"]
+    if "numProcPerNode" not in trainer and slots == 1:
+        of_hosts = (job.main.get("resources", {}) for job in hosts)
+        slots = max(min(map(count_gpus, of_hosts), default=1), 1)
+    if sum(job.replicas * job.size for job in hosts) <= MAX_REPLICAS:
+        jobset.hostfile = "".join(
+            f"{_host(jobset, job, job_index, pod_index)} slots={slots}\n"
+            for job in hosts
+            for job_index in range(job.replicas)
+            for pod_index in range(job.size)
+        )
+    for job in filter(None, (launcher, node)):
+        _mount(job, _key_volume(jobset, job), policy["sshAuthMountPath"])
+    variables = open_mpi_env(slots)
+    yield from _reserved(given, [name for name in variables if name.startswith("OMPI_")])
+    if launcher:
+        items = [{"key": HOSTFILE, "path": HOSTFILE, "mode": 0o444}]
+        source = {"name": _hostfile_name(jobset), "items": items}
+        _mount(launcher, {"name": "mpi-hostfile", "configMap": source}, CONFIG_DIRECTORY)
+        set_by("name", launcher.main, "env", [*env_vars(variables), *given])
+
+
+def mpi_attachments(jobset: JobSet) -> Iterator[Attachment]:
+    yield ssh.secret(_secret_name(jobset), {}, immutable=True)
+    yield Attachment(CONFIG_MAPS, _hostfile_name(jobset), {"data": {HOSTFILE: jobset.hostfile}})
+
+
+def _host(jobset: JobSet, job: ReplicatedJob, job_index: int, pod_index: int) -> str:
+    """The launcher goes by its bare host name.
+
+    Its address is not yet in DNS when mpirun starts, which would then take it for another host.
+    """
+    address = jobset.address(job.name, job_index, pod_index)
+    return address.partition(".")[0] if job.launches else address
+
+
+def _nodes_of_runtime(jobset: JobSet, node: ReplicatedJob | None) -> int | None:
+    """None if the workers' own template says how many they are."""
+    nodes: int = jobset.ml_policy.get("numNodes", 1)
+    return None if nodes == 1 and node and "parallelism" in node.job_spec else nodes
+
+
+def _equip_workers(jobset: JobSet, node: ReplicatedJob, nodes: int | None, trainer: Json) -> None:
+    is_host = jobset.ml_policy["mpi"]["runLauncherAsNode"]
+    if nodes is not None:
+        node.size = nodes - is_host
+    node.serves = NODE not in jobset.spec["successPolicy"]["targetReplicatedJobs"]
+    # The ranks run here too, so they need the job's image. The command stays the sshd.
+    node.main.update({"image": trainer["image"]} if trainer.get("image") else {})
+    set_by("name", node.main, "env", named(trainer.get("env", ())))
+    if is_host:
+        # Otherwise Kueue, which merges as Trainer does, would not count these.
+        overlay_resources(node.main, trainer.get("resourcesPerNode", {}))
+
+
+def _key_volume(jobset: JobSet, job: ReplicatedJob) -> Json:
+    private, *public = ssh.key_files()
+    # Without an fsGroup the key's group is root's, and no other user could read it at 0640.
+    mode = 0o640 if "fsGroup" in job.pod_spec.get("securityContext", ()) else 0o644
+    if ssh.is_for_root(jobset.ml_policy["mpi"]["sshAuthMountPath"]):
+        mode = 0o600
+    items = [private | {"mode": mode}, *(each | {"mode": 0o644} for each in public)]
+    secret = {"secretName": _secret_name(jobset), "defaultMode": 0o400, "items": items}
+    return {"name": "mpi-ssh-auth", "secret": secret}
+
+
+def _mount(job: ReplicatedJob, volume: Json, path: str) -> None:
+    set_by("name", job.pod_spec, "volumes", [volume])
+    set_by("mountPath", job.main, "volumeMounts", [{"name": volume["name"], "mountPath": path}])
+
+
+def _secret_name(jobset: JobSet) -> str:
+    return f"{jobset.name}-mpi-ssh-auth"
+
+
+def _hostfile_name(jobset: JobSet) -> str:
+    return f"{jobset.name}-mpi-hostfile"

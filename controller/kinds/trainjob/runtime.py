@@ -25,6 +25,7 @@ from controller.kube.resources import CONFIG_MAPS, Resource
 _RUNTIME, _FIXED_FIELDS, _MANAGERS = "runtime", "fixed-fields", "patch-managers"
 _MAX_DEPTH = 40
 POD_SPEC = ".template.spec.template.spec."
+_openapi = cache(RUNTIME_SPEC.openapi)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +87,7 @@ def read_runtime(resource: Resource, name: str, given: bytes, support: str = "")
     path = path_of(resource, name)
     faults: list[Fault] = []
     spec = parse.read_spec(RUNTIME_SPEC, msgspec.Raw(given), faults, path)
-    # Under a later release of Trainer's CRDs. The API server judges a pod's own fields.
+    # A later release of Trainer's CRDs admits fields that we lack. The API server judges a pod's.
     unknown = () if faults else unknown_fields(msgspec.json.decode(given), _openapi(), path)
     warnings = [SpecWarning(f.path, f.problem) for f in unknown if POD_SPEC not in f.path]
     if support == "deprecated":
@@ -146,8 +147,3 @@ def _from_snapshot(resource: Resource, name: str, text: str) -> Runtime:
     if (stored.kind, stored.name) != (resource.kind, name):
         raise ValueError(f"holds {stored.kind} {stored.name}, which is not the job's runtime")
     return read_runtime(resource, name, bytes(stored.spec))
-
-
-@cache
-def _openapi() -> Json:
-    return RUNTIME_SPEC.openapi()

@@ -10,18 +10,17 @@ from controller.api.schema import (
     Field,
     Integer,
     ListOf,
-    MapOf,
     Object,
-    Quantity,
     Text,
 )
 from controller.kinds import ssh
 from controller.kinds.fields import (
     METADATA,
     MULTIKUEUE,
+    OBJECTS,
     RESOURCES,
     STRINGS,
-    PodSpec,
+    Embedded,
     pod_template,
 )
 from controller.kinds.trainjob.names import (
@@ -43,11 +42,6 @@ _FIXED = (("self == oldSelf", "field is immutable"),)
 _NAME = Text(required=True)
 _LABEL = Text(required=True, pattern=DNS_LABEL, pattern_means="lower-case letters, digits and '-'")
 _WORDS = ListOf(items=Text())
-_ENV = ListOf(items=PodSpec(within=("containers", "env"), fields={"name": _NAME}))
-_MOUNTS = ListOf(
-    items=PodSpec(within=("containers", "volumeMounts"), fields={"name": _NAME, "mountPath": _NAME})
-)
-_ENV_SOURCES = ListOf(items=Object(fields={}, open=True))
 _SECONDS = Integer(minimum=1, maximum=INT64_MAX)
 
 
@@ -76,28 +70,31 @@ def _list(items: Field, max_items: int | None = None) -> ListOf:
     return ListOf(items=items, max_items=max_items, default=[])
 
 
-def _named_parts(field: str) -> ListOf:
-    return ListOf(items=PodSpec(within=(field,), fields={"name": _NAME}))
+def _of_pod(*within: str, **fields: Field) -> Embedded:
+    """The type at that place in a pod's spec, of which we read only `fields`."""
+    return Embedded(within=within, fields=fields)
 
 
+_ENV = ListOf(items=_of_pod("containers", "env", name=_NAME))
+_MOUNTS = ListOf(items=_of_pod("containers", "volumeMounts", name=_NAME, mountPath=_NAME))
 _CONTAINER_PATCHES = ListOf(
     items=_object(
         name=_NAME,
         env=_ENV,
         volumeMounts=_MOUNTS,
-        securityContext=PodSpec(within=("containers", "securityContext"), fields={}),
+        securityContext=_of_pod("containers", "securityContext"),
     )
 )
 _POD_PATCH = _always(
     nodeSelector=STRINGS,
-    affinity=PodSpec(within=("affinity",), fields={}),
-    tolerations=ListOf(items=PodSpec(within=("tolerations",), fields={})),
-    schedulingGates=_named_parts("schedulingGates"),
+    affinity=_of_pod("affinity"),
+    tolerations=ListOf(items=_of_pod("tolerations")),
+    schedulingGates=ListOf(items=_of_pod("schedulingGates", name=_NAME)),
     serviceAccountName=Text(),
     terminationGracePeriodSeconds=Integer(maximum=INT64_MAX),
-    securityContext=PodSpec(within=("securityContext",), fields={}),
-    volumes=_named_parts("volumes"),
-    imagePullSecrets=_named_parts("imagePullSecrets"),
+    securityContext=_of_pod("securityContext"),
+    volumes=ListOf(items=_of_pod("volumes", name=_NAME)),
+    imagePullSecrets=ListOf(items=_of_pod("imagePullSecrets", name=_NAME)),
     containers=_CONTAINER_PATCHES,
     initContainers=_CONTAINER_PATCHES,
 )
@@ -175,13 +172,10 @@ JOB_SPEC = Object(
                 "env": _ENV,
                 "numNodes": Integer(minimum=1, maximum=MAX_REPLICAS),
                 "numProcPerNode": Integer(minimum=1),
-                "resourcesPerNode": PodSpec(
+                "resourcesPerNode": Embedded(
                     description="Laid over the runtime's, key by key.",
                     within=("containers", "resources"),
-                    fields={
-                        **RESOURCES.fields,
-                        "claims": ListOf(items=Object(fields={}, open=True)),
-                    },
+                    fields={**RESOURCES.fields, "claims": OBJECTS},
                 ),
             },
         ),
@@ -274,7 +268,7 @@ _BATCH_JOB = Object(
             image=Text(),
             command=_WORDS,
             env=_ENV,
-            envFrom=_ENV_SOURCES,
+            envFrom=OBJECTS,
             volumeMounts=_MOUNTS,
         ),
         "parallelism": Integer(description="How many pods.", maximum=MAX_REPLICAS),
@@ -338,9 +332,7 @@ _CLAIM = _object(
         open=True,
         fields={
             "accessModes": _WORDS,
-            "resources": _object(
-                requests=MapOf(values=Quantity()), limits=MapOf(values=Quantity())
-            ),
+            "resources": Object(fields=RESOURCES.fields),
             "selector": _SELECTOR,
             "dataSource": _SOURCE,
             "dataSourceRef": _SOURCE,
