@@ -50,10 +50,11 @@ def restarts_its_own_ranks(job: Job) -> bool:
 
 def has_unchecked_pipe(container: Json) -> bool:
     """True if its program writes into a pipe, whose last command then decides the exit code."""
-    words = _script_words(container)
-    if any("pipefail" in word or "PIPESTATUS" in word for word in (*words, *_argv(container))):
+    # Parsing a script is slow, and its text is enough to rule most scripts out.
+    argv = " ".join(_argv(container))
+    if "pipefail" in argv or "PIPESTATUS" in argv or "|" not in argv.replace("||", ""):
         return False
-    command, depth = list[str](), 0
+    words, command, depth = _script_words(container), list[str](), 0
     for position, word in enumerate(words):
         if word in _PIPES and not depth:
             text, is_logged = " ".join(command), words[position + 1 : position + 2] == ["tee"]

@@ -18,6 +18,7 @@ from tests.support.kinds import parsed, warnings_of
         ("set -euo pipefail\npython train.py | tee log", False),
         ("python train.py | tee log; exit ${PIPESTATUS[0]}", False),
         ("python train.py || exit 3", False),
+        ("mkdir out || true; python train.py | tee out/log", True),
         ("python train.py --pattern 'a|b'", False),
         ("GPUS=$(python count.py | tail -1); python train.py", False),
         ("env | sort; python train.py", False),
