@@ -1,13 +1,12 @@
 """Carries out one pass's steps, and decides when a refused one is worth asking about again."""
 
-import math
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Generic, NamedTuple, TypeVar
 
@@ -22,11 +21,8 @@ Item = TypeVar("Item")
 Failure = TypeVar("Failure")
 
 MIN_BATCH, MAX_BATCH = 4, 32
-# Replies that take this much longer than the quickest show that requests wait in line.
-_QUEUING_FACTOR = 1.5
-_RISE_FACTOR = 1.25
-# Pods and Services differ in latency, so only a mean over several replies says anything.
-_MIN_SAMPLES = 7
+# One process sends no more than about this many, so more requests in flight would only wait.
+_REQUESTS_PER_SECOND = 1000
 # A big job then goes to the back of the queue, with its status written. Each pass costs in
 # proportion to its size, so it goes on for longer while nothing else needs a pass.
 SLICE_SECONDS = 1.0
@@ -44,38 +40,13 @@ class Outcome(NamedTuple, Generic[Failure]):
     unfinished: bool
 
 
-class Window:
-    """How many requests to keep in flight. Thread-safe.
+def width_for(latencies: Sequence[float]) -> int:
+    """How many requests to keep in flight, if replies take this many seconds.
 
-    Once the API server is busy, more requests do not get done sooner: they only wait there, in
-    front of other jobs' requests. So the width doubles while replies stay about as quick as the
-    quickest so far, and starts again from the least when they do not. Latencies are
-    noisy, so it also stays at the least for as long as `must_make_way` says so.
+    Each needs a thread and a TLS connection, and waits in the API server in front of other jobs'
+    requests. So we use many only where replies are slow, as they are behind a webhook.
     """
-
-    def __init__(self, must_make_way: Callable[[], bool] = lambda: False) -> None:
-        self._must_make_way = must_make_way
-        self.width = MIN_BATCH
-        self._lock = threading.Lock()
-        self._latencies: list[float] = []
-        self._unloaded = math.inf
-
-    def record(self, width: int, seconds: float) -> None:
-        """A request that was sent at this width took this long."""
-        with self._lock:
-            if width != self.width:
-                return
-            self._latencies.append(seconds)
-            if len(self._latencies) < max(width, _MIN_SAMPLES):
-                return
-            latency, self._latencies = fmean(self._latencies), []
-            if width == MIN_BATCH:
-                # The server may have become slower, or may just have paused. So rise only slowly.
-                self._unloaded *= _RISE_FACTOR
-            self._unloaded = min(self._unloaded, latency)
-            is_queuing = latency > _QUEUING_FACTOR * self._unloaded
-            may_grow = not (is_queuing or self._must_make_way())
-            self.width = min(2 * width, MAX_BATCH) if may_grow else MIN_BATCH
+    return min(max(round(fmean(latencies) * _REQUESTS_PER_SECOND), MIN_BATCH), MAX_BATCH)
 
 
 def slow_start(
@@ -90,11 +61,12 @@ def slow_start(
     """What dooms one request, like a full quota, dooms them all, so this starts with 1, 2 and 4.
 
     The first item is always tried. After those batches each reply is followed at once by the next
-    request, so that one slow reply does not leave the server idle.
+    request, so that one slow reply does not leave the server idle. While `must_make_way` says so,
+    only MIN_BATCH requests are in flight.
     """
     waiting = deque(enumerate(items))
     failures: dict[int, Failure] = {}
-    window = Window(must_make_way)
+    latencies: list[float] = []
 
     def has_failed() -> bool:
         return stop_at_failure and bool(failures)
@@ -107,29 +79,24 @@ def slow_start(
             position, item = waiting.popleft()
         except IndexError:
             return  # Another thread took the last.
-        width, began = window.width, time.monotonic()
+        began = time.monotonic()
         if (failure := attempt(item)) is not None:
             failures[position] = failure
-        window.record(width, time.monotonic() - began)
+        latencies.append(time.monotonic() - began)
 
-    def send_on(lane: int) -> None:
-        while lane < window.width and may_go_on():
+    def send_on(makes_way: bool) -> None:
+        while may_go_on() and must_make_way() == makes_way:
             send_one()
 
     for size in (1, 2, MIN_BATCH):
         if size == 1 or may_go_on():
             _together(pool, send_one, min(size, len(waiting)))
-
-    # This thread is lane 0. It starts the other lanes, and each ends when the window shuts it out.
-    lanes: dict[int, Future[None]] = {}
+    # Later replies say less of the server, since they also wait behind our own requests.
+    unloaded = latencies.copy()
     while may_go_on():
-        for lane in range(1, min(window.width, len(waiting))):
-            if lane not in lanes or (lanes[lane].done() and not lanes[lane].exception()):
-                lanes[lane] = pool.submit(copy_context().run, send_on, lane)
-        send_one()
-    for future in lanes.values():
-        if not future.cancel():
-            future.result()
+        makes_way = must_make_way()
+        width = MIN_BATCH if makes_way else width_for(unloaded)
+        _together(pool, partial(send_on, makes_way), min(width, len(waiting)))
     ordered = [failures[position] for position in sorted(failures)]
     return Outcome(ordered, unfinished=bool(waiting) and not has_failed())
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from controller.reconcile.execute import MAX_BATCH, MIN_BATCH, Window, slow_start
+from controller.reconcile import execute
+from controller.reconcile.execute import MAX_BATCH, MIN_BATCH, slow_start, width_for
 
 
 @pytest.fixture
@@ -32,45 +33,44 @@ def run(pool, number, failing=(), yields_at=math.inf, **options):
     return outcome, [*readings, len(tried)]
 
 
-def widths_against(latency_at, must_make_way=lambda: False):
-    """The width at which each of 1,000 requests is sent."""
-    window, widths = Window(must_make_way), []
-    for number in range(1000):
-        widths.append(window.width)
-        window.record(window.width, latency_at(window.width, number))
-    return widths
+@pytest.mark.parametrize(
+    ("latencies", "width"),
+    [
+        pytest.param([0.001] * 7, MIN_BATCH, id="a quick server"),
+        pytest.param([0.012] * 7, 12, id="a slower one"),
+        pytest.param([0.05] * 7, MAX_BATCH, id="a distant one"),
+        pytest.param([0.2, 0.005] * 3, MAX_BATCH, id="slow pods between quick Services"),
+    ],
+)
+def test_slower_replies_call_for_more_requests_in_flight(latencies, width):
+    assert width_for(latencies) == width
 
 
-def test_a_server_that_is_only_far_away_gets_the_full_width():
-    assert set(widths_against(lambda *_: 0.05)[31:]) == {MAX_BATCH}
+def test_it_keeps_to_the_least_width_while_it_must_make_way_and_then_widens(pool, monkeypatch):
+    monkeypatch.setattr(execute, "width_for", lambda _: MAX_BATCH)
+    narrow, wide = (
+        threading.Barrier(MIN_BATCH, timeout=60),
+        threading.Barrier(MAX_BATCH, timeout=60),
+    )
+    done, first_wide = [], 7 + 10 * MIN_BATCH
 
+    def attempt(item):
+        if item >= 7:
+            (narrow if item < first_wide else wide).wait()
+        sent_ahead = item - len(done)
+        done.append(item)
+        return "too wide" if item < first_wide and sent_ahead >= 2 * MIN_BATCH else None
 
-def test_slow_pods_between_quick_services_are_not_taken_for_a_busy_server():
-    assert set(widths_against(lambda _, number: 0.2 if number % 2 else 0.005)[31:]) == {MAX_BATCH}
+    items = range(first_wide + MAX_BATCH)
+    outcome = slow_start(
+        pool,
+        items,
+        attempt,
+        must_yield=lambda: False,
+        must_make_way=lambda: len(done) < first_wide - 3,
+    )
 
-
-@pytest.mark.parametrize("at_once", [4, 8])
-def test_a_busy_server_gets_at_most_twice_what_it_works_on_at_once(at_once):
-    widths = widths_against(lambda width, _: 0.004 * max(width, at_once))
-
-    assert set(widths[31:]) == {MIN_BATCH, at_once, 2 * at_once}
-
-
-def test_the_width_is_the_least_while_it_must_make_way():
-    assert set(widths_against(lambda *_: 0.05, lambda: True)) == {MIN_BATCH}
-
-
-def test_a_pause_of_a_busy_server_is_not_taken_for_its_usual_latency():
-    widths = widths_against(lambda width, number: 0.5 if 100 < number < 130 else 0.004 * width)
-
-    assert max(widths) == 2 * MIN_BATCH
-
-
-def test_a_server_that_slows_down_for_other_reasons_gets_the_full_width_back():
-    widths = widths_against(lambda _, number: 0.01 if number < 200 else 0.1)
-
-    assert MIN_BATCH in widths[200:]
-    assert set(widths[400:]) == {MAX_BATCH}
+    assert outcome == ([], False)
 
 
 def test_batches_double(pool):
