@@ -7,6 +7,7 @@ so a trickling reply never ends.
 
 import contextlib
 import http.client
+import math
 import socket
 import ssl
 import threading
@@ -28,6 +29,7 @@ from controller.kube.errors import TransportError
 
 # Connecting is the one step that cancelling cannot interrupt, so it has its own short limit.
 _CONNECT_TIMEOUT_SECONDS = 10.0
+_TIMEOUT_STEP_SECONDS = 1 / 32
 _BUFFER_SIZE = 64 * 1024
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _MAX_GZIP_RATIO = 1032
@@ -244,18 +246,25 @@ class Response:
         unsent = memoryview(data)
         with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
             while unsent:
-                self._socket.settimeout(self._call.remaining())
+                self._limit_the_wait()
                 unsent = unsent[self._socket.send(unsent) :]
         return not unsent
 
     def _receive(self) -> None:
         """Reads once, within the time that the call has left."""
-        self._socket.settimeout(self._call.remaining())
+        self._limit_the_wait()
         if data := self._socket.recv(_BUFFER_SIZE):
             self._reply.feed(data)
         else:
             self._call.remaining()  # Cancelling must not pass for the end of a reply.
             self._reply.feed_end()
+
+    def _limit_the_wait(self) -> None:
+        # To set a time-out is a system call, which also hands the interpreter to another thread.
+        # Rounded up, it seldom changes from one use of the socket to the next.
+        seconds = math.ceil(self._call.remaining() / _TIMEOUT_STEP_SECONDS) * _TIMEOUT_STEP_SECONDS
+        if self._socket.gettimeout() != seconds:
+            self._socket.settimeout(seconds)
 
     def _failure(self, error: Exception) -> TransportError:
         if self._call.cancelled:
