@@ -109,10 +109,7 @@ class Monitor:
         }
 
     def _follow_optional(self, resource: Resource, *, installed: bool) -> None:
-        if any(resource in kind.referenced_resources for kind in self._enabled):
-            self._caches.watch_referents(resource, installed=installed)
-        else:
-            self._caches.watch_optional(resource, installed=installed)
+        self._caches.watch_optional(resource, installed=installed)
         if not installed and any(resource == kind.pod_group_resource for kind in self._enabled):
             log.error("No CRD is installed for a feature", extra={"resource": resource})
 

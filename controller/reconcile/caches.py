@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -23,7 +23,7 @@ from controller.kube.source import ApiSource
 from controller.reconcile.feature_caches import FeatureCaches, NodeHealth
 from controller.reconcile.keys import JobKey, key_of_job, key_of_owner
 from controller.reconcile.triggers import Triggers
-from informers import Handler, Informer, InformerFactory
+from informers import Handler, Informer, InformerFactory, key_of
 
 _CACHED_AS: Mapping[Resource, type[Child]] = {
     PODS: Pod,
@@ -83,9 +83,8 @@ class Caches:
         self._on_child_gone = on_child_gone
         # Changed by one thread and read by many, so these are replaced rather than modified.
         self._jobs: Mapping[str, tuple[Kind, Informer[JobObject]]] = {}
-        self._children: Mapping[Resource, Informer[Child]] = {}
-        self._cluster: Mapping[Resource, Informer[Any]] = {}
-        self._referents: Mapping[Resource, Informer[Child]] = {}
+        # Of children, of the objects that jobs refer to, and of those in `_CLUSTER_CACHED_AS`.
+        self._objects: Mapping[Resource, Informer[Any]] = {}
         self._launching_kinds: Mapping[str, str] = {}
         nodes = NodeHealth(self._wake_jobs_on)
         self.features = FeatureCaches(client, factory, namespace, triggers, self.replay, nodes)
@@ -135,8 +134,8 @@ class Caches:
                 self._triggers.job_found(key_of_job(kind, job), job, is_replay=True)
 
     def _wake_jobs_on(self, node: str) -> None:
-        informer = self._children.get(PODS)
-        for pod in cast(list[Pod], informer.store.list()) if informer else ():
+        informer = self._objects.get(PODS)
+        for pod in informer.store.list() if informer else ():
             if pod.spec.node_name == node:
                 self._triggers.wake(key_of_owner(pod, self._launching_kinds))
 
@@ -144,7 +143,7 @@ class Caches:
         _, informer = self._jobs[kind.name]
         self._jobs = {name: entry for name, entry in self._jobs.items() if name != kind.name}
         self._factory.remove(informer.name)
-        # Stopped informers stay in `_children`, because a running pass may still read them.
+        # Stopped informers stay in `_objects`, because a running pass may still read them.
         needed = {resource for other in self.kinds for resource in other.child_resources}
         for resource in set(kind.child_resources) - needed:
             self._factory.remove(str(resource))
@@ -152,31 +151,27 @@ class Caches:
             self._triggers.wake(key_of_job(kind, job), low_priority=True)
 
     def watch_optional(self, resource: Resource, *, installed: bool) -> None:
-        """Starts or stops the cache of one of a kind's `optional_resources`."""
-        if installed and resource in _CLUSTER_CACHED_AS:
-            source = ApiSource(self._client, resource, _CLUSTER_CACHED_AS[resource])
-            self._cluster = {
-                **self._cluster,
-                resource: self._factory.informer(str(resource), source),
-            }
-        elif installed:
-            self._watch_children(resource)
-        elif self._informer_of(resource):
-            self._children = {r: each for r, each in self._children.items() if r != resource}
-            self._cluster = {r: each for r, each in self._cluster.items() if r != resource}
-            self._factory.remove(str(resource))
-
-    def watch_referents(self, resource: Resource, *, installed: bool) -> None:
-        """Starts or stops the cache of one of a kind's `referenced_resources`."""
+        """Starts or stops the cache of one of `optional_resources` or `referenced_resources`."""
         if not installed:
-            if resource in self._referents:
-                self._referents = {r: each for r, each in self._referents.items() if r != resource}
+            if resource in self._objects:
+                self._objects = {r: each for r, each in self._objects.items() if r != resource}
                 self._factory.remove(str(resource))
                 self.replay()
-            return
+        elif resource in _CACHED_AS:
+            self._watch_children(resource)
+        elif resource in _CLUSTER_CACHED_AS:
+            self._watch(resource, ApiSource(self._client, resource, _CLUSTER_CACHED_AS[resource]))
+        else:
+            self._watch_referenced(resource)
+
+    def _watch(self, resource: Resource, source: ApiSource[Any], **options: Any) -> Informer[Any]:
+        informer = self._factory.informer(str(resource), source, **options)
+        self._objects = {**self._objects, resource: informer}
+        return informer
+
+    def _watch_referenced(self, resource: Resource) -> None:
         source = ApiSource(self._client, resource, cached_as(resource), namespace=self._namespace)
-        informer = self._factory.informer(str(resource), source, transform=lambda o: o.trimmed())
-        self._referents = {**self._referents, resource: informer}
+        informer = self._watch(resource, source, transform=lambda found: found.trimmed())
 
         def changed(found: Child, *_: object) -> None:
             index = _reference_index(resource, found.metadata.namespace, found.name)
@@ -190,7 +185,7 @@ class Caches:
         """For `Kind.parse`. It adds each cache that it cannot trust to `unavailable`."""
 
         def find(resource: Resource, name: str) -> Child | None:
-            informer = self._children.get(resource) or self._referents.get(resource)
+            informer = self._objects.get(resource)
             if informer is None:
                 return None
             unavailable.update(self.unavailable([resource]))
@@ -199,7 +194,7 @@ class Caches:
         return find
 
     def _watch_children(self, resource: Resource) -> None:
-        if resource in self._children and self._children[resource].alive():
+        if resource in self._objects and self._objects[resource].alive():
             return
         clock = PodClock()
 
@@ -207,44 +202,37 @@ class Caches:
             child = child.trimmed()
             if not isinstance(child, Pod):
                 return child
-            old = cast(Pod | None, informer.store.get(f"{child.metadata.namespace}/{child.name}"))
+            old = informer.store.get(key_of(child))
             return child.following(old, clock.now(informer.last_resource_version))
 
-        informer: Informer[Child] = self._factory.informer(
-            str(resource),
-            ApiSource(
-                self._client,
-                resource,
-                _CACHED_AS[resource],
-                namespace=self._namespace,
-                label_selector=labels.OPERATOR_NAME,
-                field_numbers=field_numbers.OF_PODS if resource == PODS else None,
-            ),
-            transform=to_cache,
-            indexes={
-                _BY_OWNER: lambda child: (_owner_index(child.metadata.namespace, child.owner.uid),)
-            },
+        source = ApiSource(
+            self._client,
+            resource,
+            _CACHED_AS[resource],
+            namespace=self._namespace,
+            label_selector=labels.OPERATOR_NAME,
+            field_numbers=field_numbers.OF_PODS if resource == PODS else None,
         )
-        self._children = {**self._children, resource: informer}
+        informer = self._watch(resource, source, transform=to_cache, indexes={_BY_OWNER: _owner_of})
 
-        def key_of(child: Child) -> JobKey:
+        def job_of(child: Child) -> JobKey:
             return key_of_owner(child, self._launching_kinds)
 
         def added(child: Child, is_replay: bool) -> None:
             if is_replay:
-                self._triggers.wake(key_of(child), low_priority=True)
+                self._triggers.wake(job_of(child), low_priority=True)
             else:
-                self._triggers.changed(key_of(child))
+                self._triggers.changed(job_of(child))
 
         def updated(old: Child, new: Child) -> None:
             if old.metadata.owner_references != new.metadata.owner_references:
-                self._triggers.changed(key_of(old))
+                self._triggers.changed(job_of(old))
             if isinstance(old, Pod) and isinstance(new, Pod) and new.ended and not old.ended:
-                self._triggers.pod_released_room(key_of(new))
-            self._triggers.changed(key_of(new), is_routine=is_starting_up(old, new))
+                self._triggers.pod_released_room(job_of(new))
+            self._triggers.changed(job_of(new), is_routine=is_starting_up(old, new))
 
         def deleted(child: Child) -> None:
-            key = key_of(child)
+            key = job_of(child)
             self._on_child_gone(key, resource, child)
             if isinstance(child, Pod):
                 self._triggers.pod_released_room(key)
@@ -264,7 +252,7 @@ class Caches:
             yield from ((kind, cached) for cached in informer.store.list())
 
     def child(self, resource: Resource, namespace: str, name: str) -> Child | None:
-        informer = self._children.get(resource)
+        informer = self._objects.get(resource)
         return informer.store.get(f"{namespace}/{name}") if informer else None
 
     def unavailable(self, needed: Iterable[Resource]) -> dict[Resource, str]:
@@ -280,20 +268,20 @@ class Caches:
 
     def _informer_of(self, resource: Resource) -> Informer[Any] | None:
         of_jobs = (informer for kind, informer in self._jobs.values() if kind.resource == resource)
-        others = (each.get(resource) for each in (self._children, self._cluster, self._referents))
-        return next(filter(None, others), None) or next(of_jobs, None)
+        return self._objects.get(resource) or next(of_jobs, None)
 
     def cluster_objects(self) -> ClusterObjects:
-        return {resource: informer.store.list() for resource, informer in self._cluster.items()}
+        informers = self._objects
+        return {r: informers[r].store.list() for r in _CLUSTER_CACHED_AS if r in informers}
 
     def owned_by(self, namespace: str, uid: str, resource: Resource) -> dict[str, Child]:
-        informer = self._children.get(resource)
+        informer = self._objects.get(resource) if resource in _CACHED_AS else None
         found = informer.store.by_index(_BY_OWNER, _owner_index(namespace, uid)) if informer else ()
         return {child.name: child for child in found}
 
     def pods_of(self, launcher: Child) -> list[Pod]:
         owner = _owner_index(launcher.metadata.namespace, launcher.uid)
-        return cast(list[Pod], self._children[PODS].store.by_index(_BY_OWNER, owner))
+        return self._objects[PODS].store.by_index(_BY_OWNER, owner)
 
 
 def is_starting_up(old: Child, new: Child) -> bool:
@@ -336,6 +324,10 @@ def _without_what_runs(value: object) -> object:
         if not (key in _WHAT_RUNS and isinstance(item, list))
         if not (isinstance(item, str) and len(item) > _LONG_TEXT)
     }
+
+
+def _owner_of(child: Child) -> tuple[str]:
+    return (_owner_index(child.metadata.namespace, child.owner.uid),)
 
 
 def _owner_index(namespace: str, uid: str) -> str:
