@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 
 from bench.stage import NAMESPACE, Stage
 from bench.work import Shape, Work
-from controller.install.workload import SHIPPED_ARGUMENTS
+from controller.install.manifests import SHIPPED_ARGUMENTS
 from controller.kube.errors import ApiError
 from controller.kube.resources import BATCH_JOBS, LEASES, PODS, SERVICES, Resource
 from localcluster.control_plane import ADMINS

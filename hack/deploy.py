@@ -47,9 +47,7 @@ def generated() -> dict[str, str]:
         },
         # Helm reads no file outside its chart.
         "chart/files/alerts.yaml": (DEPLOY / "monitoring/alerts.yaml").read_text(),
-        "chart/files/runtimes.yaml": yaml.safe_dump(
-            {"runtimes": json.loads(json.dumps(runtimes({})))}, sort_keys=False
-        ),
+        "chart/files/runtimes.yaml": to_yaml([{"runtimes": runtimes({})}]),
         "chart/files/kinds.yaml": yaml.safe_dump(
             {"kinds": kinds}, sort_keys=False, default_flow_style=None, width=100
         ),

@@ -2,12 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
-from controller.api.schema import MapOf, Object, Quantity, Text
+from controller.api.schema import Json, MapOf, Object, Quantity, Text
 from localcluster import Cluster, Nodes
-
-Json = dict[str, Any]
 
 FOLDER = Path(__file__).parent.parent / "controller" / "kinds"
 _KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}

@@ -28,7 +28,7 @@ from controller.api.roles import (
 )
 from controller.api.schema import Fault, Json, MissingReference, Object, SpecWarning
 from controller.api.state import JobState
-from controller.api.status import JobStatus, Phase
+from controller.api.status import JobStatus, Phase, read_status
 from controller.api.times import after, parse_time
 from controller.kube.resources import PODS, Resource
 from controller.settings import JobSettings
@@ -279,12 +279,12 @@ class Kind(ABC):
         return None
 
     @property
+    @abstractmethod
     def optional_resources(self) -> tuple[Resource, ...]:
-        """What we watch for a feature. A failing cache blocks only the jobs that `need` it."""
-        return ()
+        """What we watch for gangs. A failing cache blocks only the jobs whose `needs` have it."""
 
     def needs(self, job: Job) -> Collection[Resource]:
-        return self.optional_resources
+        return [job.pod_group_resource] if job.pod_group_resource else []
 
     # Reading and writing the API's own object.
 
@@ -300,16 +300,16 @@ class Kind(ABC):
         """Every object that `parse` may look up for this job."""
         return ()
 
-    @abstractmethod
     def read_status(self, cached: JobObject) -> JobStatus:
-        """Never raises."""
+        """Never raises. Only an API outside kubeflow.org has to convert its status."""
+        return read_status(cached.status)
+
+    def encode_status(self, job: Job, status: JobStatus) -> object:
+        return status
 
     @abstractmethod
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
         """For `validate`, the webhook and the job's events alike. The job may have faults."""
-
-    @abstractmethod
-    def encode_status(self, job: Job, status: JobStatus) -> object: ...
 
     @abstractmethod
     def role_rule(self, key: str) -> RoleRule | None:
@@ -394,4 +394,5 @@ class Kind(ABC):
 
     def selector(self, job: Job, role: Role) -> str:
         """The label selector in the role's status, for the scale subresource."""
-        return ""
+        wanted = {**self.labels(job), labels.REPLICA_TYPE: role.name.lower()}
+        return ",".join(map("=".join, sorted(wanted.items()))) if self.scalable else ""

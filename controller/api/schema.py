@@ -84,22 +84,20 @@ class Field(ABC):
         return None if self.default is None else self._read(self.default, path, faults)
 
     def openapi(self) -> Json:
-        schema = self._openapi()
-        if self.description:
-            schema["description"] = self.description
-        if self.stored:
-            schema["default"] = self.default
-        if self.rules:
-            schema["x-kubernetes-validations"] = [
-                {"rule": rule, "message": message} for rule, message in self.rules
-            ]
-        return schema
+        validations = [{"rule": rule, "message": message} for rule, message in self.rules]
+        keywords = self._openapi() | {
+            "description": self.description or None,
+            "default": self.default if self.stored else None,
+            "x-kubernetes-validations": validations or None,
+        }
+        return {keyword: value for keyword, value in keywords.items() if value is not None}
 
     @abstractmethod
     def _problem(self, value: Any) -> str | None: ...
 
     @abstractmethod
-    def _openapi(self) -> Json: ...
+    def _openapi(self) -> Json:
+        """The keywords for this type. Those that are None are left out."""
 
     def _read(self, value: Any, path: str, faults: list[Fault]) -> Any:
         return value
@@ -127,12 +125,10 @@ class Integer(Field):
         return f"must be at most {self.maximum}" if value > self.maximum else None
 
     def _openapi(self) -> Json:
-        schema: Json = {"type": "integer", "minimum": self.minimum}
-        schema["format"] = "int64" if self.maximum > INT32_MAX else "int32"
+        format_ = "int64" if self.maximum > INT32_MAX else "int32"
         # The API server does not enforce the format, and Go's clients cannot list an overflow.
-        if self.maximum != INT64_MAX:
-            schema["maximum"] = self.maximum
-        return schema
+        maximum = None if self.maximum == INT64_MAX else self.maximum
+        return {"type": "integer", "minimum": self.minimum, "format": format_, "maximum": maximum}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,12 +152,8 @@ class Text(Field):
         return value if value or self.default is None else self.default
 
     def _openapi(self) -> Json:
-        schema: Json = {"type": "string"}
-        if self.choices:
-            schema["enum"] = list(self.choices)
-        if self.pattern:
-            schema["pattern"] = f"^({self.pattern})$"
-        return schema
+        pattern = f"^({self.pattern})$" if self.pattern else None
+        return {"type": "string", "enum": list(self.choices) or None, "pattern": pattern}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,14 +198,12 @@ class Object(Field):
         return {name: item for name, item in result.items() if item is not None}
 
     def _openapi(self) -> Json:
-        schema: Json = {"type": "object"}
-        if self.fields:
-            schema["properties"] = {name: field.openapi() for name, field in self.fields.items()}
-        if required := [name for name, field in self.fields.items() if field.required]:
-            schema["required"] = required
-        if self.open:
-            schema["x-kubernetes-preserve-unknown-fields"] = True
-        return schema
+        return {
+            "type": "object",
+            "properties": {name: field.openapi() for name, field in self.fields.items()} or None,
+            "required": [name for name, field in self.fields.items() if field.required] or None,
+            "x-kubernetes-preserve-unknown-fields": self.open or None,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,16 +245,14 @@ class ListOf(Field):
         return [item for item in items if item is not None]
 
     def _openapi(self) -> Json:
-        schema: Json = {"type": "array", "items": self.items.openapi()}
-        if self.max_items is not None:
-            schema["maxItems"] = self.max_items
+        schema: Json = {"type": "array", "items": self.items.openapi(), "maxItems": self.max_items}
         if self.key:
             schema |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [self.key]}
         return schema
 
 
 def show(value: Any) -> str:
-    """A value, as a fault quotes it."""
+    """How the message of a fault quotes a value."""
     if value is None:
         return "unset"
     if isinstance(value, dict):

@@ -1,9 +1,10 @@
 """The CustomResourceDefinitions of each kind."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from controller.api.job import Kind
-from controller.api.schema import Json, Object
+from controller.api.schema import Json
 from controller.install.options import KEEP
 from controller.kinds.kubeflow import KubeflowKind
 from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES
@@ -11,6 +12,10 @@ from controller.kinds.trainjob.schema import RUNTIME_SPEC
 from controller.kube.resources import Resource
 
 _GENERATOR = "controller-gen.kubebuilder.io/version"
+_RUNTIMES = {
+    RUNTIMES: "A runtime for the TrainJobs of one namespace.",
+    CLUSTER_RUNTIMES: "A runtime for TrainJobs in any namespace.",
+}
 _STRING = {"type": "string"}
 _TIME = {"type": "string", "format": "date-time"}
 
@@ -19,50 +24,42 @@ def _count(description: str) -> Json:
     return {"type": "integer", "format": "int32", "description": description}
 
 
+def _object(description: str = "", required: Sequence[str] = (), **properties: Any) -> Json:
+    keywords = {"description": description, "required": list(required), "properties": properties}
+    return {"type": "object"} | {keyword: value for keyword, value in keywords.items() if value}
+
+
+def _untyped(description: str) -> Json:
+    return _object(description) | {"x-kubernetes-preserve-unknown-fields": True}
+
+
+def _array(description: str, items: Json) -> Json:
+    return {"type": "array", "description": description, "items": items}
+
+
+_OF_CONDITION: Json = dict.fromkeys(("type", "status", "reason", "message"), _STRING)
+_CONDITION = _object(
+    required=("type", "status"), **_OF_CONDITION, lastUpdateTime=_TIME, lastTransitionTime=_TIME
+)
+_REPLICA_STATUS = _object(
+    active=_count("Running; while suspended, not yet ended or gone."),
+    succeeded=_count("Replicas that succeeded."),
+    failed=_count("Pods that failed and are still there."),
+    selector={**_STRING, "description": "Selects these pods by label."},
+    labelSelector=_untyped("Not used."),
+)
 # It has every field of Kubeflow's, so that nothing is pruned from what their operators wrote.
-_STATUS = {
-    "type": "object",
-    "description": "What the controller last saw.",
-    "properties": {
-        "conditions": {
-            "type": "array",
-            "description": "The last entry is the job's present state.",
-            "items": {
-                "type": "object",
-                "required": ["type", "status"],
-                "properties": {
-                    "type": _STRING,
-                    "status": _STRING,
-                    "reason": _STRING,
-                    "message": _STRING,
-                    "lastUpdateTime": _TIME,
-                    "lastTransitionTime": _TIME,
-                },
-            },
-        },
-        "replicaStatuses": {
-            "type": "object",
-            "description": "Counts of pods, by replica type.",
-            "additionalProperties": {
-                "type": "object",
-                "properties": {
-                    "active": _count("Running; while suspended, not yet ended or gone."),
-                    "succeeded": _count("Replicas that succeeded."),
-                    "failed": _count("Pods that failed and are still there."),
-                    "selector": {**_STRING, "description": "Selects these pods by label."},
-                    "labelSelector": {
-                        "type": "object",
-                        "description": "Not used.",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    },
-                },
-            },
-        },
-        "startTime": {**_TIME, "description": "When the job was started, or last resumed."},
-        "completionTime": {**_TIME, "description": "When the job succeeded or failed."},
-        "lastReconcileTime": {**_TIME, "description": "Not used."},
+_STATUS = _object(
+    "What the controller last saw.",
+    conditions=_array("The last entry is the job's present state.", _CONDITION),
+    replicaStatuses={
+        **_object("Counts of pods, by replica type."),
+        "additionalProperties": _REPLICA_STATUS,
     },
-}
+    startTime={**_TIME, "description": "When the job was started, or last resumed."},
+    completionTime={**_TIME, "description": "When the job succeeded or failed."},
+    lastReconcileTime={**_TIME, "description": "Not used."},
+)
 
 _COLUMNS: list[Json] = [
     {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"},
@@ -76,58 +73,48 @@ _COLUMNS: list[Json] = [
     },
 ]
 
-_CONDITION = {
-    "type": "object",
-    "required": ["type", "status", "reason", "message", "lastTransitionTime"],
-    "properties": {
-        **dict.fromkeys(("type", "status", "reason", "message"), _STRING),
-        "lastTransitionTime": _TIME,
-        "observedGeneration": {"type": "integer", "format": "int64"},
-    },
-}
-_COUNTS_OF_JOBS = {
+_TRAINJOB_CONDITION = _object(
+    required=(*_OF_CONDITION, "lastTransitionTime"),
+    **_OF_CONDITION,
+    lastTransitionTime=_TIME,
+    observedGeneration={"type": "integer", "format": "int64"},
+)
+_COUNTS_OF_JOBS: Json = {
     "ready": _count("All of whose pods are Ready or have succeeded."),
     "active": _count("That have a pod which has not ended or gone."),
     "suspended": _count("That are suspended."),
     "succeeded": _count("That have succeeded, and will not run again."),
     "failed": _count("That failed the TrainJob."),
 }
-_TRAINJOB_STATUS = {
-    "type": "object",
-    "description": "What the controller last saw.",
-    "properties": {
-        "conditions": {
-            "type": "array",
-            "description": "Blocked, Suspended, Complete or Failed. A healthy run has none.",
-            "items": _CONDITION,
-        },
-        "jobsStatus": {
-            "type": "array",
-            "description": "For each replicated job, counts of the Jobs that it stands for.",
-            "items": {
-                "type": "object",
-                "required": ["name", *_COUNTS_OF_JOBS],
-                "properties": {"name": _STRING, **_COUNTS_OF_JOBS},
-            },
-        },
-        "trainerStatus": {
-            "type": "object",
-            "description": "Not written by trainwarden, and left as it is.",
-            "x-kubernetes-preserve-unknown-fields": True,
-        },
-    },
-}
+_TRAINJOB_STATUS = _object(
+    "What the controller last saw.",
+    conditions=_array(
+        "Blocked, Suspended, Complete or Failed. A healthy run has none.", _TRAINJOB_CONDITION
+    ),
+    jobsStatus=_array(
+        "For each replicated job, counts of the Jobs that it stands for.",
+        _object(required=("name", *_COUNTS_OF_JOBS), name=_STRING, **_COUNTS_OF_JOBS),
+    ),
+    trainerStatus=_untyped("Not written by trainwarden, and left as it is."),
+)
 
 
 def crds_of(kind: Kind) -> list[Json]:
     """The kind's own, and those of what it refers to."""
-    if isinstance(kind, KubeflowKind):
-        return [_of_kubeflow(kind)]
-    status: Json = {"additionalPrinterColumns": _COLUMNS, "subresources": {"status": {}}}
-    return [
-        _crd(kind.resource, kind.description, kind.spec_schema, _TRAINJOB_STATUS, status),
-        _crd(RUNTIMES, "A runtime for the TrainJobs of one namespace.", RUNTIME_SPEC),
-        _crd(CLUSTER_RUNTIMES, "A runtime for TrainJobs in any namespace.", RUNTIME_SPEC),
+    subresources: Json = {"status": {}}
+    if isinstance(kind, KubeflowKind) and kind.scalable:
+        subresources["scale"] = {
+            "specReplicasPath": f".spec.{kind.replica_specs_field}.Worker.replicas",
+            "statusReplicasPath": ".status.replicaStatuses.Worker.active",
+            "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
+        }
+    status = _STATUS if isinstance(kind, KubeflowKind) else _TRAINJOB_STATUS
+    fields = {"spec": kind.spec_schema.openapi(), "status": status}
+    of_version = {"additionalPrinterColumns": _COLUMNS, "subresources": subresources}
+    return [_crd(kind.resource, kind.description, fields, **of_version)] + [
+        _crd(resource, description, {"spec": RUNTIME_SPEC.openapi()})
+        for resource, description in _RUNTIMES.items()
+        if resource in kind.referenced_resources
     ]
 
 
@@ -151,42 +138,15 @@ def writable(found: Sequence[Json | None]) -> list[bool]:
     ]
 
 
-def _of_kubeflow(kind: KubeflowKind) -> Json:
-    subresources: Json = {"status": {}}
-    if kind.scalable:
-        subresources["scale"] = {
-            "specReplicasPath": f".spec.{kind.replica_specs_field}.Worker.replicas",
-            "statusReplicasPath": ".status.replicaStatuses.Worker.active",
-            "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
-        }
-    of_version = {"additionalPrinterColumns": _COLUMNS, "subresources": subresources}
-    return _crd(kind.resource, kind.description, kind.spec_schema, _STATUS, of_version)
-
-
-def _crd(
-    resource: Resource,
-    description: str,
-    spec: Object,
-    status: Json | None = None,
-    of_version: Json | None = None,
-) -> Json:
-    schema = {
-        "type": "object",
-        "description": description,
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": _STRING,
-            "kind": _STRING,
-            "metadata": {"type": "object"},
-            "spec": spec.openapi(),
-            **({"status": status} if status else {}),
-        },
-    }
+def _crd(resource: Resource, description: str, fields: Json, **of_version: object) -> Json:
+    schema = _object(
+        description, ["spec"], apiVersion=_STRING, kind=_STRING, metadata=_object(), **fields
+    )
     version = {
         "name": resource.version,
         "served": True,
         "storage": True,
-        **(of_version or {}),
+        **of_version,
         "schema": {"openAPIV3Schema": schema},
     }
     return {

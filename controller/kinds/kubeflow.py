@@ -11,7 +11,6 @@ from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, fin
 from controller.api.roles import Attachment, ReplicaIndexes, RestartPolicy, Role, RoleRule
 from controller.api.schema import DNS_LABEL, Fault, Field, Json, Object, SpecWarning
 from controller.api.state_codec import read_state
-from controller.api.status import JobStatus, read_status
 from controller.kinds import fields, parse, pod_groups, warnings
 from controller.kube.resources import (
     PLUGINS_POD_GROUPS,
@@ -29,8 +28,6 @@ class KubeflowKind(Kind):
     takes_any_role: ClassVar[bool] = False
     # True if, beside all of the kind's own replica types, others are left without pods.
     ignores_extra_roles: ClassVar[bool] = False
-    # False if no Service is named after the job or its pods, so its name may start with a digit.
-    names_services: ClassVar[bool] = True
     # The fields of `spec` beside the replica specs and `runPolicy`.
     own_fields: ClassVar[Mapping[str, Field]] = {}
     # (CEL rule, message) pairs for the CRD, where one field is not enough to tell.
@@ -51,11 +48,7 @@ class KubeflowKind(Kind):
         return (self.pod_group_resource, PRIORITY_CLASSES) if self.pod_group_resource else ()
 
     def needs(self, job: Job) -> Collection[Resource]:
-        return [
-            resource
-            for resource in self.optional_resources
-            if resource != PRIORITY_CLASSES or pod_groups.needs_priorities(job)
-        ]
+        return self.optional_resources if pod_groups.needs_priorities(job) else super().needs(job)
 
     @cached_property
     def spec_schema(self) -> Object:
@@ -92,7 +85,7 @@ class KubeflowKind(Kind):
             recovery=recovery.read_recovery(metadata.annotations, defaults, faults),
             pod_group_resource=self.pod_group_resource,
         )
-        faults += parse.name_faults(job, names_services=self.names_services)
+        faults += parse.name_faults(job)
         faults += parse.queue_faults(job)
         faults += parse.rule_faults(job)
         faults += self.faults(job)
@@ -118,12 +111,6 @@ class KubeflowKind(Kind):
         rules = {key: self.role_rule(key) for key in spec.get(self.replica_specs_field, ())}
         is_whole = all(rule in rules.values() for rule in self.role_rules)
         return [key for key, rule in rules.items() if rule is None and is_whole]
-
-    def read_status(self, cached: JobObject) -> JobStatus:
-        return read_status(cached.status)
-
-    def encode_status(self, job: Job, status: JobStatus) -> object:
-        return status
 
     def role_rule(self, key: str) -> RoleRule | None:
         for rule in self.role_rules:

@@ -226,7 +226,6 @@ class MPIJobV1(_MPIKind):
     resource = Resource(GROUP, "v1", "mpijobs", "MPIJob")
     description = "An MPI program: a launcher that starts processes on workers with kubectl exec."
     framework = "mpi"
-    names_services = False
     child_resources = (PODS, CONFIG_MAPS, SERVICE_ACCOUNTS, ROLES, ROLE_BINDINGS)
     # Kubernetes lets us grant a launcher only what we may do ourselves.
     delegated_permissions = ((PODS, "exec", ("create",)),)

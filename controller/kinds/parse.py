@@ -24,6 +24,7 @@ from controller.api.schema import (
 )
 from controller.api.state import JobState
 from controller.kinds.fields import MULTIKUEUE
+from controller.kube.resources import SERVICES
 
 _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _MAX_ROLES = 64
@@ -141,7 +142,9 @@ def queue_faults(job: Job) -> Iterator[Fault]:
         yield Fault(role.path, problem)
 
 
-def name_faults(job: Job, *, names_services: bool) -> Iterator[Fault]:
+def name_faults(job: Job) -> Iterator[Fault]:
+    # The name of a Service, unlike that of a pod, cannot start with a digit.
+    names_services = SERVICES in job.kind.child_resources
     if not _LABEL.fullmatch(job.name) or (names_services and job.name[0].isdigit()):
         start = "a letter" if names_services else "a letter or a digit"
         yield Fault(

@@ -50,10 +50,6 @@ class TrainingKind(KubeflowKind):
         """True if the pod is labelled as master. Kubeflow's SDK shows only their logs."""
         return role.name == self._judged_by(job)[0] and (index == 0 or role.name != "Worker")
 
-    def selector(self, job: Job, role: Role) -> str:
-        wanted = {**self.labels(job), labels.REPLICA_TYPE: role.name.lower()}
-        return ",".join(map("=".join, sorted(wanted.items()))) if self.scalable else ""
-
     def own_warnings(self, job: Job) -> Iterable[SpecWarning]:
         for name in self._judged_by(job):
             yield from warnings.never_ending(job.roles[name])

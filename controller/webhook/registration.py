@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 from controller.api.schema import Json
 
 PATH = "/validate"
+# How long the API server waits for a review before it admits the job.
+TIMEOUT_SECONDS = 5
 # In hex, because each segment of a Service's path must be a DNS name.
 _TOKEN_BYTES = 24
 _TOKEN = re.compile(f"[0-9a-f]{{{2 * _TOKEN_BYTES}}}")

@@ -24,6 +24,7 @@ from typing import Any
 
 import yaml
 
+from controller.api.schema import Json
 from controller.kube.resources import PODS
 from localcluster import Cluster, Nodes
 from localcluster.images import WORKLOADS
@@ -31,8 +32,6 @@ from tests.support import jobs
 from tests.support.api import Api
 from tests.support.controller import Controller, install
 from tests.support.waiting import eventually
-
-Json = dict[str, Any]
 
 HERE = Path(__file__).parent
 CORPUS = jobs.ROOT / "tests/unit/controller/logs/corpus"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import click
 
+from controller.install.manifests import arguments_of
 from controller.install.options import Install
-from controller.install.workload import arguments_of
 from controller.settings import install_name
 from trainwarden.installs import Installed
 

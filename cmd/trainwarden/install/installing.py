@@ -9,9 +9,8 @@ import click
 from controller.api.schema import Json
 from controller.cluster.other_operators import find_other_operators
 from controller.install import crds, runtimes
-from controller.install.manifests import controller_objects, possible_objects
+from controller.install.manifests import controller_objects, possible_objects, webhook_configuration
 from controller.install.options import Install
-from controller.install.workload import webhook_configuration
 from controller.kube.discovery import resource_of_kind
 from controller.kube.errors import ApiError
 from controller.webhook.registration import is_complete

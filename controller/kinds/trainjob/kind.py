@@ -1,6 +1,6 @@
 """What TrainJob supplies to the lifecycle."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from controller.api.roles import (
     RoleRule,
     RoleType,
 )
-from controller.api.schema import MAX_REPLICAS, Fault, Json, LostKueuePatch, SpecWarning
+from controller.api.schema import MAX_REPLICAS, Fault, Json, SpecWarning
 from controller.api.state import JobState
 from controller.api.state_codec import read_state
 from controller.api.status import JobStatus
@@ -90,9 +90,6 @@ class TrainJob(Kind):
     optional_resources = POD_GROUPS
     referenced_resources = (*RUNTIMES_BY_KIND.values(), JOB_SETS)
 
-    def needs(self, job: Job) -> Collection[Resource]:
-        return [job.pod_group_resource] if job.pod_group_resource else []
-
     def references(self, cached: JobObject) -> Iterable[tuple[Resource, str]]:
         name = cached.metadata.name
         found = [(CONFIG_MAPS, runtime.snapshot_name(name)), (JOB_SETS, name)]
@@ -106,15 +103,8 @@ class TrainJob(Kind):
         faults: list[Fault] = []
         spec = parse.read_spec(JOB_SPEC, cached.spec, faults)
         snapshot = runtime.snapshot_of(metadata, lookup)
-        unreadable = {fault.path for fault in faults}
-        for name in runtime.added_or_removed(spec, snapshot):
-            if f"spec.{name}" not in unreadable:
-                edit = "removed" if spec.pop(name, None) is None else "added"
-                faults.append(Fault(f"spec.{name}", f"cannot be {edit} once the job exists"))
-        is_admitted = metadata.labels.get(labels.KUEUE_QUEUE) and not spec["suspend"]
-        if is_admitted and runtime.has_lost_kueues_patch(spec, snapshot):
-            problem = "has lost Kueue's entry, which says where the pods may run"
-            faults.append(LostKueuePatch("spec.runtimePatches", problem))
+        if snapshot:
+            runtime.check_edits(metadata, spec, snapshot, faults)
         jobset = _merged(metadata.name, spec, snapshot, lookup, faults)
 
         state = _state_of(cached)
@@ -135,7 +125,7 @@ class TrainJob(Kind):
             jobset=jobset,
             stored_status=cached.status,
         )
-        faults += parse.name_faults(job, names_services=True)
+        faults += parse.name_faults(job)
         faults += parse.rule_faults(job) if jobset else ()
         return replace(job, faults=tuple(faults)) if faults else job
 

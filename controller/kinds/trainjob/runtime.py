@@ -5,10 +5,18 @@ from functools import cache, lru_cache
 
 import msgspec
 
+from controller.api import labels
 from controller.api.job import JobMetadata, Lookup
 from controller.api.objects import Child, ConfigMap, ReferencedObject
 from controller.api.roles import Attachment
-from controller.api.schema import Fault, Json, MissingReference, SpecWarning, unknown_fields
+from controller.api.schema import (
+    Fault,
+    Json,
+    LostKueuePatch,
+    MissingReference,
+    SpecWarning,
+    unknown_fields,
+)
 from controller.api.tenant_yaml import load_plain
 from controller.api.text import shorten
 from controller.kinds import parse
@@ -112,18 +120,19 @@ def new_snapshot(job_name: str, spec: Json, runtime: Runtime) -> Attachment:
     return Attachment(CONFIG_MAPS, snapshot_name(job_name), {}, initial, is_source=True)
 
 
-def added_or_removed(spec: Json, snapshot: ConfigMap | None) -> list[str]:
-    """Trainer's CRD lets an edit add or remove a fixed field, though not change one."""
-    recorded = snapshot.data.get(_FIXED_FIELDS) if snapshot else None
-    if recorded is None:
-        return []
-    return [name for name in FIXED_FIELDS if (name in spec) != (name in recorded.split(","))]
-
-
-def has_lost_kueues_patch(spec: Json, snapshot: ConfigMap | None) -> bool:
-    """`kubectl apply` replaces the list, and new pods would then run outside Kueue's flavor."""
-    recorded = snapshot.data.get(_MANAGERS, "").split(",") if snapshot else ()
-    return KUEUE_MANAGER in recorded and KUEUE_MANAGER not in _managers(spec)
+def check_edits(job: JobMetadata, spec: Json, snapshot: ConfigMap, faults: list[Fault]) -> None:
+    """Adds the edits that Trainer's CRD wrongly admits. An added field is taken out of `spec`."""
+    unreadable = {fault.path for fault in faults}
+    recorded = snapshot.data.get(_FIXED_FIELDS, "").split(",")
+    for name in FIXED_FIELDS if _FIXED_FIELDS in snapshot.data else ():
+        if (name in spec) != (name in recorded) and f"spec.{name}" not in unreadable:
+            edit = "removed" if spec.pop(name, None) is None else "added"
+            faults.append(Fault(f"spec.{name}", f"cannot be {edit} once the job exists"))
+    # `kubectl apply` replaces the list, and new pods would then run outside Kueue's flavor.
+    lost = set(snapshot.data.get(_MANAGERS, "").split(",")).difference(_managers(spec))
+    if KUEUE_MANAGER in lost and job.labels.get(labels.KUEUE_QUEUE) and not spec["suspend"]:
+        problem = "has lost Kueue's entry, which says where the pods may run"
+        faults.append(LostKueuePatch("spec.runtimePatches", problem))
 
 
 def _managers(spec: Json) -> list[str]:

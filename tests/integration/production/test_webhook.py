@@ -15,7 +15,6 @@ from controller.kube.errors import ApiError
 from controller.kube.resources import SECRETS, VALIDATING_WEBHOOKS
 from controller.runtime.http_server import BindAddress, HttpServer
 from controller.webhook import certificates, registration
-from controller.webhook.keeper import Keeper
 from tests.support.admission import limit_pods, refusal_of, wait_until_refused
 from tests.support.controller import Controller, as_list
 from tests.support.health import token_kubeconfig
@@ -143,7 +142,7 @@ def test_a_new_replica_answers_before_the_leader_has_registered_it(api, install)
             trusting.wrap_socket(plain).close()
             return True
 
-    keeper = Keeper(api.client, api.namespace, install.name, leads=lambda: False)
+    keeper = certificates.Keeper(api.client, api.namespace, install.name, leads=lambda: False)
     server = HttpServer(BindAddress("127.0.0.1", 0), {}, tls=keeper.tls)
     server.start()
     keeper.start()

@@ -11,7 +11,8 @@ from controller.kube.discovery import served_resources
 from controller.kube.errors import ApiError
 from controller.runtime.http_server import Request
 from controller.settings import JobSettings
-from controller.webhook import registration, reviews
+from controller.webhook import registration
+from controller.webhook.server import Reviewer
 from tests.support.api import state
 from tests.support.cli import trainwarden
 from tests.support.controller import Controller
@@ -95,7 +96,7 @@ def test_the_webhook_admits_a_job_whose_dry_run_gets_a_page(namespace, proxy, cl
     job = pytorch()
     job["metadata"]["namespace"] = namespace
     asked = {"uid": "u", "kind": {"version": "v1", "kind": "PyTorchJob"}, "object": job}
-    reviewer = reviews.Reviewer(client, enabled_kinds((), JobSettings()), None)
+    reviewer = Reviewer(client, enabled_kinds((), JobSettings()), None)
 
     reply = reviewer.handle(Request(registration.PATH, {}, json.dumps({"request": asked}).encode()))
 
