@@ -9,8 +9,6 @@ from functools import lru_cache
 from math import ceil
 from typing import Any, cast
 
-import msgspec
-
 from controller.api import labels
 from controller.api.failure_policy import Rule, parse_rules
 from controller.api.objects import Stored
@@ -46,14 +44,14 @@ class Scope(StrEnum):
     JOB = "job"
 
 
-class RecoveryPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
+class RecoveryPolicy(Stored, frozen=True):
     """What is done about a failure. It shapes the pods, so it is stored for as long as they are."""
 
     scope: Scope = Scope.POD
     rules: tuple[Rule, ...] = ()
     agent: bool = False
-    in_place: bool = msgspec.field(default=False, name="inPlace")
-    avoids_nodes: bool = msgspec.field(default=False, name="avoidsNodes")
+    in_place: bool = False
+    avoids_nodes: bool = False
 
     @property
     def managed(self) -> bool:
@@ -86,10 +84,11 @@ class Recovery:
 NO_RECOVERY = Recovery(RecoveryPolicy())
 
 
-def _scope(text: str) -> Scope:
-    if text not in tuple(Scope):
-        raise ValueError(f"must be pod or job, not {shorten(text, 60)!r}")
-    return Scope(text)
+def _one_of(text: str, *choices: str) -> str:
+    if text not in choices:
+        allowed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        raise ValueError(f"must be {allowed}, not {shorten(text, 60)!r}")
+    return text
 
 
 def _boolean(text: str) -> bool:
@@ -115,7 +114,7 @@ def _pattern(text: str) -> str:
 
 
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
-    labels.RESTART_SCOPE: _scope,
+    labels.RESTART_SCOPE: lambda text: Scope(_one_of(text, *Scope)),
     labels.FAILURE_POLICY: lambda text: () if text == OFF else parse_rules(text),
     labels.START_TIMEOUT: _timeout,
     labels.FORCE_DELETE_AFTER: _duration,
@@ -200,18 +199,12 @@ def _retries(text: str) -> int:
     return int(text)
 
 
-def _clean_pod_policy(text: str) -> str:
-    if text not in ("None", "Running", "All"):
-        raise ValueError(f"must be None, Running or All, not {shorten(text, 60)!r}")
-    return text
-
-
 _POLICY_PARSERS: Mapping[str, Callable[[str], Any]] = {
     labels.TTL_AFTER_FINISHED: _seconds,
     # No job runs in no time, and in flags zero is the usual word for off.
     labels.ACTIVE_DEADLINE: lambda text: _seconds(text) or None,
     labels.BACKOFF_LIMIT: _retries,
-    labels.CLEAN_POD_POLICY: _clean_pod_policy,
+    labels.CLEAN_POD_POLICY: lambda text: _one_of(text, "None", "Running", "All"),
 }
 
 

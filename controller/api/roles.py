@@ -99,6 +99,10 @@ class Role:
         return self.rule.group or self.rule.name
 
     @property
+    def is_mpi_worker(self) -> bool:
+        return self.rule.type is RoleType.MPI_WORKER
+
+    @property
     def gpus(self) -> int:
         """The GPUs of one pod."""
         containers = self.template.get("spec", {}).get("containers", ())

@@ -6,7 +6,8 @@ change a field's stored name or its meaning.
 """
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from itertools import groupby
 from typing import Annotated, Any, Self
@@ -18,12 +19,14 @@ from msgspec.structs import replace
 from controller.api.cause import Ending, Hint, Incident, Loss, Outcome, RootCause
 from controller.api.history import History
 from controller.api.objects import Stored
+from controller.api.pod import Pod
 from controller.api.recovery import Defaults, RecoveryPolicy
 from controller.api.schema import MAX_REPLICAS
 from controller.api.status import Condition
 from controller.api.times import AwareTime
 
 VERSION = 1
+MAX_BY_UID = 500
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 # Numbers for many pods in little room: by the stem of the pod's name and then by the number,
@@ -199,6 +202,9 @@ class Lifetime(Stored, frozen=True):
     restart_request: str = ""
     held_ending: HeldEnding | None = None
 
+    def restarts_of(self, pods: Iterable[Pod]) -> tuple[dict[str, int], int]:
+        return unpack_counts(self.container_restarts, self.more_container_restarts, pods)
+
 
 class Run(Stored, frozen=True):
     """What outlasts restarts, and is reset when the job resumes from a suspension."""
@@ -326,3 +332,54 @@ def parse_indexes(text: str) -> set[int]:
         indexes.update(range(max(int(first), unread), end))
         unread = max(unread, end)
     return indexes
+
+
+def format_by_role(indexes: Mapping[str, Collection[int]]) -> dict[str, str]:
+    return {name: format_indexes(each) for name, each in indexes.items() if each}
+
+
+def parse_by_role(texts: Mapping[str, str]) -> defaultdict[str, set[int]]:
+    return defaultdict(set, {name: parse_indexes(text) for name, text in texts.items()})
+
+
+def pack_counts(counts: Iterable[tuple[Pod, int]]) -> tuple[dict[str, int], CountsByIndex]:
+    """Stores a number for each of up to 10,000 pods in an annotation of limited size.
+
+    The first few hundred are stored by UID, and the rest by the index in their names. An index
+    identifies a pod because we store that the last pod has gone before we create the next.
+    """
+    by_uid: dict[str, int] = {}
+    indexes: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for pod, number in counts:
+        if len(by_uid) >= MAX_BY_UID and (slot := _slot(pod)):
+            indexes[slot[0]][number].append(slot[1])
+        else:
+            by_uid[short_uid(pod.uid)] = number
+    return by_uid, {
+        stem: {number: format_indexes(each) for number, each in numbers.items()}
+        for stem, numbers in indexes.items()
+    }
+
+
+def unpack_counts(
+    by_uid: Mapping[str, int], by_index: CountsByIndex, pods: Iterable[Pod]
+) -> tuple[dict[str, int], int]:
+    """The numbers of these pods by their whole UID, and the sum for all other pods.
+
+    Of two pods with one name, the older must come first.
+    """
+    unclaimed: dict[object, int] = dict(by_uid.items())
+    for stem, numbers in by_index.items():
+        for number, text in numbers.items():
+            unclaimed |= {(stem, index): number for index in parse_indexes(text)}
+    counts = {}
+    for pod in pods if unclaimed else ():
+        if number := unclaimed.pop(short_uid(pod.uid), 0) or unclaimed.pop(_slot(pod), 0):
+            counts[pod.uid] = number
+    return counts, sum(unclaimed.values())
+
+
+def _slot(pod: Pod) -> tuple[str, int] | None:
+    stem, _, digits = pod.name.rpartition("-")
+    # A Job ends its pods' names in random characters, which may all be digits.
+    return (stem, int(digits)) if digits.isdecimal() and pod.owner.kind != "Job" else None

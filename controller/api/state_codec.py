@@ -4,8 +4,6 @@ Anyone who may edit the job may edit the annotation, and a later release may hav
 value that cannot be read costs only its own key, and unknown keys are written back.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from itertools import starmap
 from typing import Any, TypeVar
 
@@ -15,14 +13,12 @@ from msgspec.structs import replace
 from controller.api import labels
 from controller.api.cause import Ending, Incident, Outcome
 from controller.api.objects import Stored
-from controller.api.pod import Pod
 from controller.api.state import (
     VERSION,
     Active,
     Attempt,
     AttemptPhase,
     Confirming,
-    CountsByIndex,
     JobState,
     Lifetime,
     Restart,
@@ -30,14 +26,11 @@ from controller.api.state import (
     Settling,
     Stopping,
     StopReason,
-    format_indexes,
-    parse_indexes,
-    short_uid,
 )
+from controller.api.status import converted
 from controller.api.times import AwareTime
 
 _Part = TypeVar("_Part", bound=Stored)
-MAX_BY_UID = 500
 
 
 class _OtherKeys(Stored, frozen=True):
@@ -130,14 +123,8 @@ def _flat(*parts: Stored) -> dict[str, Any]:
 
 
 def _read(stored: dict[str, Any], part: type[_Part]) -> _Part:
-    def convert(keys: dict[str, Any]) -> _Part | None:
-        try:
-            return msgspec.convert(keys, part, str_keys=True)
-        except msgspec.ValidationError:
-            return None
-
-    readable = ((key, stored[key]) for key in _KEYS & stored.keys() if convert({key: stored[key]}))
-    return convert(stored) or convert(dict(readable)) or part()
+    readable = (key for key in _KEYS & stored.keys() if converted({key: stored[key]}, part))
+    return converted(stored, part) or converted({k: stored[k] for k in readable}, part) or part()
 
 
 def _stored_keys(text: str, job_uid: str) -> dict[str, Any]:
@@ -149,46 +136,3 @@ def _stored_keys(text: str, job_uid: str) -> dict[str, Any]:
     version = stored.get("version")
     is_ours = type(version) is int and version >= VERSION and stored.get("uid", job_uid) == job_uid
     return stored if is_ours and (version != VERSION or "uid" in stored) else {}
-
-
-def pack_counts(counts: Iterable[tuple[Pod, int]]) -> tuple[dict[str, int], CountsByIndex]:
-    """Stores a number for each of up to 10,000 pods in an annotation of limited size.
-
-    The first few hundred are stored by UID, and the rest by the index in their names. An index
-    identifies a pod because we store that the last pod has gone before we create the next.
-    """
-    by_uid: dict[str, int] = {}
-    indexes: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for pod, number in counts:
-        if len(by_uid) >= MAX_BY_UID and (slot := _slot(pod)):
-            indexes[slot[0]][number].append(slot[1])
-        else:
-            by_uid[short_uid(pod.uid)] = number
-    return by_uid, {
-        stem: {number: format_indexes(each) for number, each in numbers.items()}
-        for stem, numbers in indexes.items()
-    }
-
-
-def unpack_counts(
-    by_uid: Mapping[str, int], by_index: CountsByIndex, pods: Iterable[Pod]
-) -> tuple[dict[str, int], int]:
-    """The numbers of these pods by their whole UID, and the sum for all other pods.
-
-    Of two pods with one name, the older must come first.
-    """
-    unclaimed: dict[object, int] = dict(by_uid.items())
-    for stem, numbers in by_index.items():
-        for number, text in numbers.items():
-            unclaimed |= {(stem, index): number for index in parse_indexes(text)}
-    counts = {}
-    for pod in pods if unclaimed else ():
-        if number := unclaimed.pop(short_uid(pod.uid), 0) or unclaimed.pop(_slot(pod), 0):
-            counts[pod.uid] = number
-    return counts, sum(unclaimed.values())
-
-
-def _slot(pod: Pod) -> tuple[str, int] | None:
-    stem, _, digits = pod.name.rpartition("-")
-    # A Job ends its pods' names in random characters, which may all be digits.
-    return (stem, int(digits)) if digits.isdecimal() and pod.owner.kind != "Job" else None

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from controller.api.objects import Stored
+
 T = TypeVar("T")
 
 
@@ -20,11 +22,7 @@ class Phase(StrEnum):
     CREATED = "Created"
 
 
-class _Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    pass
-
-
-class Condition(_Record, frozen=True):
+class Condition(Stored, frozen=True):
     type: str
     status: str
     reason: str = ""
@@ -34,7 +32,7 @@ class Condition(_Record, frozen=True):
     last_transition_time: str | None = None
 
 
-class ReplicaStatus(_Record, frozen=True):
+class ReplicaStatus(Stored, frozen=True):
     active: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -44,18 +42,22 @@ class ReplicaStatus(_Record, frozen=True):
     suspended: int = 0
 
 
-class JobStatus(_Record, frozen=True):
+class JobStatus(Stored, frozen=True):
     conditions: tuple[Condition, ...] = ()
-    replica_statuses: dict[str, ReplicaStatus] = {}
+    replica_statuses: dict[str, ReplicaStatus] = msgspec.field(default_factory=dict)
     start_time: str | None = None
     completion_time: str | None = None
 
     def condition(self, phase: Phase) -> Condition | None:
         return next((entry for entry in self.conditions if entry.type == phase), None)
 
-    def holds(self, phase: Phase) -> bool:
+    def holding(self, phase: Phase) -> Condition | None:
+        """That condition, if it is True."""
         condition = self.condition(phase)
-        return condition is not None and condition.status == "True"
+        return condition if condition and condition.status == "True" else None
+
+    def holds(self, phase: Phase) -> bool:
+        return self.holding(phase) is not None
 
     def since(self, phase: Phase) -> str | None:
         """When that condition got its status.
@@ -80,12 +82,11 @@ class JobStatus(_Record, frozen=True):
     @property
     def ending(self) -> Condition | None:
         """The Succeeded or Failed condition, if one holds."""
-        phase = self.phase
-        return self.condition(phase) if phase and self.finished else None
+        return self.holding(Phase.SUCCEEDED) or self.holding(Phase.FAILED)
 
     @property
     def finished(self) -> bool:
-        return self.holds(Phase.SUCCEEDED) or self.holds(Phase.FAILED)
+        return self.ending is not None
 
 
 def read_status(raw: msgspec.Raw) -> JobStatus:
@@ -95,24 +96,25 @@ def read_status(raw: msgspec.Raw) -> JobStatus:
     except (msgspec.DecodeError, RecursionError):
         pass
     try:
-        status = _convert(msgspec.json.decode(raw), dict[str, Any]) or {}
+        status = converted(msgspec.json.decode(raw), dict[str, Any]) or {}
     except (msgspec.DecodeError, RecursionError):
         return JobStatus()
     conditions = (
-        _convert({key: value for key, value in entry.items() if isinstance(value, str)}, Condition)
-        for entry in _convert(status.get("conditions"), list[Any]) or ()
+        converted({key: value for key, value in entry.items() if isinstance(value, str)}, Condition)
+        for entry in converted(status.get("conditions"), list[Any]) or ()
         if isinstance(entry, dict)
     )
     return JobStatus(
         conditions=tuple(filter(None, conditions)),
-        replica_statuses=_convert(status.get("replicaStatuses"), dict[str, ReplicaStatus]) or {},
-        start_time=_convert(status.get("startTime"), str),
-        completion_time=_convert(status.get("completionTime"), str),
+        replica_statuses=converted(status.get("replicaStatuses"), dict[str, ReplicaStatus]) or {},
+        start_time=converted(status.get("startTime"), str),
+        completion_time=converted(status.get("completionTime"), str),
     )
 
 
-def _convert(value: object, type_: type[T]) -> T | None:
+def converted(value: object, type_: type[T]) -> T | None:
+    """None if the decoded JSON is not of that type."""
     try:
-        return msgspec.convert(value, type_)
+        return msgspec.convert(value, type_, str_keys=True)
     except msgspec.ValidationError:
         return None

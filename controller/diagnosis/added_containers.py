@@ -35,11 +35,10 @@ def blame_for_refusal(added: Added, pod: Json, message: str) -> str:
         name = container.get("name")
         if flags := added.get(name):
             by_side = {"request": flags.requests_flag, "limit": flags.limits_flag}
-            sides = _refused_sides(container.get("resources", {}), message)
-            if sides:
-                return _blame(name, *dict.fromkeys(by_side[side] for side in sides))
+            if sides := _refused_sides(container.get("resources", {}), message):
+                return _blame(name, *(by_side[side] for side in sides))
             if name in message or f"initContainers[{position}]" in message:
-                return _blame(name, *dict.fromkeys((flags.image_flag, *by_side.values())))
+                return _blame(name, flags.image_flag, *by_side.values())
     return ""
 
 
@@ -54,15 +53,12 @@ def _refused_sides(resources: Json, message: str) -> list[str]:
     ]
     for resource, ratio in _OUT_OF_RATIO.findall(message):
         name = resource.lstrip("[")
-        if amount("limit", name) * parse_quantity("1") > amount("request", name) * parse_quantity(
-            ratio
-        ):
+        limit, request = amount("limit", name), amount("request", name)
+        if limit * parse_quantity("1") > request * parse_quantity(ratio):
             sides += ["request", "limit"]
     return sides
 
 
 def _blame(container: str, *flags: str) -> str:
-    return (
-        f"trainwarden adds container {container}; "
-        f"the controller's {' and '.join(flags)} can change it"
-    )
+    names = " and ".join(dict.fromkeys(flags))
+    return f"trainwarden adds container {container}; the controller's {names} can change it"

@@ -35,8 +35,7 @@ def cause_of(outcome: Outcome) -> str:
 
 def cause_of_failure(job: Job) -> str:
     """The class of the error that failed the job, or else the reason. Empty unless it failed."""
-    failed = job.status.condition(Phase.FAILED)
-    if failed is None or failed.status != "True":
+    if (failed := job.status.holding(Phase.FAILED)) is None:
         return ""
     if cause := fatal_error(job):
         return cause.error.error_class
@@ -46,8 +45,8 @@ def cause_of_failure(job: Job) -> str:
 
 def fatal_error(job: Job) -> RootCause | None:
     """The root cause of the failure that ended the job."""
-    failed = job.status.condition(Phase.FAILED)
-    if failed is None or failed.status != "True" or failed.reason not in _OF_A_PROGRAM:
+    failed = job.status.holding(Phase.FAILED)
+    if failed is None or failed.reason not in _OF_A_PROGRAM:
         return None
     if job.ending is None:
         return job.state.run.root_cause  # An earlier release stored only this.

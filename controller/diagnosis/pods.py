@@ -1,13 +1,13 @@
 """Reads from one pod why it is stuck."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from controller.api.cause import Block, Cause, Hint
 from controller.api.job import Job
 from controller.api.objects import WarningEvent
 from controller.api.pod import ISTIO_PROXY, ContainerStatus, Pod
-from controller.api.roles import MasterWait
+from controller.api.roles import Role
 from controller.api.text import sentences
 from controller.api.times import Timer, format_time
 from controller.diagnosis.added_containers import Added, blame_for_exit, blame_for_image
@@ -29,6 +29,7 @@ _IMAGE_REASONS = frozenset(
     }
 )
 _CONFIG_REASONS = frozenset({"CreateContainerConfigError", "CreateContainerError"})
+_BACKOFF_REASONS = frozenset({"CrashLoopBackOff", "RunContainerError"})
 _VOLUME_EVENTS = frozenset({"FailedMount", "FailedAttachVolume", "FailedMapVolume"})
 _DEFAULT_SCHEDULER = "default-scheduler"
 # The cluster's own scheduler is surely there, and may have thousands of pods before this one.
@@ -42,47 +43,41 @@ _MISSING_CLAIM = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
 class Setting:
-    """What is the same for all pods of one role."""
+    """What is the same for all pods of one role. `event` may be about any child of the job."""
 
-    job: Job
-    added: Added
-    wait: MasterWait | None
-    master: Pod | None
-    # True if other replicas have to reach these pods.
-    has_peers: bool
-    # It may be about any child of the job.
-    event: WarningEvent | None
+    def __init__(
+        self, job: Job, role: Role, pods: Mapping[str, Pod], event: WarningEvent | None
+    ) -> None:
+        self.job = job
+        self.event = event
+        self.patience = job.kind.settings.blocked_after
+        self.added = job.kind.added_containers(role)
+        self.must_be_ready = job.kind.must_be_ready(job, role)
+        self.wait = job.kind.master_wait(job)
+        self.master = pods.get(self.wait.master_pod) if self.wait else None
 
 
 def why_stuck(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     """The pod has not ended and is not terminating."""
-    job, is_pending = setting.job, pod.status.phase == "Pending"
-    finding = _lost_node(pod)
+    is_pending, found = pod.status.phase == "Pending", None
     if is_pending and not pod.spec.node_name:
-        finding = why_unscheduled(pod, setting.event, job.kind.settings.blocked_after, timer)
+        found = _why_unscheduled(pod, setting, timer)
+    elif pod.node_is_lost:
+        found = Cause(Block.NODE_LOST, "its node has stopped reporting")
     # A native sidecar matters only while it can keep the main container from starting.
     for status in pod.all_statuses if is_pending else pod.statuses:
-        finding = (
-            finding or _cannot_start(status, setting.added) or _crash_loop(pod, status, setting)
-        )
+        found = found or _cannot_start(status, setting.added) or _crash_loop(pod, status, setting)
     if not is_pending:
-        finding = finding or _lingering_sidecar(job, pod, timer) or _not_ready(pod, setting, timer)
+        found = found or _lingering_sidecar(pod, setting, timer) or _not_ready(pod, setting, timer)
     elif pod.spec.node_name:
-        finding = finding or _slow_start(pod, setting, timer)
-    return finding and Cause(
-        finding.reason, f"{describe_pod(pod)}: {finding.message}", finding.hint
-    )
+        found = found or _slow_start(pod, setting, timer)
+    return found and Cause(found.reason, f"{describe_pod(pod)}: {found.message}", found.hint)
 
 
 def with_blame(reason: Block, message: str, blame: str) -> Cause:
     """`blame` is empty unless the container at fault is one that we added."""
     return Cause(reason, sentences(message, blame), Hint.ADDED_CONTAINER if blame else None)
-
-
-def _lost_node(pod: Pod) -> Cause | None:
-    return Cause(Block.NODE_LOST, "its node has stopped reporting") if pod.node_is_lost else None
 
 
 def _cannot_start(status: ContainerStatus, added: Added) -> Cause | None:
@@ -106,11 +101,7 @@ def _crash_loop(pod: Pod, status: ContainerStatus, setting: Setting) -> Cause | 
     if wait and status.name in wait.containers and exit_.exit_code == 1:
         return None  # It gave up on the master, whose own trouble is the one to show.
     # Through much of a back-off the kubelet shows only the exit, not yet CrashLoopBackOff.
-    waiting = status.state.waiting
-    backing_off = waiting is not None and waiting.reason in (
-        "CrashLoopBackOff",
-        "RunContainerError",
-    )
+    backing_off = status.state.waiting and status.state.waiting.reason in _BACKOFF_REASONS
     crashed_again = status.restart_count > 0 and exit_.exit_code != 0
     if not backing_off and not (crashed_again and pod.spec.restart_policy != "Never"):
         return None
@@ -148,14 +139,13 @@ def _slow_creation(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     scheduled = pod.condition("PodScheduled").last_transition_time
     ends = (pod.cluster_time(e.finished_at) for e in exits if e and e.finished_at)
     since = max([scheduled or pod.metadata.creation_timestamp or timer.now, *ends])
-    if not timer.passed(since, setting.job.kind.settings.blocked_after):
+    if not timer.passed(since, setting.patience):
         return None
     if (event := setting.event) and event.uid == pod.uid:
         reason = Block.FAILED_MOUNT if event.reason in _VOLUME_EVENTS else Block.CONTAINER_CREATING
         return Cause(reason, f"cannot start ({event.reason}){quote(event.message)}")
-    return Cause(
-        Block.CONTAINER_CREATING, f"its containers are being created since {format_time(since)}"
-    )
+    what = f"its containers are being created since {format_time(since)}"
+    return Cause(Block.CONTAINER_CREATING, what)
 
 
 def _has_waited_in_vain(pod: Pod, status: ContainerStatus, setting: Setting, timer: Timer) -> bool:
@@ -164,50 +154,46 @@ def _has_waited_in_vain(pod: Pod, status: ContainerStatus, setting: Setting, tim
     if ready_at is None or running is None or running.started_at is None:
         return False
     since = max(ready_at, pod.cluster_time(running.started_at))
-    return timer.passed(since, setting.job.kind.settings.blocked_after)
+    return timer.passed(since, setting.patience)
 
 
 def _has_istio(pod: Pod) -> bool:
     return any(each.name == ISTIO_PROXY for each in pod.spec.containers + pod.spec.init_containers)
 
 
-def _lingering_sidecar(job: Job, pod: Pod, timer: Timer) -> Cause | None:
-    main = pod.main_status(job.kind.main_container)
-    exit_ = pod.final_exit(job.kind.main_container)
-    if exit_ is None or job.recovery.sidecar_grace is not None:
+def _lingering_sidecar(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
+    main = setting.job.kind.main_container
+    if (exit_ := pod.final_exit(main)) is None or setting.job.recovery.sidecar_grace is not None:
         return None
     others = [s.name for s in pod.status.container_statuses if not s.state.terminated]
-    since = pod.time_of(exit_) or timer.now
-    if not others or not timer.passed(since, job.kind.settings.blocked_after):
+    if not others or not timer.passed(pod.time_of(exit_) or timer.now, setting.patience):
         return None
     still = f"container {', '.join(others)} is still running, so the pod cannot end"
-    return Cause(Block.SIDECAR_RUNNING, f"{still}; {describe_exit(main.name, exit_)}")
+    ended = describe_exit(pod.main_status(main).name, exit_)
+    return Cause(Block.SIDECAR_RUNNING, f"{still}; {ended}")
 
 
 def _not_ready(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     ready = pod.condition("Ready")
     running = pod.main_status(setting.job.kind.main_container).state.running
-    if ready.status != "False" or running is None or not setting.has_peers:
+    if ready.status != "False" or running is None or not setting.must_be_ready:
         return None
     # A pod is unready from its creation on, so the time before its container ran does not count.
     times = filter(None, (ready.last_transition_time, running.started_at))
     since = max(map(pod.cluster_time, times), default=timer.now)
-    if not timer.passed(since, setting.job.kind.settings.blocked_after):
+    if not timer.passed(since, setting.patience):
         return None
     what = f"runs but is not Ready since {format_time(since)}, so its peers may not find it by name"
     return Cause(Block.POD_NOT_READY, f"{what}{quote(ready.message)}")
 
 
-def why_unscheduled(
-    pod: Pod, event: WarningEvent | None, patience: float, timer: Timer
-) -> Cause | None:
+def _why_unscheduled(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     scheduled = pod.condition("PodScheduled")
-    if awaits_claim(pod, timer) and (finding := _no_claim(pod, event, patience, timer)):
+    if awaits_claim(pod, timer) and (finding := _no_claim(pod, setting, timer)):
         return finding
     if scheduled.reason == "SchedulingGated":
-        return Cause(
-            Block.SCHEDULING_GATED, f"is held by a scheduling gate{quote(scheduled.message)}"
-        )
+        what = f"is held by a scheduling gate{quote(scheduled.message)}"
+        return Cause(Block.SCHEDULING_GATED, what)
     if scheduled.status == "False":
         if missing := _MISSING_CLAIM.search(scheduled.message):
             return Cause(Block.MISSING_DEPENDENCY, f"cannot be scheduled{quote(missing[0])}")
@@ -215,7 +201,8 @@ def why_unscheduled(
         return Cause(Block.UNSCHEDULABLE, f"cannot be scheduled{quote(scheduled.message)}", hint)
     name = pod.spec.scheduler_name or _DEFAULT_SCHEDULER
     created = pod.metadata.creation_timestamp or timer.now
-    if not timer.passed(created, _BACKLOG_SECONDS if name == _DEFAULT_SCHEDULER else patience):
+    patience = _BACKLOG_SECONDS if name == _DEFAULT_SCHEDULER else setting.patience
+    if not timer.passed(created, patience):
         return None
     what = f'has not started since {format_time(created)}; the scheduler "{name}" has not taken it'
     return Cause(Block.POD_NOT_STARTED, what, Hint.NO_SCHEDULER)
@@ -228,12 +215,11 @@ def awaits_claim(pod: Pod, timer: Timer) -> bool:
     return is_waiting and timer.passed(created, _CLAIM_SECONDS)
 
 
-def _no_claim(pod: Pod, event: WarningEvent | None, patience: float, timer: Timer) -> Cause | None:
+def _no_claim(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     what = f"has no claim from ResourceClaimTemplate {', '.join(pod.unclaimed_templates)}"
+    event = setting.event
     if event and event.uid == pod.uid and event.reason == "FailedResourceClaimCreation":
-        known = classify_message(event.message)
-        return Cause(
-            known[1] if known else Block.MISSING_DEPENDENCY, f"{what}{quote(event.message)}"
-        )
-    is_due = timer.passed(pod.metadata.creation_timestamp or timer.now, patience)
+        _, reason = classify_message(event.message) or (None, Block.MISSING_DEPENDENCY)
+        return Cause(reason, f"{what}{quote(event.message)}")
+    is_due = timer.passed(pod.metadata.creation_timestamp or timer.now, setting.patience)
     return Cause(Block.MISSING_DEPENDENCY, what) if is_due else None

@@ -1,13 +1,16 @@
 """Reads why a queue holds a job back: from Kueue's Workload, or from a gang's PodGroup."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import datetime
 
 from controller.api.cause import Block, Cause, Hint
 from controller.api.cluster import Workload
 from controller.api.job import Job
 from controller.api.objects import ObservedCondition, PodGroup, WarningEvent
-from controller.api.times import LONG_AGO, Timer
+from controller.api.pod import Pod
+from controller.api.status import Phase
+from controller.api.text import sentences
+from controller.api.times import LONG_AGO, Timer, parse_time
 from controller.diagnosis.wording import quote
 from controller.kube.resources import VOLCANO_POD_GROUPS
 
@@ -22,36 +25,46 @@ _DEACTIVATED = "The workload is deactivated"
 _CYCLE_SECONDS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class QueueWait:
-    message: str
-    # True if only a person can end it.
-    hopeless: bool = False
-    hint: Hint | None = None
+def why_queued(job: Job, workloads: Sequence[Workload] | None, timer: Timer) -> str | Cause:
+    """What a suspended job waits for in Kueue. It is a Cause if only a person can end that."""
+    patience = job.kind.settings.blocked_after
+    if current := [each for each in workloads or () if not each.terminating]:
+        latest = max(current, key=lambda each: each.metadata.creation_timestamp or LONG_AGO)
+        return _of_workload(latest, patience, timer)
+    if not job.queue:
+        return ""
+    names = f"It names Kueue's queue {job.queue}"
+    if workloads is None:
+        return f"{names}, but Kueue is not installed, or the controller may not read Workloads"
+    if not timer.passed(parse_time(job.status.since(Phase.SUSPENDED)) or timer.now, patience):
+        return ""
+    framework = f"{job.kind.resource.group}/{job.kind.name.lower()}"
+    why = f"Kueue is down, or its integrations.frameworks lacks {framework}"
+    return Cause(Block.NOT_ADMITTED, f"{names}, but has no Workload. {why}", Hint.NO_WORKLOAD)
 
 
-def why_queued(workload: Workload, patience: float, timer: Timer) -> QueueWait:
+def _of_workload(workload: Workload, patience: float, timer: Timer) -> str | Cause:
     name = f"Workload {workload.name}"
     reserved, evicted = workload.condition("QuotaReserved"), workload.condition("Evicted")
     eviction = f" ({evicted.reason}){quote(evicted.message)}" if workload.eviction else ""
     if not workload.spec.active:
         if evicted.status == "True" and evicted.message.startswith(_DEACTIVATED):
             eviction = evicted.message.removeprefix(_DEACTIVATED)
-        return QueueWait(f"{name} is deactivated{eviction}", hopeless=True, hint=Hint.DEACTIVATED)
+        return Cause(Block.NOT_ADMITTED, f"{name} is deactivated{eviction}", Hint.DEACTIVATED)
 
     if reserved.status == "True" and evicted.status != "True":
         checks = (each for each in workload.status.admission_checks if each.state != "Ready")
         if check := next(checks, None):
-            return QueueWait(f"{name} waits for admission check {check.name}{quote(check.message)}")
+            return f"{name} waits for admission check {check.name}{quote(check.message)}"
         admitted = workload.condition("Admitted")
         since = admitted.last_transition_time if admitted.status == "True" else None
         if since and timer.passed(since, patience):
-            what = "has not resumed the job, which holds its quota meanwhile"
-            return QueueWait(f"Kueue has admitted {name}, but {what}", True, Hint.NOT_RESUMED)
-        return QueueWait(f"Kueue has reserved quota for {name}")
+            what = f"{name}, but has not resumed the job, which holds its quota meanwhile"
+            return Cause(Block.NOT_ADMITTED, f"Kueue has admitted {what}", Hint.NOT_RESUMED)
+        return f"Kueue has reserved quota for {name}"
     before = f"Kueue evicted {name}{eviction}" if eviction else ""
     if reserved.status != "False" or reserved.message == evicted.message:
-        return QueueWait(before or f"Kueue has yet to consider {name}")
+        return before or f"Kueue has yet to consider {name}"
 
     # Of several flavors, one may be too small while another is only full.
     pod_sets = reserved.message.split("; ")
@@ -59,20 +72,17 @@ def why_queued(workload: Workload, patience: float, timer: Timer) -> QueueWait:
     hopeless = too_large or reserved.reason in _HOPELESS_REASONS
     verb = "cannot be admitted" if hopeless else "waits in Kueue"
     now = f"{'It' if before else name} {verb} ({reserved.reason}){quote(reserved.message)}"
-    return QueueWait(f"{before.removesuffix('.')}. {now}" if before else now, hopeless)
+    message = sentences(before.removesuffix("."), now)
+    return Cause(Block.NOT_ADMITTED, message) if hopeless else message
 
 
 def why_not_admitted(
-    job: Job,
-    group: PodGroup,
-    event: WarningEvent | None,
-    *,
-    has_pods: bool,
-    has_unscheduled: bool,
-    timer: Timer,
+    job: Job, group: PodGroup, pods: Sequence[Pod], event: WarningEvent | None, timer: Timer
 ) -> Cause | None:
     pending = job.pod_group_resource == VOLCANO_POD_GROUPS and group.pending
-    if not (has_unscheduled or (pending and not has_pods)):
+    # A launcher's pod belongs to its Job, so it does not show that the gang has been created.
+    has_pods = any(pod.owner.kind != "Job" for pod in pods)
+    if all(pod.spec.node_name for pod in pods) and (has_pods or not pending):
         return None
     waits = f"PodGroup {group.name} is not admitted"
     wanted = job.policy.scheduling.get("minAvailable", 0)

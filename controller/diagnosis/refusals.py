@@ -12,7 +12,7 @@ from enum import Enum, auto
 from controller.api.cause import Block, Cause, Hint
 from controller.api.objects import BatchJob, Child, WarningEvent
 from controller.api.pod import Pod
-from controller.api.times import Timer, format_time
+from controller.api.times import format_time
 from controller.diagnosis.wording import describe_pod
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import Resource
@@ -49,6 +49,7 @@ class Refusal:
 _REJECTED = (Severity.PERMANENT, Block.POD_REJECTED)
 _TRANSIENT = (Severity.TRANSIENT, Block.API_UNAVAILABLE)
 _DENIED = (Severity.WAITING, Block.ADMISSION_DENIED)
+_FORBIDDEN = (Severity.WAITING, Block.FORBIDDEN)
 _MISSING = (Severity.WAITING, Block.MISSING_DEPENDENCY)
 
 # The first match counts. A webhook or policy may say anything, so their own markers come first.
@@ -93,7 +94,7 @@ def classify(error: KubeError) -> tuple[Severity, Block]:
         return _REJECTED
     if error.code == 404:
         return _MISSING
-    return (Severity.WAITING, Block.FORBIDDEN) if error.code in (401, 403) else _TRANSIENT
+    return _FORBIDDEN if error.code in (401, 403) else _TRANSIENT
 
 
 def classify_message(message: str) -> tuple[Severity, Block] | None:
@@ -112,12 +113,8 @@ def classify_change(error: KubeError) -> tuple[Severity, Block]:
         other_uid = any(cause.field == "metadata.uid" for cause in error.details.causes)
         if error.code in (404, 409) or other_uid:
             return _TRANSIENT  # Our cache is behind.
-    severity, reason = classify(error)
-    return (
-        (Severity.WAITING, Block.FORBIDDEN)
-        if severity is Severity.PERMANENT
-        else (severity, reason)
-    )
+    verdict = classify(error)
+    return _FORBIDDEN if verdict == _REJECTED else verdict
 
 
 def _is_from_webhook(error: ApiError) -> bool:
@@ -125,16 +122,7 @@ def _is_from_webhook(error: ApiError) -> bool:
     return error.message.startswith("admission webhook ")
 
 
-def is_overdue(child: Child, patience: float, timer: Timer) -> bool:
-    """True if the child should have been gone for a while."""
-    due = child.metadata.deletion_timestamp
-    return due is not None and timer.passed(due, patience)
-
-
-def why_not_gone(kind: str, child: Child, patience: float, timer: Timer) -> Cause | None:
-    due = child.metadata.deletion_timestamp
-    if due is None or not is_overdue(child, patience, timer):
-        return None
+def why_not_gone(kind: str, child: Child, due: datetime) -> Cause:
     what = describe_pod(child) if isinstance(child, Pod) else f"{kind} {child.name}"
     why = "its node may be down"
     running = isinstance(child, Pod) and child.metadata.deletion_grace_period_seconds
@@ -156,10 +144,9 @@ def launcher_refusal(
     if not (launcher and event and event.uid == launcher.uid and lacks_pod(launcher, pods)):
         return None
     # Events outlive their cause, so one from before the latest progress says nothing.
-    if launcher.resuming:
-        return None
     progress = (launcher.status.start_time, *(pod.metadata.creation_timestamp for pod in pods))
-    if event.reason != "FailedCreate" or any(when and event.at < when for when in progress):
+    is_old = launcher.resuming or any(when and event.at < when for when in progress)
+    if event.reason != "FailedCreate" or is_old:
         return None
-    severity, reason = classify_message(event.message) or (Severity.WAITING, Block.FORBIDDEN)
+    severity, reason = classify_message(event.message) or _FORBIDDEN
     return severity, Cause(reason, f"Job {launcher.name}: {event.message}")

@@ -8,23 +8,21 @@ from controller.api import commands
 from controller.api.cause import HUNG, Cause, Ending, Failure, Hint, Incident
 from controller.api.failure_policy import Action
 from controller.api.job import Job
-from controller.api.pod import Pod
 from controller.api.roles import RoleType
 from controller.api.state import StopReason
 from controller.api.status import Phase
-from controller.api.text import count, enumerate_within_limit, sentences
+from controller.api.text import enumerate_within_limit, name_some, sentences
 from controller.api.times import LONG_AGO, ImpatientTimer, Timer
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.refusals import Severity, launcher_refusal
 from controller.diagnosis.wording import describe_pod, quote
 from controller.kube.resources import BATCH_JOBS, PODS
-from controller.lifecycle.attempts import Stop
+from controller.lifecycle.attempts import Stop, recent_first_incident
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.incidents import recent_first_incident
 from controller.lifecycle.replicas import Blame, Replicas, indexes_of, match_replicas
 from controller.lifecycle.restarts.judgement import in_order
-from controller.lifecycle.restarts.record import Update, is_over_limit, update_state, worker_trouble
-from controller.lifecycle.snapshot import Snapshot, by_role
+from controller.lifecycle.restarts.record import Update, update_state, worker_trouble
+from controller.lifecycle.snapshot import Snapshot
 from controller.lifecycle.status.blocked import diagnose
 
 # With this code our init container, like Kubeflow's, says that it used up its tries.
@@ -47,9 +45,9 @@ def succeeded_before_suspension(snapshot: Snapshot) -> bool:
     containers = (commands.main_container(job, job.roles[each.role]) for each in exits[:1])
     if not job.recovery.trust_exit_zero and any(map(commands.has_unchecked_pipe, containers)):
         return False
-    state = update_state(snapshot, replicas, job.state, Timer(snapshot.now)).state
-    progress = indexes_of(snapshot, replicas, state.attempt.succeeded)
-    return not state.confirming and job.kind.has_succeeded(job, progress)
+    state = update_state(replace(snapshot, timer=Timer(snapshot.now)), replicas, job.state).state
+    indexes = indexes_of(snapshot, replicas, state)
+    return not state.confirming and job.kind.has_succeeded(job, indexes)
 
 
 def role_failure(update: Update, now: datetime) -> Ending | None:
@@ -72,13 +70,13 @@ def restart_instead(job: Job, of_role: Ending) -> Stop | None:
     return Stop(StopReason.ROLE_FAILURE, _incident_of(of_role), action is Action.COUNT)
 
 
-def failure(snapshot: Snapshot, replicas: Replicas, update: Update, timer: Timer) -> Ending | None:
+def failure(snapshot: Snapshot, replicas: Replicas, update: Update) -> Ending | None:
     job, now = snapshot.job, snapshot.now
     ending = (
         _replica_failure(job, replicas, update, now)
         or _out_of_restarts(job, role_failure(update, now))
-        or _backoff_exceeded(job, update)
-        or _start_timed_out(snapshot, replicas, update, timer)
+        or update.out_of_retries
+        or _start_timed_out(snapshot, replicas, update)
     )
     if ending:
         first = recent_first_incident(update.state, now)
@@ -116,10 +114,8 @@ def unfit_to_start(snapshot: Snapshot) -> Ending | None:
     else:
         return None
     # Workers that only serve a launcher have done nothing until it runs.
-    started = by_role(pod for pod in snapshot.all_pods if pod.phase in ("Running", "Succeeded"))
-    rules = (
-        job.roles[name].rule if name in job.roles else job.kind.role_rule(name) for name in started
-    )
+    started = (p for p in snapshot.all_pods if p.role_name and p.phase in ("Running", "Succeeded"))
+    rules = (pod.role.rule if pod.role else job.kind.role_rule(pod.role_name) for pod in started)
     has_work = any(rule is None or rule.type is not RoleType.MPI_WORKER for rule in rules)
     return None if has_work or job.state.lifetime.ran or job.status.holds(Phase.RUNNING) else ending
 
@@ -159,45 +155,29 @@ def _out_of_restarts(job: Job, of_role: Ending | None) -> Ending | None:
     return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last, role=of_role.role)
 
 
-def _backoff_exceeded(job: Job, update: Update) -> Ending | None:
-    limit, spent = job.backoff_limit, update.spent
-    if limit is None or not is_over_limit(spent, limit, by_kubelet=update.kubelet_restarted):
-        return None
-    summary = f"backoffLimit {limit} is used up after {count(spent, 'failure')}"
-    last = next((each.incident for each in reversed(update.restarts) if each.charged), None)
-    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last)
-
-
 def _master_unreachable(snapshot: Snapshot, replicas: Replicas) -> Ending | None:
     """A wait that began before the master ran proves nothing: the master was only late."""
     wait = snapshot.job.kind.master_wait(snapshot.job)
     master = snapshot.pods.get(wait.master_pod) if wait else None
-    if wait is None or master is None or master.terminating:
+    running = master.main.state.running if master and not master.terminating else None
+    if not (wait and master and running and running.started_at):
         return None
-    running = master.main.state.running
-    if running is None or running.started_at is None:
-        return None
+    why = "The master is not Ready, and only a Ready pod gets a DNS record."
+    if master.ready:
+        why = "The master is Ready, so check cluster DNS, dnsPolicy and network policies."
     for pod in replicas.pods_in(ReplicaState.PENDING, ReplicaState.RETRY_FREE):
-        for exit_ in (status.last_exit for status in wait.unfinished_in(pod)):
-            if exit_ is None or exit_.exit_code != _GAVE_UP_EXIT_CODE or pod.reason:
-                continue
-            began = exit_.started_at
-            if began is None or exit_.reason == "OOMKilled":
+        for exit_ in filter(None, (status.last_exit for status in wait.unfinished_in(pod))):
+            began, is_killed = exit_.started_at, pod.reason or exit_.reason == "OOMKilled"
+            if began is None or is_killed or exit_.exit_code != _GAVE_UP_EXIT_CODE:
                 continue
             if pod.cluster_time(began) > master.cluster_time(running.started_at):
                 waited = int(((exit_.finished_at or began) - began).total_seconds())
                 return Ending(
                     Failure.MASTER_UNREACHABLE,
                     f"{describe_pod(pod)} waited {waited} s for the address {master.name} to "
-                    f"resolve while the master was running. {_why_unresolved(master)}",
+                    f"resolve while the master was running. {why}",
                 )
     return None
-
-
-def _why_unresolved(master: Pod) -> str:
-    if master.ready:
-        return "The master is Ready, so check cluster DNS, dnsPolicy and network policies."
-    return "The master is not Ready, and only a Ready pod gets a DNS record."
 
 
 def _invalid_image(snapshot: Snapshot) -> Ending | None:
@@ -213,17 +193,20 @@ def _invalid_image(snapshot: Snapshot) -> Ending | None:
     return None
 
 
-def _start_timed_out(
-    snapshot: Snapshot, replicas: Replicas, update: Update, timer: Timer
-) -> Ending | None:
+def _start_timed_out(snapshot: Snapshot, replicas: Replicas, update: Update) -> Ending | None:
     job = snapshot.job
     seconds, since = job.recovery.start_timeout, update.state.run.starting_since
-    if seconds is None or since is None or job.policy.suspend or not timer.passed(since, seconds):
+    if (
+        seconds is None
+        or since is None
+        or job.policy.suspend
+        or not snapshot.timer.passed(since, seconds)
+    ):
         return None
     summary = f"Not every replica started within the start timeout of {seconds:g} s"
     if late := replicas.not_started:
-        others = f" and {len(late) - 1} more" if len(late) > 1 else ""
-        summary += f": {late[0]}{others} had not started"
+        summary += f": {name_some(late, 1)} had not started"
     # The timeout may be shorter than the wait before a Blocked condition is shown.
-    cause = diagnose(snapshot, replicas, update.old, ImpatientTimer(snapshot.now)).cause
+    impatient = replace(snapshot, timer=ImpatientTimer(snapshot.now))
+    cause, _ = diagnose(impatient, replicas, update.old)
     return while_blocked(job, Ending(Failure.START_TIMEOUT, summary), cause)

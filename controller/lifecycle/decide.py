@@ -6,12 +6,11 @@ is stored before anything is deleted, and after a crash the status says what the
 An ending that cannot be shown yet is stored in the state, and counts as the status here.
 """
 
-from dataclasses import dataclass
-from dataclasses import replace as evolve
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api.cause import Cause, Ending, Failure, Hint
+from controller.api.job import Job
 from controller.api.roles import ReplicaIndexes
 from controller.api.state import JobState, Wait
 from controller.api.status import JobStatus, Phase
@@ -27,10 +26,10 @@ from controller.lifecycle.children import (
     stopping,
 )
 from controller.lifecycle.facts import Facts
-from controller.lifecycle.logs import root_causes, stalls
+from controller.lifecycle.logs import investigation, stalls
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.preparation import snapshot_of
-from controller.lifecycle.replicas import Blame, Replicas, indexes_of, match_replicas
+from controller.lifecycle.replicas import Replicas, indexes_of, match_replicas
 from controller.lifecycle.restarts import confirmation, rejoin
 from controller.lifecycle.restarts.record import Update, update_state, with_role_restart
 from controller.lifecycle.snapshot import Snapshot
@@ -38,12 +37,11 @@ from controller.lifecycle.status import conditions, counts, endings, events
 from controller.lifecycle.status.blocked import diagnose, why_suspended
 
 
-@dataclass(frozen=True, slots=True)
-class Assessment:
+class Assessment(Struct, frozen=True):
     """What the pods and logs of a job that is under way have shown since its state was stored."""
 
     replicas: Replicas
-    analysis: root_causes.RootCauseAnalysis
+    analysis: investigation.RootCauseAnalysis
     stall: stalls.StallCheck
     update: Update
     indexes: ReplicaIndexes
@@ -60,104 +58,100 @@ def is_ours_to_run(facts: Facts) -> bool:
 
 
 def decide(facts: Facts) -> Plan:
-    timer = Timer(facts.now)
-    old, snapshot = facts.job.as_decided(), snapshot_of(facts, timer)
+    old, snapshot = facts.job.as_decided(), snapshot_of(facts, Timer(facts.now))
     if old.status.finished:
-        plan = _finished(snapshot, timer)
+        plan = _finished(snapshot)
     elif old.status.holds(Phase.SUSPENDED):
-        plan = _suspended(snapshot, timer)
+        plan = _suspended(snapshot)
     else:
-        plan = _under_way(snapshot, timer)
+        plan = _under_way(snapshot)
     if _stage(plan.status) == _stage(old.status):
-        plan.steps.changes += stopping.last_resorts(snapshot, plan.steps, timer)
+        plan.steps.changes += stopping.last_resorts(snapshot, plan.steps)
     plan.demand = plan.demand or quota.holding(snapshot)
-    counts.fit_to_api(snapshot, plan, timer)
+    counts.fit_to_api(snapshot, plan)
     history.follow(old, facts, plan)
-    if plan.state.lifetime.defaults is None and plan.state != old.state and not old.status.finished:
-        # Store empty defaults, so that a default added later cannot end this job.
-        plan.state = plan.state.with_lifetime(defaults={})
-    if not old.status.finished and endings.is_stored(old, plan):
-        # Its status was refused. A state with new times would only wake the job again at once.
-        plan.state = old.state
-    endings.hold_back(facts, plan, timer)
-    plan.wake_at = timer.wake_at
+    if not old.status.finished:
+        plan.state = _state_to_store(old, plan.state)
+    endings.hold_back(facts, plan, snapshot.timer)
+    plan.wake_at = snapshot.timer.wake_at
     return plan
 
 
-def assess(snapshot: Snapshot, analysis: root_causes.RootCauseAnalysis, timer: Timer) -> Assessment:
+def _state_to_store(job: Job, new: JobState) -> JobState:
+    # An ending is decided again if its status was refused. Storing it with new times would only
+    # wake the job again at once.
+    if new == job.state or endings.is_stored(job, new.ending):
+        return job.state
+    # A job without defaults gets empty ones, so that a default added later cannot end it.
+    return new.with_lifetime(defaults=new.lifetime.defaults or {})
+
+
+def assess(snapshot: Snapshot, analysis: investigation.RootCauseAnalysis) -> Assessment:
     unfit = {*outdated.unstarted_since_edit(snapshot), *bad_nodes.misplaced(snapshot)}
     replicas = match_replicas(snapshot, analysis.blame, unfit)
     stall = stalls.check(snapshot, replicas)
-    update = update_state(snapshot, replicas, analysis.state, timer, stall.hang)
+    update = update_state(snapshot, replicas, analysis.state, stall.hang)
     state = stall.stored_in(snapshot, analysis.stored_in(update.state, update.new_failures))
-    # Argo and Kubeflow Pipelines take the count of succeeded replicas for the job's success.
-    results = attempts.withheld(state.attempt.succeeded, state.confirming)
-    indexes = indexes_of(snapshot, replicas, results)
+    indexes = indexes_of(snapshot, replicas, state)
     numbers = counts.under_way(snapshot, replicas, indexes)
     status = replace(snapshot.job.status, replica_statuses=numbers)
-    return Assessment(replicas, analysis, stall, evolve(update, state=state), indexes, status)
+    return Assessment(replicas, analysis, stall, replace(update, state=state), indexes, status)
 
 
-def _under_way(snapshot: Snapshot, timer: Timer) -> Plan:
-    hidden = root_causes.find_hidden(snapshot, timer)
-    analysis = root_causes.analyse(snapshot, Blame(snapshot.facts.unhealthy_nodes, hidden.pods))
-    if hidden.must_wait:
-        plan = _wait_for_logs(snapshot)
-    else:
-        plan = _act_on(snapshot, assess(snapshot, analysis, timer), timer)
+def _under_way(snapshot: Snapshot) -> Plan:
+    hidden = investigation.find_hidden(snapshot)
+    analysis = investigation.analyse(snapshot, hidden.pods)
+    plan = None if hidden.must_wait else _act_on(snapshot, assess(snapshot, analysis))
+    plan = plan or Plan(snapshot.job.state, status=snapshot.job.status, waits_for_logs=True)
     plan.log_requests += hidden.requests
     plan.blocked_by = hidden.blocked_by
-    return analysis.added_to(plan, snapshot.job.state)
+    analysis.add_to(plan, snapshot.job.state)
+    return plan
 
 
-def _wait_for_logs(snapshot: Snapshot) -> Plan:
-    return Plan(snapshot.job.state, status=snapshot.job.status, waits_for_logs=True)
-
-
-def _act_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
-    """Ends the job if that is due, and otherwise keeps it going."""
+def _act_on(snapshot: Snapshot, found: Assessment) -> Plan | None:
+    """Ends the job if that is due, and otherwise keeps it going. None if it waits for logs."""
     job, update, failures = snapshot.job, found.update, found.update.new_failures
     job_events = events.of_exits(update.judged)
     of_role = completion.role_failure(update, snapshot.now)
     is_open = job.state.restarting or of_role or update.state.confirming
     if not is_open and job.kind.has_succeeded(job, found.indexes):
-        if not update.replacements and launcher.is_about_to_complete(snapshot, timer):
+        if not update.replacements and launcher.is_about_to_complete(snapshot):
             return Plan(update.state, status=job.status)
         ending = Ending(remarks=endings.remarks_at_success(job, found.replicas))
         plan = _end(snapshot, update.old, found.status, ending)
         plan.events += (*job_events, *map(events.of_remark, ending.remarks))
         return plan
     has_crashed = any(each.failed_exits and not each.interrupted for each in failures)
-    if has_crashed and found.analysis.investigation.is_worth_waiting_for(snapshot, timer):
-        return _wait_for_logs(snapshot)
+    if has_crashed and found.analysis.investigation.is_worth_waiting_for(snapshot):
+        return None
     if stop := of_role and completion.restart_instead(job, of_role):
-        found = evolve(found, update=with_role_restart(snapshot, update, stop))
+        found = replace(found, update=with_role_restart(snapshot, update, stop))
 
     success, check = found.update.state.confirming, update.check
     # A healthy job is confirmed within moments, so any planned stop waits that long.
-    is_prompt = success and not (
-        failures or timer.passed(success.since, confirmation.PROMPT_SECONDS)
-    )
-    if not is_prompt and (failed := _fail(snapshot, found, timer)):
+    timer, patience = snapshot.timer, confirmation.PROMPT_SECONDS
+    is_prompt = success and not (failures or timer.passed(success.since, patience))
+    if not is_prompt and (failed := _fail(snapshot, found)):
         plan = failed
     elif success and (is_prompt or not (job.policy.suspend or stops.is_restart_requested(job))):
         plan = Plan(update.state.with_run(wait=None), log_requests=check.log_requests)
         plan.steps.changes += check.questions
         plan.status = conditions.confirm(snapshot, found.status, success.exit, check)
     else:
-        plan = _go_on(snapshot, found, timer)
+        plan = _go_on(snapshot, found)
     plan.events[:0] = job_events
     plan.kept_log, plan.stall = found.stall.stacks_to_keep(snapshot), found.stall.stall
     plan.node_failures = bad_nodes.failures_to_count(snapshot, found.update)
     return plan
 
 
-def _fail(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan | None:
+def _fail(snapshot: Snapshot, found: Assessment) -> Plan | None:
     update, failures = found.update, found.update.new_failures
-    ending = completion.failure(snapshot, found.replicas, update, timer)
+    ending = completion.failure(snapshot, found.replicas, update)
     # Only the cause is stored: if the status were then lost, the failure must be judged again.
     state = found.stall.stored_in(snapshot, found.analysis.stored_in(update.old, failures))
-    if ending is None and (stop := stops.final(snapshot.job, timer)):
+    if ending is None and (stop := stops.final(snapshot.job, snapshot.timer)):
         state, ending = attempts.stop(state, stop, snapshot.now), stop.ending
     if ending is None:
         return None
@@ -177,49 +171,44 @@ def _end(snapshot: Snapshot, state: JobState, status: JobStatus, ending: Ending)
     return Plan(state, status=conditions.end(snapshot, status, ending))
 
 
-def _go_on(snapshot: Snapshot, found: Assessment, timer: Timer) -> Plan:
-    """The job neither succeeds nor fails in this pass."""
+def _go_on(snapshot: Snapshot, found: Assessment) -> Plan:
+    """The job neither succeeds nor fails in this pass. Each rule adds its part to the plan."""
     job, replicas, update = snapshot.job, found.replicas, found.update
-    ranks = rejoin.follow(snapshot, replicas, update.state, update.sighted, timer)
-    state, move, of_nodes = bad_nodes.follow(snapshot, replicas, update, ranks.state, timer)
-    stop = stops.planned(snapshot, replicas, state, timer, ranks.stop, move)
-    state = stops.with_request_answered(job, state)
+    ranks = rejoin.follow(snapshot, replicas, update.state, update.sighted)
+    plan = Plan(ranks.state, status=found.status, events=events.of_missing_agent(snapshot))
+    # Restarting every rank would discard a success that our watch has yet to show.
+    plan.needs_current_pods = ranks.stop is not None or launcher.has_ended(snapshot)
+    plan.replacements, plan.log_requests = update.replacements, ranks.log_requests
+    move = bad_nodes.follow(snapshot, replicas, update, plan)
+    stop = stops.planned(snapshot, replicas, plan.state, ranks.stop, move)
+    plan.state = stops.with_request_answered(job, plan.state)
     if stop:
-        state = attempts.stop(state, stop, snapshot.now, has_gates=snapshot.has_gates)
-    state, of_barrier = barrier.give_up_if_late(snapshot, state, timer)
-    state, of_ranks = found.stall.with_slow_rank(state)
-    plan = Plan(
-        state,
-        # Restarting every rank would discard a success that our watch has yet to show.
-        needs_current_pods=ranks.stop is not None or launcher.has_ended(snapshot),
-        events=[*events.of_missing_agent(snapshot), *of_nodes, *of_barrier, *of_ranks],
-        replacements=update.replacements + bool(stop and stop.reason.restarts),
-        log_requests=ranks.log_requests,
-    )
+        plan.state = attempts.stop(plan.state, stop, snapshot.now, has_gates=snapshot.has_gates)
+        plan.replacements += stop.reason.restarts
+    barrier.give_up_if_late(snapshot, plan)
+    found.stall.follow_slow_rank(plan)
     if job.policy.suspend:
-        plan.state, plan.status = state.with_run(wait=None), conditions.suspend(snapshot, timer)
+        plan.state, plan.status = plan.state.with_run(wait=None), conditions.suspend(snapshot)
         return plan
     stalled = lacks_room = None
-    if not state.restarting:
+    if not plan.state.restarting:
         plan.progress_watch, plan.rank_watch = found.stall.of_output, found.stall.of_ranks
-        stalled, plan.is_training = (
-            found.stall.cause,
-            counts.is_training(job, replicas, found.indexes),
-        )
+        plan.is_training = counts.is_training(job, replicas, found.indexes)
+        stalled = found.stall.cause
     if not job.faults:  # After a bad edit nothing can be built, so nothing is removed either.
-        steps = converge.run(snapshot, replicas, found.indexes, state, timer)
-        plan.steps, plan.demand, lacks_room = quota.admit(snapshot, replicas, state, steps, timer)
+        plan.steps = converge.run(snapshot, replicas, found.indexes, plan.state)
+        lacks_room = quota.admit(snapshot, replicas, plan)
         converge.provide_agent_files(job, plan.steps)
-    diagnosis = diagnose(snapshot, replicas, state, timer, lacks_room, stalled)
-    plan.state, plan.suspect = _with_wait(state, diagnosis.cause), diagnosis.suspect
-    status = conditions.run(snapshot, found.status, replicas, found.indexes, plan, ranks.stalled_by)
-    plan.status = conditions.block(job, status, diagnosis.cause, snapshot.now)
+    cause, plan.suspect = diagnose(snapshot, replicas, plan.state, lacks_room, stalled)
+    plan.state = _with_wait(plan.state, cause)
+    status = conditions.run(snapshot, replicas, found.indexes, plan, ranks.stalled_by)
+    plan.status = conditions.block(job, status, cause, snapshot.now)
     return plan
 
 
-def _suspended(snapshot: Snapshot, timer: Timer) -> Plan:
+def _suspended(snapshot: Snapshot) -> Plan:
     job = snapshot.job
-    status = replace(job.status, replica_statuses=counts.suspended(snapshot, timer))
+    status = replace(job.status, replica_statuses=counts.suspended(snapshot))
     state = replace(job.state, ending=None)
     if completion.succeeded_before_suspension(snapshot):
         return _end(snapshot, state, status, Ending())
@@ -228,29 +217,29 @@ def _suspended(snapshot: Snapshot, timer: Timer) -> Plan:
         return _end(snapshot, state, status, ending)
     if not job.policy.suspend and converge.is_torn_down(snapshot):
         start_time = None if attachments.waits_for_admission(job) else format_time(snapshot.now)
-        status = conditions.resume(snapshot, status, start_time)
+        status = conditions.resume(snapshot, replace(status, start_time=start_time))
         return Plan(attempts.resumed(snapshot), status=status)
-    note, hint, hopeless = why_suspended(snapshot, timer)
-    cause = diagnose(snapshot, None, state, timer, hopeless).cause
+    note, hint, hopeless = why_suspended(snapshot)
+    cause, _ = diagnose(snapshot, None, state, hopeless)
     # The label of its queue shows that a job waits in Kueue, and such jobs come in hundreds.
     state = _with_wait(state, cause, None if job.queue else hint)
     status = conditions.stay_suspended(snapshot, status, note, cause)
     return Plan(state, steps=converge.tear_down(snapshot), status=status)
 
 
-def _finished(snapshot: Snapshot, timer: Timer) -> Plan:
+def _finished(snapshot: Snapshot) -> Plan:
     job = snapshot.job
     status = replace(job.status, replica_statuses=counts.finished(snapshot))
     ended_at = parse_time(status.completion_time)
     if ended_at is None:
         # Kubeflow's operators leave it out of some endings, and then never clean up.
         return Plan(job.state, status=replace(status, completion_time=format_time(snapshot.now)))
-    analysis = root_causes.analyse_after_the_end(snapshot, ended_at, timer)
-    plan = Plan(analysis.state, status=status, steps=converge.clean_up(snapshot, ended_at, timer))
+    plan = Plan(job.state, status=status, steps=converge.clean_up(snapshot, ended_at))
+    investigation.correct_after_the_end(snapshot, plan, ended_at)
     ttl_deletes_job = job.kind.conventions.ttl_deletes_job
-    plan.delete_job = ttl_deletes_job and converge.has_expired(job, ended_at, timer)
-    endings.keep_up_to_date(snapshot, plan, ended_at, timer)
-    return analysis.added_to(plan, job.state)
+    plan.delete_job = ttl_deletes_job and converge.has_expired(job, ended_at, snapshot.timer)
+    endings.keep_up_to_date(snapshot, plan, ended_at)
+    return plan
 
 
 def _with_wait(state: JobState, cause: Cause | None, otherwise: Hint | None = None) -> JobState:

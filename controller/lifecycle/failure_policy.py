@@ -48,17 +48,16 @@ _REASON_BY_DISRUPTION = {
 
 def action_on(job: Job, role: Role, outcome: Outcome) -> FailureAction:
     handling = job.state.run.handling
-    if outcome.succeeded and role.rule.type is not RoleType.MPI_WORKER:
+    if outcome.succeeded and not role.is_mpi_worker:
         again = handling.managed and role.restart_policy is RestartPolicy.ALWAYS
         return FailureAction(ReplicaState.RETRY if again else ReplicaState.SUCCEEDED)
     if never_found_master(job, outcome):
         return FailureAction(ReplicaState.RETRY_FREE)
-    for position, rule in enumerate(handling.rules):
-        if _matches(rule, role, outcome):
-            return FailureAction(_STATE_BY_ACTION[rule.action], position)
-    for position, rule in enumerate(role.limits.rules if role.limits else ()):
-        if _matches(rule, role, outcome):
-            return FailureAction(_STATE_BY_ACTION[rule.action], position, of_role=True)
+    own_rules = role.limits.rules if role.limits else ()
+    for of_role, rules in ((False, handling.rules), (True, own_rules)):
+        for position, rule in enumerate(rules):
+            if _matches(rule, role, outcome):
+                return FailureAction(_STATE_BY_ACTION[rule.action], position, of_role)
     return FailureAction(_by_restart_policy(job, role, outcome))
 
 
@@ -69,26 +68,20 @@ def never_found_master(job: Job, outcome: Outcome) -> bool:
 
 
 def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
-    role_type, policy = role.rule.type, role.restart_policy
+    policy, main = role.restart_policy, outcome.main_exit
     # A launcher is retried under any policy, as by its Job. In a job restart so are its workers.
-    follows_launcher = (
-        role_type is RoleType.MPI_WORKER and job.state.run.handling.scope is Scope.JOB
-    )
-    retries = (
-        policy is not RestartPolicy.NEVER or role_type is RoleType.LAUNCHER or follows_launcher
-    )
-    retries = retries or role.limits is not None
-    final = (
-        ReplicaState.ABANDONED if job.kind.survives_failure_of(job, role) else ReplicaState.FAILED
-    )
-    main = outcome.main_exit
+    follows_launcher = role.is_mpi_worker and job.state.run.handling.scope is Scope.JOB
+    always_retries = role.rule.type is RoleType.LAUNCHER or follows_launcher or role.limits
+    retries = always_retries or policy is not RestartPolicy.NEVER
+    is_spared = job.kind.survives_failure_of(job, role)
+    final = ReplicaState.ABANDONED if is_spared else ReplicaState.FAILED
 
     if outcome.disruption:
         under_pressure = outcome.disruption is Disruption.NODE_PRESSURE and not outcome.deleted
         return final if under_pressure and not retries else ReplicaState.RETRY_FREE
     if outcome.interrupted:
         return ReplicaState.RETRY if retries else final
-    if role_type is RoleType.MPI_WORKER and not follows_launcher and not role.limits:
+    if role.is_mpi_worker and not always_retries:
         return ReplicaState.RETRY_FREE if retries else ReplicaState.ABANDONED
     if policy is RestartPolicy.EXIT_CODE and main and not main.was_killed:
         return final

@@ -33,7 +33,7 @@ from controller.diagnosis.causes import cause_of
 from controller.diagnosis.wording import describe_incident
 from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Plan
-from controller.lifecycle.roles import with_roles
+from controller.lifecycle.roles import replica_name, slot_finder
 
 _MAX_NODE_FAILURES = 16
 _MAX_REASON, _MAX_NOTE = 40, 160
@@ -76,7 +76,7 @@ def follow(job: Job, facts: Facts, plan: Plan) -> None:
     for period in begun_by(job, facts, plan, old.periods[-1], now):
         if _is_new(period, history.periods[-1]):
             history = _begun(history, period, holders, plan.status)
-    if not _has_unwritten_ending(job):
+    if plan.node_failures and not _has_unwritten_ending(job):
         history = _with_failures(history, plan.node_failures)
     plan.history = history = _counted(history, holders, now)
 
@@ -150,8 +150,6 @@ def _counted(history: History, holders: Sequence[Holder], until: datetime) -> Hi
 
 
 def _with_failures(history: History, failures: Sequence[tuple[str, str]]) -> History:
-    if not failures:
-        return history
     counts = Counter({(each.node, each.cause): each.count for each in history.node_failures})
     most = (counts + Counter(failures)).most_common(_MAX_NODE_FAILURES)
     return replace(history, node_failures=tuple(NodeFailures(*key, n) for key, n in most))
@@ -164,7 +162,8 @@ def implied(job: Job) -> Period:
     if status.finished:
         state, since = RunState.ENDED, status.completion_time
     elif status.holds(Phase.SUSPENDED):
-        state, since = _when_suspended(job), status.since(Phase.SUSPENDED)
+        state = RunState.QUEUED if job.queue else RunState.SUSPENDED
+        since = status.since(Phase.SUSPENDED)
     elif status.holds(Phase.RUNNING) and job.state.lifetime.ran:
         state, since = RunState.RUNNING, status.since(Phase.RUNNING)
     elif awaits_first_room(job, status):
@@ -203,11 +202,10 @@ def begun_by(job: Job, facts: Facts, plan: Plan, last: Period, now: datetime) ->
         ended_at = parse_time(job.status.completion_time) if job.status.finished else None
         yield period(RunState.ENDED, at=ended_at or now)
     elif status.holds(Phase.SUSPENDED):
-        has_left_queue = any(
-            each.eviction and not each.spec.active for each in facts.workloads or ()
-        )
-        state = RunState.SUSPENDED if has_left_queue else _when_suspended(job)
-        yield period(state, *_eviction(facts))
+        evicted = [(w.eviction, w.spec.active) for w in facts.workloads or () if w.eviction]
+        is_queued = job.queue and all(is_active for _, is_active in evicted)
+        reason, message = next(((each.reason, each.message) for each, _ in evicted), ("", ""))
+        yield period(RunState.QUEUED if is_queued else RunState.SUSPENDED, reason, message)
     elif plan.is_training and reason not in _STOPS_WORK and not is_restarting:
         stalled = stall and period(RunState.STALLED, Block.NO_PROGRESS, stall.message)
         yield stalled or period(RunState.RUNNING)
@@ -219,10 +217,6 @@ def begun_by(job: Job, facts: Facts, plan: Plan, last: Period, now: datetime) ->
     elif last.state not in (RunState.RUNNING, RunState.RESTARTING) and not plan.state.settling:
         # While a job runs or restarts, a pod that is not up is about to be judged or replaced.
         yield period(RunState.STARTING)
-
-
-def _when_suspended(job: Job) -> RunState:
-    return RunState.QUEUED if job.queue else RunState.SUSPENDED
 
 
 def _new_restart(old: JobState, new: JobState) -> Restart | None:
@@ -240,21 +234,16 @@ def _reason_of(restart: Restart, state: JobState) -> str:
 
 
 def _block_of(status: JobStatus) -> tuple[str, str]:
-    blocked = status.condition(Phase.BLOCKED)
-    return (blocked.reason, blocked.message) if blocked and blocked.status == "True" else ("", "")
-
-
-def _eviction(facts: Facts) -> tuple[str, str]:
-    evictions = filter(None, (workload.eviction for workload in facts.workloads or ()))
-    return next(((each.reason, each.message) for each in evictions), ("", ""))
+    blocked = status.holding(Phase.BLOCKED)
+    return (blocked.reason, blocked.message) if blocked else ("", "")
 
 
 def holders_of(job: Job, pods: Iterable[Pod], now: datetime, *, gone: bool = False) -> list[Holder]:
     by_role = {name: role.gpus for name, role in job.roles.items()}
     bound = [pod for pod in pods if pod.spec.node_name] if any(by_role.values()) else ()
-    found = []
-    for pod, role in with_roles(job, bound):
-        if gpus := by_role.get(role, 0):
+    found, slot_of = [], slot_finder(job)
+    for pod in bound:
+        if (slot := slot_of(replica_name(pod))) and (gpus := by_role.get(slot[0])):
             since = min(_bound_at(pod, now), now)
             until = min(_ended_at(pod, since), now) if pod.ended else now if gone else NEVER
             found.append(Holder(gpus, since, until))

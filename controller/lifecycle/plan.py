@@ -35,9 +35,17 @@ class Create:
 
 
 @dataclass(frozen=True, slots=True)
-class Patch:
+class _Change:
     resource: Resource
     child: Child
+
+    @property
+    def name(self) -> str:
+        return self.child.name
+
+
+@dataclass(frozen=True, slots=True)
+class Patch(_Change):
     body: Body
     # True if it applies only to the version that was seen, and not to any with that UID.
     exact: bool = True
@@ -46,10 +54,6 @@ class Patch:
     # True if the job has another way forward, so that a refusal does not block it.
     optional: bool = False
 
-    @property
-    def name(self) -> str:
-        return self.child.name
-
 
 @dataclass(frozen=True, slots=True)
 class JsonPatch(Patch):
@@ -57,15 +61,9 @@ class JsonPatch(Patch):
 
 
 @dataclass(frozen=True, slots=True)
-class Delete:
-    resource: Resource
-    child: Child
+class Delete(_Change):
     # True if the API server is not to wait for the kubelet to confirm.
     force: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.child.name
 
 
 Action = Create | Patch | Delete
@@ -153,6 +151,9 @@ class Plan:
     stall: Stall | None = None
     # Up to this moment, whether or not `state` has it.
     history: History | None = None
+
+    def warn(self, reason: str, message: str) -> None:
+        self.events.append(JobEvent("Warning", reason, message))
 
     def wake_by(self, moment: datetime | None) -> None:
         """Asks for a pass at that moment, unless one is due earlier."""

@@ -11,13 +11,13 @@ from controller.api.cause import Incident
 from controller.api.job import Job
 from controller.api.pod import Pod, number_in
 from controller.api.recovery import RecoveryPolicy
-from controller.api.state import JobState, StopReason, parse_indexes, short_uid
+from controller.api.state import JobState, StopReason, parse_by_role, short_uid
 from controller.api.status import Phase
 from controller.api.times import LONG_AGO, Timer, format_time
 from controller.lifecycle import attempts
 from controller.lifecycle.children import attachments, barrier, parking
 from controller.lifecycle.facts import Facts
-from controller.lifecycle.roles import kept_results, replica_name, roles_after_bad_edit, slots
+from controller.lifecycle.roles import kept_results, roles_after_bad_edit
 from controller.lifecycle.snapshot import Snapshot, view_pods
 
 
@@ -42,6 +42,7 @@ def snapshot_of(facts: Facts, timer: Timer) -> Snapshot:
         {pod.name: pod for pod in view_pods(job, pods.values(), kept=kept, timer=grace)},
         list(view_pods(job, facts.launcher_pods, timer=grace)),
         list(view_pods(job, facts.departed, gone=True, timer=grace)),
+        timer,
     )
 
 
@@ -49,10 +50,8 @@ def _brought_up_to_date(facts: Facts, job: Job, pods: Mapping[str, Pod], timer: 
     state = _upgraded(facts, job, attempts.under_way(job.state))
     state = _in_present_attempt(facts, job, state, pods, timer)
     state = _without_unusable_agent(state, facts.all_pods, facts.now)
-    status = job.status
-    if status.start_time is None and not (
-        job.policy.suspend or attachments.is_unadmitted(job, facts)
-    ):
+    status, is_held = job.status, job.policy.suspend or attachments.is_unadmitted(job, facts)
+    if status.start_time is None and not is_held:
         status = replace(status, start_time=format_time(_started_at(facts)))
     return evolve(job, state=state, status=status)
 
@@ -73,13 +72,8 @@ def _in_present_attempt(
     if state.restarting:
         state = attempts.next_attempt(job, state)
     # A pod that has gone must first be judged by the rules that it ran under.
-    handling = _possible_handling(facts, job)
     may_change = not (job.faults or state.attempt.live or state.settling or staying)
-    return (
-        state.with_run(handling=handling)
-        if may_change and handling != state.run.handling
-        else state
-    )
+    return state.with_run(handling=_possible_handling(facts, job)) if may_change else state
 
 
 def _restored(facts: Facts, job: Job, state: JobState, pods: Sequence[Pod]) -> JobState:
@@ -106,9 +100,8 @@ def _without_unusable_agent(state: JobState, pods: Sequence[Pod], now: datetime)
         exit_ = pod.main_status(None).last_exit if pod.metadata.annotations.agent else None
         if exit_ and exit_.reason == "StartError" and f'"{SHELL}"' in exit_.message:
             why = f"the agent could not start: the image of pod {pod.name} has no {SHELL}"
-            stop = attempts.Stop(
-                StopReason.NO_SHELL, Incident(note=f"{why}. The job runs without it")
-            )
+            incident = Incident(note=f"{why}. The job runs without it")
+            stop = attempts.Stop(StopReason.NO_SHELL, incident)
             return attempts.stop(state, stop, now).with_run(lacks_shell=True)
     return state
 
@@ -133,10 +126,9 @@ def _upgraded(facts: Facts, job: Job, state: JobState) -> JobState:
         counted += failed[:failures]
     # It stored no outcomes, and counted a deleted pod only by dropping it from `live`.
     if (latest := state.latest_restart) and latest.outcome is None and not lifetime.reruns:
-        live = {name: parse_indexes(text) for name, text in state.attempt.live.items()}
-        for pod in (pod for pod in facts.all_pods if pod.terminating and not pod.ended):
-            places = slots(job, [replica_name(pod)])
-            counted += (pod for role, index in places if index not in live.get(role, ()))
+        live = parse_by_role(state.attempt.live)
+        deleted = view_pods(job, (p for p in facts.all_pods if p.terminating and not p.ended))
+        counted += (p for p in deleted if p.role_name and p.index not in live[p.role_name])
         # It put a launcher's container restarts in the total, but not under the pod.
         restarts = {
             short_uid(pod.uid): min(number, lifetime.restart_count)

@@ -6,18 +6,17 @@ can have several at once: the present one, and those that failed before it.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from dataclasses import replace as evolve
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from controller.api import state_codec
 from controller.api.cause import Outcome, RootCause
 from controller.api.job import Job
 from controller.api.roles import ReplicaIndexes, Role
-from controller.api.state import parse_indexes
+from controller.api.state import JobState, parse_indexes, unpack_counts
 from controller.api.times import LONG_AGO
+from controller.lifecycle.attempts import withheld
 from controller.lifecycle.failure_policy import FailureAction, ReplicaState, action_on
 from controller.lifecycle.outcome import outcome_of, vanished
 from controller.lifecycle.roles import later_roles
@@ -27,18 +26,17 @@ LIVE = (ReplicaState.PENDING, ReplicaState.RUNNING)
 RETRYING = (ReplicaState.RETRY, ReplicaState.RETRY_FREE)
 
 
-@dataclass(frozen=True, slots=True)
-class Blame:
+class Blame(Struct, frozen=True):
     """What logs and health checkers add to the pods' own account of their failures."""
 
     # By name, what is wrong with each unhealthy node.
-    node_troubles: Mapping[str, str] = field(default_factory=dict)
+    node_troubles: Mapping[str, str] = {}
     # The UIDs of the pods that exited with 0 after a crash.
     hidden: Collection[str] = ()
     # The root cause of the pods that failed last. Those are listed by UID, each with its rank's
     # own exit code if that is known.
     cause: RootCause | None = None
-    failed: Mapping[str, int | None] = field(default_factory=dict)
+    failed: Mapping[str, int | None] = {}
 
     def applied_to(self, outcome: Outcome, uid: str = "") -> Outcome:
         if outcome.succeeded and outcome.main_exit and uid in self.hidden:
@@ -61,13 +59,16 @@ class Replica(Struct, frozen=True):
     state: ReplicaState
 
     @property
+    def running_pod(self) -> PodView | None:
+        return self.pod if self.state is ReplicaState.RUNNING else None
+
+    @property
     def is_ready(self) -> bool:
-        is_up = self.state is ReplicaState.RUNNING and self.pod is not None and self.pod.ready
-        return is_up or self.state is ReplicaState.SUCCEEDED
+        pod = self.running_pod
+        return pod.ready if pod else self.state is ReplicaState.SUCCEEDED
 
 
-@dataclass(frozen=True, slots=True)
-class PodEnd:
+class PodEnd(Struct, frozen=True):
     """A pod that has ended, or is being stopped."""
 
     outcome: Outcome
@@ -82,16 +83,15 @@ class PodEnd:
         return self.pod is None or self.pod.gone
 
 
-@dataclass(slots=True)
-class Replicas:
-    all: list[Replica] = field(default_factory=list)
+class Replicas(Struct):
+    all: list[Replica] = []
     # The roles whose turn has not come, and whose replicas are therefore not in `all`.
     later: Collection[str] = ()
     # Pods that the spec no longer asks for, pods of an earlier attempt, and unfit pods.
-    unwanted: list[PodView] = field(default_factory=list)
+    unwanted: list[PodView] = []
     # All but the successes that are already stored.
-    ends: list[PodEnd] = field(default_factory=list)
-    blame: Blame = field(default_factory=Blame)
+    ends: list[PodEnd] = []
+    blame: Blame = Blame()
 
     def pods_in(self, *states: ReplicaState) -> list[PodView]:
         return [each.pod for each in self.all if each.pod and each.state in states]
@@ -121,7 +121,7 @@ def match_replicas(snapshot: Snapshot, blame: Blame, unfit: Collection[str] = ()
     """`unfit` has the UIDs of pods that no peer has met, and that are replaced at no charge."""
     job, state, everyone = snapshot.job, snapshot.job.state, snapshot.known_pods
     counted = dict.fromkeys(state.run.counted_pods, 1)
-    recorded, _ = state_codec.unpack_counts(counted, state.run.more_counted_pods, everyone)
+    recorded, _ = unpack_counts(counted, state.run.more_counted_pods, everyone)
     by_replica: dict[str, list[PodView]] = defaultdict(list)
     for pod in everyone:
         by_replica[pod.replica].append(pod)
@@ -169,17 +169,14 @@ def _recency(pod: PodView) -> tuple[object, ...]:
     return not is_spent, pod.metadata.creation_timestamp or LONG_AGO
 
 
-def indexes_of(
-    snapshot: Snapshot, replicas: Replicas, succeeded: Mapping[str, str]
-) -> ReplicaIndexes:
-    """`succeeded` is from the stored state, which holds only the exits that are true results."""
-    done = {name: parse_indexes(text) for name, text in succeeded.items()}
-    running = ReplicaIndexes(replicas.indexes_in(ReplicaState.RUNNING), pods=snapshot.pods.keys())
-    return with_results(snapshot.job, running, done)
+def indexes_of(snapshot: Snapshot, replicas: Replicas, state: JobState) -> ReplicaIndexes:
+    """The results are taken from `state`, which holds only the exits that are true results."""
+    # Argo and Kubeflow Pipelines take the count of succeeded replicas for the job's success.
+    done = withheld(state.attempt.succeeded, state.confirming)
+    running = replicas.indexes_in(ReplicaState.RUNNING)
+    return evolve(with_results(snapshot.job, done), running=running, pods=snapshot.pods.keys())
 
 
-def with_results(
-    job: Job, indexes: ReplicaIndexes, done: Mapping[str, Collection[int]]
-) -> ReplicaIndexes:
+def with_results(job: Job, done: Mapping[str, Collection[int]]) -> ReplicaIndexes:
     complete = [name for name, each in done.items() if 0 < job.replicas(name) == len(each)]
-    return evolve(indexes, succeeded=done, complete=complete)
+    return ReplicaIndexes(succeeded=done, complete=complete)

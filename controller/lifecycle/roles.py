@@ -3,15 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.roles import Role
 from controller.api.schema import MAX_REPLICAS
-from controller.api.state import parse_indexes
-
-_Pod = TypeVar("_Pod", bound=Pod)
+from controller.api.state import JobState, parse_indexes
 
 
 def replica_name(pod: Pod) -> str:
@@ -41,12 +38,6 @@ def slots(job: Job, replica_names: Iterable[str]) -> Iterator[tuple[str, int]]:
     return filter(None, map(slot_finder(job), replica_names))
 
 
-def with_roles(job: Job, pods: Iterable[_Pod]) -> Iterator[tuple[_Pod, str]]:
-    """Leaves out a pod whose name is that of no replica."""
-    slot_of = slot_finder(job)
-    return ((pod, slot[0]) for pod in pods if (slot := slot_of(replica_name(pod))))
-
-
 def roles_after_bad_edit(job: Job, replica_names: Iterable[str]) -> dict[str, Role]:
     """Takes from the replicas that exist whatever the spec no longer tells of its roles."""
     spans: Counter[str] = Counter()
@@ -66,7 +57,8 @@ def later_roles(job: Job) -> Collection[str]:
     """The roles that wait for another's success, by themselves or through a third."""
     if not any(role.prepares for role in job.roles.values()):
         return ()
-    complete, later = _complete_roles(job), set[str]()
+    complete = {name for name, role in job.roles.items() if is_complete(job.state, role)}
+    later: set[str] = set()
     for name, role in job.roles.items():
         if any(d.role in later or (d.on_success and d.role not in complete) for d in role.after):
             later.add(name)
@@ -76,16 +68,10 @@ def later_roles(job: Job) -> Collection[str]:
 def kept_results(job: Job) -> dict[str, str]:
     """The results that outlast a restart or a suspension, because other roles build on them."""
     results = job.state.attempt.succeeded
-    preparing = [name for name in results if name in job.roles and job.roles[name].prepares]
-    complete = _complete_roles(job) if preparing else ()
-    return {name: results[name] for name in preparing if name in complete}
+    preparing = (role for role in job.roles.values() if role.prepares and role.name in results)
+    return {role.name: results[role.name] for role in preparing if is_complete(job.state, role)}
 
 
-def _complete_roles(job: Job) -> set[str]:
-    """By the stored state, which holds only true results. A role without replicas is complete."""
-    results = job.state.attempt.succeeded
-    return {
-        name
-        for name, role in job.roles.items()
-        if len(parse_indexes(results.get(name, ""))) >= role.replicas
-    }
+def is_complete(state: JobState, role: Role) -> bool:
+    """The stored state holds only true results. A role without replicas is complete."""
+    return len(parse_indexes(state.attempt.succeeded.get(role.name, ""))) >= role.replicas

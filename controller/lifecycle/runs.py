@@ -1,8 +1,10 @@
 """A run is one start of a pod's main container. This reads its times, its exit and its log."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from controller.api.cause import ProgramError
 from controller.api.error_classes import ERROR_CLASSES, PEER_IS_GONE, RENDEZVOUS_FAILED
@@ -12,8 +14,6 @@ from controller.api.times import Timer, after
 from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.errors.report import LogReport, read_log
 
-# The kubelet drops the record of an old container when it cleans up, or when its node reboots.
-_FORGOTTEN_EXIT = Exit(137, "ContainerStatusUnknown")
 # Until that many seconds have passed, logs are read at this interval.
 _POLL_INTERVALS = ((10, 2), (60, 5), (300, 30))
 _SLOWEST_POLL_SECONDS = 120
@@ -29,7 +29,8 @@ def started_at(pod: PodView) -> datetime | None:
 
 def last_crash(pod: PodView) -> Exit | None:
     """The main container's latest exit, if that was a failure and not a stop that we asked for."""
-    exit_ = pod.main.last_exit or (_FORGOTTEN_EXIT if pod.main.restart_count else None)
+    # The kubelet forgets old containers, so a restart count may be all that is left of one.
+    exit_ = pod.main.last_exit or pod.main.failed_run(0)
     return exit_ if exit_ and exit_.exit_code and not was_stopped_by_us(pod, pod.main) else None
 
 
@@ -83,15 +84,14 @@ def never_met_peers(error: ProgramError | None) -> bool:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(Struct, frozen=True):
     """What the logs of some running pods showed of their steps."""
 
-    requests: list[LogRequest] = field(default_factory=list)
+    requests: list[LogRequest] = []
     # When they were asked for. None until a first reading is complete.
     at: datetime | None = None
     # On the API server's clock, by the name of each pod that has printed any.
-    steps: Mapping[str, StepTimes] = field(default_factory=dict)
+    steps: Mapping[str, StepTimes] = {}
     has_peers_elsewhere: bool = False
 
     def shows_training_after(self, moment: datetime) -> bool:
@@ -101,11 +101,9 @@ class Reading:
         )
 
 
-def read_steps(
-    snapshot: Snapshot, pods: Iterable[PodView], since: datetime, timer: Timer
-) -> Reading:
+def read_steps(snapshot: Snapshot, pods: Iterable[PodView], since: datetime) -> Reading:
     """Reads the pods' logs again and again, at intervals that grow with the time since `since`."""
-    due = list(_poll_times(since, timer))[-2:]
+    due = list(_poll_times(since, snapshot.timer))[-2:]
     if (logs := snapshot.facts.logs) is None:
         return Reading(at=snapshot.now)
     pods, requests, latest = list(pods), list[LogRequest](), Reading()

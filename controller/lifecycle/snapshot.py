@@ -7,9 +7,9 @@ pod gets a view, which adds the replica's side to the pod's real fields and chan
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api.job import Job
@@ -40,6 +40,8 @@ class PodView(Pod, frozen=True, kw_only=True):
     # The phase of its replica's present run, and the main container in that run.
     phase: str
     main: ContainerStatus
+    # The main container as its kubelet reports it, which may be waiting for the next attempt.
+    reported_main: ContainerStatus
     # The containers that count for that run, if those are not simply `statuses`.
     run_statuses: tuple[ContainerStatus, ...] | None = None
     # True if its main container has ended the run, and its sidecars no longer matter.
@@ -49,6 +51,16 @@ class PodView(Pod, frozen=True, kw_only=True):
     def has_ended(self) -> bool:
         """True if its replica's run is over. Until `ended`, the pod still holds its resources."""
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def has_own_log(self) -> bool:
+        """An MPI worker's log holds only sshd's output, since its ranks write to the launcher's."""
+        return self.role is not None and not self.role.is_mpi_worker
+
+    @property
+    def exited_at(self) -> datetime | None:
+        """When its main container last exited, on the API server's clock."""
+        return self.time_of(self.main.last_exit) if self.main.last_exit else None
 
     @property
     def ended_seen_at(self) -> datetime | None:
@@ -70,8 +82,7 @@ class PodView(Pod, frozen=True, kw_only=True):
         return "" if self.outlived_by_sidecars else self.status.message
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     facts: Facts
     # The job with what is due before any rule applies, such as the start of its next attempt.
     job: Job
@@ -80,6 +91,8 @@ class Snapshot:
     pods: Mapping[str, PodView]
     launcher_pods: Sequence[PodView]
     departed: Sequence[PodView]
+    # Every rule that waits asks this, and so schedules the job's next pass.
+    timer: Timer
 
     @property
     def now(self) -> datetime:
@@ -104,6 +117,10 @@ class Snapshot:
         """True if some of its pods can restart in place."""
         return any(pod.is_gated for pod in self.pods.values())
 
+    def is_overdue(self, since: datetime) -> bool:
+        """True if a wait that began then has lasted long enough to be reported."""
+        return self.timer.passed(since, self.job.kind.settings.blocked_after)
+
     def owned(self, resource: Resource) -> Mapping[str, Child]:
         return self.facts.owned(resource)
 
@@ -124,7 +141,7 @@ def view_pods(
     for pod in pods:
         replica, marks = replica_name(pod), pod.metadata.annotations
         role_name, index = slot_of(replica) or _NO_SLOT
-        is_kept = pod.name in kept
+        is_kept, main = pod.name in kept, pod.main_status(main_name)
         view = PodView(
             *(pod.metadata, pod.spec, pod.status, pod.timeline),
             replica=replica,
@@ -134,10 +151,11 @@ def view_pods(
             gone=gone,
             is_stale=not is_kept and is_stale(state, marks.attempt),
             phase=pod.status.phase,
-            main=pod.main_status(main_name),
+            main=main,
+            reported_main=main,
         )
         if marks.attempt_run and (run := pod.attempt_run) is not None:
-            view = _in_its_attempt(view, view.main.restart_count if is_kept else run)
+            view = _in_its_attempt(view, main.restart_count if is_kept else run)
         if timer and len(pod.spec.containers) > 1:
             view = _without_sidecars(job, view, timer)
         yield view

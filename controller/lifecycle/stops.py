@@ -33,7 +33,7 @@ def cancelled(job: Job) -> Stop | None:
 
 
 def planned(
-    snapshot: Snapshot, replicas: Replicas, state: JobState, timer: Timer, *others: Stop | None
+    snapshot: Snapshot, replicas: Replicas, state: JobState, *others: Stop | None
 ) -> Stop | None:
     """The suspension or restart that is due. `others` are those that other rules have proposed."""
     job = snapshot.job
@@ -45,7 +45,7 @@ def planned(
     restarts_as_one = state.run.handling.scope is Scope.JOB
     if restarts_as_one and (why := outdated.why_world_sizes_differ(job, replicas)):
         return Stop(StopReason.RESIZE, Incident(note=why))
-    if why := quota.why_give_back(snapshot, state, timer):
+    if why := quota.why_give_back(snapshot, state):
         return Stop(StopReason.QUOTA, Incident(note=why))
     if is_restart_requested(job):
         return Stop(StopReason.REQUEST, Incident(note="a user's request"))

@@ -21,8 +21,8 @@ from controller.diagnosis.wording import (
     describe_root_cause,
     is_alike,
 )
+from controller.lifecycle.attempts import shown_restart
 from controller.lifecycle.history import as_of
-from controller.lifecycle.incidents import shown_restart
 from controller.lifecycle.runs import was_stopped_by_us
 from controller.logs.lines import RawLine
 from controller.views.advice import advise

@@ -19,7 +19,7 @@ from controller.diagnosis.wording import (
     describe_root_cause,
     describe_suspension,
 )
-from controller.lifecycle.incidents import shown_restart
+from controller.lifecycle.attempts import shown_restart
 from controller.lifecycle.roles import kept_results, later_roles
 from controller.views.pods import without_job_name
 

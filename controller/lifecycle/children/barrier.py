@@ -18,9 +18,9 @@ from controller.api.text import name_some
 from controller.api.times import Timer
 from controller.kube.resources import PODS
 from controller.lifecycle import attempts
+from controller.lifecycle.attempts import may_replace
 from controller.lifecycle.children.pods import current_pods
-from controller.lifecycle.incidents import may_replace
-from controller.lifecycle.plan import JobEvent, Patch
+from controller.lifecycle.plan import Patch, Plan
 from controller.lifecycle.snapshot import Snapshot, is_stale
 
 # Past the grace period. It is long enough for Kubernetes to notice a lost node, whose pods alone
@@ -57,20 +57,17 @@ def unreleased(job: Job, pods: Mapping[str, Pod], state: JobState) -> list[Pod]:
     return list(filter(is_at_gate, _fit(job, old, state)))
 
 
-def give_up_if_late(
-    snapshot: Snapshot, state: JobState, timer: Timer
-) -> tuple[JobState, list[JobEvent]]:
-    late = [pod for pod in kept(snapshot.job, snapshot.pods, state) if not is_at_gate(pod)]
-    since = state.stopping.in_place_since if state.stopping else None
+def give_up_if_late(snapshot: Snapshot, plan: Plan) -> None:
+    late = [pod for pod in kept(snapshot.job, snapshot.pods, plan.state) if not is_at_gate(pod)]
+    since = plan.state.stopping.in_place_since if plan.state.stopping else None
     if not late or since is None:
-        return state, []
+        return
     seconds = PATIENCE_SECONDS + max(pod.spec.termination_grace_period_seconds for pod in late)
-    if not timer.passed(since, seconds):
-        return state, []
-    names = name_some(sorted(pod.name for pod in late))
-    message = f"Replacing all pods, since these did not restart within {seconds} s: {names}"
-    event = JobEvent("Warning", "RestartInPlaceTimeout", message)
-    return attempts.without_restart_in_place(state), [event]
+    if snapshot.timer.passed(since, seconds):
+        names = name_some(sorted(pod.name for pod in late))
+        message = f"Replacing all pods, since these did not restart within {seconds} s: {names}"
+        plan.warn("RestartInPlaceTimeout", message)
+        plan.state = attempts.without_restart_in_place(plan.state)
 
 
 def signals(snapshot: Snapshot, state: JobState) -> Iterator[Patch]:

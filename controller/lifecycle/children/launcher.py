@@ -42,11 +42,8 @@ def is_released(snapshot: Snapshot) -> bool:
 
 
 def has_ended(snapshot: Snapshot) -> bool:
-    return (
-        snapshot.launcher is not None
-        and snapshot.launcher.ended
-        and not snapshot.launcher.terminating
-    )
+    found = snapshot.launcher
+    return found is not None and found.ended and not found.terminating
 
 
 def is_outdated(snapshot: Snapshot, role: Role) -> bool:
@@ -55,43 +52,32 @@ def is_outdated(snapshot: Snapshot, role: Role) -> bool:
     return found not in ("", digest(_template(snapshot.job, role)))
 
 
-def is_about_to_complete(snapshot: Snapshot, timer: Timer) -> bool:
+def is_about_to_complete(snapshot: Snapshot) -> bool:
     """True for the moment that the Job needs to catch up with a pod that succeeded.
 
     Tools expect it to be Complete, with the same completionTime, once the job has succeeded.
     """
     ends = (pod.ended_seen_at for pod in snapshot.launcher_pods if pod.phase == "Succeeded")
-    ended = next(ends, None)
-    return (
-        is_released(snapshot) and ended is not None and not timer.passed(ended, _COMPLETION_SECONDS)
-    )
+    ended = next(ends, None) if is_released(snapshot) else None
+    return ended is not None and not snapshot.timer.passed(ended, _COMPLETION_SECONDS)
 
 
 def keep(
-    snapshot: Snapshot,
-    replicas: Replicas,
-    state: JobState,
-    may_retry: bool,
-    timer: Timer,
-    steps: Steps,
+    snapshot: Snapshot, replicas: Replicas, state: JobState, may_retry: bool, steps: Steps
 ) -> None:
     """Adds the steps that keep the launcher running, after those that it depends on."""
-    job, found = snapshot.job, snapshot.launcher
-    role = job.launcher_role
-    replica = (
-        next(each for each in replicas.all if each.role is role) if role and role.replicas else None
-    )
+    job, found, role = snapshot.job, snapshot.launcher, snapshot.job.launcher_role
+    replica = next((each for each in replicas.all if each.role is role), None) if role else None
     if replica is None or (found and found.terminating):
         return
-    may_retry = may_retry and _has_waited_for_workers(replicas, replica, state, timer)
+    may_retry = may_retry and _has_waited_for_workers(replicas, replica, state, snapshot.timer)
     may_start = may_retry and (is_released(snapshot) or not replicas.awaited_by(replica.role))
     has_lost_pod = found and found.status.failed and replica.state is ReplicaState.MISSING
+    is_superseded = _is_superseded(snapshot, replicas, replica)
     if found is None:
         if may_start:
             steps.then([create(job, replica.role)])
-    elif is_stale(state, found.spec.template.metadata.annotations.attempt) or _is_superseded(
-        snapshot, replicas, replica
-    ):
+    elif is_stale(state, found.spec.template.metadata.annotations.attempt) or is_superseded:
         steps.changes.append(Delete(BATCH_JOBS, found))
     elif found.ended or has_lost_pod or replica.state in RETRYING:
         # A pod that still seems to run has an outcome that our watch has yet to show.
@@ -105,10 +91,10 @@ def keep(
             steps.then([_patch(found, {"spec": {**_NO_TIMERS, "suspend": False}})])
     elif difference := drift({"spec": _NO_TIMERS}, found.content()):
         steps.changes.append(_patch(found, difference))
-    elif lacks_pod(found, snapshot.launcher_pods) and _prompt_is_due(found, timer):
+    elif lacks_pod(found, snapshot.launcher_pods) and _prompt_is_due(found, snapshot.timer):
         # After refusals the Job controller waits up to a minute, unless its Job changes.
         steps.checks.append(dry_run(job, replica.role))
-        stamp = {labels.PROMPTED_AT: format_time(timer.now)}
+        stamp = {labels.PROMPTED_AT: format_time(snapshot.now)}
         steps.then([_patch(found, {"metadata": {"annotations": stamp}})])
 
 
@@ -142,13 +128,12 @@ def create(job: Job, role: Role, *, suspend: bool = False) -> Create:
 
 
 def retire(
-    snapshot: Snapshot, found: BatchJob, policy: CleanPodPolicy, expired: bool, timer: Timer
+    snapshot: Snapshot, found: BatchJob, policy: CleanPodPolicy, expired: bool
 ) -> list[Patch | Delete]:
     """Ends the launcher of a job that has ended. `expired` is true if the job's TTL is up."""
     pods, changes = snapshot.launcher_pods, list[Patch | Delete]()
-    wanted = _NO_TIMERS | {
-        "ttlSecondsAfterFinished": snapshot.job.policy.ttl_seconds_after_finished
-    }
+    ttl = snapshot.job.policy.ttl_seconds_after_finished
+    wanted = _NO_TIMERS | {"ttlSecondsAfterFinished": ttl}
     phases = Counter(pod.phase for pod in pods)
     is_about_to_end = phases["Succeeded"] or phases["Failed"] > (found.spec.backoff_limit or 0)
     if found.ended or is_about_to_end:
@@ -159,7 +144,7 @@ def retire(
         live = [pod for pod in pods if not pod.ended and not pod.terminating]
         # Suspending the Job would delete a pod that runs, so one with a log to keep is stopped.
         if policy is CleanPodPolicy.NONE and live and all(pod.has_started for pod in live):
-            changes += filter(None, (stop(snapshot, pod, timer) for pod in live))
+            changes += filter(None, (stop(snapshot, pod) for pod in live))
         else:
             wanted["suspend"] = True
     if policy is CleanPodPolicy.ALL and not found.released:
@@ -169,14 +154,14 @@ def retire(
     return [*changes, _patch(found, difference)] if difference else changes
 
 
-def is_idle(snapshot: Snapshot, timer: Timer, seconds: float) -> bool:
+def is_idle(snapshot: Snapshot, seconds: float) -> bool:
     """True if the Job has been free to create its pod for that long, and has not."""
     found = snapshot.launcher
     if found is None or not found.released or snapshot.launcher_pods or found.status.failed:
         return False
     # Until the Job controller has seen a resume, the Job's start time is that of its last run.
     since = (None if found.resuming else found.status.start_time) or _released_at(snapshot, found)
-    return since is not None and timer.passed(since, seconds)
+    return since is not None and snapshot.timer.passed(since, seconds)
 
 
 def _released_at(snapshot: Snapshot, found: BatchJob) -> datetime | None:
@@ -198,9 +183,8 @@ def _has_waited_for_workers(
     is_own = last and last.outcome and last.outcome.role == launcher.role.name
     if not (last and is_own and last.charged and last.scope is RestartScope.POD):
         return True
-    workers = [
-        e for e in replicas.all if e is not launcher and e.state is not ReplicaState.ABANDONED
-    ]
+    others = (each for each in replicas.all if each is not launcher)
+    workers = [each for each in others if each.state is not ReplicaState.ABANDONED]
     are_ready = all(each.is_ready for each in workers)
     times = filter(None, (each.pod.ready_at for each in workers if each.pod))
     if are_ready and (not workers or any(at >= last.time for at in times)):
@@ -212,10 +196,9 @@ def _has_waited_for_workers(
 
 def _is_superseded(snapshot: Snapshot, replicas: Replicas, replica: Replica) -> bool:
     """True if the Job cannot start a pod from a template that has since been edited."""
-    if not (is_released(snapshot) and snapshot.job.status.holds(Phase.BLOCKED)):
-        return False
+    is_stuck = is_released(snapshot) and snapshot.job.status.holds(Phase.BLOCKED)
     is_idle = not snapshot.launcher_pods or replica.pod in replicas.unwanted
-    return is_idle and is_outdated(snapshot, replica.role)
+    return is_stuck and is_idle and is_outdated(snapshot, replica.role)
 
 
 def _prompt_is_due(found: BatchJob, timer: Timer) -> bool:

@@ -22,10 +22,8 @@ def outdated_pods(snapshot: Snapshot, pods: Iterable[PodView]) -> Iterator[PodVi
         if pod.role.rule.type is RoleType.LAUNCHER:
             is_outdated = launcher.is_outdated(snapshot, pod.role)
         else:
-            is_outdated = pod.metadata.annotations.template_digest not in (
-                "",
-                digests[pod.role_name],
-            )
+            built_from = pod.metadata.annotations.template_digest
+            is_outdated = built_from not in ("", digests[pod.role_name])
         if is_outdated:
             yield pod
 
@@ -46,7 +44,6 @@ def why_world_sizes_differ(job: Job, replicas: Replicas) -> str:
     size = None if job.faults else job.kind.world_size(job)
     for pod in replicas.pods_in(*LIVE) if size else ():
         if (told := pod.metadata.annotations.world_size) not in ("", str(size)):
-            return (
-                f"a change to {size} replicas, which is not the {told} that pod {pod.name} expects"
-            )
+            expected = f"the {told} that pod {pod.name} expects"
+            return f"a change to {size} replicas, which is not {expected}"
     return ""

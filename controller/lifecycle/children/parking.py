@@ -8,17 +8,16 @@ Once no rank of the old attempt runs, each pod gets its image back, and the next
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from controller.api import labels, state_codec
+from controller.api import labels
 from controller.api.job import Job
 from controller.api.pod import ContainerStatus, Pod, number_in
 from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.times import Timer
 from controller.kube.resources import PODS
+from controller.lifecycle.attempts import may_replace
 from controller.lifecycle.children.pods import current_pods, has_pod_volume
-from controller.lifecycle.incidents import may_replace
 from controller.lifecycle.plan import JsonPatch
-from controller.lifecycle.roles import with_roles
 from controller.lifecycle.snapshot import Snapshot
 
 # A second tag makes the name invalid, and leaves its registry for admission policies to check.
@@ -34,7 +33,8 @@ def kept(job: Job, pods: Mapping[str, Pod], state: JobState, timer: Timer) -> li
     if since is None or job.faults or job.recovery.handling.managed:
         return []
     roles = {name for name, role in job.roles.items() if has_pod_volume(job, role)}
-    with_volume = (pod for pod, role in with_roles(job, pods.values()) if role in roles)
+    names = {pod_name for name in roles for pod_name in job.pod_names(name)}
+    with_volume = (pod for pod in pods.values() if pod.name in names)
 
     def is_in_time(pod: Pod) -> bool:
         if _is_released(pod, state) or _has_stopped(job, pod):
@@ -51,19 +51,17 @@ def released(job: Job, pods: Mapping[str, Pod], timer: Timer) -> list[Pod]:
     return [pod for pod in kept(job, pods, job.state, timer) if _is_released(pod, job.state)]
 
 
-def patches(snapshot: Snapshot, state: JobState, timer: Timer) -> Iterator[JsonPatch]:
+def patches(snapshot: Snapshot, state: JobState) -> Iterator[JsonPatch]:
     """`state` is the one that is about to be stored."""
-    job, pods = snapshot.job, kept(snapshot.job, snapshot.pods, state, timer)
+    job, pods = snapshot.job, kept(snapshot.job, snapshot.pods, state, snapshot.timer)
     waiting = [pod for pod in pods if not _is_released(pod, state)]
     for pod in (pod for pod in waiting if not _is_parked(pod)):
         yield JsonPatch(PODS, pod, partial(_park, job, pod), optional=True)
     is_clear = len(pods) == len(snapshot.pods) and not (snapshot.launcher or snapshot.launcher_pods)
     if not (waiting and is_clear and all(_has_stopped(job, pod) for pod in waiting)):
         return
-    counted, _ = state_codec.unpack_counts(
-        state.lifetime.container_restarts, state.lifetime.more_container_restarts, snapshot.all_pods
-    )
-    for pod in waiting if may_replace(state, timer) else ():
+    counted, _ = state.lifetime.restarts_of(snapshot.all_pods)
+    for pod in waiting if may_replace(state, snapshot.timer) else ():
         body = partial(_release, job, pod, state.attempt.number + 1, counted.get(pod.uid, 0))
         yield JsonPatch(PODS, pod, body)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import TypeVar
 
 from controller.api.cause import Block, Cause, Hint
 from controller.api.job import Job
@@ -12,12 +12,12 @@ from controller.api.pod import Pod
 from controller.api.roles import RoleType
 from controller.api.state import JobState
 from controller.api.status import Phase
-from controller.api.times import LONG_AGO, Timer, after
-from controller.diagnosis.refusals import Severity
+from controller.api.times import LONG_AGO, after
 from controller.kube.resources import BATCH_JOBS, PODS, SERVICES
 from controller.lifecycle.children.pods import build_pod
+from controller.lifecycle.children.stopping import lasting_refusal
 from controller.lifecycle.failure_policy import ReplicaState
-from controller.lifecycle.plan import Action, Create, Delete, Steps
+from controller.lifecycle.plan import Action, Create, Delete, Plan, Steps
 from controller.lifecycle.replicas import LIVE, Replica, Replicas
 from controller.lifecycle.roles import kept_results, later_roles
 from controller.lifecycle.snapshot import Snapshot, by_role
@@ -41,83 +41,64 @@ _GIVE_BACK_SECONDS = 10
 _YOUNG_SECONDS = 300
 
 _NEEDS_NO_POD = (*LIVE, ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
+# The role of a pod, or the resource of any other child.
+_Sort = TypeVar("_Sort")
 
 
-class Admission(NamedTuple):
-    steps: Steps
-    demand: Demand | None = None
-    cause: Cause | None = None
-
-
-def admit(
-    snapshot: Snapshot, replicas: Replicas, state: JobState, steps: Steps, timer: Timer
-) -> Admission:
-    """Takes out of `steps` what has to wait for room."""
-    job, view = snapshot.job, snapshot.facts.quota
-    if view is None:
-        return Admission(steps)
-    if _waits_for_retry(snapshot):
-        # The API server refuses this job for another reason, so it must not reserve room.
-        return Admission(steps)
+def admit(snapshot: Snapshot, replicas: Replicas, plan: Plan) -> Cause | None:
+    """Sets the plan's demand, takes out the steps that have to wait for room, and says why."""
+    job, view, refusal = snapshot.job, snapshot.facts.quota, lasting_refusal(snapshot.facts)
+    # A job that the API server refuses for another reason must not reserve room.
+    if view is None or (refusal and snapshot.now < refusal.retry_at and not snapshot.pods):
+        return None
     costs = _costs(job, view)
-    needed, extras = _lacking(job, replicas, state)
-    demand = _demand(snapshot, view, state, steps, costs, needed, extras)
+    needed, extras = _lacking(job, replicas, plan.state)
+    demand = _demand(snapshot, view, plan, costs, needed, extras)
     everyone = [*view.others, demand]
     share = allocate(view.quotas, everyone).get(demand.job, Share())
     lacks = describe_share(share, demand, view.quotas, everyone)
-    demand = _settled(snapshot, view, demand, share, lacks)
+    plan.demand = demand = _settled(snapshot, view, demand, share, lacks)
 
-    steps = replace(steps, checks=[replace(c, cost=costs.get(c.role)) for c in steps.checks])
+    steps = plan.steps
+    steps.checks = [replace(check, cost=costs.get(check.role)) for check in steps.checks]
     if not lacks:
-        return Admission(steps, demand)
-    is_waiting = demand.rank is Rank.WAITING
-    if is_waiting:
-        steps, demand = _while_waiting(steps, demand, view, state)
-    else:
-        withheld = (*needed, *extras) if share.shortages else extras[share.extras :]
-        steps = _without(steps, {replica.name for replica in withheld})
+        return None
+    hint = Hint.NEVER_FITS if any(each.hopeless for each in share.shortages) else None
+    cause = Cause(Block.QUOTA_EXCEEDED, lacks, hint)
+    if demand.rank is Rank.WAITING:
+        # A waiting job creates nothing. One round of dry runs finds a pod that can never run.
+        is_due = view.may_check and not demand.checked and not plan.state.lifetime.ran
+        previews = [*steps.checks, *steps.previews] if is_due else []
+        plan.steps = Steps(steps.changes, steps.sources, previews=previews)
+        plan.demand = replace(demand, checked=demand.checked or view.may_check)
+        return cause
+    withheld = (*needed, *extras) if share.shortages else extras[share.extras :]
+    _withhold(steps, {replica.name for replica in withheld})
     # An extra replica's old pod is going, and leaves its room to the new one.
     is_passing = not share.shortages and any(replica.pod for replica in extras)
     since = demand.short_since or snapshot.now
-    is_shown = is_waiting or (not is_passing and timer.passed(since, _LAG_SECONDS))
-    hint = Hint.NEVER_FITS if any(each.hopeless for each in share.shortages) else None
-    return Admission(steps, demand, Cause(Block.QUOTA_EXCEEDED, lacks, hint) if is_shown else None)
+    return cause if not is_passing and snapshot.timer.passed(since, _LAG_SECONDS) else None
 
 
 def holding(snapshot: Snapshot) -> Demand | None:
     """The demand of a job that asks for nothing. Others are told what its pods still hold."""
-    if (
-        snapshot.facts.quota is None
-        or snapshot.job.faults
-        or not any(not pod.ended for pod in snapshot.all_pods)
-    ):
+    job, view = snapshot.job, snapshot.facts.quota
+    if view is None or job.faults or all(pod.ended for pod in snapshot.all_pods):
         return None
-    return _held_by(snapshot, snapshot.facts.quota, _costs(snapshot.job, snapshot.facts.quota))
+    return _held_by(snapshot, view, _costs(job, view))
 
 
-def why_give_back(snapshot: Snapshot, state: JobState, timer: Timer) -> str:
+def why_give_back(snapshot: Snapshot, state: JobState) -> str:
     """Something else took the room while the job's pods were being created. Empty otherwise."""
     previous = snapshot.facts.quota.previous if snapshot.facts.quota else None
     if previous is None or previous.short_since is None or previous.rank is not Rank.STARTED:
         return ""
     live = [pod for pod in snapshot.all_pods if not pod.has_ended and not pod.terminating]
     was_whole = state.lifetime.ran and not state.run.starting_again
-    if (
-        not live
-        or not previous.needed
-        or was_whole
-        or any(_has_run_long(p, snapshot) for p in live)
-    ):
+    if was_whole or not (live and previous.needed) or any(_has_run_long(p, snapshot) for p in live):
         return ""
-    is_due = timer.passed(previous.short_since, _GIVE_BACK_SECONDS)
+    is_due = snapshot.timer.passed(previous.short_since, _GIVE_BACK_SECONDS)
     return f"only some fitted the quota. {previous.lacks}" if is_due else ""
-
-
-def _waits_for_retry(snapshot: Snapshot) -> bool:
-    refusal = snapshot.facts.refusal
-    if refusal is None or refusal.severity is Severity.TRANSIENT or snapshot.pods:
-        return False
-    return snapshot.now < refusal.retry_at
 
 
 def _costs(job: Job, view: QuotaView) -> dict[str, Usage]:
@@ -149,24 +130,19 @@ def _lacking(job: Job, replicas: Replicas, state: JobState) -> tuple[list[Replic
 def _demand(
     snapshot: Snapshot,
     view: QuotaView,
-    state: JobState,
-    steps: Steps,
+    plan: Plan,
     costs: Mapping[str, Usage],
     needed: list[Replica],
     extras: list[Replica],
 ) -> Demand:
-    job = snapshot.job
+    job, state, steps = snapshot.job, plan.state, plan.steps
 
     def of_pods(roles: Iterable[str]) -> Amounts:
         return _charge(view, costs, Counter(roles))
 
     def of_objects(names: set[str]) -> Amounts:
         created = Counter(each.resource for each in objects if each.name in names)
-        charges = (
-            usage.times(usage.charge(usage.of_object(resource), view.quotas), number)
-            for resource, number in created.items()
-        )
-        return sum(charges, Counter())
+        return _charge(view, {each: usage.of_object(each) for each in created}, created)
 
     resting = {*later_roles(job), *kept_results(job)}
     actions = chain(steps.prerequisites, *steps.stages)
@@ -207,13 +183,10 @@ def _held_by(snapshot: Snapshot, view: QuotaView, costs: Mapping[str, Usage]) ->
     return Demand(f"{job.kind.name} {job.name}", age_of(job.metadata), held=held)
 
 
-def _charge(view: QuotaView, costs: Mapping[str, Usage], pods: Mapping[str, int]) -> Amounts:
-    """`pods` has their number by role."""
-    charges = (
-        usage.times(usage.charge(costs[role], view.quotas), number)
-        for role, number in pods.items()
-        if role in costs
-    )
+def _charge(view: QuotaView, costs: Mapping[_Sort, Usage], numbers: Mapping[_Sort, int]) -> Amounts:
+    """What so many of each sort cost together."""
+    known = (sort for sort in numbers if sort in costs)
+    charges = (usage.times(usage.charge(costs[s], view.quotas), numbers[s]) for s in known)
     return sum(charges, Counter())
 
 
@@ -238,24 +211,13 @@ def _settled(
     )
 
 
-def _while_waiting(
-    steps: Steps, demand: Demand, view: QuotaView, state: JobState
-) -> tuple[Steps, Demand]:
-    """A waiting job creates nothing. One round of dry runs finds a pod that can never run."""
-    is_due = view.may_check and not demand.checked and not state.lifetime.ran
-    previews = [*steps.checks, *steps.previews] if is_due else []
-    steps = Steps(steps.changes, steps.sources, previews=previews)
-    return steps, replace(demand, checked=demand.checked or view.may_check)
-
-
-def _without(steps: Steps, replica_names: set[str]) -> Steps:
+def _withhold(steps: Steps, replica_names: set[str]) -> None:
     def stays(action: Action) -> bool:
         is_of_replica = action.resource in (PODS, SERVICES, BATCH_JOBS)
         return isinstance(action, Delete) or not (is_of_replica and action.name in replica_names)
 
-    stages = (list(filter(stays, stage)) for stage in steps.stages)
-    checks = [check for check in steps.checks if stays(check)]
-    return replace(steps, checks=checks, stages=list(filter(None, stages)))
+    steps.checks = [check for check in steps.checks if stays(check)]
+    steps.stages = list(filter(None, (list(filter(stays, stage)) for stage in steps.stages)))
 
 
 def _has_run_long(pod: Pod, snapshot: Snapshot) -> bool:

@@ -6,7 +6,7 @@ from controller.api import labels
 from controller.api.cause import Block
 from controller.api.pod import Pod
 from controller.api.schema import Json
-from controller.api.times import LONG_AGO, Timer, format_time, parse_time
+from controller.api.times import LONG_AGO, format_time, parse_time
 from controller.diagnosis.refusals import Refusal, Severity
 from controller.kube.resources import BATCH_JOBS, PODS
 from controller.lifecycle.facts import Facts
@@ -19,7 +19,7 @@ STOP_TIMEOUT_SECONDS = 60
 WEBHOOK_PATIENCE_SECONDS = 300
 
 
-def stop(snapshot: Snapshot, pod: Pod, timer: Timer) -> Patch | Delete | None:
+def stop(snapshot: Snapshot, pod: Pod) -> Patch | Delete | None:
     """Ends a pod and keeps its logs: the kubelet kills a pod that is past its own deadline.
 
     A pod with a log is deleted only if that can end it and the deadline cannot.
@@ -35,13 +35,14 @@ def stop(snapshot: Snapshot, pod: Pod, timer: Timer) -> Patch | Delete | None:
     if since is None:
         # An earlier release gave no time. Its request stands even if we may not add one.
         at_least = time_to_stop(pod) if is_told else 0
-        now = max(timer.now, pod.metadata.creation_timestamp or LONG_AGO)  # Our clock may be slow.
-        return _request(pod, now, or_delete=_stays_refused(snapshot, at_least, timer))
+        # Our clock may be behind the API server's.
+        now = max(snapshot.now, pod.metadata.creation_timestamp or LONG_AGO)
+        return _request(pod, now, or_delete=_stays_refused(snapshot, at_least))
     if is_told and _kubelet_has_seen_spec(pod) and not may_force:
         return None  # It is killing the pod already, and would do no more for a deletion.
-    if timer.passed(since, time_to_stop(pod)):
+    if snapshot.timer.passed(since, time_to_stop(pod)):
         return Delete(PODS, pod)
-    return None if is_told else _request(pod, since, or_delete=_stays_refused(snapshot, 0, timer))
+    return None if is_told else _request(pod, since, or_delete=_stays_refused(snapshot, 0))
 
 
 def requested_at(pod: Pod) -> datetime | None:
@@ -59,13 +60,11 @@ def lasting_refusal(facts: Facts) -> Refusal | None:
     return refusal if refusal and refusal.severity is not Severity.TRANSIENT else None
 
 
-def last_resorts(snapshot: Snapshot, steps: Steps, timer: Timer) -> list[Patch | Delete]:
+def last_resorts(snapshot: Snapshot, steps: Steps) -> list[Patch | Delete]:
     """Ends the pods that will not end by themselves, unless one of `steps` already does."""
-    late = (pod for pod in snapshot.all_pods if has_overdue_sidecars(snapshot.job, pod, timer))
-    actions = [
-        *filter(None, (stop(snapshot, pod, timer) for pod in late)),
-        *_forced_deletions(snapshot, timer),
-    ]
+    job, timer = snapshot.job, snapshot.timer
+    stops = (stop(snapshot, p) for p in snapshot.all_pods if has_overdue_sidecars(job, p, timer))
+    actions = [*filter(None, stops), *_forced_deletions(snapshot)]
     handled = {change.child.uid for change in steps.changes} if actions else ()
     return [action for action in actions if action.child.uid not in handled]
 
@@ -78,12 +77,12 @@ def _request(pod: Pod, since: datetime | None, *, or_delete: bool = False) -> Pa
     return Patch(PODS, pod, lambda: body, exact=False, or_delete=or_delete)
 
 
-def _stays_refused(snapshot: Snapshot, at_least: int, timer: Timer) -> bool:
+def _stays_refused(snapshot: Snapshot, at_least: int) -> bool:
     """True if the job's requests have been refused for too long to wait for a change."""
     if (refusal := lasting_refusal(snapshot.facts)) is None:
         return False
     patience = WEBHOOK_PATIENCE_SECONDS if refusal.reason is Block.WEBHOOK_UNAVAILABLE else 0
-    return timer.passed(refusal.since, max(patience, at_least))
+    return snapshot.timer.passed(refusal.since, max(patience, at_least))
 
 
 def _kubelet_has_seen_spec(pod: Pod) -> bool:
@@ -91,7 +90,7 @@ def _kubelet_has_seen_spec(pod: Pod) -> bool:
     return pod.status.observed_generation >= pod.metadata.generation > 0
 
 
-def _forced_deletions(snapshot: Snapshot, timer: Timer) -> list[Delete]:
+def _forced_deletions(snapshot: Snapshot) -> list[Delete]:
     """`force-delete-after`: for pods whose kubelet has not confirmed their end."""
     patience = snapshot.job.recovery.force_delete_after
     if patience is None:
@@ -100,17 +99,13 @@ def _forced_deletions(snapshot: Snapshot, timer: Timer) -> list[Delete]:
     def is_stuck(pod: Pod) -> bool:
         # Without a grace period, only a finalizer can be holding it, and force would not help.
         due = pod.metadata.deletion_grace_period_seconds and pod.metadata.deletion_timestamp
-        return bool(due and timer.passed(due, patience))
+        return bool(due and snapshot.timer.passed(due, patience))
 
     launchers = list(filter(is_stuck, snapshot.launcher_pods))
     stuck = (*filter(is_stuck, snapshot.pods.values()), *launchers)
     actions = [Delete(PODS, pod, force=True) for pod in stuck]
-    if (
-        launchers
-        and snapshot.launcher
-        and not snapshot.launcher.ended
-        and not snapshot.job.status.finished
-    ):
+    found = snapshot.launcher
+    if launchers and found and not found.ended and not snapshot.job.status.finished:
         # The Job would wait for that pod to end, holding it by a finalizer. A new Job does not.
-        actions += deletions(BATCH_JOBS, [snapshot.launcher])
+        actions += deletions(BATCH_JOBS, [found])
     return actions

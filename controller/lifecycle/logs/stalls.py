@@ -1,7 +1,8 @@
 """Decides whether a job has stalled, from what its agents say and from whether it writes output."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from controller.agent.injection import stall_seconds
 from controller.api import labels
@@ -16,12 +17,11 @@ from controller.api.logs import (
     Stall,
     StallKind,
 )
-from controller.api.roles import RoleType
 from controller.api.state import JobState
 from controller.api.status import Phase
 from controller.api.times import after, format_duration, format_time
 from controller.lifecycle.failure_policy import ReplicaState, action_on
-from controller.lifecycle.plan import JobEvent, KeptLog
+from controller.lifecycle.plan import KeptLog, Plan
 from controller.lifecycle.replicas import PodEnd, Replica, Replicas
 from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.silence import TIMES_LONGEST
@@ -39,8 +39,7 @@ _HINTS: Mapping[StallKind | None, Hint] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class StallCheck:
+class StallCheck(Struct, frozen=True):
     of_output: ProgressWatch | None
     of_ranks: RankWatch | None
     ranks: RankFindings
@@ -66,37 +65,32 @@ class StallCheck:
 
     def stored_in(self, snapshot: Snapshot, state: JobState) -> JobState:
         if self.stall and self.stall.since:
-            state = state.with_lifetime(
-                lacks_stacks=not self.stall.stacks and state.run.handling.agent
-            )
+            lacks_stacks = state.run.handling.agent and not self.stall.stacks
+            state = state.with_lifetime(lacks_stacks=lacks_stacks)
         activity, limit = snapshot.facts.activity, snapshot.job.kind.settings.no_progress_after
         longest = activity.longest_silence if activity else 0
         if _is_worth_storing(longest, state.lifetime.longest_silence, limit):
             return state.with_lifetime(longest_silence=int(longest))
         return state
 
-    def with_slow_rank(self, state: JobState) -> tuple[JobState, list[JobEvent]]:
+    def follow_slow_rank(self, plan: Plan) -> None:
         """The message is stored once for each slow replica, since its figures keep changing."""
-        slow = self.ranks.slow
+        state, slow = plan.state, self.ranks.slow
         if slow and not state.restarting:
-            if state.run.slow_replica == slow.replica:
-                return state, []
-            state = state.with_run(slow_rank=slow.message, slow_replica=slow.replica)
-            return state, [JobEvent("Warning", "SlowRank", slow.message)]
-        is_over = state.run.slow_rank and (state.restarting or self.ranks.is_settled)
-        return state.with_run(slow_rank="", slow_replica="") if is_over else state, []
+            if state.run.slow_replica != slow.replica:
+                plan.state = state.with_run(slow_rank=slow.message, slow_replica=slow.replica)
+                plan.warn("SlowRank", slow.message)
+        elif state.run.slow_rank and (state.restarting or self.ranks.is_settled):
+            plan.state = state.with_run(slow_rank="", slow_replica="")
 
 
 def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
-    job, reading, running = (
-        snapshot.job,
-        snapshot.facts.ranks,
-        _running_replicas(snapshot, replicas),
-    )
+    job, reading = snapshot.job, snapshot.facts.ranks
+    running = _running_replicas(snapshot, replicas)
     of_output, of_ranks = _watch_of(job, running), _rank_watch(job, replicas, running)
     is_current = reading and of_ranks and reading.run == of_ranks.run
     ranks = reading.findings if reading and is_current else RankFindings()
-    stall, hint = _stall_of(job, _silence_of(snapshot, of_output)), Hint.SILENT
+    stall, hint = _silence_of(snapshot, of_output) if of_output else None, Hint.SILENT
     told = _reported_hint(job)
     if ranks.stall:
         # The agents know better than the output does: they can tell a checkpoint from a hang.
@@ -104,25 +98,18 @@ def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
     elif of_ranks and told and told is not Hint.SILENT and not (stall or ranks.is_settled):
         # An earlier controller found it, and we have yet to read enough to say that it is over.
         stall, hint = Stall(_reported(job), "", "", is_past_timeout=False), told
-    if hang := _as_failure(job, running, stall):
-        hang = PodEnd(replicas.blame.applied_to(hang.outcome), hang.action)
+    hang = _as_failure(job, replicas, running, stall) if stall and stall.is_past_timeout else None
     return StallCheck(of_output, of_ranks, ranks, stall, hint, hang)
 
 
 def _running_replicas(snapshot: Snapshot, replicas: Replicas) -> list[Replica]:
     """The replicas that should be making progress. Empty unless the whole job should."""
-    job = snapshot.job
-    if (
-        snapshot.facts.logs is None
-        or job.state.restarting
-        or job.state.settling
-        or job.policy.suspend
-    ):
+    job, state = snapshot.job, snapshot.job.state
+    if snapshot.facts.logs is None or state.restarting or state.settling or job.policy.suspend:
         return []
     if not job.kind.is_elastic(job) and any(each.state not in _AT_REST for each in replicas.all):
         return []
-    running = (each for each in replicas.all if each.state is ReplicaState.RUNNING)
-    return [each for each in running if not each.role.rule.auxiliary]
+    return [each for each in replicas.all if each.running_pod and not each.role.rule.auxiliary]
 
 
 def _by_replica(job: Job, replicas: Iterable[Replica]) -> dict[str, PodView]:
@@ -143,7 +130,7 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
         each
         for each in running
         if each.pod and not each.pod.node_is_lost
-        if each.role.rule.type is not RoleType.MPI_WORKER or each.pod.metadata.annotations.agent
+        if not each.role.is_mpi_worker or each.pod.metadata.annotations.agent
     )
     pods = _by_replica(job, speakers) if report_after or job.recovery.hang_timeout else {}
     if not pods:
@@ -160,45 +147,31 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
     )
 
 
-def _silence_of(snapshot: Snapshot, watch: ProgressWatch | None) -> Silence | None:
-    """A silence that was found before the pods of `watch` started is over."""
-    if watch is None:
-        return None
-    if snapshot.facts.activity is None:
+def _silence_of(snapshot: Snapshot, watch: ProgressWatch) -> Stall | None:
+    job, activity = snapshot.job, snapshot.facts.activity
+    silence = activity.silence if activity else None
+    if activity is None and watch.is_reported:
         # We have only just begun to follow it, and cannot yet say that its output is back.
-        return Silence(watch.run) if watch.is_reported else None
-    silence = snapshot.facts.activity.silence
-    return silence if silence and silence.run == watch.run else None
-
-
-def _stall_of(job: Job, silence: Silence | None) -> Stall | None:
-    if silence is None:
-        return None
+        silence = Silence(watch.run)
+    if silence is None or silence.run != watch.run:
+        return None  # A silence that was found before the pods of `watch` started is over.
     message = _describe(job, silence) if silence.outputs else _reported(job)
     found_at = silence.found_at if silence.outputs else None
     since = found_at and after(found_at, -silence.outputs[0].age)
     return Stall(message, "", "", silence.is_past_timeout, since) if message else None
 
 
-def _as_failure(job: Job, running: list[Replica], stall: Stall | None) -> PodEnd | None:
+def _as_failure(job: Job, replicas: Replicas, running: list[Replica], stall: Stall) -> PodEnd:
     """A hang belongs to the whole job. It is judged as a failure of the launcher or first role."""
-    if stall is None or not stall.is_past_timeout:
-        return None
     lead = min(running, key=lambda each: not each.role.rule.launches)
-    what = stall.message[:1].lower() + stall.message[1:]
+    message = f"a hang ({labels.HANG_TIMEOUT}): {stall.message[:1].lower()}{stall.message[1:]}"
     suspect = _by_replica(job, running).get(stall.replica)
-    outcome = Outcome(
-        lead.role.name,
-        lead.index,
-        lead.name,
-        suspect.spec.node_name if suspect else "",
-        reason=HUNG,
-        message=f"a hang ({labels.HANG_TIMEOUT}): {what}",
-    )
+    node = suspect.spec.node_name if suspect else ""
+    outcome = Outcome(lead.role.name, lead.index, lead.name, node, reason=HUNG, message=message)
     action = action_on(job, lead.role, outcome)
     if action.state is ReplicaState.ABANDONED:
         action = action._replace(state=ReplicaState.FAILED)
-    return PodEnd(outcome, action)
+    return PodEnd(replicas.blame.applied_to(outcome), action)
 
 
 def is_news(watch: ProgressWatch, before: Activity, now: Activity) -> bool:

@@ -6,9 +6,8 @@ we change the spec of one pod on each node, and wait for its kubelet to report t
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api import commands, labels
@@ -16,11 +15,10 @@ from controller.api.cause import Block, Cause, Disruption, Loss
 from controller.api.job import Job
 from controller.api.logs import LogRequest
 from controller.api.objects import Annotations
-from controller.api.roles import ReplicaIndexes, RoleType
-from controller.api.schema import Json
-from controller.api.state import Confirming, parse_indexes
+from controller.api.roles import RoleType
+from controller.api.state import Confirming, parse_by_role
 from controller.api.text import name_some
-from controller.api.times import Timer, after, format_time
+from controller.api.times import after, format_time
 from controller.diagnosis.wording import describe_pod
 from controller.kube.resources import PODS
 from controller.lifecycle import runs
@@ -53,15 +51,14 @@ _MAX_LOG_REQUESTS = 32
 _WITNESSED_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
+class Check(Struct, frozen=True):
     """With neither `loss` nor `waits_for`, the success is confirmed."""
 
     loss: Loss | None = None
     waits_for: str = ""
     blocked_by: Cause | None = None
-    questions: list[Patch] = field(default_factory=list)
-    log_requests: list[LogRequest] = field(default_factory=list)
+    questions: list[Patch] = []
+    log_requests: list[LogRequest] = []
 
 
 def candidate(snapshot: Snapshot, replicas: Replicas) -> Confirming | None:
@@ -82,20 +79,17 @@ def _deciding_exit(snapshot: Snapshot, replicas: Replicas) -> Confirming | None:
     ends = [e for e in replicas.new_ends(ReplicaState.SUCCEEDED) if has_peers(job, e.outcome)]
     if not ends:
         return None
-    done = {name: parse_indexes(text) for name, text in job.state.attempt.succeeded.items()}
+    done = parse_by_role(job.state.attempt.succeeded)
     for end in sorted(ends, key=lambda each: each.outcome.seen_at or snapshot.now):
         outcome, role = end.outcome, job.roles[end.outcome.role]
-        of_role = done.setdefault(role.name, set())
-        of_role.add(outcome.index)
-        if outcome.index and len(of_role) < role.replicas:
+        done[role.name].add(outcome.index)
+        if outcome.index and len(done[role.name]) < role.replicas:
             continue
-        indexes = with_results(job, ReplicaIndexes(), done)
+        indexes = with_results(job, done)
         is_awaited = role.prepares and not role.rule.auxiliary and indexes.done(role.name)
         if end.pod and (is_awaited or job.kind.has_succeeded(job, indexes)):
-            exit_ = end.pod.main.last_exit
-            ended_at = end.pod.time_of(exit_) if exit_ else None
-            began_at = runs.started_at(end.pod)
-            return Confirming(outcome, outcome.seen_at or snapshot.now, began_at, ended_at)
+            since, began_at = outcome.seen_at or snapshot.now, runs.started_at(end.pod)
+            return Confirming(outcome, since, began_at, end.pod.exited_at)
     return None
 
 
@@ -103,7 +97,7 @@ def excused(snapshot: Snapshot, replicas: Replicas, success: Confirming | None) 
     """The names of the pods whose end only follows that exit, and so changes nothing."""
     if success is None:
         return set()
-    ends = [end for end in replicas.ends if end.pod and not end.recorded]
+    now, ends = snapshot.now, [end for end in replicas.ends if end.pod and not end.recorded]
     names = {
         end.outcome.pod
         for end in ends
@@ -112,7 +106,7 @@ def excused(snapshot: Snapshot, replicas: Replicas, success: Confirming | None) 
         if end.pod and not end.pod.node_is_lost and (end.pod.has_ended or not end.gone)
         if not end.outcome.was_oom_killed
     }
-    running, seen_at = replicas.pods_in(ReplicaState.RUNNING), success.exit.seen_at or snapshot.now
+    running, seen_at = replicas.pods_in(ReplicaState.RUNNING), success.exit.seen_at or now
     live = [pod for pod in running if not pod.node_is_lost]
     names |= {pod.name for pod in live if seen_at < (pod.timeline.targeted or seen_at)}
     names |= {pod.name for pod in replicas.unwanted if not pod.terminating}
@@ -122,9 +116,7 @@ def excused(snapshot: Snapshot, replicas: Replicas, success: Confirming | None) 
         exit_ = pod.main.last_exit
         if exit_ is None or not (exit_.exit_code or pod.uid in replicas.blame.hidden):
             continue
-        if after(pod.time_of(exit_) or snapshot.now, _LEAVING_SECONDS) < (
-            success.ended_at or snapshot.now
-        ):
+        if after(pod.exited_at or now, _LEAVING_SECONDS) < (success.ended_at or now):
             continue
         if runs.misses_a_peer(runs.error_of_exit(snapshot, pod)):
             secondary[pod.name] = exit_.exit_code
@@ -140,28 +132,25 @@ def check(
     success: Confirming,
     lost: Losses,
     excused_pods: Collection[str],
-    timer: Timer,
 ) -> Check:
     if loss := next(_unwitnessed(snapshot.job, replicas, success), None):
         return Check(loss)
-    behind = _of_lost_replicas(snapshot, replicas, success, lost, timer)
+    behind = _of_lost_replicas(snapshot, replicas, success, lost)
     if behind.loss or behind.waits_for:
         return behind
     peers = [each for each in replicas.all if _may_be_dead(snapshot.job, each, excused_pods)]
     pods = [each.pod for each in peers if each.pod]
     if not pods:
         return Check()
-    answers = _of_kubelets(snapshot, pods, success, timer)
-    has_tasks = any(
-        r.role.rule.type is RoleType.TASK and r.state is ReplicaState.RUNNING for r in peers
-    )
-    if (has_tasks and not timer.passed(success.since, WINDOW_SECONDS)) or answers.waits_for:
-        # Both waits share one message at first, so that a healthy job needs only one status write.
-        waits_for = f"{name_some([pod.name for pod in pods])} to end, or to be seen alive"
-        is_overdue = timer.passed(success.since, PROMPT_SECONDS)
-        waits_for = answers.waits_for if is_overdue else waits_for
-        return Check(None, waits_for, answers.blocked_by, answers.questions, answers.log_requests)
-    return Check()
+    answers = _of_kubelets(snapshot, pods, success)
+    has_tasks = any(each.role.rule.type is RoleType.TASK and each.running_pod for each in peers)
+    may_fail_too = has_tasks and not snapshot.timer.passed(success.since, WINDOW_SECONDS)
+    is_waiting = may_fail_too or answers.waits_for
+    if not is_waiting or snapshot.timer.passed(success.since, PROMPT_SECONDS):
+        return answers
+    # Both waits share one message at first, so that a healthy job needs only one status write.
+    names = name_some([pod.name for pod in pods])
+    return replace(answers, waits_for=f"{names} to end, or to be seen alive")
 
 
 def _unwitnessed(job: Job, replicas: Replicas, success: Confirming) -> Iterator[Loss]:
@@ -191,7 +180,7 @@ def _may_be_dead(job: Job, replica: Replica, excused_pods: Collection[str]) -> b
 
 
 def _of_lost_replicas(
-    snapshot: Snapshot, replicas: Replicas, success: Confirming, lost: Losses, timer: Timer
+    snapshot: Snapshot, replicas: Replicas, success: Confirming, lost: Losses
 ) -> Check:
     """A replica that runs again may yet end well, which shows that it did not need the others."""
     job = snapshot.job
@@ -227,7 +216,7 @@ def _of_lost_replicas(
     patience = min(max(lag + 2, WINDOW_SECONDS), CATCH_UP_SECONDS)
     if after(back_at, _TOLERATED_AFTER_SECONDS) <= (success.ended_at or success.since):
         patience = CATCH_UP_SECONDS  # It may have trained with the lead ever since.
-    reading = runs.read_steps(snapshot, pods[:1], success.since, timer)
+    reading = runs.read_steps(snapshot, pods[:1], success.since)
     # It is not hurried while it takes steps of its own, at their usual pace.
     is_training = reading.shows_training_after(success.ended_at or success.since) and any(
         snapshot.now < after(each.last, CATCH_UP_SECONDS + 3 * each.longest_gap)
@@ -235,7 +224,7 @@ def _of_lost_replicas(
     )
     # After a restart of the controller, the first reading may still be on its way.
     is_unread = reading.at is None and patience == CATCH_UP_SECONDS
-    is_late = timer.passed(success.since, patience * (2 if is_unread else 1))
+    is_late = snapshot.timer.passed(success.since, patience * (2 if is_unread else 1))
     if is_late and not is_training:
         return loss_among(missed)
     names = name_some([pod.name for pod in pods])
@@ -246,27 +235,20 @@ def _is_tolerated(job: Job, role_name: str) -> bool:
     role = job.roles.get(role_name)
     if role is None or job.kind.outlives_loss_of(job, role):
         return True
-    return role.rule.type is RoleType.MPI_WORKER and commands.restarts_its_own_ranks(job)
+    return role.is_mpi_worker and commands.restarts_its_own_ranks(job)
 
 
 def _runs_again(replica: Replica) -> bool:
-    pod = replica.pod if replica.state is ReplicaState.RUNNING else None
-    if (
-        pod is None
-        or pod.node_is_lost
-        or pod.targeted
-        or replica.role.rule.type is RoleType.MPI_WORKER
-    ):
+    pod = replica.running_pod
+    if pod is None or pod.node_is_lost or pod.targeted or replica.role.is_mpi_worker:
         return False
     return pod.main.state.running is not None
 
 
-def _of_kubelets(
-    snapshot: Snapshot, pods: list[PodView], success: Confirming, timer: Timer
-) -> Check:
+def _of_kubelets(snapshot: Snapshot, pods: list[PodView], success: Confirming) -> Check:
     """A kubelet that answers for one pod has reported the exits of all of its pods."""
     token = format_time(success.exit.seen_at or success.since)
-    is_due = timer.passed(success.since, ASK_SECONDS)
+    is_due = snapshot.timer.passed(success.since, ASK_SECONDS)
     silent, questions, requests = list[PodView](), list[Patch](), list[LogRequest]()
     for pod in _one_for_each_node(pods, token):
         reported = pod.status.observed_generation
@@ -275,7 +257,7 @@ def _of_kubelets(
         if was_asked:
             silent += [pod] * (reported < pod.metadata.generation)
             continue
-        is_prompt = not timer.passed(success.since, PROMPT_SECONDS)
+        is_prompt = not snapshot.timer.passed(success.since, PROMPT_SECONDS)
         # Before Kubernetes 1.34 a kubelet reports no generation, and a policy may refuse the patch.
         if is_due and not (reported and is_prompt) and len(requests) < _MAX_LOG_REQUESTS:
             request = runs.request_for_running(pod, pod.main, reading=-1)
@@ -283,8 +265,8 @@ def _of_kubelets(
             if (snapshot.facts.logs or {}).get(request):
                 continue
         # Time in which we could not ask, as in an outage of the API server, proves nothing.
-        waited = success.overdue_since
-        is_vouched_for = waited and timer.passed(waited, NODE_MONITOR_SECONDS - PROMPT_SECONDS)
+        waited, patience = success.overdue_since, NODE_MONITOR_SECONDS - PROMPT_SECONDS
+        is_vouched_for = waited and snapshot.timer.passed(waited, patience)
         if not is_vouched_for or (reported and not pod.ready):
             silent.append(pod)
             if is_due and reported:
@@ -292,7 +274,7 @@ def _of_kubelets(
     if not silent:
         return Check()
     waits_for = f"the kubelet of {describe_pod(silent[0])} to show that it is alive"
-    is_blocked = timer.passed(success.since, snapshot.job.kind.settings.blocked_after)
+    is_blocked = snapshot.is_overdue(success.since)
     message = f"{success.exit.pod} has exited with 0, and the job's success waits for {waits_for}"
     blocked_by = Cause(Block.SUCCESS_UNCONFIRMED, message) if is_blocked else None
     return Check(None, waits_for, blocked_by, questions, requests)
@@ -307,19 +289,14 @@ def _one_for_each_node(pods: list[PodView], token: str) -> Iterator[PodView]:
 
 
 def _ask(pod: PodView, token: str) -> Patch:
-    if pod.metadata.annotations != Annotations():
-        return JsonPatch(PODS, pod, partial(_question, token), exact=False, optional=True)
-    # Another operator's pod may have no annotations at all, and a JSON patch cannot add to none.
-    body = {"metadata": {"annotations": {labels.ASKED_AT: "never"}}}
-    return Patch(PODS, pod, body.copy, exact=False, optional=True)
-
-
-def _question(token: str) -> Json:
     """Adding a toleration is the one change to a running pod's spec that has no effect."""
+    if pod.metadata.annotations == Annotations():
+        # Another operator's pod may have no annotations, and a JSON patch cannot add to none.
+        body = {"metadata": {"annotations": {labels.ASKED_AT: "never"}}}
+        return Patch(PODS, pod, body.copy, exact=False, optional=True)
     toleration = {"key": labels.ASKED_AT, "operator": "Exists", "effect": "PreferNoSchedule"}
-    return {
-        "operations": [
-            {"op": "add", "path": "/spec/tolerations/-", "value": toleration},
-            {"op": "add", "path": labels.annotation_path(labels.ASKED_AT), "value": token},
-        ]
-    }
+    operations = [
+        {"op": "add", "path": "/spec/tolerations/-", "value": toleration},
+        {"op": "add", "path": labels.annotation_path(labels.ASKED_AT), "value": token},
+    ]
+    return JsonPatch(PODS, pod, lambda: {"operations": operations}, exact=False, optional=True)

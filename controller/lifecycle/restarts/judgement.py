@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import reduce
 
-from controller.api import state_codec
+from msgspec import Struct
+
 from controller.api.cause import Outcome
-from controller.api.job import Job
 from controller.api.pod import number_in
 from controller.api.recovery import Scope
-from controller.api.roles import RoleType
-from controller.api.state import Confirming, CountsByIndex, JobState, Settling
-from controller.api.times import LONG_AGO, Timer, after
+from controller.api.state import Confirming, CountsByIndex, JobState, Settling, pack_counts
+from controller.api.times import LONG_AGO, after
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import (
     FailureAction,
@@ -32,8 +30,7 @@ SETTLE_SECONDS = 3
 _REPORT_JITTER_SECONDS = 1
 
 
-@dataclass(frozen=True, slots=True)
-class ContainerRestarts:
+class ContainerRestarts(Struct, frozen=True):
     """The container restarts that kubelets have done without us."""
 
     # The restarts of each pod that exists, ready to store.
@@ -47,23 +44,14 @@ class ContainerRestarts:
     outcomes: list[Outcome]
 
 
-@dataclass(frozen=True, slots=True)
-class FirstFailure:
-    """Under `restart-scope: job`, only the failure that caused the others is judged."""
-
-    # The failures that concern only their own pod.
-    unaffected: list[PodEnd]
-    # The first failure is either due to be judged now, or pending.
-    due: PodEnd | None = None
-    pending: Settling | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Judgement:
-    # The exits with code 0.
+class Judgement(Struct, frozen=True):
+    # The exits with code 0, and the failures that are due to be acted on, in order.
     results: list[Outcome]
+    failures: list[PodEnd]
+    # Under `restart-scope: job`, only the failure that caused the others is judged. It is either
+    # among `failures`, or has yet to settle. A hang is such a failure under any scope.
+    first: PodEnd | Settling | None
     by_kubelet: ContainerRestarts
-    first: FirstFailure
     sighted: list[losses.SeenLoss]
     lost: losses.Losses
     # The restart of the whole job that a loss calls for, since the lead has exited after it.
@@ -72,19 +60,9 @@ class Judgement:
     success: Confirming | None
     check: confirmation.Check | None
 
-    def failures(self, *states: ReplicaState) -> list[PodEnd]:
-        """The failures with these actions that are due to be acted on, in order."""
-        due = (*self.first.unaffected, *filter(None, [self.first.due]))
-        return [end for end in due if end.action.state in states]
-
-    @property
-    def restarts_job(self) -> bool:
-        due = self.first.due
-        return self.rerun is not None or (due is not None and due.action.state in RETRYING)
-
 
 def judge(
-    snapshot: Snapshot, replicas: Replicas, state: JobState, timer: Timer, hang: PodEnd | None
+    snapshot: Snapshot, replicas: Replicas, state: JobState, hang: PodEnd | None
 ) -> Judgement:
     job = snapshot.job
     # Once a restart of the whole job has begun, its pods' exits are caused by our deletes.
@@ -107,34 +85,39 @@ def judge(
         counts = _container_restarts(snapshot, news, {*excused, *(each.pod for each in effects)})
         rerun = losses.rerun(*next(iter(effects.items())))
 
-    first = _first_failure(job, state, failures, timer)
-    if hang and not (failures or first.due or first.pending or success):
-        first = FirstFailure([], due=hang)
-    is_fatal = any(end.action.state is ReplicaState.FAILED for end in first.unaffected)
+    first = None
+    if state.run.handling.scope is Scope.JOB:
+        # A pod that never found its master never joined the others, so it concerns only itself.
+        joined = [end for end in failures if not never_found_master(job, end.outcome)]
+        failures = [end for end in failures if never_found_master(job, end.outcome)]
+        first = _first_failure(snapshot, state.settling, joined)
+    if not (failures or first or success):
+        first = hang
+    if isinstance(first, PodEnd):
+        failures.append(first)
+    is_fatal = any(end.action.state is ReplicaState.FAILED for end in failures)
     check = None
-    if success and not (first.due or first.pending or is_fatal or rerun):
-        check = confirmation.check(snapshot, news, success, lost, excused, timer)
+    if success and not (first or is_fatal or rerun):
+        check = confirmation.check(snapshot, news, success, lost, excused)
         if loss := check.loss:
             check, role = None, job.roles.get(loss.outcome.role)
             # A sidecar can keep a pod alive whose main container has failed for good.
             action = action_on(job, role, loss.outcome) if role and not loss.counted else None
             if action and action.state is ReplicaState.FAILED:
-                first = FirstFailure([*first.unaffected, PodEnd(loss.outcome, action)])
+                failures.append(PodEnd(loss.outcome, action))
             else:
                 rerun = losses.rerun(success.exit, loss)
     exits = [end.outcome for end in news.new_ends(ReplicaState.SUCCEEDED)]
     results = [each for each in exits if check or not success or each != success.exit]
-    return Judgement(results, counts, first, sighted, lost, rerun, success, check)
+    return Judgement(results, failures, first, counts, sighted, lost, rerun, success, check)
 
 
 def _container_restarts(
     snapshot: Snapshot, replicas: Replicas, excused: Collection[str]
 ) -> ContainerRestarts:
     """New restarts of the pods named in `excused` are left out."""
-    job, stored, pods = snapshot.job, snapshot.job.state.lifetime, snapshot.known_pods
-    counts, departed = state_codec.unpack_counts(
-        stored.container_restarts, stored.more_container_restarts, pods
-    )
+    job, pods = snapshot.job, snapshot.known_pods
+    counts, departed = job.state.lifetime.restarts_of(pods)
     restarted = [pod for pod in pods if any(status.restart_count for status in pod.all_statuses)]
     wanted = {replica.name for replica in replicas.all} if restarted else set()
     wait = job.kind.master_wait(job)
@@ -145,7 +128,7 @@ def _container_restarts(
         # A pod of an earlier attempt may have restarted while it was being stopped.
         if pod.role is None or pod.replica not in wanted or pod.name in excused or pod.is_stale:
             continue
-        if pod.role.rule.type is RoleType.MPI_WORKER and not pod.role.limits:
+        if pod.role.is_mpi_worker and not pod.role.limits:
             continue
         number = sum(status.restart_count for status in pod.containers if status.name not in exempt)
         number -= number_in(pod.metadata.annotations.free_restarts) or 0
@@ -157,31 +140,28 @@ def _container_restarts(
     kept = [(pod, counts[pod.uid]) for pod in pods if pod.uid in counts and not pod.gone]
     departed += sum(counts.get(pod.uid, 0) for pod in snapshot.departed)
     present = sum(number for _, number in kept)
-    return ContainerRestarts(*state_codec.pack_counts(kept), present, departed, added, outcomes)
+    return ContainerRestarts(*pack_counts(kept), present, departed, added, outcomes)
 
 
-def _first_failure(job: Job, state: JobState, failures: list[PodEnd], timer: Timer) -> FirstFailure:
-    if state.run.handling.scope is not Scope.JOB:
-        return FirstFailure(failures)
-    # A pod that never found its master never joined the others.
-    unaffected = [end for end in failures if never_found_master(job, end.outcome)]
-    ends = [end for end in failures if not never_found_master(job, end.outcome)]
-    if (phase := state.settling) and (role := job.roles.get(phase.failure.role)):
+def _first_failure(
+    snapshot: Snapshot, phase: Settling | None, ends: list[PodEnd]
+) -> PodEnd | Settling | None:
+    job = snapshot.job
+    if phase and (role := job.roles.get(phase.failure.role)):
         # The stored outcome is final, whatever has become of its pod since.
         others = (end for end in ends if end.outcome.replica != phase.failure.replica)
         ends = [PodEnd(phase.failure, action_on(job, role, phase.failure)), *others]
     if not ends:
-        return FirstFailure(unaffected)
+        return None
 
     first = in_order(ends)[0]
-    seen_at = min(end.outcome.seen_at or timer.now for end in ends)
+    seen_at = min(end.outcome.seen_at or snapshot.now for end in ends)
     until = (phase and phase.until) or after(seen_at, SETTLE_SECONDS)
     # Another leader's clock may have been ahead of ours.
-    until = min(until, after(timer.now, SETTLE_SECONDS))
+    until = min(until, after(snapshot.now, SETTLE_SECONDS))
     # A suspension would delete the pods before their failure was judged.
-    if first.outcome.interrupted or job.policy.suspend or timer.passed(until):
-        return FirstFailure(unaffected, due=first)
-    return FirstFailure(unaffected, pending=Settling(first.outcome, until))
+    is_due = first.outcome.interrupted or job.policy.suspend or snapshot.timer.passed(until)
+    return first if is_due else Settling(first.outcome, until)
 
 
 def in_order(ends: list[PodEnd]) -> list[PodEnd]:

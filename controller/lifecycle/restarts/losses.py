@@ -7,29 +7,23 @@ forgotten when the lost replica has ended well, or when the lead replica has sta
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api import labels
 from controller.api.cause import Disruption, Incident, Loss, Outcome
 from controller.api.job import Job
 from controller.api.recovery import Scope
-from controller.api.roles import ReplicaIndexes, Role, RoleType
-from controller.api.state import (
-    JobState,
-    StopReason,
-    format_indexes,
-    parse_indexes,
-    short_uid,
-)
+from controller.api.roles import Role
+from controller.api.state import JobState, StopReason, format_by_role, parse_by_role, short_uid
 from controller.api.times import NEVER
 from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.outcome import outcome_of, vanished
-from controller.lifecycle.replicas import PodEnd, Replica, Replicas
+from controller.lifecycle.replicas import PodEnd, Replica, Replicas, with_results
 from controller.lifecycle.snapshot import PodView, Snapshot
 
 # The state lists every lost replica, but has the details of only this many, the latest first.
@@ -37,8 +31,7 @@ MAX_STORED = 2
 _NEVER_RAN = "StartError"
 
 
-@dataclass(frozen=True, slots=True)
-class SeenLoss:
+class SeenLoss(Struct, frozen=True):
     """A loss that a pod shows now."""
 
     loss: Loss
@@ -50,18 +43,16 @@ class SeenLoss:
     is_certain: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Losses:
+class Losses(Struct, frozen=True):
     """The losses that cast doubt on an exit 0 of the lead replica's present run."""
 
-    indexes: dict[str, set[int]] = field(default_factory=dict)
+    indexes: dict[str, set[int]] = {}
     # One for each replica of which more than the index is known, the latest first.
-    details: list[Loss] = field(default_factory=list)
+    details: list[Loss] = []
     lead_run: str = ""
 
     def stored_in(self, state: JobState) -> JobState:
-        lost = {name: format_indexes(each) for name, each in self.indexes.items() if each}
-        details = tuple(self.details[:MAX_STORED])
+        lost, details = format_by_role(self.indexes), tuple(self.details[:MAX_STORED])
         return state.with_attempt(lost=lost, losses=details, lead_run=self.lead_run if lost else "")
 
 
@@ -80,35 +71,27 @@ def in_sight(snapshot: Snapshot, replicas: Replicas, excused: Collection[str]) -
 
 def stored(job: Job, now: datetime) -> list[Loss]:
     """A pod that is no longer in sight has stopped by now."""
-    return [
-        replace(each, stopped_at=min(each.stopped_at or now, now))
-        for each in job.state.attempt.losses
-    ]
+    losses = job.state.attempt.losses
+    return [replace(each, stopped_at=min(each.stopped_at or now, now)) for each in losses]
 
 
 def outstanding(snapshot: Snapshot, replicas: Replicas, sighted: list[SeenLoss]) -> Losses:
     job, state = snapshot.job, snapshot.job.state
     if job.recovery.trust_exit_zero or not (sighted or state.attempt.lost or state.attempt.losses):
         return Losses()
-    indexes = defaultdict(
-        set, {name: parse_indexes(text) for name, text in state.attempt.lost.items()}
-    )
+    indexes = parse_by_role(state.attempt.lost)
     details = {loss.outcome.replica: loss for loss in stored(job, snapshot.now)}
     lead_run, began = state.attempt.lead_run, None
     successes = {end.outcome.replica: end.pod for end in replicas.ends if end.outcome.succeeded}
     if lead := lead_of(job, replicas):
         pod = successes.get((lead.role.name, 0)) or lead.pod
-        status = pod.main if pod else None
         # A launcher's crash is judged only once the kubelet restarts it, and needs the losses then.
-        has_run = status and (
-            status.state.running or (lead.role.rule.launches and status.last_exit)
-        )
-        is_up = lead.state is ReplicaState.RUNNING and has_run
+        is_unjudged = pod and lead.role.rule.launches and pod.main.last_exit
+        is_up = lead.running_pod and pod and (pod.main.state.running or is_unjudged)
         if not (is_up or _has_ended_well(lead, successes)):
             return Losses()  # Its next run will not have met any of them.
-        if pod and status:
-            lead_run = f"{short_uid(pod.uid)}/{status.restart_count}"
-            began = runs.started_at(pod)
+        if pod:
+            lead_run, began = f"{short_uid(pod.uid)}/{pod.main.restart_count}", runs.started_at(pod)
         if state.attempt.lead_run not in ("", lead_run):
             indexes, details = defaultdict(set), {}
     for each in sighted:
@@ -116,13 +99,10 @@ def outstanding(snapshot: Snapshot, replicas: Replicas, sighted: list[SeenLoss])
             details[each.loss.outcome.replica] = each.loss
     for role, index in details:
         indexes[role].add(index)
-    for replica in replicas.all:
-        name, index = replica.role.name, replica.index
-        if index in indexes.get(name, ()) and (
-            replica is lead or _has_ended_well(replica, successes)
-        ):
-            indexes[name].remove(index)
-            details.pop((name, index), None)
+    for replica in (each for each in replicas.all if each.index in indexes[each.role.name]):
+        if replica is lead or _has_ended_well(replica, successes):
+            indexes[replica.role.name].remove(replica.index)
+            details.pop((replica.role.name, replica.index), None)
     latest_first = sorted(details.values(), key=lambda loss: loss.stopped_at or NEVER, reverse=True)
     return Losses({name: each for name, each in indexes.items() if each}, latest_first, lead_run)
 
@@ -131,9 +111,7 @@ def lead_of(job: Job, replicas: Replicas) -> Replica | None:
     """The replica whose success alone is that of the training, if there is one."""
 
     def decides(role: Role) -> bool:
-        alone = ReplicaIndexes(
-            succeeded={role.name: {0}}, complete=[role.name] * (role.replicas == 1)
-        )
+        alone = with_results(job, {role.name: {0}})
         return role.rule.launches or job.kind.has_succeeded(job, alone)
 
     return next((each for each in replicas.all if each.index == 0 and decides(each.role)), None)
@@ -158,9 +136,7 @@ def launcher_effects(job: Job, crashes: list[Outcome], lost: list[Loss]) -> dict
     launchers = {name for name, role in job.roles.items() if role.rule.launches}
     # A stored loss was seen before any of these crashes, and perhaps on another leader's clock.
     known = {loss.outcome.replica for loss in job.state.attempt.losses}
-    disrupted = [
-        loss for loss in lost if loss.outcome.disruption and loss.outcome.role not in launchers
-    ]
+    disrupted = [e for e in lost if e.outcome.disruption and e.outcome.role not in launchers]
     return {
         crash: loss
         for crash in crashes
@@ -180,12 +156,12 @@ def rerun(exit_: Outcome, loss: Loss) -> Stop:
 
 
 def _has_ended_well(replica: Replica, successes: Collection[tuple[str, int]]) -> bool:
-    if replica.role.rule.type is RoleType.MPI_WORKER:
+    if replica.role.is_mpi_worker:
         return False
     if replica.state is ReplicaState.SUCCEEDED or (replica.role.name, replica.index) in successes:
         return True
     # A sidecar can keep the pod running, and restartPolicy Always starts it again.
-    pod = replica.pod if replica.state is ReplicaState.RUNNING else None
+    pod = replica.running_pod
     if pod is None or pod.main.last_exit is None or pod.targeted:
         return False
     return pod.main.last_exit.exit_code == 0 and not runs.was_stopped_by_us(pod, pod.main)
@@ -215,7 +191,7 @@ def _of_ended_pods(snapshot: Snapshot, ends: list[PodEnd]) -> Iterator[SeenLoss]
 def _of_live_pods(replicas: Replicas) -> Iterator[SeenLoss]:
     """A peer can miss a pod that Kubernetes still shows as running."""
     for replica in replicas.all:
-        if replica.state is not ReplicaState.RUNNING or (pod := replica.pod) is None:
+        if (pod := replica.running_pod) is None:
             continue
         if pod.targeted:
             yield SeenLoss(Loss(outcome_of(pod)), pod, is_certain=False)
@@ -225,9 +201,7 @@ def _of_live_pods(replicas: Replicas) -> Iterator[SeenLoss]:
         elif (crash := runs.last_crash(pod)) and crash.reason != _NEVER_RAN:
             # A node that has rebooted does not know when the run ended, only that it has.
             at = pod.time_of(crash) if crash.finished_at else runs.started_at(pod)
-            is_charged = (
-                replica.role.rule.type is not RoleType.MPI_WORKER or replica.role.limits is not None
-            )
+            is_charged = not replica.role.is_mpi_worker or replica.role.limits is not None
             counted = is_charged and pod.main.state.running is not None
             outcome = replicas.blame.applied_to(outcome_of(pod), pod.uid)
             yield SeenLoss(Loss(outcome, at, counted), pod, at)

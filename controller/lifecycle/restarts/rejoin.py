@@ -5,9 +5,9 @@ for one that hangs on the old rank. So all ranks are restarted together if three
 need each other, one of them was running before the last loss, and none has trained since.
 """
 
-from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api import commands
@@ -15,9 +15,9 @@ from controller.api.cause import Disruption, Incident
 from controller.api.job import Job
 from controller.api.logs import LogRequest, StepTimes
 from controller.api.recovery import Scope
-from controller.api.roles import RoleType
+from controller.api.roles import Role
 from controller.api.state import JobState, Rejoin, StopReason
-from controller.api.times import LONG_AGO, Timer, after
+from controller.api.times import LONG_AGO, after
 from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState, action_on
@@ -45,28 +45,25 @@ _FRESH_SECONDS = 60
 _STEPS_OF_A_RHYTHM = 3
 
 
-@dataclass(frozen=True, slots=True)
-class RanksCheck:
+class RanksCheck(Struct, frozen=True):
     state: JobState
     # The loss after which the job has yet to train. None if it trains, or may well do so.
     stalled_by: Incident | None = None
     stop: Stop | None = None
-    log_requests: list[LogRequest] = field(default_factory=list)
+    log_requests: list[LogRequest] = []
 
 
 def follow(
-    snapshot: Snapshot, replicas: Replicas, state: JobState, sighted: list[SeenLoss], timer: Timer
+    snapshot: Snapshot, replicas: Replicas, state: JobState, sighted: list[SeenLoss]
 ) -> RanksCheck:
     """`state` is the one that is about to be stored."""
-    job = snapshot.job
+    job, now, timer = snapshot.job, snapshot.now, snapshot.timer
     if state.restarting or job.faults or job.policy.suspend or not (sighted or state.run.rejoin):
         return RanksCheck(state)
-    if state.run.handling.scope is Scope.JOB:
+    ranks = [each for each in replicas.all if _takes_part(job, each.role)]
+    if state.run.handling.scope is Scope.JOB or len(ranks) < 2:
         return RanksCheck(state.with_run(rejoin=None))
-    ranks = [each for each in replicas.all if _takes_part(job, each)]
-    state = (
-        _with_losses(snapshot, state, sighted) if len(ranks) > 1 else state.with_run(rejoin=None)
-    )
+    state = _with_losses(snapshot, state, sighted)
     rejoin, lost_at = state.run.rejoin, state.run.lost_at or LONG_AGO
     if rejoin is None:
         return RanksCheck(state)
@@ -81,13 +78,13 @@ def follow(
     if starts is None:
         return RanksCheck(state, cause if rejoin.is_coupled else None)
 
-    back_at = min(max(lost_at, *starts.values(), rejoin.since), snapshot.now)
-    speakers = [each for each in ranks if each.role.rule.type is not RoleType.MPI_WORKER]
-    reading = runs.read_steps(snapshot, _watched(speakers, starts), back_at, timer)
+    back_at = min(max(lost_at, *starts.values(), rejoin.since), now)
+    speakers = [each for each in ranks if not each.role.is_mpi_worker]
+    reading = runs.read_steps(snapshot, _watched(speakers, starts), back_at)
     if reading.shows_training_after(back_at):
         # A job that trains between its losses is in no crash loop, so its next one need not wait.
         return RanksCheck(state.with_run(rejoin=None, backoff_round=0))
-    if snapshot.now > after(back_at, _LONGEST_SECONDS):
+    if now > after(back_at, _LONGEST_SECONDS):
         return RanksCheck(state.with_run(rejoin=None))
     rejoin = replace(
         rejoin,
@@ -112,9 +109,8 @@ def follow(
         is_starting = rejoin.is_coupled and rejoin.prints_steps
         # The new rank may yet say that it needs the older ones, once it has loaded.
         is_open = is_starting or (older and snapshot.facts.logs is not None)
-        if timer.passed(back_at, START_SECONDS if is_open else _TOGETHER_SECONDS) and (
-            reading.at or timer.passed(back_at, START_SECONDS)
-        ):
+        is_over = timer.passed(back_at, START_SECONDS if is_open else _TOGETHER_SECONDS)
+        if is_over and (reading.at or timer.passed(back_at, START_SECONDS)):
             return RanksCheck(state.with_run(rejoin=None))
         return RanksCheck(state, cause if is_starting else None, log_requests=reading.requests)
 
@@ -122,17 +118,13 @@ def follow(
         return RanksCheck(state, cause if is_stalled else None, log_requests=reading.requests)
     why = Incident(cause.outcome, "The ranks did not train together again by themselves")
     # A loss in the next attempt is a cause of its own.
-    rejoin = replace(
-        rejoin, loss=cause, since=snapshot.now.replace(microsecond=0), is_deserted=False
-    )
+    rejoin = replace(rejoin, loss=cause, since=now.replace(microsecond=0), is_deserted=False)
     return RanksCheck(state.with_run(rejoin=rejoin), cause, Stop(StopReason.RANKS_APART, why))
 
 
-def _takes_part(job: Job, replica: Replica) -> bool:
-    role = replica.role
-    return not (
-        role.rule.auxiliary or role.rule.works_alone or job.kind.outlives_loss_of(job, role)
-    )
+def _takes_part(job: Job, role: Role) -> bool:
+    is_apart = role.rule.auxiliary or role.rule.works_alone
+    return not (is_apart or job.kind.outlives_loss_of(job, role))
 
 
 def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -> JobState:
@@ -173,12 +165,8 @@ def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -
 
 def _cause_of(state: JobState, rejoin: Rejoin) -> Incident:
     """A restart is recorded only once the logs are read, so its cause says more."""
-    since = (
-        each
-        for each in state.lifetime.recent_restarts
-        if each.outcome and each.time >= rejoin.since
-    )
-    return next((each.incident for each in since), rejoin.loss)
+    failures = (each for each in state.lifetime.recent_restarts if each.outcome)
+    return next((each.incident for each in failures if each.time >= rejoin.since), rejoin.loss)
 
 
 def _starts(ranks: list[Replica]) -> dict[str, datetime] | None:
@@ -187,7 +175,7 @@ def _starts(ranks: list[Replica]) -> dict[str, datetime] | None:
     for each in ranks:
         if each.state in (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED):
             continue
-        pod = each.pod if each.state is ReplicaState.RUNNING else None
+        pod = each.running_pod
         if pod is None or not pod.main.state.running or pod.node_is_lost:
             return None
         starts[each.name] = runs.started_at(pod) or LONG_AGO
@@ -210,9 +198,8 @@ def _stopped_with(steps: StepTimes, rejoin: Rejoin) -> bool:
 
 def _left_with(replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
     pod = replica.pod if replica.state is ReplicaState.SUCCEEDED else None
-    if pod is None or replica.role.rule.type is RoleType.MPI_WORKER:
+    if pod is None or replica.role.is_mpi_worker:
         return False
-    ended = pod.time_of(pod.main.last_exit) if pod.main.last_exit else None
     earliest, latest = after(rejoin.since, -_TOGETHER_SECONDS), after(lost_at, _TOGETHER_SECONDS)
     # A loss that we saw late has no time of its own, so when we saw the exit counts too.
-    return any(earliest <= at <= latest for at in (ended, pod.ended_seen_at) if at)
+    return any(earliest <= at <= latest for at in (pod.exited_at, pod.ended_seen_at) if at)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from controller.api.cause import Ending
 from controller.api.job import Job
 from controller.api.roles import ReplicaIndexes
-from controller.api.state import UnshownStatus, parse_indexes
+from controller.api.state import UnshownStatus, parse_by_role
 from controller.api.status import JobStatus, Phase, ReplicaStatus
-from controller.api.times import Timer, parse_time
-from controller.diagnosis.refusals import is_overdue
+from controller.api.times import parse_time
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.replicas import Replicas
@@ -51,25 +51,25 @@ def is_training(job: Job, replicas: Replicas, indexes: ReplicaIndexes) -> bool:
         return False
     states = (ReplicaState.RUNNING, ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
     up = Counter(each.role.name for each in replicas.all if each.state in states)
-    needed = (
-        r for r in job.roles.values() if r.name not in replicas.later and not r.rule.auxiliary
-    )
+    present = (role for role in job.roles.values() if role.name not in replicas.later)
+    needed = (role for role in present if not role.rule.auxiliary)
     return all(up[role.name] >= job.kind.min_replicas(job, role) for role in needed)
 
 
-def holding_room(snapshot: Snapshot, timer: Timer) -> Iterator[PodView]:
+def holding_room(snapshot: Snapshot) -> Iterator[PodView]:
     """Kueue takes an `active` of zero to mean that the job's quota is free.
 
     A pod that may never go is left out, or the next job in the queue would wait without end.
     """
-    patience = snapshot.job.kind.settings.blocked_after
-    going = (pod for pod in snapshot.all_pods if not pod.ended and not pod.node_is_lost)
-    return (pod for pod in going if not is_overdue(pod, patience, timer))
+    for pod in snapshot.all_pods:
+        due = pod.metadata.deletion_timestamp
+        if not (pod.ended or pod.node_is_lost or (due and snapshot.is_overdue(due))):
+            yield pod
 
 
-def suspended(snapshot: Snapshot, timer: Timer) -> dict[str, ReplicaStatus]:
+def suspended(snapshot: Snapshot) -> dict[str, ReplicaStatus]:
     job = snapshot.job
-    counts = _with_active(snapshot, by_role(holding_room(snapshot, timer)))
+    counts = _with_active(snapshot, by_role(holding_room(snapshot)))
     if job.kind.conventions.prepares_while_suspended:
         return dict.fromkeys(job.roles, ReplicaStatus()) | counts
     return counts
@@ -79,19 +79,18 @@ def finished(snapshot: Snapshot) -> dict[str, ReplicaStatus]:
     return _with_active(snapshot, _running(snapshot))
 
 
-def with_running_as_succeeded(job: Job, status: JobStatus) -> dict[str, ReplicaStatus]:
-    """Argo and Kubeflow Pipelines wait until `succeeded` reaches the number of workers."""
-    return {
-        name: replace(each, succeeded=max(each.succeeded, min(total, job.replicas(name))))
-        for name, each in status.replica_statuses.items()
-        for total in [each.succeeded + each.active]
-    }
-
-
-def with_failure(status: JobStatus, role_name: str) -> dict[str, ReplicaStatus]:
-    """A role can fail while all its pods run: by its deadline, or by its kubelets' restarts."""
-    old = status.replica_statuses.get(role_name, ReplicaStatus())
-    return status.replica_statuses | {role_name: replace(old, failed=max(old.failed, 1))}
+def at_ending(job: Job, status: JobStatus, ending: Ending) -> dict[str, ReplicaStatus]:
+    counts = dict(status.replica_statuses)
+    if ending.role:
+        # A role can fail while all its pods run: by its deadline, or by its kubelets' restarts.
+        old = counts.get(ending.role, ReplicaStatus())
+        counts[ending.role] = replace(old, failed=max(old.failed, 1))
+    elif ending.failure is None and job.kind.conventions.counts_running_as_succeeded:
+        # Argo and Kubeflow Pipelines wait until `succeeded` reaches the number of workers.
+        for name, old in status.replica_statuses.items():
+            total = min(old.succeeded + old.active, job.replicas(name))
+            counts[name] = replace(old, succeeded=max(old.succeeded, total))
+    return counts
 
 
 def _with_active(snapshot: Snapshot, active: Counter[str]) -> dict[str, ReplicaStatus]:
@@ -113,13 +112,13 @@ def _running(snapshot: Snapshot) -> Counter[str]:
     return by_role(pod for pod in snapshot.all_pods if pod.phase == "Running")
 
 
-def fit_to_api(snapshot: Snapshot, plan: Plan, timer: Timer) -> None:
+def fit_to_api(snapshot: Snapshot, plan: Plan) -> None:
     """For an API that counts whole roles, or that has no place for a job's progress."""
     job, conventions = snapshot.job, snapshot.job.kind.conventions
     if plan.waits_for_logs:
         return
     if conventions.counts_whole_roles:
-        plan.status = replace(plan.status, replica_statuses=_whole_roles(snapshot, plan, timer))
+        plan.status = replace(plan.status, replica_statuses=_whole_roles(snapshot, plan))
     if not conventions.shows_progress and not plan.status.finished:
         plan.state = plan.state.with_run(unshown=_unshown(job, plan.status))
 
@@ -131,19 +130,17 @@ def _unshown(job: Job, status: JobStatus) -> UnshownStatus:
     return UnshownStatus(tuple(holding), None if is_first_run else status.start_time)
 
 
-def _whole_roles(snapshot: Snapshot, plan: Plan, timer: Timer) -> dict[str, ReplicaStatus]:
+def _whole_roles(snapshot: Snapshot, plan: Plan) -> dict[str, ReplicaStatus]:
     """By group. A role is active until its last pod has gone, so that Kueue keeps its quota."""
-    job, status = snapshot.job, plan.status
-    live = list(holding_room(snapshot, timer))
+    job, status, results = snapshot.job, plan.status, parse_by_role(plan.state.attempt.succeeded)
+    live = list(holding_room(snapshot))
     active = by_role(live)
     ready = by_role(pod for pod in live if pod.ready and not pod.terminating)
     is_suspended, has_failed = status.holds(Phase.SUSPENDED), status.holds(Phase.FAILED)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for name, role in job.roles.items():
         of_pods = status.replica_statuses.get(name, ReplicaStatus())
-        done = max(
-            len(parse_indexes(plan.state.attempt.succeeded.get(name, ""))), of_pods.succeeded
-        )
+        done = max(len(results[name]), of_pods.succeeded)
         # Kueue frees the quota of a role that has succeeded, so it must never run again.
         is_final = (role.prepares and not plan.state.confirming) or status.finished
         if done >= role.replicas and is_final and (role.replicas or not has_failed):
@@ -157,10 +154,8 @@ def _whole_roles(snapshot: Snapshot, plan: Plan, timer: Timer) -> dict[str, Repl
             "failed": has_failed and of_pods.failed > 0,
         }
         counts[role.group].update(key for key, holds in facts.items() if holds)
-    old = job.status.replica_statuses
     if job.status.finished or job.faults:
         # The results stay as they were stored.
-        for group, each in old.items():
-            results = Counter(succeeded=each.succeeded, failed=each.failed)
-            counts[group] = counts[group] | results
+        for group, each in job.status.replica_statuses.items():
+            counts[group] |= Counter(succeeded=each.succeeded, failed=each.failed)
     return {group: msgspec.convert(each, ReplicaStatus) for group, each in counts.items()}

@@ -5,14 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from controller.api.cause import (
-    CUT_SHORT,
-    LATE_FAILURE,
-    LEFT_RUNNING,
-    NOT_STARTED,
-    Ending,
-    Remark,
-)
+from controller.api.cause import CUT_SHORT, LATE_FAILURE, LEFT_RUNNING, NOT_STARTED, Ending, Remark
 from controller.api.job import CleanPodPolicy, Job
 from controller.api.pod import Pod
 from controller.api.roles import RoleType
@@ -59,21 +52,17 @@ def remarks_at_success(job: Job, replicas: Replicas) -> tuple[Remark, ...]:
     return tuple(remarks)
 
 
-def keep_up_to_date(snapshot: Snapshot, plan: Plan, ended_at: datetime, timer: Timer) -> None:
+def keep_up_to_date(snapshot: Snapshot, plan: Plan, ended_at: datetime) -> None:
     """Adds what has come to light since the end, and renders the message from the stored ending."""
     job, status = snapshot.job, plan.status
     shown = status.ending
     old = plan.state.ending if job.ending else Ending()
-    if (
-        shown is None
-        or old is None
-        or not (job.ending or shown.message == describe_ending(job, old))
-    ):
+    if not (shown and old and (job.ending or shown.message == describe_ending(job, old))):
         return  # An earlier release or another operator ended it, and its message stays as it is.
     remarks = [each for each in old.remarks if each.reason != LEFT_RUNNING]
     if not any(each.is_late for each in remarks):
         remarks += list(_late_news(snapshot, old, ended_at))[:1]
-    remarks += _left_running(snapshot, ended_at, timer)
+    remarks += _left_running(snapshot, ended_at)
     told = {(each.reason, each.is_late) for each in old.remarks}
     plan.events += (of_remark(e) for e in remarks if (e.reason, e.is_late) not in told)
     ending = replace(old, remarks=tuple(remarks))
@@ -84,9 +73,9 @@ def keep_up_to_date(snapshot: Snapshot, plan: Plan, ended_at: datetime, timer: T
     plan.status = replace(status, conditions=conditions)
 
 
-def is_stored(job: Job, plan: Plan) -> bool:
-    """True if the job's state already has the ending that the plan has."""
-    old, new = job.state.ending, plan.state.ending
+def is_stored(job: Job, new: Ending | None) -> bool:
+    """True if the job's state already has that ending, apart from its times."""
+    old = job.state.ending
     if old is None or new is None or old.failure != new.failure:
         return False
     return describe_ending(job, old) == describe_ending(job, new)
@@ -105,18 +94,17 @@ def _late_news(snapshot: Snapshot, ending: Ending, ended_at: datetime) -> Iterat
             yield Remark(LATE_FAILURE, describe(outcome_of(pod)), pod.name, is_late=True)
 
 
-def _left_running(snapshot: Snapshot, ended_at: datetime, timer: Timer) -> Iterator[Remark]:
+def _left_running(snapshot: Snapshot, ended_at: datetime) -> Iterator[Remark]:
     job, running = snapshot.job, (p for p in snapshot.pods.values() if p.phase == "Running")
     pods = [pod for pod in running if not (pod.terminating or pod.was_stopped)]
     # Workers usually follow their master within moments.
-    if pods and job.leaves_pods_running and timer.passed(ended_at, job.kind.settings.blocked_after):
+    if pods and job.leaves_pods_running and snapshot.is_overdue(ended_at):
         gpus = sum(pod.role.gpus for pod in pods if pod.role)
         holding = f" with {count(gpus, 'GPU')}" if gpus else ""
         what = f"{count(len(pods), 'pod')}{holding} ({name_some(sorted(p.name for p in pods))})"
         handed_on = ". Kueue has already released their quota" if job.queue else ""
-        yield Remark(
-            LEFT_RUNNING, f"Left running: {what}, because cleanPodPolicy is None{handed_on}"
-        )
+        message = f"Left running: {what}, because cleanPodPolicy is None{handed_on}"
+        yield Remark(LEFT_RUNNING, message)
 
 
 def hold_back(facts: Facts, plan: Plan, timer: Timer) -> None:
@@ -131,7 +119,7 @@ def hold_back(facts: Facts, plan: Plan, timer: Timer) -> None:
         return
     ended_at = parse_time(ending.completion_time) or LONG_AGO
     if all(_is_stuck(facts, pod, ended_at, timer) for pod in pods):
-        plan.events.append(JobEvent("Warning", "LauncherPodDeleted", _GIVING_UP))
+        plan.warn("LauncherPodDeleted", _GIVING_UP)
         return
     if job.state.lifetime.held_ending is None:
         plan.events.append(JobEvent("Normal", "StoppingLauncher", _HOLDING))

@@ -11,13 +11,9 @@ from controller.lifecycle.snapshot import Snapshot
 
 
 def of_exits(outcomes: list[Outcome]) -> list[JobEvent]:
-    return [
-        JobEvent(
-            "Normal", "ExitedWithCode", f"Pod {each.pod} exited with code {each.main_exit.code}"
-        )
-        for each in outcomes
-        if each.main_exit and not each.deleted
-    ]
+    exits = ((e.pod, e.main_exit.code) for e in outcomes if e.main_exit and not e.deleted)
+    messages = (f"Pod {pod} exited with code {code}" for pod, code in exits)
+    return [JobEvent("Normal", "ExitedWithCode", message) for message in messages]
 
 
 def of_remark(remark: Remark) -> JobEvent:
@@ -60,8 +56,4 @@ def announce(job: Job, changed: list[Condition]) -> Iterator[JobEvent]:
         elif mirrors or entry.type not in (Phase.CREATED, Phase.RUNNING):
             yield JobEvent("Normal", entry.reason, entry.message, ending)
         if entry.type == Phase.CREATED:
-            yield from of_warnings(job)
-
-
-def of_warnings(job: Job) -> Iterator[JobEvent]:
-    return (JobEvent("Warning", each.reason, str(each)) for each in job.kind.warnings(job))
+            yield from (JobEvent("Warning", w.reason, str(w)) for w in job.kind.warnings(job))

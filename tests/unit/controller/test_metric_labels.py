@@ -5,7 +5,6 @@ import pytest
 from controller.api.cause import ContainerExit, Outcome, ProgramError, RootCause
 from controller.api.history import GpuTime, History, Period, RunState
 from controller.api.state import Settling
-from controller.api.times import Timer
 from controller.lifecycle import bad_nodes
 from controller.lifecycle.replicas import Blame, match_replicas
 from controller.lifecycle.restarts.record import update_state
@@ -31,7 +30,7 @@ def counted(*pods, departed=(), **state):
     handling = parsed(document).recovery.handling
     job = parsed(document, status=status_of("Running"), ran=True, handling=handling, **state)
     seen = snapshot(job, *pods, departed=departed)
-    update = update_state(seen, match_replicas(seen, Blame()), job.state, Timer(seen.now))
+    update = update_state(seen, match_replicas(seen, Blame()), job.state)
     assert bad_nodes.failures_by_node(update)
     return bad_nodes.failures_to_count(seen, update)
 
