@@ -2,51 +2,82 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
-# Test workers. Each has a cluster of its own, and two cores bear two clusters.
+PYTEST := $(BIN)/pytest --dist loadfile
+# Each part, below, has one cluster at a time. Two cores bear two clusters.
 JOBS ?= 2
-WORKERS := -n $(JOBS) --dist loadfile
+PARTS := --jobs=$(JOBS) --keep-going --output-sync=target --no-print-directory
+# These read files of Kubeflow's that are not in this repository.
+UPSTREAM := $(wildcard ../shared/upstream)
+RUNNING_CASES := tests/upstream/test_running_cases.py
 
-.PHONY: demo test test-rest test-full test-unit test-integration test-e2e test-nodes test-frameworks test-upstream soak bench bench-recovery lint format generate bytecode
+.PHONY: demo test test-rest test-full test-unit test-integration test-e2e test-nodes test-frameworks test-upstream soak bench bench-recovery lint format generate bytecode downloads
+.PHONY: integration-shared integration-alone e2e-shared e2e-alone upstream-alone nodes-alone two-clusters
 
 demo: $(RUNNABLE)
 	$(BIN)/trainwarden demo
 
 # docs/testing.md describes the tiers.
 test: test-unit
-	$(BIN)/pytest tests/integration tests/e2e -m quick $(WORKERS)
+	$(MAKE) $(PARTS) ONLY='and quick' integration-shared integration-alone e2e-shared
 
 test-full: test
 	$(MAKE) test-rest
 
-# All that `test-full` adds to `test`.
+# All that `test-full` adds to `test`. In this order a shared part, which keeps the cores busy,
+# runs beside a part with one worker, and the last two parts end at about the same time.
 test-rest: bytecode
-	$(BIN)/pytest tests/integration -m 'not quick' $(WORKERS)
-	$(BIN)/pytest tests/e2e -m 'not quick' $(WORKERS)
-	$(MAKE) test-nodes $(if $(wildcard ../shared/upstream),test-upstream)
+	$(MAKE) $(PARTS) ONLY='and not quick' WITH_E2E=$(if $(UPSTREAM),$(RUNNING_CASES)) \
+		e2e-shared integration-alone e2e-alone integration-shared \
+		$(if $(UPSTREAM),upstream-alone) nodes-alone
+	$(MAKE) two-clusters
 
 test-unit: bytecode
 	$(BIN)/pytest tests/unit -n 2
 
 test-integration: bytecode
-	$(BIN)/pytest tests/integration $(WORKERS)
+	$(MAKE) $(PARTS) integration-shared integration-alone
+	$(MAKE) two-clusters
 
 test-e2e: bytecode
-	$(BIN)/pytest tests/e2e $(WORKERS)
+	$(MAKE) $(PARTS) e2e-shared e2e-alone
 
-# One cluster of three real nodes is all that two cores bear.
-test-nodes: bytecode
+test-nodes: bytecode nodes-alone
+
+test-upstream: bytecode
+	$(PYTEST) tests/upstream -n $(JOBS)
+
+# The parts. ONLY narrows down the marks of those that have quick tests.
+integration-shared: $(INSTALLED)
+	$(PYTEST) tests/integration -m 'not alone $(ONLY)' --share-cluster=integration -n 3
+
+integration-alone: $(INSTALLED)
+	$(BIN)/pytest tests/integration -m 'alone and not two_clusters $(ONLY)'
+
+e2e-shared: $(INSTALLED)
+	$(PYTEST) tests/e2e $(WITH_E2E) -m 'not alone $(ONLY)' --share-cluster=e2e -n 2
+
+e2e-alone: $(INSTALLED)
+	$(BIN)/pytest tests/e2e -m alone
+
+upstream-alone: $(INSTALLED)
+	$(BIN)/pytest tests/upstream --ignore=$(RUNNING_CASES)
+
+nodes-alone: $(INSTALLED)
 	$(BIN)/pytest tests/nodes
 
-# It reads files of Kubeflow's that are not in this repository.
-test-upstream: bytecode
-	$(BIN)/pytest tests/upstream $(WORKERS)
+two-clusters: $(INSTALLED)
+	$(BIN)/pytest tests/integration -m two_clusters
+
+downloads: $(INSTALLED)
+	$(BIN)/python -m tests.support.downloads
 
 # Not part of `test-full`: its first run installs several gigabytes.
 test-frameworks: $(INSTALLED)
 	$(BIN)/pytest tests/frameworks
 
 soak: $(INSTALLED)
-	$(BIN)/pytest tests/soak -n 2 --dist loadfile -rfP
+	SOAK_FULL_SIZE=1 $(PYTEST) -n 2 -rfP tests/soak \
+		tests/integration/production/test_chaos.py tests/integration/health/test_memory.py
 
 bench: bytecode
 	$(BIN)/python -m bench --plot docs/performance.png

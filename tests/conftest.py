@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from subprocess import CompletedProcess
 
 import pytest
@@ -13,20 +14,37 @@ from controller.kinds import KINDS
 from controller.kinds.trainjob.names import TRAIN_JOBS
 from controller.kube.errors import KubeError
 from controller.kube.resources import BATCH_JOBS, DEPLOYMENTS, LEASES, PODS
-from localcluster import Cluster
+from localcluster import Cluster, Nodes
 from tests.support.api import Api
 from tests.support.cli import as_user
 from tests.support.controller import Controller
-from tests.support.tiers import SKIP_PREFIX
+from tests.support.sharing import CLUSTERS, Host
+from tests.support.tiers import SKIP_PREFIX, needed_by
 
 # Go's collector takes much of a small API server's CPU. Tests would rather spend memory.
 os.environ.setdefault("GOGC", "400")
 
-# The files that take longest in their tiers, longest first, without `test_` and `.py`.
-_LONGEST = (
-    *("running_cases", "recordings", "chaos", "demo", "training", "elastic", "in_cluster"),
-    *("usage", "wheel", "whole_jobs", "pytorch", "leader_election", "mid_restart", "webhook"),
+# The files that run first, without `test_` and `.py`.
+_FIRST = (
+    # The longest of each shared cluster, so that no worker is left running one at the end.
+    *("running_cases", "elastic", "lost_peers", "errors", "recovery", "master_wait", "trainjob"),
+    *("whole_jobs", "usage", "leader_election", "webhook", "pytorch", "outages", "launcher"),
+    # The upstream tier, in the order that replaces its CRDs least often.
+    *("explained_cases", "recordings", "warned_cases", "examples", "gangs", "convert", "trainer"),
 )
+
+
+@pytest.fixture
+def cluster(tier_cluster: Cluster) -> Cluster:
+    """The tier's cluster. A file that needs another overrides this, and has the mark `alone`."""
+    return tier_cluster
+
+
+@pytest.fixture(scope="session")
+def kubectl_path() -> Path:
+    """For a test whose own command starts the cluster. It skips where no cluster can run."""
+    with needed_by("integration"), Cluster(Nodes.NONE, controllers=()) as cluster:
+        return cluster.kubectl_path
 
 
 @pytest.fixture
@@ -78,10 +96,27 @@ def cli(cluster: Cluster, namespace: str) -> Callable[..., CompletedProcess[str]
     return as_user(cluster, namespace)
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """The longest files first, so that no worker is left running one alone at the end."""
-    rank = {f"test_{name}": position for position, name in enumerate(_LONGEST)}
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--share-cluster",
+        choices=CLUSTERS,
+        help="give all workers one cluster of this tier; needs -n, and -m 'not alone'",
+    )
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    if (tier := config.getoption("share_cluster")) and config.pluginmanager.hasplugin("dsession"):
+        config.pluginmanager.register(Host(tier))
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
+    rank = {f"test_{name}": position for position, name in enumerate(_FIRST)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+    if not config.getoption("share_cluster"):
+        # The tier's cluster lasts until the end of the run. With its tests last, a process never
+        # has it beside a cluster that a test starts.
+        items.sort(key=lambda item: "tier_cluster" in item.fixturenames)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -9,7 +9,7 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     # .ci/run is meant to take 35 minutes at most on two cores, installs included.
-    timeout-minutes: 75
+    timeout-minutes: 50
     steps:
       - uses: actions/checkout@v7
         with:

@@ -6,6 +6,8 @@ from localcluster import why_no_real_node
 from tests.support.cli import COMMAND, trainwarden
 from tests.support.tiers import cannot_run
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.mark.timeout(900)  # It may be the first to need the images.
 def test_the_demo_shows_what_the_jobs_print():

@@ -23,6 +23,8 @@ from tests.support.real_pods import runs
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.alone
+
 HOME = "--namespace=trainwarden"
 
 

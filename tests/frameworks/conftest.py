@@ -12,7 +12,7 @@ from trainwarden.sandbox import local_runtimes
 
 
 @pytest.fixture(scope="session")
-def cluster() -> Iterator[Cluster]:
+def tier_cluster() -> Iterator[Cluster]:
     """One cluster for the whole tier. PyTorch is left to the e2e tier."""
     images = sorted(WORKLOADS.keys() - {"pytorch"})
     with needed_by("frameworks"), Cluster(Nodes.REAL, images=images) as cluster:

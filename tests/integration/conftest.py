@@ -1,22 +1,17 @@
 """The integration tier: a real control plane, with simulated nodes."""
 
-from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from localcluster import Cluster, Nodes
-from tests.support.controller import install, install_trainjob
+from tests.support.sharing import cluster_of
 from tests.support.tiers import needed_by
 
 
 @pytest.fixture(scope="session")
-def cluster() -> Iterator[Cluster]:
-    """One cluster for the whole tier. A test that would disturb others starts its own."""
-    with needed_by("integration"), Cluster(Nodes.SIMULATED, audit=True) as cluster:
-        install(cluster)
-        install_trainjob(cluster)
+def tier_cluster(pytestconfig):
+    with needed_by("integration"), cluster_of("integration", pytestconfig) as cluster:
         yield cluster
 
 

@@ -1,7 +1,5 @@
 """Every example that is not broken on purpose is a valid job, and there is one of each kind."""
 
-from contextlib import ExitStack
-
 import pytest
 
 from controller.kinds import KINDS
@@ -14,23 +12,35 @@ from tests.support.examples import install_with_mpijob
 from tests.support.jobs import ROOT, example
 from tests.support.lifecycle import name_of
 from tests.support.observations import parsed
+from tests.support.tiers import needed_by
 from tests.support.trainjobs import merged
 from trainwarden.sandbox import local_runtimes
 
 FILE_NAMES = sorted(
     path.name for path in ROOT.glob("examples/*.yaml") if not path.name.startswith("broken-")
 )
+OF_MPI_V1 = [name for name in FILE_NAMES if resource_of(example(name)[-1]) == MPIJobV1.resource]
 
 
-@pytest.mark.parametrize("file_name", FILE_NAMES)
+@pytest.mark.parametrize("file_name", [name for name in FILE_NAMES if name not in OF_MPI_V1])
 def test_it_is_accepted_and_has_no_faults(api, file_name):
-    documents = example(file_name)
-    with ExitStack() as cleanup:
-        if resource_of(documents[-1]) == MPIJobV1.resource:  # A cluster has one version of it.
-            other = cleanup.enter_context(Cluster(Nodes.NONE, controllers=()))
-            install_with_mpijob(other, "v1")
-            api = cleanup.enter_context(Api(other.kubeconfig, "default"))
-        stored = [api.create(each, dry_run=True, strict=True) for each in documents]
+    assert_is_accepted_and_has_no_faults(api, file_name)
+
+
+@pytest.mark.alone  # A cluster has one version of MPIJob.
+def test_so_is_each_of_mpijob_v1():
+    with (
+        needed_by("integration"),
+        Cluster(Nodes.NONE, controllers=()) as cluster,
+        Api(cluster.kubeconfig, "default") as api,
+    ):
+        install_with_mpijob(cluster, "v1")
+        for file_name in OF_MPI_V1:
+            assert_is_accepted_and_has_no_faults(api, file_name)
+
+
+def assert_is_accepted_and_has_no_faults(api, file_name):
+    stored = [api.create(each, dry_run=True, strict=True) for each in example(file_name)]
 
     if resource_of(stored[-1]) == TRAIN_JOBS:
         candidates = (*stored[:-1], *local_runtimes())

@@ -265,6 +265,7 @@ def install(client, resource):
     client.create(CRDS, None, {"metadata": {"name": str(resource)}, "spec": spec})
 
 
+@pytest.mark.alone  # The garbage collector reads the odd objects too.
 def test_late_crd_is_picked_up_and_odd_objects_hide_no_others(admin, widgets, namespace):
     note = 'line\nbreak \0 \u2028 "]} \U0001f600'
     specs = {
@@ -290,6 +291,7 @@ def test_late_crd_is_picked_up_and_odd_objects_hide_no_others(admin, widgets, na
         watching.wait_until_heard("add deep", "add strings", "add misfit")
 
 
+@pytest.mark.alone
 def test_relist_after_a_restart_finds_what_was_missed():
     with ExitStack() as stack:
         with needed_by("integration"):

@@ -10,7 +10,7 @@ from tests.support.tiers import needed_by
 
 
 @pytest.fixture(scope="session")
-def cluster() -> Iterator[Cluster]:
+def tier_cluster() -> Iterator[Cluster]:
     with (
         needed_by("nodes"),
         Cluster(Nodes.REAL, real_nodes=3, images=["pytorch", "openmpi"]) as cluster,

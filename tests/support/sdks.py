@@ -13,8 +13,7 @@ V1 = ("kubeflow-sdk", "kubeflow-training==1.9.4", "kubernetes<36")
 TRAINER = ("trainer-sdk", "kubeflow==0.5.0")
 
 
-def run_with(sdk, script, *arguments):
-    """Runs the script with that SDK's Python. Returns the JSON that it printed last."""
+def python_of(sdk):
     name, packages = sdk[0], sdk[1:]
 
     def build(folder):
@@ -22,8 +21,12 @@ def run_with(sdk, script, *arguments):
         install_wheels(folder, packages)
 
     with needed_by("e2e"):
-        python = cached(name, (packages, sys.base_prefix), build) / "bin/python"
-    command = [python, "-I", script, *map(str, arguments)]
+        return cached(name, (packages, sys.base_prefix), build) / "bin/python"
+
+
+def run_with(sdk, script, *arguments):
+    """Runs the script with that SDK's Python. Returns the JSON that it printed last."""
+    command = [python_of(sdk), "-I", script, *map(str, arguments)]
     return json.loads(
         subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
     )

@@ -26,3 +26,8 @@ def needed_by(tier: str) -> Iterator[None]:
         yield
     except Unavailable as error:
         cannot_run(tier, str(error))
+
+
+def sized(usually: int, in_soak: int) -> int:
+    """The size of a test that `make soak` runs again, larger."""
+    return in_soak if os.environ.get("SOAK_FULL_SIZE") else usually

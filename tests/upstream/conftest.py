@@ -10,7 +10,7 @@ from tests.support.upstream import FOLDER, Definitions
 
 
 @pytest.fixture(scope="session")
-def cluster():
+def tier_cluster():
     if not FOLDER.is_dir():
         cannot_run("upstream", f"{FOLDER} does not hold upstream's CRDs and examples")
     with needed_by("upstream"), Cluster(Nodes.SIMULATED, audit=True) as cluster:
@@ -19,10 +19,10 @@ def cluster():
 
 
 @pytest.fixture(scope="session")
-def crds(cluster):
+def crds(tier_cluster):
     """A test says which it needs with `crds.use`, before it starts a controller."""
-    with Api(cluster.kubeconfig, None) as admin:
-        yield Definitions(cluster, admin.client)
+    with Api(tier_cluster.kubeconfig, None) as admin:
+        yield Definitions(tier_cluster, admin.client)
 
 
 @pytest.fixture

@@ -5,11 +5,10 @@ import json
 import pytest
 import yaml
 
-from localcluster import Cluster, Nodes
-from tests.support.controller import install
 from tests.support.examples import TIMEOUT, log_so_far, succeeds
 from tests.support.jobs import recovering
 from tests.support.lifecycle import existing, name_of, restarts, set_policy, states, uid_of
+from tests.support.sharing import cluster_of
 from tests.support.tiers import cannot_run, needed_by
 from tests.support.upstream import FOLDER
 from tests.support.waiting import eventually
@@ -31,11 +30,10 @@ FAILS = {
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(pytestconfig):
     if not CASES.is_dir():
         cannot_run("upstream", f"{CASES} does not hold the cases")
-    with needed_by("upstream"), Cluster(Nodes.REAL, images=["pytorch", "openmpi"]) as cluster:
-        install(cluster)
+    with needed_by("upstream"), cluster_of("e2e", pytestconfig) as cluster:
         yield cluster
 
 

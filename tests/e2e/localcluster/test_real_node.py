@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from localcluster import Cluster
+from localcluster import Cluster, why_no_real_node
 from localcluster.isolation import KUBELET_SYSCTLS, SHARED_FOLDER
 from tests.support.leftovers import cgroups_of, processes_of, sandbox
+from tests.support.tiers import cannot_run
 from tests.support.waiting import eventually
 
 WHO_AM_I = """
@@ -90,13 +91,16 @@ def host_state() -> dict[str, object]:
     }
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda it: it.name)
 def test_the_host_is_unchanged_and_nothing_is_left(
-    cluster: Cluster, ending: signal.Signals
+    kubectl_path: Path, ending: signal.Signals
 ) -> None:
+    if reason := why_no_real_node():
+        cannot_run("e2e", reason)
     before = host_state()
     with sandbox("--image=openmpi") as (process, folder):
-        kubectl = [cluster.kubectl_path, f"--kubeconfig={folder}/kubeconfig"]
+        kubectl = [kubectl_path, f"--kubeconfig={folder}/kubeconfig"]
         run = ["run", "busy", "--image=alpine:3.10", "--", "tail", "-f", "/dev/null"]
         subprocess.run([*kubectl, *run], env={"HOME": str(folder)}, check=True)
         eventually(lambda: {"kubelet", "tail"} <= processes_of(folder))

@@ -13,6 +13,8 @@ from tests.support.leftovers import cgroups_of, processes_of, sandbox
 from tests.support.tiers import cannot_run, needed_by
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.alone
+
 NODES = ("local", "local-2", "local-3")
 SERVE = "echo on $HOSTNAME; hostname >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.api import resource_of
 from tests.support.jobs import pytorch, role
 
+pytestmark = pytest.mark.alone  # Kubernetes' own controllers read these jobs too.
+
 
 @pytest.mark.parametrize("depth", [300, 970, 3000])
 def test_the_job_fails_with_a_cause_and_every_command_shows_it(api, controller, cli, depth):

@@ -10,7 +10,8 @@ import pytest
 from tests.support.cli import COMMAND, environment, trainwarden
 from tests.support.leftovers import processes_of
 
-pytestmark = pytest.mark.usefixtures("cluster")  # For its verdict on whether this tier can run.
+# The fixture skips these tests on a machine that cannot run a cluster.
+pytestmark = [pytest.mark.usefixtures("kubectl_path"), pytest.mark.alone]
 
 _WRONG_HOPES_AND_NO_ROOT = """
 import os

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from controller.install.manifests import render
 from localcluster import Cluster, Nodes
 from tests.support import kueue
@@ -12,6 +14,8 @@ from tests.support.lifecycle import becomes
 from tests.support.tiers import needed_by
 from tests.support.trainjobs import runtime
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.alone
 
 HOME = "--namespace=trainwarden"
 LEFTOVER = """

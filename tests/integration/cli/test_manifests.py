@@ -17,6 +17,8 @@ from tests.support.jobs import ROOT, mpi, pytorch, role
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.alone
+
 HOME = "training-system"
 
 

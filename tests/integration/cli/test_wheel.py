@@ -60,7 +60,8 @@ def test_run(installed, tmp_path, cluster, api):
     assert controller.returncode == 0
 
 
-@pytest.mark.usefixtures("cluster")  # For its verdict on whether this tier can run.
+@pytest.mark.alone
+@pytest.mark.usefixtures("kubectl_path")  # For its verdict on whether this tier can run.
 def test_demo(installed, tmp_path):
     result = trainwarden("demo", "--simulated", command=installed, cwd=tmp_path)
 

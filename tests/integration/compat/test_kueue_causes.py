@@ -15,6 +15,8 @@ from tests.support.outcomes import wait_for_event, wait_until_running
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.alone
+
 IN_USE = (
     "couldn't assign flavors to pod set worker: insufficient unused quota for cpu, 2 more needed"
 )

@@ -22,6 +22,8 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_until_running
 from tests.support.tiers import needed_by
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture(scope="module")
 def cluster():

@@ -2,8 +2,12 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.jobs import IMAGE
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.alone  # Every controller in the cluster would warn of these.
 
 
 def lease(name, age):

@@ -1,6 +1,7 @@
 """A list of pods reads the same as protobuf and as JSON, in every field that is cached."""
 
 import msgspec
+import pytest
 
 from controller.api import labels
 from controller.api.field_numbers import OF_PODS
@@ -14,6 +15,8 @@ from tests.support.admission import pod
 from tests.support.api import Api
 from tests.support.jobs import IMAGE
 from tests.support.tiers import needed_by
+
+pytestmark = pytest.mark.alone
 
 
 def at(second):

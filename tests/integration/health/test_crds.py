@@ -22,6 +22,8 @@ from tests.support.jobs import mpi, pytorch
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.alone
+
 MPI_INFORMER = "informer-mpijobs.kubeflow.org"
 
 

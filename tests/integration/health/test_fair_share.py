@@ -3,6 +3,8 @@
 import threading
 from contextlib import ExitStack
 
+import pytest
+
 from controller.settings import Settings
 from localcluster import Cluster, Nodes
 from tests.support.admission import webhook
@@ -11,6 +13,8 @@ from tests.support.controller import Controller, install
 from tests.support.jobs import pytorch
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.alone
 
 
 def test_jobs_start_while_those_of_another_namespace_wait_on_a_webhook():

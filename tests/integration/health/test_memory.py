@@ -14,11 +14,13 @@ from localcluster import Cluster, Nodes
 from tests.support.cli import COMMAND
 from tests.support.controller import Controller, install
 from tests.support.jobs import IMAGE, mpi, pytorch
-from tests.support.tiers import needed_by
+from tests.support.tiers import needed_by, sized
 
-UNRELATED = 20_000
+pytestmark = pytest.mark.alone
+
+UNRELATED = sized(2_500, in_soak=20_000)
 # Enough that holding even one resource's share of them, for a moment, would show.
-_BALLAST = "x" * 1024
+_BALLAST = "x" * (20_000 * 1024 // UNRELATED)
 _CONTENT = {
     PODS: {"spec": {"containers": [{"name": "app", "image": IMAGE, "args": [_BALLAST]}]}},
     CONFIG_MAPS: {"data": {"ballast": _BALLAST}},

@@ -38,6 +38,8 @@ def test_the_controller_manager_runs(cluster: Cluster, namespace: str) -> None:
     eventually(lambda: cluster.get("pods", "-n", namespace)["items"])
 
 
+@pytest.mark.alone
+@pytest.mark.two_clusters
 def test_a_second_cluster_keeps_its_port_and_data_over_a_restart(cluster: Cluster) -> None:
     with Cluster(Nodes.NONE, controllers=()) as second:
         second.create_namespace("kept")

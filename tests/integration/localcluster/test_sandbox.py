@@ -11,7 +11,8 @@ from tests.support.waiting import eventually
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
-@pytest.mark.usefixtures("cluster")  # For its verdict on whether this tier can run.
+@pytest.mark.alone
+@pytest.mark.usefixtures("kubectl_path")  # For its verdict on whether this tier can run.
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda it: it.name)
 def test_nothing_is_left(ending: signal.Signals) -> None:
     with sandbox("--simulated") as (process, folder):

@@ -10,7 +10,7 @@ from tests.support.lifecycle import existing, replacement, restarts, states
 from tests.support.outcomes import wait_for_more, wait_until_running
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.alone]  # `logs` changes every node.
 
 SOON = "--no-progress-after=2s"
 STEPS = "step 1 loss 0.9\nstep 2 loss 0.8\nstep 3 loss 0.7"

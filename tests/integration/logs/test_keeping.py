@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from controller.kube.resources import CONFIG_MAPS
 from controller.reconcile.logs.pool import REQUESTS_PER_SECOND
 from tests.support.admission import policy
@@ -10,6 +12,8 @@ from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import existing, replacement, restarts, set_policy
 from tests.support.outcomes import wait_for_event, wait_until_running
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.alone  # `logs` changes every node.
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 

@@ -19,7 +19,7 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_for_event, wait_until_running
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.alone]  # `logs` changes every node.
 
 
 def traceback(error, rank=2):

@@ -1,5 +1,7 @@
 """Root causes and hangs of a TrainJob, whose initializers and exports are no part of training."""
 
+import pytest
+
 from tests.support.lifecycle import existing, restarts
 from tests.support.outcomes import wait_for_more
 from tests.support.trainjobs import (
@@ -9,6 +11,8 @@ from tests.support.trainjobs import (
     trainer,
     wait_until_healthy,
 )
+
+pytestmark = pytest.mark.alone  # `logs` changes every node.
 
 TRACEBACK = """
 Traceback (most recent call last):

@@ -137,6 +137,7 @@ def test_helm_has_the_crds_and_runtimes_of_trainjob_only_when_asked(tmp_path):
     assert of_trainer("trainjob=false") == {}
 
 
+@pytest.mark.alone
 def test_deleting_what_was_applied_keeps_the_jobs_and_all_that_they_need(tmp_path):
     with Cluster(Nodes.NONE, controllers=()) as cluster, Api(cluster.kubeconfig, "default") as api:
 

@@ -17,6 +17,8 @@ from tests.support.jobs import pytorch
 from tests.support.tiers import needed_by
 from tests.support.trainjobs import trainjob
 
+pytestmark = pytest.mark.alone
+
 OWN_KINDS = (
     "deployments,services,secrets,serviceaccounts,poddisruptionbudgets,roles,rolebindings,"
     "clusterroles,clusterrolebindings,validatingwebhookconfigurations"

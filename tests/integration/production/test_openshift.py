@@ -26,6 +26,7 @@ def test_the_controllers_pod_is_admitted(api):
     assert refusal_of(api, named("Pod", "controller", spec=spec)) is None
 
 
+@pytest.mark.alone  # Every controller would take the cluster for OpenShift.
 def test_a_worker_that_names_no_user_waits_as_the_assigned_one(api, cluster, start_controller):
     of_pod = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     of_main = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}

@@ -21,6 +21,8 @@ from tests.support.outcomes import accepted, run_a_healthy_job, wait_until_runni
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.alone
+
 ROLES = "spec.pytorchReplicaSpecs"
 DAMAGED_JOBS = 120
 

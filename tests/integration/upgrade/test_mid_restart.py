@@ -39,6 +39,8 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.alone
+
 # An MPIJob differs from all other kinds, in that a batch Job makes its launcher's pod.
 BOTH = (pytorch, mpi)
 

@@ -30,6 +30,8 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_until_running
 from tests.support.superset import lost
 
+pytestmark = pytest.mark.alone
+
 MPIJOBS = "mpijobs.kubeflow.org"
 CHILDREN = (
     *(resources.PODS, resources.SERVICES, resources.CONFIG_MAPS, resources.SECRETS),

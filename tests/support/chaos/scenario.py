@@ -12,13 +12,12 @@ from tests.support.controller import install
 from tests.support.lifecycle import becomes
 from tests.support.tiers import needed_by
 
-JOBS = 200
 # A silent watch is given up after two minutes at most.
 TIMEOUT = 400
 
 
 @contextmanager
-def stage(seed, replicas):
+def stage(seed, replicas, jobs=200):
     """Yields the storm, and a function that runs one round of jobs and checks it."""
     with (
         needed_by("integration"),
@@ -30,7 +29,7 @@ def stage(seed, replicas):
         with Storm(cluster, api, seed, replicas) as storm, Witness(api) as witness:
 
             def play(faults, *, mend_watches):
-                cases = workload.cases(storm.random, JOBS, f"r{len(everything) // JOBS}")
+                cases = workload.cases(storm.random, jobs, f"r{len(everything) // jobs}")
                 everything.extend(cases)
                 with Driver(cluster, api, witness, cases, seed) as driver:
                     storm.submit(case for case in cases if case.script)
