@@ -51,6 +51,10 @@ class SpecWarning(Fault):
     reason: str = "IneffectiveSetting"
 
 
+class Misspelling(Fault):
+    """An unknown field whose name is close to that of a known one."""
+
+
 @dataclass(frozen=True, slots=True)
 class MissingReference(Fault):
     """The job refers to an object that does not exist. It waits for that, and does not fail."""
@@ -285,4 +289,5 @@ def unknown_fields(value: Any, schema: Json, path: str) -> Iterator[Fault]:
             if inner := known.get(key) or schema.get("additionalProperties"):
                 yield from unknown_fields(item, inner, inner_path)
             elif known:
-                yield Fault(inner_path, f"is not a known field{did_you_mean(str(key), known)}")
+                hint = did_you_mean(str(key), known)
+                yield (Misspelling if hint else Fault)(inner_path, f"is not a known field{hint}")

@@ -20,6 +20,10 @@ _VOLCANO = "volcano"
 _KAI = "kai-scheduler"
 
 
+class NeedsFlag(SpecWarning):
+    """A setting that takes effect only if the controller runs with `FLAG`."""
+
+
 def size(job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects) -> Json:
     """The fields of a PodGroup's spec that both schedulers have."""
     priorities = {each.metadata.name: each.value for each in cluster.get(PRIORITY_CLASSES, ())}
@@ -107,7 +111,7 @@ def fallback_queue_annotation(job: Job) -> Iterator[SpecWarning]:
     if queue != (job.policy.scheduling.get("queue") or queue):
         yield SpecWarning(path, "is overridden by spec.runPolicy.schedulingPolicy.queue")
     elif job.kind.settings.gang_scheduler != _VOLCANO:
-        yield SpecWarning(path, f"has no effect unless the controller runs with {FLAG}={_VOLCANO}")
+        yield NeedsFlag(path, f"has no effect unless the controller runs with {FLAG}={_VOLCANO}")
 
 
 def _scheduler_names(job: Job) -> Iterator[SpecWarning]:
@@ -129,7 +133,7 @@ def _scheduling_policy(job: Job) -> Iterator[SpecWarning]:
         # Worded as a condition, because `validate` cannot see the controller's flags.
         problem = f"has no effect unless the controller runs with {FLAG}"
         for each in [path] if for_us == given else (f"{path}.{name}" for name in for_us):
-            yield SpecWarning(each, problem)
+            yield NeedsFlag(each, problem)
     elif scheduler:
         foreign = (
             ("scheduleTimeoutSeconds",) if scheduler == _VOLCANO else ("queue", "priorityClass")

@@ -72,11 +72,3 @@ def main_container(job: Job, pod: Pod) -> str:
 
 def is_replica(job: Job, pod_name: str) -> bool:
     return any(index < job.replicas(role) for role, index in slots(job, [pod_name]))
-
-
-def without_job_name(job: Job, text: str) -> str:
-    """Shortens each replica's name in `text`, as in `worker-3`, for a narrow column."""
-    roles = "|".join(re.escape(name.lower()) for name in job.roles)
-    return (
-        re.sub(rf"(?<![\w./-]){re.escape(job.name)}-(?=(?:{roles})\b)", "", text) if roles else text
-    )

@@ -21,7 +21,6 @@ from controller.diagnosis.wording import (
 )
 from controller.lifecycle.attempts import shown_restart
 from controller.lifecycle.roles import kept_results, later_roles
-from controller.views.pods import without_job_name
 
 # Of a job without a condition.
 UNSEEN = "Unseen"
@@ -179,8 +178,8 @@ def _headline(job: Job, state: str, cause: str) -> str:
         at = f" at {fatal.error.location}" if fatal.error.location else ""
         return f"{fatal.error.line}{at} ({fatal.replica})"
     if state == Phase.RESTARTING and job.state.restarting and restart:
-        cause = f"after {describe_incident(restart.incident)}"
-    return without_job_name(job, cause)
+        return f"after {describe_incident(restart.incident)}"
+    return cause
 
 
 def _whose_turn(job: Job) -> str:

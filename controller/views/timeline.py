@@ -8,7 +8,6 @@ from controller.api.job import Job
 from controller.api.status import Phase
 from controller.api.times import LONG_AGO
 from controller.lifecycle.history import as_of
-from controller.views.pods import without_job_name
 from controller.views.summary import View
 
 MAX_MOMENTS = 16
@@ -61,8 +60,8 @@ def _moment(job: Job, period: Period) -> Moment:
         )
     # A restart's reason is left out, because its note includes it.
     reason = "" if period.state is RunState.RESTARTING else period.reason
-    note = without_job_name(job, period.note)
-    return Moment(period.at, period.state.value, ": ".join(filter(None, (reason, note))), reason)
+    detail = ": ".join(filter(None, (reason, period.note)))
+    return Moment(period.at, period.state.value, detail, reason)
 
 
 def abridged(moments: list[Moment]) -> tuple[Moment, ...]:

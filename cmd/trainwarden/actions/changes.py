@@ -77,9 +77,9 @@ def cancel(session: Session, job: Job) -> Change:
 
 
 def _once_cancelled(job: Job) -> str:
-    if not job.status.finished:
+    if (ending := job.status.ending) is None:
         return ""
-    return "cancelled" if _ending(job) == "been cancelled" else f"has {_ending(job)} meanwhile"
+    return "cancelled" if ending.reason == Failure.CANCELLED else f"has {_ending(job)} meanwhile"
 
 
 def _ending(job: Job) -> str:

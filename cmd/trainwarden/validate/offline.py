@@ -21,6 +21,7 @@ from controller.api.schema import (
     Fault,
     Json,
     MapOf,
+    Misspelling,
     Object,
     Quantity,
     Text,
@@ -143,7 +144,7 @@ def check_fields(
     """All faults, the `known` ones among them, and the doubts. `pod_path` marks a pod's fields."""
     schema, faults, doubts = _schema(spec), list[Fault](), list[Fault]()
     for fault in unknown_fields(document, schema, ""):
-        may_be_new = pod_path in fault.path and "did you mean" not in fault.problem
+        may_be_new = pod_path in fault.path and not isinstance(fault, Misspelling)
         (doubts if may_be_new else faults).append(fault)
     faults += known
     reported = {fault.path for fault in faults}
@@ -224,7 +225,7 @@ def _mistyped(value: Any, schema: Json, path: str) -> Iterator[Fault]:
         ):
             yield Fault(path, f"{NOT_A_QUANTITY}, not {show(value)}")
     elif type(value) not in types:
-        is_word = words == "a string" and not isinstance(value, dict | list)
+        is_word = str in types and not isinstance(value, dict | list)
         yield Fault(path, f"must be {words}, not {show(value)}" + "; quote it" * is_word)
     elif isinstance(value, list) and "items" in schema:
         for index, item in enumerate(value):

@@ -13,7 +13,7 @@ from controller.api.job import Job, Kind, find_nothing
 from controller.api.schema import Fault, Json
 from controller.api.text import count, shorten
 from controller.cluster.lookup import live_lookup
-from controller.kinds.pod_groups import FLAG
+from controller.kinds.pod_groups import NeedsFlag
 from trainwarden.exits import Exit
 from trainwarden.session import Session
 from trainwarden.terminal import echo_json, safe, styled
@@ -160,8 +160,8 @@ class Validation:
     def _as_missing(self, fault: Fault) -> Fault:
         if self._options.server:
             return Fault(fault.path, f"would wait as {Block.MISSING_DEPENDENCY}: {fault.problem}")
-        where = fault.problem.replace("does not exist", "is not in the input")
-        return Fault(fault.path, f"{where}, so no pod was checked; add its file, or use --server")
+        problem = f"in the input, {fault.problem}, so no pod was checked"
+        return Fault(fault.path, f"{problem}; add its file, or use --server")
 
     def summary(self) -> str:
         errors = sum(finding.severity == ERROR for finding in self.findings)
@@ -234,7 +234,7 @@ class Validation:
 
 
 def _with_flag_hint(warning: Fault) -> Fault:
-    hint = "; if it does, give validate that flag too" * (FLAG in warning.problem)
+    hint = "; if it does, give validate that flag too" * isinstance(warning, NeedsFlag)
     return replace(warning, problem=warning.problem + hint)
 
 

@@ -43,7 +43,7 @@ def test_jobs_shows_every_kind_with_its_cause(api, controller, cli, nodes):
             ["pi", "MPIJob", "Running", "3/3", "0"],
         ],
     )
-    assert table()[1][8].startswith("Unschedulable: pod master-0")
+    assert table()[1][8].startswith("Unschedulable: pod big-master-0")
     everywhere = json.loads(cli("jobs", "-A", "-ojson").stdout)["items"]
     assert (api.namespace, "pi", 3) in [(j["namespace"], j["name"], j["ready"]) for j in everywhere]
 

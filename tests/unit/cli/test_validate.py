@@ -194,6 +194,7 @@ def test_a_warning_fails_only_under_strict():
     ineffective = json.dumps(pytorch(policy={"schedulingPolicy": {"queue": "q"}}))
 
     assert "warning: spec.runPolicy.schedulingPolicy: has no effect" in validate(ineffective).stdout
+    assert validate(ineffective).stdout.endswith("if it does, give validate that flag too\n")
     assert validate(ineffective).exit_code == 0
     assert validate(ineffective, "--strict").exit_code == 1
     assert validate(ineffective, "--strict", "--gang-scheduler-name=volcano").exit_code == 0
