@@ -1,25 +1,42 @@
-"""The `trainwarden` command and its completion. Subcommands import late, so that help is quick."""
+"""The `trainwarden` command: its list of subcommands, and their completion."""
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
 from itertools import chain
+from pkgutil import resolve_name
 
 import click
 from click.shell_completion import BashComplete, FishComplete, ShellComplete, ZshComplete
 
-from trainwarden.actions.commands import cancel, exec_, restart, resubmit, resume, submit, suspend
-from trainwarden.convert.command import convert
-from trainwarden.demo.command import demo
-from trainwarden.doctor.command import doctor
-from trainwarden.install.commands import install, manifests, uninstall
-from trainwarden.jobs.commands import explain, jobs, stacks, wait
-from trainwarden.logs.command import logs
-from trainwarden.run.command import run
-from trainwarden.sandbox import sandbox
-from trainwarden.usage.command import usage
-from trainwarden.validate.command import validate
-
+# Where each subcommand is defined, and its line in the help. Only the one that runs is imported,
+# so that help and completion are quick.
+_COMMANDS = {
+    "cancel": ("actions.changes:cancel", "End jobs and free their GPUs, but keep their logs."),
+    "convert": ("convert.manifest:convert", "Print a job as a TrainJob and its TrainingRuntime."),
+    "demo": ("demo.command:demo", "Train and diagnose five jobs on a local cluster."),
+    "doctor": (
+        "doctor.command:doctor",
+        "Check that the cluster can run jobs, and say what to fix.",
+    ),
+    "exec": ("actions.execution:exec_", "Open a shell in a replica, or run a command in all."),
+    "explain": ("jobs.explain:explain", "Say what a job is doing, why, and what to try next."),
+    "install": ("install.installing:install", "Install or upgrade the controller."),
+    "jobs": ("jobs.listing:jobs", "List jobs, with the cause of each that is stuck or failed."),
+    "logs": ("logs.command:logs", "Print the logs of a job's replicas, merged by time."),
+    "manifests": ("install.installing:manifests", "Print the controller's objects, or the CRDs."),
+    "restart": ("actions.changes:restart", "Replace all pods of running jobs."),
+    "resubmit": ("actions.resubmit:resubmit", "Run a job again under a new name."),
+    "resume": ("actions.changes:resume", "Run suspended jobs again."),
+    "run": ("run.command:run", "Run the controller, in a pod or against a kubeconfig."),
+    "sandbox": ("sandbox:sandbox", "Keep a local Kubernetes cluster up, until Ctrl-C."),
+    "stacks": ("jobs.stacks:stacks", "Print every rank's Python stack."),
+    "submit": ("actions.submit:submit", "Check the jobs in files, and create them."),
+    "suspend": ("actions.changes:suspend", "Delete the pods of jobs until `resume`."),
+    "uninstall": ("install.uninstalling:uninstall", "Remove the controller, and keep every job."),
+    "usage": ("usage:usage", "Say where the GPU time went, and who holds idle GPUs."),
+    "validate": ("validate.validation:validate", "Check the jobs in files, and change nothing."),
+    "wait": ("jobs.waiting:wait", "Wait for jobs to end."),
+}
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 # The last line of an answer to kubectl: whether the shell is to offer file names.
 _WITH_FILES, _WITHOUT_FILES = ":0", ":4"
@@ -37,50 +54,35 @@ def completion(context: click.Context, shell: str) -> None:
     click.echo(_SHELLS[shell](root, {}, "trainwarden", "_TRAINWARDEN_COMPLETE").source())
 
 
-def answer_kubectl(root: click.Command, words: Sequence[str]) -> Iterator[str]:
-    """The lines that complete the last of the words after `kubectl trainwarden`."""
-    *before, begun = words or [""]
-    items = ShellComplete(root, {}, "kubectl-trainwarden", "").get_completions(before, begun)
-    yield from (item.value for item in items if item.type == "plain")
-    yield _WITH_FILES if any(item.type != "plain" for item in items) else _WITHOUT_FILES
-
-
 class _Group(click.Group):
-    """Also takes `-n=team` and `-o=json`, as kubectl does."""
-
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Also takes `-n=team` and `-o=json`, as kubectl does."""
         end = args.index("--") if "--" in args else len(args)
         split = (w.split("=", 1) if re.match(r"-[nolc]=", w) else [w] for w in args[:end])
         return super().parse_args(ctx, [*chain.from_iterable(split), *args[end:]])
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Imports the real subcommand. The group itself holds only its name and summary."""
+        name, command, rest = super().resolve_command(ctx, args)
+        try:
+            if name in _COMMANDS:
+                command = resolve_name(f"trainwarden.{_COMMANDS[name][0]}")
+        except ModuleNotFoundError as error:
+            if error.name != "rattler":
+                raise
+            if not ctx.resilient_parsing:  # Completion prints no errors.
+                raise click.ClickException(
+                    "a local cluster needs the extra `local`, which is not installed. "
+                    "In a clone of trainwarden, run: pip install '.[local]'"
+                ) from None
+        return name, command, rest
+
 
 @click.group(
     cls=_Group,
-    commands=[
-        run,
-        install,
-        uninstall,
-        manifests,
-        sandbox,
-        demo,
-        jobs,
-        explain,
-        logs,
-        stacks,
-        wait,
-        usage,
-        submit,
-        resubmit,
-        suspend,
-        resume,
-        restart,
-        cancel,
-        exec_,
-        validate,
-        convert,
-        doctor,
-        completion,
-    ],
+    commands=[completion, *(click.Command(n, short_help=s) for n, (_, s) in _COMMANDS.items())],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="trainwarden")
@@ -90,4 +92,7 @@ def main() -> None:
 
 def complete_for_kubectl() -> None:
     """kubectl finds this on the PATH, as `kubectl_complete-trainwarden`."""
-    click.echo("\n".join(answer_kubectl(main, sys.argv[1:])))
+    *before, begun = sys.argv[1:] or [""]
+    items = ShellComplete(main, {}, "kubectl-trainwarden", "").get_completions(before, begun)
+    words = [item.value for item in items if item.type == "plain"]
+    click.echo("\n".join((*words, _WITH_FILES if len(words) < len(items) else _WITHOUT_FILES)))

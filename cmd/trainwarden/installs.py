@@ -1,5 +1,6 @@
-"""The installs of trainwarden in a cluster, as their Deployments describe them."""
+"""The installs of trainwarden in a cluster, read from their Deployments, and why one is unready."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -7,51 +8,24 @@ from typing import Any
 import click
 import msgspec
 
-from controller.api.cluster import USUAL_SIGNALS
+from controller.api.job import JobMetadata
 from controller.api.objects import ObservedCondition, Slim, find_condition
+from controller.api.pod import Pod
+from controller.api.schema import Json
+from controller.api.text import shorten
+from controller.api.times import LONG_AGO
 from controller.cluster.other_operators import Sighting
+from controller.diagnosis.wording import describe_exit, describe_pod
 from controller.install.options import PRODUCT
-from controller.kube.resources import DEPLOYMENTS, LEASES
-from controller.settings import JobSettings, Settings
-from trainwarden.run.command import run
+from controller.kube.resources import DEPLOYMENTS, LEASES, PODS
+from controller.reconcile.logs.fetch import fetch_log
+from controller.settings import Settings
+from trainwarden.run.command import run, settings_of
 from trainwarden.session import Session
 
-
-class _Variable(Slim, frozen=True):
-    name: str
-    value: str = ""
-
-
-class _Resources(Slim, frozen=True):
-    requests: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Container(Slim, frozen=True):
-    name: str = ""
-    image: str = ""
-    command: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    env: tuple[_Variable, ...] = ()
-    resources: _Resources = _Resources()
-
-
-class _PodSpec(Slim, frozen=True):
-    containers: tuple[_Container, ...]
-    service_account_name: str = "default"
-
-
-class _Template(Slim, frozen=True):
-    spec: _PodSpec
-
-
-class _Selector(Slim, frozen=True):
-    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Spec(Slim, frozen=True):
-    template: _Template
-    selector: _Selector = _Selector()
-    replicas: int = 1
+_TAIL, _TIMEOUT_SECONDS = {"tailLines": 500}, 10
+_MAX_WORDS = 600
+_IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
 class _Status(Slim, frozen=True):
@@ -62,23 +36,17 @@ class _Status(Slim, frozen=True):
     conditions: tuple[ObservedCondition, ...] = ()
 
 
-class _Annotations(Slim, frozen=True):
-    helm_release: str = msgspec.field(default="", name="meta.helm.sh/release-name")
-
-
-class _Metadata(Slim, frozen=True):
-    name: str
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    generation: int = 0
-    annotations: _Annotations = _Annotations()
-
-
 class _Deployment(Slim, frozen=True):
-    metadata: _Metadata
-    spec: _Spec
+    metadata: JobMetadata
+    spec: Json
     status: _Status = _Status()
+
+
+class _LogEntry(msgspec.Struct):
+    level: str
+    msg: str
+    error: str = ""
+    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,7 +55,6 @@ class Installed:
     name: str
     account: str
     ready_replicas: int
-    # Only what `doctor` and `install` read of them is filled in.
     settings: Settings
     replicas: int
     pod_selector: str
@@ -111,26 +78,26 @@ def find_installs(session: Session, namespace: str | None) -> list[Installed]:
 
 def _installed(deployment: _Deployment) -> Installed:
     metadata, spec, status = deployment.metadata, deployment.spec, deployment.status
-    containers = spec.template.spec.containers
+    pod = spec["template"]["spec"]
     # A sidecar that was added later may come first.
-    container = next((each for each in containers if each.name == PRODUCT), containers[0])
+    container = next((c for c in pod["containers"] if c["name"] == PRODUCT), pod["containers"][0])
     flags = _flags_of(container)
-    counts = {spec.replicas, status.replicas, status.updated_replicas, status.ready_replicas}
+    counts = {spec["replicas"], status.replicas, status.updated_replicas, status.ready_replicas}
     return Installed(
         namespace=metadata.namespace,
         name=metadata.name,
-        account=spec.template.spec.service_account_name,
+        account=pod.get("serviceAccountName", "default"),
         ready_replicas=status.ready_replicas,
-        settings=_settings_of(flags),
-        replicas=spec.replicas,
-        pod_selector=",".join(map("=".join, spec.selector.match_labels.items())),
+        settings=settings_of(flags),
+        replicas=spec["replicas"],
+        pod_selector=",".join(map("=".join, spec["selector"].get("matchLabels", {}).items())),
         refusal=find_condition(status.conditions, "ReplicaFailure").message,
         is_rolled_out=status.observed_generation >= metadata.generation and len(counts) == 1,
-        image=container.image,
-        arguments=container.args,
-        requests=container.resources.requests,
+        image=container.get("image", ""),
+        arguments=tuple(container.get("args", ())),
+        requests=container.get("resources", {}).get("requests", {}),
         has_webhook=bool(flags["webhook_bind_address"]),
-        helm_release=metadata.annotations.helm_release,
+        helm_release=metadata.annotations.get("meta.helm.sh/release-name", ""),
     )
 
 
@@ -141,31 +108,62 @@ def leader_of(session: Session, install: Installed) -> str:
     return next(filter(None, (each.holder(datetime.now(UTC)) for each in found)), "")
 
 
-def _flags_of(container: _Container) -> dict[str, Any]:
-    words = [*container.command, *container.args]
+def _flags_of(container: Json) -> dict[str, Any]:
+    """As `run` parses them in that container. A flag with an invalid value is None."""
+    words = [*container.get("command", ()), *container.get("args", ())]
     arguments = words[words.index("run") + 1 :] if "run" in words else []
-    with run.make_context("run", arguments, resilient_parsing=True) as context:
-        flags = context.params
-        is_given = (
-            context.get_parameter_source("namespace") is click.core.ParameterSource.COMMANDLINE
-        )
-    of_pod = (each.value for each in container.env if each.name == "KUBEFLOW_NAMESPACE")
-    return flags if is_given else flags | {"namespace": next(of_pod, None)}
+    context = run.make_context("run", arguments, resilient_parsing=True)
+    if context.get_parameter_source("namespace") is click.core.ParameterSource.COMMANDLINE:
+        return context.params
+    variables = {each["name"]: each.get("value") for each in container.get("env", ())}
+    return context.params | {"namespace": variables.get("KUBEFLOW_NAMESPACE")}
 
 
-def _settings_of(flags: dict[str, Any]) -> Settings:
-    jobs = JobSettings(
-        gang_scheduler=flags["gang_scheduler_name"] or "",
-        read_logs=not flags["no_read_logs"],
-        keep_logs=not flags["no_keep_logs"],
-        unhealthy_node_signals=USUAL_SIGNALS if flags["read_node_health"] else (),
-    )
-    return Settings(
-        jobs=jobs,
-        trainjob=bool(flags["trainjob"]),
-        schemes=flags["enable_scheme"] or (),
-        namespace=flags["namespace"] or None,
-        leader_elect=bool(flags["leader_elect"]),
-        lease_name=flags["leader_election_id"] or "",
-        lease_namespace=flags["leader_election_namespace"] or "",
-    )
+def why_unready(session: Session, install: Installed) -> tuple[str, str]:
+    """Why one of its replicas is not ready, and the fix."""
+    where = f"-n {install.namespace} deployment/{install.name}"
+    read_log = f"fix that; the whole log is in: kubectl logs {where}"
+    if install.replicas == 0:
+        return "it is scaled to 0", f"kubectl scale {where} --replicas=1"
+    if install.refusal:
+        return f"its pod is refused: {install.refusal}", "change the Deployment, or that policy"
+    pods = session.each(PODS, Pod, install.namespace, labelSelector=install.pod_selector)
+    current = [pod for pod in pods if not pod.terminating]
+    unready = (pod for pod in current if not pod.ready)
+    pod = max(unready, key=lambda p: p.metadata.creation_timestamp or LONG_AGO, default=None)
+    if pod is None and current:
+        return "its rollout is not complete", f"if this lasts: kubectl describe {where}"
+    if pod is None:
+        return "it has no pod", "check kube-controller-manager, which creates it"
+    if not pod.spec.node_name:
+        words = pod.condition("PodScheduled").message or "no scheduler has looked at it"
+        fix = "add a node that fits, or change its requests, nodeSelector or tolerations"
+        return f"pod {pod.name} has no node: {words}", fix
+    status, subject = pod.main_status(None), describe_pod(pod)
+    waiting = status.state.waiting
+    if waiting and waiting.reason in _IMAGE_REASONS:
+        fix = "set an image that the nodes can pull: `install --image`, or the chart's `image`"
+        return f"{subject} cannot get the image {status.image} ({waiting.reason})", fix
+    if not status.state.running and (exit_ := status.last_exit):
+        fix = "raise its memory limit" if exit_.reason == "OOMKilled" else f"{read_log} --previous"
+        return f"{subject}: {describe_exit(status.name, exit_)}", fix
+    if not status.state.running:
+        words = ": ".join(filter(None, (waiting.reason, waiting.message))) if waiting else "Pending"
+        fix = f"if this lasts: kubectl describe pod -n {install.namespace} {pod.name}"
+        if "runAsNonRoot" in words:  # The kubelet gives this no reason of its own.
+            fix = "build the image with a numeric USER that is not root, or set the pod's runAsUser"
+        return f"{subject} has not started: {shorten(words, _MAX_WORDS)}", fix
+    words = _latest_trouble(session, pod)
+    return f"{subject} runs, but is not ready" + f". It logged: {words}" * bool(words), read_log
+
+
+def _latest_trouble(session: Session, pod: Pod) -> str:
+    """Its latest error, or else its latest warning."""
+    log = fetch_log(session.client, pod.metadata.namespace, pod.name, _TAIL, _TIMEOUT_SECONDS)
+    latest = {}
+    for line in log.splitlines() if isinstance(log, bytes) else ():
+        with suppress(msgspec.DecodeError):
+            entry = msgspec.json.decode(line, type=_LogEntry)
+            words = filter(None, (entry.msg, entry.error, entry.detail))
+            latest[entry.level.lower()] = ": ".join(words)
+    return shorten(latest.get("error") or latest.get("warning", ""), _MAX_WORDS)

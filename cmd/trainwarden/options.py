@@ -7,14 +7,12 @@ from typing import Any
 
 import click
 
-from trainwarden.exits import NoAnswerError
-from trainwarden.parameters import NAMESPACE
+from controller.kube.errors import KubeError
+from trainwarden.parameters import DURATION, NAMESPACE, SCHEDULER
+from trainwarden.session import Session
+from trainwarden.terminal import NoAnswerError
 
 Command = Callable[..., None]
-
-
-def cluster_flags(namespace_help: str) -> Callable[[Command], Command]:
-    return partial(with_cluster, namespace_help=namespace_help)
 
 
 def with_cluster(command: Command, namespace_help: str = "Without it: the context's.") -> Command:
@@ -30,9 +28,6 @@ def with_cluster(command: Command, namespace_help: str = "Without it: the contex
     def connected(
         kubeconfig: str | None, context: str | None, namespace: str | None, **flags: Any
     ) -> None:
-        from controller.kube.errors import KubeError
-        from trainwarden.session import Session
-
         try:
             with Session(kubeconfig, context, namespace) as session:
                 command(session, **flags)
@@ -54,15 +49,15 @@ json_option = click.option(
 
 
 def _job_names(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
-    from controller.kube.errors import KubeError
-    from trainwarden.session import Session
-
     where = (context.params.get(name) for name in ("kubeconfig", "context", "namespace"))
     with suppress(KubeError), Session(*where, quiet=True) as session:
         return [name for name in session.job_names() if name.startswith(begun)]
     return []
 
 
+# Whether a file can be read is reported together with what is wrong in the other files.
+FILE = click.Path(allow_dash=True, readable=False)
+files_argument = click.argument("files", nargs=-1, required=True, type=FILE)
 job_argument = click.argument("name", shell_complete=_job_names)
 jobs_argument = click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_job_names)
 selector_option = click.option("-l", "--selector", help="Jobs with these labels, as in sweep=lr.")
@@ -71,6 +66,15 @@ replica_option = click.option(
 )
 all_namespaces_option = click.option(
     "-A", "--all-namespaces", "everywhere", is_flag=True, help="In every namespace."
+)
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Ask the API server, but change nothing."
+)
+strict_option = click.option("--strict", is_flag=True, help="Fail on a warning too.")
+# These take the rest of click's arguments, such as `help`.
+timeout_option = partial(click.option, "--timeout", type=DURATION, show_default=True)
+gang_scheduler_option = partial(
+    click.option, "--gang-scheduler-name", "gang_scheduler", type=SCHEDULER, default=""
 )
 
 

@@ -6,11 +6,16 @@ from typing import Any
 
 import click
 
-from controller.api.schema import DNS_LABEL, DNS_SUBDOMAIN
+from controller.api.recovery import parse_default
+from controller.api.schema import DNS_LABEL, DNS_SUBDOMAIN, Fault, Quantity
+from controller.api.status import Phase
 from controller.api.times import parse_duration
+from controller.kinds import KINDS, TRAINJOB
+
+SCHEMES = tuple(dict.fromkeys((*(kind.resource.kind.lower() for kind in KINDS), TRAINJOB)))
 
 
-class _Parsed(click.ParamType[Any]):
+class Parsed(click.ParamType[Any]):
     """A type made of a function that raises ValueError."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
@@ -44,14 +49,12 @@ def _domain(text: str) -> str:
 
 
 def _bind_address(text: str) -> object:
-    from controller.runtime.http_server import parse_bind_address
+    from controller.runtime.http_server import parse_bind_address  # Late: it loads Tornado.
 
     return parse_bind_address(text)
 
 
 def _resources(text: str) -> dict[str, str]:
-    from controller.api.schema import Fault, Quantity
-
     resources: dict[str, str] = {}
     for pair in filter(None, text.split(",")):
         name, _, amount = pair.partition("=")
@@ -75,28 +78,6 @@ def _scheduler(text: str) -> str:
     return "volcano" if text.lower() == "volcano" else text
 
 
-def _scheme(text: str) -> str:
-    from controller.kinds import KINDS, TRAINJOB
-
-    names = dict.fromkeys((*(kind.resource.kind.lower() for kind in KINDS), TRAINJOB))
-    if text.lower() not in names:
-        raise ValueError(f"{text!r} is not one of {', '.join(names)}")
-    return text.lower()
-
-
-def _scheme_or_all(text: str) -> str:
-    return "all" if text.lower() == "all" else _scheme(text)
-
-
-def _runtime_image(text: str) -> tuple[str, str]:
-    from controller.install.runtimes import IMAGES
-
-    framework, _, image = text.partition("=")
-    if framework not in IMAGES or not image:
-        raise ValueError(f"{text!r} is not one of {', '.join(IMAGES)}, then = and an image")
-    return framework, image
-
-
 def _one_of(text: str, choices: Sequence[str]) -> str:
     for choice in choices:
         if choice.lower() == text.strip().lower():
@@ -105,8 +86,6 @@ def _one_of(text: str, choices: Sequence[str]) -> str:
 
 
 def _states(text: str) -> list[str]:
-    from controller.api.status import Phase
-
     states = (*map(str, Phase), "Unseen", "ManagedElsewhere")
     return [_one_of(word, states) for word in text.split(",")]
 
@@ -120,24 +99,19 @@ def default_of(annotation: str, name: str) -> click.ParamType[Any]:
     """Text that would be valid as that annotation."""
 
     def check(text: str) -> str:
-        from controller.api.recovery import parse_default
-
         parse_default(annotation, text)
         return text
 
-    return _Parsed(name, check)
+    return Parsed(name, check)
 
 
-BIND_ADDRESS = _Parsed("address", _bind_address)
-DOMAIN = _Parsed("domain", _domain)
-DURATION = _Parsed("duration", parse_duration)
-GOAL = _Parsed("Ended|Running", _goal)
-NAMESPACE = _Parsed("namespace", _namespace)
-OBJECT_NAME = _Parsed("name", _object_name)
-RESOURCES = _Parsed("resources", _resources)
-RUNTIME_IMAGE = _Parsed("framework=image", _runtime_image)
-SCHEME = _Parsed("kind", _scheme)
-SCHEME_OR_ALL = _Parsed("kind", _scheme_or_all)
-SCHEDULER = _Parsed("name", _scheduler)
-SIGNALS = _Parsed("key=value,...", _signals)
-STATES = _Parsed("state,...", _states)
+BIND_ADDRESS = Parsed("address", _bind_address)
+DOMAIN = Parsed("domain", _domain)
+DURATION = Parsed("duration", parse_duration)
+GOAL = Parsed("Ended|Running", _goal)
+NAMESPACE = Parsed("namespace", _namespace)
+OBJECT_NAME = Parsed("name", _object_name)
+RESOURCES = Parsed("resources", _resources)
+SCHEDULER = Parsed("name", _scheduler)
+SIGNALS = Parsed("key=value,...", _signals)
+STATES = Parsed("state,...", _states)

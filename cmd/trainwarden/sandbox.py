@@ -7,23 +7,28 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TimeElapsedColumn
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from localcluster import Cluster
-    from localcluster.script import ChooseScript
+from controller.install.manifests import render, to_yaml
+from controller.install.runtimes import runtimes
+from controller.runtime.logs import escaped
+from localcluster import Cluster, ClusterError, Nodes, topology
+from localcluster.images import WORKLOADS, select_images
 
 _HEALTH_CHECK_SECONDS = 2
 
+simulated_option = click.option(
+    "--simulated", is_flag=True, help="Only report pod states; execute nothing."
+)
+
 
 @click.command()
-@click.option("--simulated", is_flag=True, help="Only report pod states; execute nothing.")
+@simulated_option
 @click.option(
     "--image",
     "images",
@@ -42,12 +47,6 @@ _HEALTH_CHECK_SECONDS = 2
 )
 def sandbox(simulated: bool, images: Sequence[str], real_nodes: int) -> None:
     """Keep a local Kubernetes cluster up, until Ctrl-C."""
-    require_installer()
-    from rich.console import Console
-
-    from localcluster import topology
-    from localcluster.images import select_images
-
     try:
         select_images(images)
     except ValueError as error:
@@ -63,13 +62,10 @@ def sandbox(simulated: bool, images: Sequence[str], real_nodes: int) -> None:
     # SIGINT too, which a script's background commands start out ignoring.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    with (
-        suppress(KeyboardInterrupt),
-        local_cluster(
-            console, simulated=simulated, images=images, real_nodes=real_nodes
-        ) as cluster,
-    ):
-        _install_trainjob(cluster)
+    start = local_cluster(console, simulated=simulated, real_nodes=real_nodes, images=images)
+    with suppress(KeyboardInterrupt), start as cluster:
+        cluster.install_crds(render(crds_only=True, schemes=("trainjob",)))
+        cluster.kubectl("apply", "-f=-", stdin=to_yaml(local_runtimes()))
         console.print(
             "The cluster is up, with the CRDs and runtimes, until Ctrl-C. In another shell:"
         )
@@ -82,29 +78,10 @@ def sandbox(simulated: bool, images: Sequence[str], real_nodes: int) -> None:
             time.sleep(_HEALTH_CHECK_SECONDS)
 
 
-def require_installer() -> None:
-    """Call this before importing `localcluster`, whose import would fail with a traceback."""
-    if find_spec("rattler") is None:
-        raise click.ClickException(
-            "a local cluster needs the extra `local`, which is not installed. "
-            "In a clone of trainwarden, run: pip install '.[local]'"
-        )
-
-
 def local_runtimes() -> list[dict[str, Any]]:
     """Each has the local image of its framework, which --image puts on the node."""
-    from controller.install.runtimes import runtimes
-    from localcluster.images import WORKLOADS
-
     local = {"torch": "pytorch", "mpi": "openmpi", "jax": "jax", "xgboost": "xgboost"}
     return runtimes({framework: WORKLOADS[name].name for framework, name in local.items()})
-
-
-def _install_trainjob(cluster: "Cluster") -> None:
-    from controller.install.manifests import render, to_yaml
-
-    cluster.install_crds(render(crds_only=True, schemes=("trainjob",)))
-    cluster.kubectl("apply", "-f=-", stdin=to_yaml(local_runtimes()))
 
 
 def _controller_command() -> str:
@@ -117,32 +94,17 @@ def _controller_command() -> str:
 
 @contextmanager
 def local_cluster(
-    console: "Console",
-    *,
-    simulated: bool = False,
-    images: Sequence[str] = (),
-    later_images: Sequence[str] = (),
-    real_nodes: int = 1,
-    script: "str | ChooseScript" = "run",
-) -> Iterator["Cluster"]:
+    console: Console, *, simulated: bool, real_nodes: int = 1, **options: Any
+) -> Iterator[Cluster]:
     """A cluster with a real node if one will start, or else simulated nodes and the reason why.
 
-    It has our CRDs. A ClusterError, in the block too, ends the command with its message.
+    It has our CRDs. `options` are those of `Cluster`. A ClusterError, even one that is raised in
+    the block, ends the command with its message.
     """
-    from controller.install.manifests import render
-    from controller.runtime.logs import escaped
-    from localcluster import Cluster, ClusterError, Nodes
 
     def start(nodes: Nodes, real_nodes: int = 1) -> Cluster:
-        with install_progress(console) as progress:
-            cluster = Cluster(
-                nodes,
-                real_nodes=real_nodes,
-                images=images,
-                later_images=later_images,
-                script=script,
-                progress=progress,
-            )
+        with _install_progress(console) as progress:
+            cluster = Cluster(nodes, real_nodes=real_nodes, progress=progress, **options)
             return cleanup.enter_context(cluster)
 
     def warn(text: str) -> None:
@@ -170,14 +132,12 @@ def local_cluster(
 
 
 @contextmanager
-def install_progress(console: "Console") -> Iterator[Callable[[str, int, int | None], None]]:
+def _install_progress(console: Console) -> Iterator[Callable[[str, int, int | None], None]]:
     """Yield a `localcluster.Progress` that draws a bar per install.
 
     It holds the terminal only while an install is under way, so the block may go on to use the
     cluster. Where output is not a terminal, it prints a line as each install begins.
     """
-    from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TimeElapsedColumn
-
     lock = threading.Lock()
     under_way: dict[str, TaskID] = {}
     bars = Progress(

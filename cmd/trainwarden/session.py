@@ -1,34 +1,41 @@
-"""One command's connection to a cluster, and the ways in which it finds jobs there."""
+"""One command's connection to a cluster, and the ways in which it finds jobs and pods there."""
 
+import json
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import cached_property
-from typing import Self, TypeVar
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property
+from typing import TypeVar
 
+import click
 import msgspec
 
+from controller.api import labels
 from controller.api.job import Job, JobObject, Kind
-from controller.api.objects import Child
-from controller.api.schema import DNS_SUBDOMAIN, did_you_mean
+from controller.api.objects import Child, cached_as
+from controller.api.pod import Pod
+from controller.api.schema import DNS_SUBDOMAIN, Json, did_you_mean
 from controller.cluster.lookup import live_lookup
 from controller.cluster.survey import installed_kinds
 from controller.kinds import enabled_kinds
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
+from controller.kube.discovery import served_resources, served_workloads
 from controller.kube.errors import ApiError
-from controller.kube.resources import Resource
+from controller.kube.resources import PODS, Resource
 from controller.kube.source_decoder import SourceDecoder, decode_leniently
 from controller.settings import JobSettings
-from controller.views.pods import is_replica
+from controller.views.pods import chosen, is_replica, pods_of, selector_of
 from informers import Object
-from trainwarden.exits import NoAnswerError
-from trainwarden.terminal import warn
+from trainwarden.terminal import NoAnswerError, natural, warn
 
 T = TypeVar("T", bound=Object)
 
-NO_CRDS = "the cluster has no job CRD; `trainwarden manifests --crds` prints them"
+_NO_CRDS = "the cluster has no job CRD; `trainwarden manifests --crds` prints them"
 _PAGE_SIZE = 500
+_POLL_SECONDS = 0.5
 
 
 class NoSuchJobError(NoAnswerError):
@@ -47,7 +54,7 @@ class _WarningHandler(logging.Handler):
         self._show(f"{record.getMessage()}: {cause}" if cause else record.getMessage())
 
 
-class Session:
+class Session(ExitStack):
     """Its methods raise KubeError. A `quiet` one leaves the terminal alone."""
 
     def __init__(
@@ -58,29 +65,23 @@ class Session:
         *,
         quiet: bool = False,
     ) -> None:
+        super().__init__()
         self._quiet = quiet
         self.kubeconfig = kubeconfig
         self.context = context
         self.given_namespace = namespace
-        self._cleanup = ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
 
     @cached_property
     def client(self) -> Client:
         show = (lambda _: None) if self._quiet else warn
         logger, handler = logging.getLogger("controller.kube"), _WarningHandler(show)
         logger.addHandler(handler)
-        self._cleanup.callback(logger.removeHandler, handler)
+        self.callback(logger.removeHandler, handler)
         credentials = load_credentials(
             self.kubeconfig, self.context, prefer_kubeconfig=True, may_prompt=not self._quiet
         )
         client = Client(credentials, user_agent="trainwarden-cli", on_warning=show)
-        return self._cleanup.enter_context(client)
+        return self.enter_context(client)
 
     @property
     def namespace(self) -> str:
@@ -90,6 +91,14 @@ class Session:
     def kinds(self) -> list[Kind]:
         """Those whose CRD is installed."""
         return installed_kinds(self.client, enabled_kinds((), JobSettings(), trainjob=True))
+
+    @cached_property
+    def workloads(self) -> Resource | None:
+        """The version of Kueue's Workload that the cluster serves. None without Kueue."""
+        return served_workloads(self.client)
+
+    def serves(self, resource: Resource) -> bool:
+        return (resource.version, resource.plural) in served_resources(self.client, resource.group)
 
     def each(
         self, resource: Resource, item: type[T], namespace: str | None, **selectors: str
@@ -107,15 +116,76 @@ class Session:
         """With what the job refers to, as far as the user may read that."""
         return kind.parse(cached, live_lookup(self.client, cached.metadata.namespace)).as_decided()
 
+    def parse_many(self, kind: Kind, namespace: str | None) -> Callable[[JobObject], Job]:
+        """Like `parse`, with one list for each resource that the jobs refer to."""
+
+        @cache
+        def listed(resource: Resource) -> dict[tuple[str, str], Child]:
+            is_child = resource in kind.child_resources
+            selector = f"{labels.OPERATOR_NAME}={kind.operator_name}" if is_child else ""
+            try:
+                items = self.each(resource, cached_as(resource), namespace, labelSelector=selector)
+                return {(each.metadata.namespace, each.name): each for each in items}
+            except ApiError as error:
+                if error.code in (403, 404):
+                    return {}
+                raise
+
+        def parse(cached: JobObject) -> Job:
+            def lookup(resource: Resource, name: str) -> Child | None:
+                home = cached.metadata.namespace if resource.namespaced else ""
+                return listed(resource).get((home, name))
+
+            return kind.parse(cached.trimmed(), lookup).as_decided()
+
+        return parse
+
+    def all_jobs(self, namespace: str | None, selector: str | None = None) -> list[Job]:
+        """Of the kinds that the user may list. Raises ApiError if there is no such kind."""
+        jobs, refusals = list[Job](), []
+        for kind in self.kinds_called(""):
+            with suppress_forbidden() as refused:
+                found = self.each(kind.resource, JobObject, namespace, labelSelector=selector or "")
+                jobs += map(self.parse_many(kind, namespace), found)
+            refusals += refused
+        if len(refusals) == len(self.kinds):
+            raise refusals[0]
+        return sorted(jobs, key=lambda job: (job.namespace, natural(job.name)))
+
+    def chosen_jobs(self, names: Sequence[str], selector: str | None) -> list[Job]:
+        check_choice(names, selector)
+        jobs = list(map(self.find, names)) or self.all_jobs(self.namespace, selector)
+        if not jobs:
+            raise self.no_job_with(selector)
+        return list({job.metadata.uid: job for job in jobs}.values())
+
+    def no_job_with(self, selector: str | None) -> NoAnswerError:
+        return NoAnswerError(f"namespace {self.namespace} has no job with the labels {selector}")
+
+    def all_pods(self, namespace: str | None) -> list[Pod]:
+        return list(self.each(PODS, Pod, namespace, labelSelector=labels.OPERATOR_NAME))
+
+    def pods_of(self, job: Job, replicas: Set[str] = frozenset()) -> list[Pod]:
+        """Those of these replicas or roles, or else all."""
+        labelled = self.each(PODS, Pod, job.namespace, labelSelector=selector_of(job))
+        return chosen(job, labelled, replicas)
+
+    def workload_of(self, job: Job) -> Json | None:
+        """Its latest Workload in Kueue, if it has one."""
+        if self.workloads is None:
+            return None
+        selector = f"{labels.KUEUE_JOB_UID}={job.metadata.uid}"
+        reply = self.client.list(self.workloads, job.namespace, label_selector=selector)
+        items: list[Json] = json.loads(reply)["items"]
+        current = [each for each in items if "deletionTimestamp" not in each["metadata"]]
+        return max(current, key=lambda each: each["metadata"]["creationTimestamp"], default=None)
+
     def job_names(self) -> list[str]:
         """In the namespace, of the kinds that the user may list."""
         names: set[str] = set()
         for kind in self.kinds:
-            try:
+            with suppress_forbidden():
                 names.update(each.name for each in self.each(kind.resource, Child, self.namespace))
-            except ApiError as error:
-                if error.code != 403:
-                    raise
         return sorted(names)
 
     def find(self, reference: str) -> Job:
@@ -142,7 +212,7 @@ class Session:
 
     def _named(self, prefix: str, name: str) -> Job | None:
         found, refusals = [], []
-        for kind in self._kinds_called(prefix) if DNS_SUBDOMAIN.fullmatch(name) else ():
+        for kind in self.kinds_called(prefix) if DNS_SUBDOMAIN.fullmatch(name) else ():
             try:
                 reply = self.client.get(kind.resource, self.namespace, name)
                 cached = decode_leniently(msgspec.json.Decoder(JobObject), reply)
@@ -160,9 +230,10 @@ class Session:
             raise refusals[0]
         return None
 
-    def _kinds_called(self, word: str) -> list[Kind]:
+    def kinds_called(self, word: str) -> list[Kind]:
+        """Given an empty word, all that are installed. Raises NoAnswerError if there is none."""
         if not self.kinds:
-            raise NoAnswerError(NO_CRDS)
+            raise NoAnswerError(_NO_CRDS)
         stem = word.lower().partition(".")[0]
         kinds = [k for k in self.kinds if stem in ("", k.name.lower(), k.resource.plural)]
         if not kinds:
@@ -171,15 +242,47 @@ class Session:
         return kinds
 
 
-def permitted(items: Iterator[T]) -> list[T]:
-    """What the user may not list is left out, with a warning."""
+@contextmanager
+def suppress_forbidden() -> Iterator[list[ApiError]]:
+    """A 403 ends only the block, and is then found in the list that this yields."""
+    refusals: list[ApiError] = []
     try:
-        return list(items)
+        yield refusals
     except ApiError as error:
         if error.code != 403:
             raise
-        warn(error.message)
-        return []
+        refusals.append(error)
+
+
+def permitted(items: Iterator[T]) -> list[T]:
+    """What the user may not list is left out, with a warning."""
+    with suppress_forbidden() as refusals:
+        return list(items)
+    warn(refusals[0].message)
+    return []
+
+
+def check_choice(names: Sequence[str], selector: str | None) -> None:
+    """An empty selector would match every job, and is usually a variable that was not set."""
+    if bool(names) == bool(selector and selector.strip()):
+        raise click.UsageError("give either the names of jobs, or -l")
+
+
+def with_pods(jobs: Iterable[Job], pods: Iterable[Pod]) -> list[tuple[Job, list[Pod]]]:
+    labelled: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+    for pod in pods:
+        labelled[pod.metadata.namespace, pod.metadata.labels.job_name].append(pod)
+    return [(job, pods_of(job, labelled[job.namespace, job.name])) for job in jobs]
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    """False if the time ran out."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
 
 
 def _replica_called(job: Job, pod_name: str) -> str:

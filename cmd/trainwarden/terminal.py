@@ -1,4 +1,4 @@
-"""Output for people and for programs. No text from a cluster or a file can steer the terminal."""
+"""What commands print and exit with. No text from a cluster or a file can steer the terminal."""
 
 import json
 import os
@@ -8,10 +8,12 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from enum import IntEnum
 from zlib import crc32
 
 import click
 import msgspec
+from rich.cells import cell_len
 
 from controller.api.text import shorten
 from controller.runtime.logs import escaped
@@ -30,6 +32,33 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _REPLICA_COLOURS = ("cyan", "magenta", "green", "blue", "yellow")
 _GAP = "   "
 _MIN_LAST_WIDTH, _MAX_PROSE_WIDTH, _UNLIMITED_WIDTH = 12, 100, 10**6
+
+
+class Exit(IntEnum):
+    """2 is click's, for a bad command line."""
+
+    # The job failed, a file has faults, or a check did not pass.
+    BAD_NEWS = 1
+    # The cluster cannot be asked, or has no such job.
+    NO_ANSWER = 3
+    TIMED_OUT = 4
+    # `wait` gave up on a job that is Blocked.
+    BLOCKED = 5
+
+
+class CommandError(click.ClickException):
+    """Ends the command with one line, which may quote the cluster or a file."""
+
+    def format_message(self) -> str:
+        return safe(self.message)
+
+
+class NoAnswerError(CommandError):
+    exit_code = Exit.NO_ANSWER
+
+
+class TimedOutError(CommandError):
+    exit_code = Exit.TIMED_OUT
 
 
 def safe(text: str) -> str:
@@ -53,22 +82,13 @@ def echo_json(value: object, *, one_line: bool = False) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2))
 
 
-def widths_of(rows: Iterable[Sequence[str]]) -> list[int]:
-    return [max(len(safe(cell)) for cell in column) for column in zip(*rows, strict=True)]
-
-
-def line_of(cells: Sequence[str], widths: Sequence[int]) -> str:
-    """A row of a table, in which a cell that names a state has that state's colour."""
-    padded = (
-        styled(cell, COLOURS.get(cell)) + " " * (width - len(safe(cell)))
-        for cell, width in zip(cells, widths, strict=True)
-    )
-    return _GAP.join(padded).rstrip()
-
-
 def screen_width() -> int | None:
     """None for a pipe, in which nothing is cut or wrapped."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def widths_of(rows: Iterable[Sequence[str]]) -> list[int]:
+    return [max(cell_len(safe(cell)) for cell in column) for column in zip(*rows, strict=True)]
 
 
 def room_for_last(widths: Sequence[int], indent: int = 0) -> int | None:
@@ -77,24 +97,23 @@ def room_for_last(widths: Sequence[int], indent: int = 0) -> int | None:
     return width and width - indent - sum(each + len(_GAP) for each in widths[:-1])
 
 
-def table(rows: Sequence[Sequence[str]], indent: int = 0) -> Iterator[str]:
-    """The last column is cut to fit the screen, and a cell that names a state has its colour."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def table_row(
+    cells: Sequence[str], widths: Sequence[int], indent: int = 0, *, whole: bool = False
+) -> str:
+    """A state gets its colour. Unless `whole` is set, the last cell is cut to fit the screen."""
+    *fixed, last = cells
+    if not whole and (room := room_for_last(widths, indent)) is not None:
+        last = shorten(safe(last), max(room, _MIN_LAST_WIDTH))
+    padded = (
+        styled(cell, COLOURS.get(cell)) + " " * (width - cell_len(safe(cell)))
+        for cell, width in zip((*fixed, last), widths, strict=True)
+    )
+    return " " * indent + _GAP.join(padded).rstrip()
 
-    grid = Table.grid(padding=(0, len(_GAP), 0, 0))
-    room = room_for_last(widths_of(rows), indent)
-    for *fixed, last in rows:
-        cut = last if room is None else shorten(safe(last), max(room, _MIN_LAST_WIDTH))
-        # Rich reads markup in a plain string, and never in a Text.
-        grid.add_row(*(Text.assemble((safe(c), COLOURS.get(c, ""))) for c in (*fixed, cut)))
-    # It is always coloured and never wrapped. `click.echo` takes the colours out for a pipe.
-    console = Console(width=_UNLIMITED_WIDTH, height=1, color_system="standard")
-    with console.capture() as capture:
-        console.print(grid)
-    for line in capture.get().splitlines() if rows else ():
-        yield " " * indent + line.rstrip()
+
+def table(rows: Sequence[Sequence[str]], indent: int = 0) -> Iterator[str]:
+    widths = widths_of(rows)
+    return (table_row(row, widths, indent) for row in rows)
 
 
 def heading(text: str) -> tuple[str, str]:

@@ -4,8 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from controller.api.cause import NO_ERROR, OOM_KILLED, Ending, Hint
 from controller.api.job import Job
@@ -75,6 +77,9 @@ class JobSummary(View, frozen=True):
     @property
     def cause(self) -> str:
         return ": ".join(filter(None, (self.reason, self.message)))
+
+    def as_deleted(self) -> Self:
+        return replace(self, state=DELETED, reason="", message="", failure="", headline="")
 
 
 class Group(View, frozen=True):

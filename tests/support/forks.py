@@ -17,10 +17,10 @@ from trainwarden.cli import main
 
 
 def _modules_of_the_commands():
-    """Commands import these late, so that help is quick. The demo's are heavy, and seldom run."""
+    """Each is imported only when its command runs. A local cluster's are heavy, and seldom run."""
     package = Path(trainwarden.__file__).parent
     paths = (path.relative_to(package.parent).with_suffix("") for path in package.rglob("[!_]*.py"))
-    return sorted(".".join(path.parts) for path in paths if "demo" not in path.parts)
+    return sorted(".".join(p.parts) for p in paths if {"demo", "sandbox"}.isdisjoint(p.parts))
 
 
 _context = multiprocessing.get_context("forkserver")

@@ -5,7 +5,7 @@ from functools import cache
 import yaml
 from click.testing import CliRunner
 
-from trainwarden.install.commands import manifests
+from trainwarden.install.installing import manifests
 
 CRD = "CustomResourceDefinition"
 

@@ -2,14 +2,16 @@
 
 import copy
 import json
+import tempfile
 
 import pytest
 
 from tests.support.jobs import ROOT, mpi, pytorch, recovering, role
 from tests.support.tiers import cannot_run
 from tests.support.upstream import FOLDER, load
-from trainwarden.convert.manifest import convert_manifest
-from trainwarden.editable_yaml import to_yaml
+from trainwarden.convert.manifest import Conversion
+from trainwarden.validate.files import InputFile
+from trainwarden.validate.rendering import to_yaml
 
 # By a part of the file's name, the field that is blamed.
 REFUSED = {
@@ -36,7 +38,10 @@ def blamed(path):
 
 
 def convert(document, gang_scheduler=""):
-    return convert_manifest(json.dumps(document).encode(), gang_scheduler)
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump(document, file)
+        file.flush()
+        return Conversion(InputFile(file.name), gang_scheduler)
 
 
 def another(value):
@@ -65,13 +70,13 @@ def with_one_value_changed(document):
 
 def test_each_example_converts_or_is_refused_for_a_named_field(examples):
     for path in examples:
-        result = convert_manifest(path.read_bytes())
-        errors = [each.path for each in result.findings if each.severity == "error"]
+        result = Conversion(InputFile(str(path)))
+        errors = [each.path for each in result.issues if each.severity == "error"]
         kinds = [each["kind"] for each in result.objects]
 
         assert errors == blamed(path), path.name
         assert kinds == ([] if errors else ["TrainingRuntime", "TrainJob"]), path.name
-        assert all(each.line > 0 for each in result.findings), path.name
+        assert all(each.line > 0 for each in result.issues), path.name
 
 
 def test_every_value_of_every_example_reaches_the_output_or_is_named(examples):
@@ -81,7 +86,7 @@ def test_every_value_of_every_example_reaches_the_output_or_is_named(examples):
         for path, changed in with_one_value_changed(load(file)):
             after, tried = convert(changed), tried + 1
             # The Worker's arguments are named as one list.
-            is_named = any(f.path in (path, path.rpartition("[")[0]) for f in after.findings)
+            is_named = any(f.path in (path, path.rpartition("[")[0]) for f in after.issues)
             is_renamed = path.endswith(".containers[0].name")
             if after == before and not is_named and not is_renamed:
                 silent.append(f"{file.name}: {path}")
@@ -116,7 +121,7 @@ def unusual_jobs():
 def test_the_api_server_accepts_the_output_under_trainers_crds(cluster, crds, examples):
     crds.use("kubeflow", trainer="kubeflow")
     ours = [path for pattern in OURS for path in (ROOT / "examples").glob(f"{pattern}.yaml")]
-    results = [convert_manifest(p.read_bytes()) for p in (*examples, *ours) if not blamed(p)]
+    results = [Conversion(InputFile(str(p))) for p in (*examples, *ours) if not blamed(p)]
     results += [convert(job, gang) for job in unusual_jobs() for gang in ("", "volcano", "other")]
     assert all(result.objects for result in results)
     objects = [each for result in results for each in result.objects]

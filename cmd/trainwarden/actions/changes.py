@@ -5,24 +5,30 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
 import click
 
 from controller.api import labels
 from controller.api.cause import Failure
 from controller.api.job import Job
-from controller.api.pod import Pod
 from controller.api.schema import Json
 from controller.api.status import Phase
 from controller.api.text import count, name_some
 from controller.kube.errors import ApiError
-from controller.kube.resources import PODS, Resource
-from controller.views.pods import pods_of, selector_of
-from trainwarden.exits import Exit
-from trainwarden.jobs.inventory import chosen_jobs, workload_of, workload_resource
+from controller.kube.resources import Resource
 from trainwarden.jobs.live import Live, follow
-from trainwarden.session import Session
-from trainwarden.terminal import safe
+from trainwarden.options import (
+    Command,
+    dry_run_option,
+    jobs_argument,
+    selector_option,
+    timeout_option,
+    with_cluster,
+)
+from trainwarden.session import Session, suppress_forbidden
+from trainwarden.terminal import Exit, safe
 
 
 class RefusedError(Exception):
@@ -39,15 +45,39 @@ class Change:
     outcome: Callable[[Job], str] | None = None
 
 
+_Action = Callable[[Session, Job], Change]
+_timeout = timeout_option(default="30s", help="For the controller to act. 0 does not wait.")
+
+
+def _on_jobs(action: _Action) -> Command:
+    """Turns an action on one job into a command for all that the command line chooses."""
+
+    @wraps(action)
+    def command(session: Session, **flags: Any) -> None:
+        _carry_out(session, action, **flags)
+
+    return jobs_argument(selector_option(dry_run_option(with_cluster(command))))
+
+
+@click.command()
+@_on_jobs
 def suspend(session: Session, job: Job) -> Change:
+    """Delete the pods of jobs until `resume`. A job in Kueue also leaves its queue."""
     return _set_suspension(session, job, wanted=True)
 
 
+@click.command()
+@_on_jobs
 def resume(session: Session, job: Job) -> Change:
+    """Run suspended jobs again. A job in Kueue goes back into its queue."""
     return _set_suspension(session, job, wanted=False)
 
 
+@click.command()
+@_timeout
+@_on_jobs
 def restart(session: Session, job: Job) -> Change:
+    """Replace all pods of running jobs. This does not count towards backoffLimit."""
     _check_under_way(job)
     _check_ours(job)
     if job.policy.suspend:
@@ -65,13 +95,16 @@ def restart(session: Session, job: Job) -> Change:
     return Change("asked to restart", request, outcome)
 
 
+@click.command()
+@_timeout
+@_on_jobs
 def cancel(session: Session, job: Job) -> Change:
+    """End jobs and free their GPUs, but keep their logs. It also stops what ended jobs left."""
     request = _annotated(job, labels.CANCEL, job.metadata.uid)
     if not job.status.finished:
         _check_ours(job)
         return Change("asked to end", request, _once_cancelled)
-    labelled = session.each(PODS, Pod, job.namespace, labelSelector=selector_of(job))
-    if running := sum(not pod.ended for pod in pods_of(job, labelled)):
+    if running := sum(not pod.ended for pod in session.pods_of(job)):
         return Change(f"has {_ending(job)}; asked to stop its {count(running, 'pod')}", request)
     return Change(f"unchanged: it has {_ending(job)}")
 
@@ -90,10 +123,14 @@ def _ending(job: Job) -> str:
 
 
 def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
-    """Kueue owns the suspend field of its jobs, and would undo or be bypassed by a change of it."""
+    """Kueue owns the suspend field of its jobs, so for those we switch the Workload off or on."""
     _check_under_way(job)
-    resource = workload_resource(session)
-    workload = _workload(session, resource, job) if resource else None
+    resource, workload = session.workloads, None
+    # Kueue may be set to admit jobs without a queue label too, so any job may have a Workload.
+    with suppress_forbidden() as refusals:
+        workload = session.workload_of(job)
+    if refusals and job.queue:
+        raise refusals[0]
     if resource and workload:
         name = workload["metadata"]["name"]
         if workload["spec"].get("active", True) is not wanted:
@@ -110,16 +147,6 @@ def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
     for key in reversed(path):
         patch = {key: patch}
     return Change("suspended" if wanted else "resumed", _of_job(job, patch))
-
-
-def _workload(session: Session, resource: Resource, job: Job) -> Json | None:
-    """Kueue may be set to admit jobs without a queue label too."""
-    try:
-        return workload_of(session, resource, job)
-    except ApiError as error:
-        if error.code != 403 or job.queue:
-            raise
-        return None
 
 
 def _check_under_way(job: Job) -> None:
@@ -142,9 +169,9 @@ def _of_job(job: Job, patch: Json) -> tuple[Resource, str, Json]:
     return job.kind.resource, job.name, {**patch, "metadata": metadata}
 
 
-def carry_out(
+def _carry_out(
     session: Session,
-    action: Callable[[Session, Job], Change],
+    action: _Action,
     *,
     names: Sequence[str],
     selector: str | None,
@@ -153,7 +180,7 @@ def carry_out(
 ) -> None:
     """One job's refusal does not stop the others. Under -l it is no error, only a line."""
     codes, pending = set[int](), []
-    for job in chosen_jobs(session, names, selector):
+    for job in session.chosen_jobs(names, selector):
         try:
             change = action(session, job)
             if change.patch:

@@ -14,19 +14,27 @@ import click
 from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.text import name_some
-from controller.kube.resources import PODS
-from controller.views.pods import chosen, main_container, selector_of, short_name
+from controller.views.pods import main_container, short_name
 from controller.views.summary import summarize
-from trainwarden.exits import Exit, NoAnswerError
 from trainwarden.jobs.ranks import replica_names
+from trainwarden.options import job_argument, replica_option, with_cluster
 from trainwarden.session import Session
-from trainwarden.terminal import replica_prefix, safe, warn
+from trainwarden.terminal import CommandError, NoAnswerError, replica_prefix, safe, warn
 
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash || exec sh")
 _PARALLEL_COMMANDS = 16
 
 
-def execute(
+@click.command("exec")
+@job_argument
+@click.argument("command", nargs=-1)
+@replica_option
+@click.option("-c", "--container", help="Without it: the main one.")
+@click.option("-i", "--stdin", is_flag=True, help="Pass standard input on, to one replica.")
+@click.option("-t", "--tty", is_flag=True, help="With -i: as a terminal.")
+@click.option("--dry-run", is_flag=True, help="Only print the kubectl commands.")
+@with_cluster
+def exec_(
     session: Session,
     name: str,
     *,
@@ -37,6 +45,7 @@ def execute(
     tty: bool,
     dry_run: bool,
 ) -> None:
+    """Open a shell in a job's first replica, or run `-- COMMAND` in all. It needs kubectl."""
     job, of_pod = session.locate(name)
     pods = _running(session, job, (of_pod, *replica), container, all_of_them=bool(command))
     if not command:
@@ -70,8 +79,7 @@ def _running(
     session: Session, job: Job, words: Sequence[str], container: str | None, *, all_of_them: bool
 ) -> list[Pod]:
     names = replica_names(job, words)
-    labelled = session.each(PODS, Pod, job.namespace, labelSelector=selector_of(job))
-    pods = [pod for pod in chosen(job, labelled, names) if not pod.ended]
+    pods = [pod for pod in session.pods_of(job, names) if not pod.ended]
 
     def runs(pod: Pod) -> bool:
         wanted = container or main_container(job, pod)
@@ -110,5 +118,4 @@ def _run_in_all(commands: Mapping[str, Sequence[str]]) -> None:
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     if failed := [replica for replica, code in codes.items() if code]:
-        click.echo(f"Error: the command failed in {safe(name_some(failed, 10))}", err=True)
-        sys.exit(Exit.BAD_NEWS)
+        raise CommandError(f"the command failed in {name_some(failed, 10)}")

@@ -1,50 +1,87 @@
-"""`trainwarden resubmit`."""
+"""`trainwarden resubmit`: makes a new job of one that was read back from the cluster."""
 
+import copy
 import json
+import re
+from collections.abc import Collection
+from itertools import count
 
 import click
 import msgspec
 
-from controller.api.job import Job, JobObject
-from controller.api.schema import Json
+from controller.api import labels
+from controller.api.job import LAST_APPLIED, Job, JobObject
+from controller.api.schema import MAX_NAME_LENGTH, Json
 from controller.api.text import enumerate_within_limit
-from controller.kube.errors import ApiError
-from trainwarden.actions.copying import copy_of, free_name, names_own_pods
-from trainwarden.actions.submit import create, follow_to_the_end
-from trainwarden.editable_yaml import to_yaml
-from trainwarden.jobs.inventory import workload_of, workload_resource
-from trainwarden.session import Session
-from trainwarden.terminal import safe, warn
+from controller.kinds.trainjob.names import KUEUE_MANAGER, TRAIN_JOBS
+from trainwarden.actions.submit import create, follow_option, follow_to_the_end, say
+from trainwarden.options import dry_run_option, job_argument, output_option, with_cluster
+from trainwarden.parameters import OBJECT_NAME
+from trainwarden.session import Session, suppress_forbidden
+from trainwarden.terminal import CommandError, warn
+from trainwarden.validate.rendering import to_yaml
+
+_SUFFIX = re.compile(r"-r[0-9]+$")
+_NOT_COPIED = (
+    *labels.OUR_RECORDS,
+    labels.CANCEL,
+    labels.RESTART,
+    LAST_APPLIED,
+    f"{labels.KUEUE_PREFIX}prebuilt-workload-name",
+)
+# The fields of a pod template that Kueue and its admission checks add to.
+_ADMISSION_FIELDS = {
+    "metadata": ("labels", "annotations"),
+    "spec": ("nodeSelector", "tolerations", "schedulingGates"),
+}
+# The labels, annotations and scheduling gates that Kueue adds by itself.
+_ADDED_BY_KUEUE = tuple(
+    labels.KUEUE_PREFIX + key
+    for key in ("workload", "podset", "local-queue-name", "cluster-queue-name", "tas", "topology")
+)
 
 
-def resubmit_job(
+@click.command()
+@job_argument
+@click.option(
+    "--name", "new_name", type=OBJECT_NAME, help="Without it: NAME-r2, NAME-r3, and so on."
+)
+@click.option("--image", help="For the main container of every role.")
+@follow_option
+@dry_run_option
+@output_option("yaml", help_="yaml prints the new job, to edit it after --dry-run.")
+@with_cluster
+def resubmit(
     session: Session,
-    job: Job,
-    *,
+    name: str,
     new_name: str | None,
     image: str | None,
     follow: bool,
     dry_run: bool,
     output: str,
 ) -> None:
+    """Run a job again under a new name. The old one stays as it is."""
+    job = session.find(name)
     kind = job.kind
     if image is not None and not image.strip():
         raise click.UsageError("--image is empty")
     stored = json.loads(session.client.get(kind.resource, job.namespace, job.name))
     if job.faults and not job.lacks_reference and not (new_name or image):
         raise _refusal(job)
-    name, workload = new_name or free_name(job, session.job_names()), _workload(session, job)
+    new_name, workload = new_name or _free_name(job, session.job_names()), None
+    with suppress_forbidden():
+        workload = session.workload_of(job)
     try:
-        document = copy_of(job, stored, name, image, workload)
+        document = _copy_of(job, stored, new_name, image, workload)
     except (AttributeError, TypeError):
         if not job.faults:
             raise
         raise _refusal(job) from None  # Under Kubeflow's CRDs, a spec can have any shape.
-    copy = session.parse(kind, msgspec.json.decode(json.dumps(document), type=JobObject))
-    if copy.faults:
-        raise _refusal(copy)
+    parsed = session.parse(kind, msgspec.json.decode(json.dumps(document), type=JobObject))
+    if parsed.faults:
+        raise _refusal(parsed)
 
-    if names_own_pods(job, document):
+    if _names_own_pods(job, document):
         warn(f"the spec names pods of {job.name}; edit what `--dry-run -o yaml` prints instead")
     if not job.status.finished and not job.policy.suspend:
         warn(f"{job.name} has not ended, and the two may write to the same files")
@@ -54,22 +91,81 @@ def resubmit_job(
     if output == "yaml":
         click.echo(to_yaml([document]).encode(), nl=False)
     else:
-        click.echo(safe(f"{kind.name.lower()}/{created.name} created{' (dry run)' * dry_run}"))
+        say(kind.resource, created.name, "created", dry_run=dry_run)
     if follow and not dry_run:
         follow_to_the_end(session, [created])
 
 
-def _workload(session: Session, job: Job) -> Json | None:
-    try:
-        resource = workload_resource(session)
-        return workload_of(session, resource, job) if resource else None
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return None
+def _refusal(job: Job) -> CommandError:
+    return CommandError(f"the copy could not run: {enumerate_within_limit(job.faults)}")
 
 
-def _refusal(job: Job) -> click.ClickException:
-    return click.ClickException(
-        safe(f"the copy could not run: {enumerate_within_limit(job.faults)}")
-    )
+def _free_name(job: Job, taken: Collection[str]) -> str:
+    """Short enough for the names of the pods."""
+    pods = (job.pod_name(name, role.replicas - 1) for name, role in job.roles.items())
+    room = MAX_NAME_LENGTH - max((len(name) - len(job.name) for name in pods), default=0)
+    stem = _SUFFIX.sub("", job.name)
+    names = (f"{stem[: room - len(f'-r{n}')].rstrip('-.')}-r{n}" for n in count(2))
+    return next(name for name in names if name not in taken)
+
+
+def _copy_of(job: Job, stored: Json, name: str, image: str | None, workload: Json | None) -> Json:
+    """With a `workload`, the pods may again run wherever they could before Kueue placed them."""
+    metadata: Json = {"name": name, "namespace": job.namespace}
+    for part in ("labels", "annotations"):
+        kept = {k: v for k, v in stored["metadata"].get(part, {}).items() if k not in _NOT_COPIED}
+        metadata |= {part: kept} if kept else {}
+    spec = copy.deepcopy(stored["spec"])
+    document = {key: stored[key] for key in ("apiVersion", "kind")}
+    document |= {"metadata": metadata, "spec": spec}
+
+    *path, field = job.kind.conventions.suspend_field.split(".")
+    _at(document, path)[field] = bool(job.queue or workload)
+    if job.kind.resource == TRAIN_JOBS:
+        patches = [p for p in spec.pop("runtimePatches", ()) if p.get("manager") != KUEUE_MANAGER]
+        spec |= {"runtimePatches": patches} if patches else {}
+        spec |= {"trainer": {**spec.get("trainer", {}), "image": image}} if image else {}
+        return document
+    pod_sets = {each["name"]: each for each in workload["spec"]["podSets"]} if workload else {}
+    for role in job.roles.values():
+        template = _at(document, [*role.path.split("."), "template"])
+        if pod_set := pod_sets.get(role.name.lower()):
+            _restore_admission_fields(template, pod_set["template"])
+        _remove_kueues_keys(template)
+        for container in _main_containers(job, template) if image else ():
+            container["image"] = image
+    return document
+
+
+def _names_own_pods(job: Job, document: Json) -> bool:
+    """True if the spec has the old job's host names, which the new pods will not have."""
+    text = str(document["spec"])
+    return any(f"{job.name}-{role.lower()}" in text for role in job.roles)
+
+
+def _at(document: Json, path: list[str]) -> Json:
+    for key in path:
+        document[key] = document.get(key) or {}
+        document = document[key]
+    return document
+
+
+def _main_containers(job: Job, template: Json) -> list[Json]:
+    containers, name = template.get("spec", {}).get("containers", []), job.kind.main_container
+    return [each for each in containers if each.get("name") == name] if name else containers[:1]
+
+
+def _restore_admission_fields(template: Json, original: Json) -> None:
+    """Kueue fails a job for good if its new admission conflicts with what an old one has left."""
+    for part, fields in _ADMISSION_FIELDS.items():
+        kept = {k: v for k, v in (template.get(part) or {}).items() if k not in fields}
+        template[part] = kept | {k: v for k, v in original.get(part, {}).items() if k in fields}
+
+
+def _remove_kueues_keys(template: Json) -> None:
+    for part in ("labels", "annotations"):
+        for key in _ADDED_BY_KUEUE:
+            (template.get("metadata") or {}).get(part, {}).pop(key, None)
+    spec = template.get("spec", {})
+    gates = [g for g in spec.pop("schedulingGates", ()) if g.get("name") not in _ADDED_BY_KUEUE]
+    spec |= {"schedulingGates": gates} if gates else {}

@@ -12,21 +12,41 @@ from controller.cluster.lookup import live_lookup
 from controller.kube.discovery import resource_of_kind
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
-from trainwarden.exits import Exit
 from trainwarden.jobs.waiting import Goal, report, wait_for
-from trainwarden.logs.following import MAX_FOLLOWED, Follower
+from trainwarden.logs.command import MAX_FOLLOWED, Follower
 from trainwarden.logs.printing import Logs, Options
+from trainwarden.options import dry_run_option, files_argument, with_cluster
 from trainwarden.session import Session
-from trainwarden.terminal import safe
-from trainwarden.validate import validation
+from trainwarden.terminal import CommandError, Exit, safe
 from trainwarden.validate.offline import to_json
+from trainwarden.validate.online import as_new
+from trainwarden.validate.validation import Validation
 
 # As a shell reports Ctrl-C.
 _INTERRUPTED = 130
 
+follow_option = click.option(
+    "-f", "--follow", is_flag=True, help="Then print the logs until the end, and exit as wait does."
+)
 
-def submit_files(session: Session, files: Sequence[str], *, follow: bool, dry_run: bool) -> None:
-    jobs, others = _checked(session, files)
+
+@click.command()
+@files_argument
+@follow_option
+@dry_run_option
+@with_cluster
+def submit(session: Session, files: Sequence[str], follow: bool, dry_run: bool) -> None:
+    """Check the jobs in FILES as `validate --server` does, and create them.
+
+    Other objects in the files are applied first. After an error in the check, nothing is created.
+    """
+    run = Validation(session, files, server=True)
+    for issue in run.issues:
+        click.echo(issue, err=True)
+    if run.has_errors or not run.jobs:
+        click.echo(f"{run.summary()}. Nothing was created.", err=True)
+        sys.exit(Exit.BAD_NEWS)
+    jobs, others = [(kind, node.value) for _, node, kind in run.job_nodes], run.other_documents
     for document in (*others, *(document for _, document in jobs)):
         _check_metadata(session, document)
     if follow and len({_namespace_of(session, document) for _, document in jobs}) > 1:
@@ -39,24 +59,22 @@ def submit_files(session: Session, files: Sequence[str], *, follow: bool, dry_ru
     for resource, document in resources:
         if not dry_run:
             _apply(session, resource, document, dry_run=False)
-        _say(resource, document["metadata"]["name"], "applied", dry_run=dry_run)
+        say(resource, document["metadata"]["name"], "applied", dry_run=dry_run)
     if dry_run:
         for kind, document in jobs:
             name = document["metadata"].get("name") or f"{document['metadata']['generateName']}*"
-            _say(kind.resource, name, "created", dry_run=True)
+            say(kind.resource, name, "created", dry_run=True)
         return
     created = []
     for kind, document in jobs:
         created.append(create(session, kind, document))
-        _say(kind.resource, created[-1].name, "created")
+        say(kind.resource, created[-1].name, "created")
     if follow:
         follow_to_the_end(session, created)
 
 
 def create(session: Session, kind: Kind, document: Json, *, dry_run: bool = False) -> Job:
-    # As `kubectl apply` would take a job that was read back from a cluster.
-    metadata = {k: v for k, v in document["metadata"].items() if k != "resourceVersion"}
-    body, namespace = to_json({**document, "metadata": metadata}), _namespace_of(session, document)
+    body, namespace = to_json(as_new(document)), _namespace_of(session, document)
     reply = session.client.create(kind.resource, namespace, body, dry_run=dry_run)
     return session.parse(kind, msgspec.json.decode(reply, type=JobObject))
 
@@ -72,17 +90,6 @@ def follow_to_the_end(session: Session, jobs: list[Job]) -> None:
     except KeyboardInterrupt:
         click.echo("Stopped following. Nothing was cancelled.", err=True)
         sys.exit(_INTERRUPTED)
-
-
-def _checked(session: Session, files: Sequence[str]) -> tuple[list[tuple[Kind, Json]], list[Json]]:
-    """The jobs, and the other objects."""
-    run = validation.validated(session, files, validation.Options(server=True))
-    for finding in run.findings:
-        click.echo(validation.line_of(finding), err=True)
-    if run.has_errors or not run.jobs:
-        click.echo(f"{run.summary()}. Nothing was created.", err=True)
-        sys.exit(Exit.BAD_NEWS)
-    return run.job_documents, run.other_documents
 
 
 def _check_metadata(session: Session, document: Json) -> None:
@@ -135,9 +142,9 @@ def _namespace_of(session: Session, document: Json) -> str:
     return str(document["metadata"].get("namespace") or session.namespace)
 
 
-def _refusal(why: str) -> click.ClickException:
-    return click.ClickException(safe(f"{why}. Nothing was created."))
+def _refusal(why: str) -> CommandError:
+    return CommandError(f"{why}. Nothing was created.")
 
 
-def _say(resource: Resource, name: str, verb: str, *, dry_run: bool = False) -> None:
+def say(resource: Resource, name: str, verb: str, *, dry_run: bool = False) -> None:
     click.echo(safe(f"{resource.kind.lower()}/{name} {verb}{' (dry run)' * dry_run}"))

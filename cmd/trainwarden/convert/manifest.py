@@ -1,10 +1,7 @@
-"""Converts each job in a file, keeps its other objects, and gives each finding a line."""
+"""`trainwarden convert`: converts each job in a file, and keeps its other objects."""
 
 import json
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import click
 
@@ -12,108 +9,88 @@ from controller.api.job import Job
 from controller.api.schema import Fault, Json
 from trainwarden.convert.source import Source, stale_references
 from trainwarden.convert.trainjob import CONVERTERS, to_trainjob
-from trainwarden.editable_yaml import to_yaml
-from trainwarden.exits import Exit
+from trainwarden.options import FILE, gang_scheduler_option, strict_option
+from trainwarden.terminal import Exit
 from trainwarden.validate import offline
-from trainwarden.validate.documents import Node, Reader, UnreadableError, items_of, read_file
-from trainwarden.validate.validation import ERROR, WARNING, ValidationIssue, line_of
+from trainwarden.validate.documents import Node
+from trainwarden.validate.files import ERROR, NOT_AN_OBJECT, WARNING, InputFile
+from trainwarden.validate.rendering import to_yaml
 
 _CONVERTIBLE = "PyTorchJob, MPIJob, JAXJob or XGBoostJob"
 
 
-class ConversionNote(NamedTuple):
-    line: int
-    severity: str
-    path: str
-    message: str
+@click.command()
+@click.argument("file", type=FILE)
+@strict_option
+@gang_scheduler_option(
+    help="The controller's, if it has one. The runtime then asks for a PodGroup."
+)
+def convert(file: str, strict: bool, gang_scheduler: str) -> None:
+    """Print the job in FILE as a TrainJob and its TrainingRuntime.
 
-
-@dataclass(frozen=True)
-class Converted:
-    """If any finding is an error, there are no objects and no warnings."""
-
-    objects: list[Json]
-    findings: list[ConversionNote]
-
-
-def print_converted(file: str, gang_scheduler: str, *, strict: bool) -> None:
-    try:
-        result = convert_manifest(read_file(file), gang_scheduler)
-    except UnreadableError as error:
-        result = Converted([], [ConversionNote(error.line, ERROR, "", str(error))])
-    for note in result.findings:
-        click.echo(line_of(ValidationIssue("<stdin>" if file == "-" else file, *note)), err=True)
+    It takes a PyTorchJob, MPIJob, JAXJob or XGBoostJob, and needs no cluster. FILE may be - for
+    standard input. Whatever has no equivalent is listed on standard error.
+    """
+    result = Conversion(InputFile(file), gang_scheduler)
+    for issue in result.issues:
+        click.echo(issue, err=True)
     # A failure prints nothing, because kubectl at the end of a pipe ignores the exit code.
-    if any(strict or note.severity == ERROR for note in result.findings):
+    if not result.objects or (strict and result.issues):
         sys.exit(Exit.BAD_NEWS)
-    for index, each in enumerate(result.objects):
-        click.echo(("---\n" * bool(index) + to_yaml([each])).encode(), nl=False)
+    click.echo("---\n".join(to_yaml([each]) for each in result.objects).encode(), nl=False)
 
 
-def convert_manifest(data: bytes, gang_scheduler: str = "") -> Converted:
-    run, reader = _Conversion(gang_scheduler), Reader()
-    for document in reader.documents(data):
-        if isinstance(document, UnreadableError):
-            run.findings.append(ConversionNote(document.line, ERROR, "", str(document)))
-        else:
-            for item in items_of(document):
-                run.add(item)
-    for node in run.kept:
-        for job in run.jobs.values():
-            run.report(node, WARNING, stale_references(job, node.value, ""))
-    remarks = (
-        ConversionNote(line, WARNING, each.path, each.problem) for line, each in reader.remarks
-    )
-    findings = sorted(dict.fromkeys((*run.findings, *remarks)), key=lambda each: each.line)
-    if errors := [finding for finding in findings if finding.severity == ERROR]:
-        return Converted([], errors)
-    if not run.jobs:
-        return Converted([], [ConversionNote(0, ERROR, "", f"has no {_CONVERTIBLE}")])
-    return Converted(run.objects, findings)
+class Conversion:
+    """Converts the file as it is created. After an error it has no objects and no warnings."""
 
-
-class _Conversion:
-    def __init__(self, gang_scheduler: str) -> None:
+    def __init__(self, file: InputFile, gang_scheduler: str = "") -> None:
+        self._file = file
         self._gang_scheduler = gang_scheduler
-        self.objects: list[Json] = []
-        self.findings: list[ConversionNote] = []
-        self.kept: list[Node] = []
+        self._kept: list[Node] = []
         # By the namespace and name of their runtimes.
-        self.jobs: dict[tuple[str, str], Job] = {}
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self.objects: list[Json] = []
+        for nodes, remarks in file.documents():
+            for node in nodes:
+                self._add(node)
+            for line, remark in remarks:
+                file.add(line, WARNING, remark)
+        for node in self._kept:
+            for job in self._jobs.values():
+                file.report(node, WARNING, stale_references(job, node.value, ""))
+        if not (self._jobs or file.errors):
+            file.add(0, ERROR, Fault("", f"has no {_CONVERTIBLE}"))
+        if file.errors:
+            self.objects = []
+        self.issues = sorted(dict.fromkeys(file.errors or file.issues), key=lambda each: each.line)
 
-    def add(self, node: Node) -> None:
+    def _add(self, node: Node) -> None:
         document = json.loads(offline.to_json(node.value))
-        is_object = isinstance(document, dict)
-        kind = offline.kind_of(document, self._gang_scheduler) if is_object else None
+        kind = offline.kind_of(document, self._gang_scheduler)
         if isinstance(kind, Fault):
-            self.report(node, ERROR, [kind])
+            self._file.report(node, ERROR, [kind])
         elif kind and kind.name in CONVERTERS:
             self._convert(node, document, offline.check(kind, document, ""))
         elif kind:
             problem = f"{kind.name} has no equivalent in a TrainJob; convert takes a {_CONVERTIBLE}"
-            self.report(node, ERROR, [Fault("kind", problem)])
-        elif is_object and document.get("kind"):
-            self.kept.append(node)
+            self._file.report(node, ERROR, [Fault("kind", problem)])
+        elif document.get("kind"):
+            self._kept.append(node)
             self.objects.append(document)
         else:
-            self.report(node, ERROR, [Fault("", "is not an object with an apiVersion and a kind")])
-
-    def report(self, node: Node, severity: str, faults: Iterable[Fault]) -> None:
-        self.findings += (
-            ConversionNote(node.line_of(f.path), severity, f.path, f.problem) for f in faults
-        )
+            self._file.report(node, ERROR, [NOT_AN_OBJECT])
 
     def _convert(self, node: Node, document: Json, checked: offline.Checked) -> None:
         if faults := checked.faults or list(offline.resource_faults(checked.job)):
-            self.report(node, ERROR, faults)
+            self._file.report(node, ERROR, faults)
             return
         source = Source(document, checked.job)
         runtime, trainjob = to_trainjob(source)
         key = (source.job.namespace, runtime["metadata"]["name"])
-        if twin := self.jobs.get(key):
+        if twin := self._jobs.get(key):
             problem = f"is also an earlier {twin.kind.name}'s, and one TrainJob would replace the "
             source.refuse("metadata.name", problem + "other; rename one")
-        self.jobs[key] = source.job
+        self._jobs[key] = source.job
         self.objects += (runtime, trainjob)
-        self.report(node, ERROR, source.errors)
-        self.report(node, WARNING, (*source.warnings, *source.untaken(), *checked.doubts))
+        self._file.report(node, ERROR, source.errors)
+        self._file.report(node, WARNING, (*source.warnings, *source.untaken(), *checked.doubts))

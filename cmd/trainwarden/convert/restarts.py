@@ -11,7 +11,7 @@ from controller.api.roles import RestartPolicy, RoleType
 from controller.api.schema import INT32_MAX, Json
 from controller.kinds.trainjob.names import NODE
 from trainwarden.convert.source import ReplicatedJob, Source
-from trainwarden.editable_yaml import to_yaml
+from trainwarden.validate.rendering import to_yaml
 
 # A Job cannot have no limit, and one that names none has 6.
 _UNLIMITED = INT32_MAX

@@ -1,6 +1,7 @@
 """Builds the TrainJob and its TrainingRuntime for one job, and spreads its run policy over them."""
 
 from controller.api import labels
+from controller.api.job import LAST_APPLIED
 from controller.api.schema import MAX_NAME_LENGTH, Json
 from controller.kinds.fields import MULTIKUEUE, SCHEDULING_POLICY
 from controller.kinds.pod_groups import FLAG, VOLCANO_QUEUE
@@ -18,7 +19,7 @@ CONVERTERS = {
 
 # The most items in `trainer.command` or `trainer.args`. A runtime's container has no limit.
 _MAX_WORDS = 128
-_RECORDS = (*labels.OUR_RECORDS, "kubectl.kubernetes.io/last-applied-configuration")
+_RECORDS = (*labels.OUR_RECORDS, LAST_APPLIED)
 
 
 def to_trainjob(source: Source) -> tuple[Json, Json]:

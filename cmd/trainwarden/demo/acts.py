@@ -4,27 +4,31 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Self
 
 import click
-import yaml
 
 from controller.api import labels
 from controller.api.cause import Block, Failure
-from controller.kube.client import Client
-from controller.kube.credentials import load_credentials
+from controller.api.job import Job
+from controller.api.logs import MARK
+from controller.api.pod import Pod
+from controller.api.status import Condition
 from controller.kube.errors import KubeError
+from controller.reconcile.logs.fetch import fetch_log
+from controller.views.pods import short_name, slot_of
+from controller.views.replicas import replicas_of
 from localcluster import Cluster, Nodes
-from trainwarden.demo.job import JobReader, State
 from trainwarden.demo.screen import Screen
+from trainwarden.session import Session
 
 IMAGES = ("openmpi",)
 # PyTorch is the largest download, so it arrives while the acts that do without it play.
 LATER_IMAGES = ("pytorch",)
-_NAMESPACE = "default"
 _POLL_SECONDS = 0.3
 # An act takes under a minute; this allows for a machine that is very busy.
 _PATIENCE_SECONDS = 300
+# The state of a job that has no condition yet.
+_SUBMITTED = Condition("Submitted", "True")
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,8 @@ class Act:
     reason: str | None = None
     needs_later_images: bool = False
 
-    @property
-    def file_name(self) -> str:
-        return f"{self.name}.yaml"
-
-    @property
-    def manifest(self) -> str:
-        """YAML documents, of which the job is the last."""
-        return files("trainwarden.examples").joinpath(self.file_name).read_text(encoding="utf-8")
-
-    def expects(self, state: str, reason: str) -> bool:
-        return state == self.state and self.reason in (None, reason)
+    def expects(self, state: Condition) -> bool:
+        return state.type == self.state and self.reason in (None, state.reason)
 
 
 ACTS = (
@@ -69,31 +64,24 @@ ACTS = (
 )
 
 
-def is_ssh_server(pod_labels: Mapping[str, str]) -> bool:
-    """An MPIJob's workers are: they never end, and their ranks print through the launcher."""
-    return pod_labels.get(labels.JOB_ROLE) == "worker"
-
-
 def simulated_script(pod_labels: Mapping[str, str]) -> str:
-    """What simulated nodes report of a pod."""
-    return "run" if is_ssh_server(pod_labels) else "exit 0 after 3"
+    """What simulated nodes report of a pod. An MPIJob's workers are SSH servers, and never end."""
+    return "run" if pod_labels.get(labels.JOB_ROLE) == "worker" else "exit 0 after 3"
 
 
 class Stage:
     """`check` raises if waiting has become pointless."""
 
-    def __init__(self, cluster: Cluster, screen: Screen, check: Callable[[], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, session: Session, screen: Screen, check: Callable[[], None]
+    ) -> None:
         self._cluster = cluster
+        self._session = session
         self._screen = screen
         self._check = check
         self._executes = cluster.node_kind is Nodes.REAL
-        self._client = Client(load_credentials(str(cluster.kubeconfig)))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._client.close()
+        # By a pod's name and its number of restarts.
+        self._lines_shown: dict[tuple[str, int], int] = {}
 
     def play(self, act: Act) -> bool:
         """Whether the job did as expected."""
@@ -102,37 +90,50 @@ class Stage:
             self._screen.say("Installing PyTorch, once only")
             self._cluster.wait_for_images()
         title = act.title if self._executes else f"{act.title} (simulated nodes)"
-        self._screen.heading(title, f"kubectl apply -f examples/{act.file_name}")
-        self._cluster.kubectl("apply", f"--namespace={_NAMESPACE}", "-f=-", stdin=act.manifest)
-        *_, job = yaml.safe_load_all(act.manifest)
+        self._screen.heading(title, f"kubectl apply -f examples/{act.name}.yaml")
+        manifest = files("trainwarden.examples").joinpath(f"{act.name}.yaml").read_text("utf-8")
+        self._cluster.kubectl("apply", f"-n={self._session.namespace}", "-f=-", stdin=manifest)
         try:
-            state = self._follow(act, JobReader(self._client, _NAMESPACE, job))
+            state = self._follow(act)
         except KubeError as error:
             self._check()
             raise click.ClickException(f"cannot read the job {act.name}: {error}") from error
-        if act.expects(state.name, state.reason):
+        if act.expects(state):
             return True
         expected = "/".join(filter(None, (act.state, act.reason)))
-        self._screen.say(f"Expected {expected}, but the job is {state.name}.", style="bold red")
+        self._screen.say(f"Expected {expected}, but the job is {state.type}.", style="bold red")
         return False
 
-    def _follow(self, act: Act, job: JobReader) -> State:
-        began, shown = time.monotonic(), State()
+    def _follow(self, act: Act) -> Condition:
+        """Returns the job's last condition."""
+        began, shown = time.monotonic(), _SUBMITTED
+        kind = self._session.find(act.name).kind
         with self._screen.live() as show_progress:
             while True:
-                # The state first, so that by a job's end all its output has been read.
-                state, pods = job.state(), job.pods()
-                elapsed = time.monotonic() - began
-                show_progress(state, pods, elapsed)
-                for pod in pods:
-                    if self._executes and not is_ssh_server(pod.labels):
-                        replica = pod.name.removeprefix(f"{act.name}-")
-                        self._screen.output(replica, job.new_output(pod))
-                if state != shown:
+                # The job first, so that by its end all its output has been read.
+                job = self._session.find(f"{kind.name}/{act.name}")
+                pods, elapsed = self._session.pods_of(job), time.monotonic() - began
+                state = job.status.conditions[-1] if job.status.conditions else _SUBMITTED
+                show_progress(state, replicas_of(job, pods, {}), elapsed)
+                for pod in pods if self._executes else ():
+                    self._screen.output(short_name(job, pod), self._new_output(job, pod))
+                if (state.type, state.message) != (shown.type, shown.message):
                     self._screen.state(state, elapsed)
                     shown = state
-                settled = state.is_final or act.expects(state.name, state.reason)
-                if settled or elapsed > _PATIENCE_SECONDS:
+                if job.status.finished or act.expects(state) or elapsed > _PATIENCE_SECONDS:
                     return state
                 self._check()
                 time.sleep(_POLL_SECONDS)
+
+    def _new_output(self, job: Job, pod: Pod) -> list[str]:
+        """The whole lines that a pod has printed since the last call."""
+        if job.has_mpi_workers and slot_of(job, pod)[0] == "worker":
+            return []  # Its ranks print through the launcher.
+        log = fetch_log(self._session.client, job.namespace, pod.name, {})
+        if not isinstance(log, bytes):
+            return []  # It has not started, or has just gone.
+        *lines, _ = log.decode(errors="replace").split("\n")
+        run = pod.name, sum(each.restart_count for each in pod.status.container_statuses)
+        shown = self._lines_shown.get(run, 0)
+        self._lines_shown[run] = max(shown, len(lines))
+        return [line for line in lines[shown:] if MARK not in line]

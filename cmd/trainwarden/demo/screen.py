@@ -12,11 +12,12 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from controller.api.status import Condition
 from controller.runtime.logs import escaped
-from trainwarden.demo.job import Pod, State
+from controller.views.replicas import Replicas
 
-ShowProgress = Callable[[State, Iterable[Pod], float], None]
-"""Told a job's state, its pods, and the seconds since it was submitted."""
+ShowProgress = Callable[[Condition, Iterable[Replicas], float], None]
+"""Told a job's state, its replicas, and the seconds since it was submitted."""
 
 _COLOURS = {"Running": "cyan", "Succeeded": "green", "Failed": "red", "Blocked": "yellow"}
 _DIAGNOSES = ("Failed", "Blocked")
@@ -36,10 +37,10 @@ class Screen:
         self.say(title, "bold")
         self.say(f"$ {command}", "dim")
 
-    def state(self, state: State, elapsed: float) -> None:
-        colour = _COLOURS.get(state.name, "default")
-        label = _text(f"{elapsed:5.1f}s ", "dim") + _text(state.name, f"bold {colour}")
-        if state.name in _DIAGNOSES:
+    def state(self, state: Condition, elapsed: float) -> None:
+        colour = _COLOURS.get(state.type, "default")
+        label = _text(f"{elapsed:5.1f}s ", "dim") + _text(state.type, f"bold {colour}")
+        if state.type in _DIAGNOSES:
             self._entry(label, _text(f"{state.reason}: ", f"bold {colour}") + _text(state.message))
         else:
             self._entry(label, _text(state.message))
@@ -57,13 +58,12 @@ class Screen:
             return
         spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line")
 
-        def show(state: State, pods: Iterable[Pod], elapsed: float) -> None:
-            spinner.update(text=_text(f"{state.name}, {elapsed:.0f} s", "bold"))
+        def show(state: Condition, replicas: Iterable[Replicas], elapsed: float) -> None:
+            spinner.update(text=_text(f"{state.type}, {elapsed:.0f} s", "bold"))
             table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-            for pod in pods:
-                table.add_row(
-                    _text(pod.name), _text(pod.progress, _COLOURS.get(pod.progress, "dim"))
-                )
+            for each in replicas:
+                colour = _COLOURS.get(each.status, "dim")
+                table.add_row(_text(each.names), _text(each.status, colour))
             live.update(Group(Text(), spinner, table))
 
         with Live(console=self._console, transient=True, refresh_per_second=8) as live:

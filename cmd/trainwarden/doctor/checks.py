@@ -1,40 +1,37 @@
-"""`trainwarden doctor`: each check, and the fix for each that fails."""
+"""The checks of a cluster and its controllers, and the fix for each that fails."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
-import click
 import msgspec
 from msgspec import field
 
 from controller.api.cluster import Namespace
 from controller.api.job import Kind
-from controller.api.objects import Metadata, Slim
+from controller.api.objects import Child, Metadata, ReferencedObject, Slim
 from controller.api.recovery import offered
 from controller.api.schema import Fault
+from controller.api.text import count, name_some
 from controller.cluster import permissions
 from controller.cluster.other_operators import find_other_operators
 from controller.cluster.survey import installed_kinds
 from controller.kinds import KINDS, enabled_kinds
-from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, RUNTIMES, TRAIN_JOBS
+from controller.kinds.trainjob.checks import runtime_faults
+from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, GROUP, RUNTIMES, TRAIN_JOBS
+from controller.kinds.trainjob.runtime import read_runtime
 from controller.kube import access
-from controller.kube.discovery import served_resources, served_workloads
-from controller.kube.errors import ApiError
-from controller.kube.resources import NAMESPACES, VALIDATING_WEBHOOKS, Resource
+from controller.kube.resources import JOB_SETS, NAMESPACES, VALIDATING_WEBHOOKS, Resource
 from controller.settings import JobSettings, Settings
-from trainwarden.doctor import user
-from trainwarden.doctor.answers import FAILED, OK, WARNING, Answers
-from trainwarden.doctor.trainjob import check_trainjob
-from trainwarden.doctor.unready import why_unready
-from trainwarden.exits import Exit
-from trainwarden.installs import Installed, find_installs, leader_of
-from trainwarden.session import Session
-from trainwarden.terminal import echo_json, paragraph, safe, styled
+from trainwarden.installs import Installed, find_installs, leader_of, why_unready
+from trainwarden.session import Session, suppress_forbidden
 
-_COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
-_INDENT = 22
+OK, WARNING, FAILED = "ok", "warning", "failed"
+
+# A status, a finding, and perhaps a fix.
+Answers = Iterator[tuple[str, str] | tuple[str, str, str]]
+
+# Releases of Trainer before 2.3 put it on runtimes, and only Trainer removes it.
+_FINALIZER = f"{GROUP}/resource-in-use"
 _APPLY_RBAC = "run `trainwarden install`, or apply the roles and bindings of this release"
 _MUTATING_WEBHOOKS = msgspec.structs.replace(
     VALIDATING_WEBHOOKS, plural="mutatingwebhookconfigurations", kind="MutatingWebhookConfiguration"
@@ -45,65 +42,7 @@ _GROUPS = {"*", *(resource.group for resource in _GUARDED)}
 _JOBS = {"*", "*/*", *(resource.plural for resource in _GUARDED)}
 
 
-class Result(msgspec.Struct, frozen=True):
-    check: str
-    status: str
-    finding: str
-    fix: str = ""
-
-
-def examine(session: Session, local: Settings | None, *, as_json: bool) -> None:
-    """`local` is for a controller that is to run with the user's own credentials."""
-    installs: list[Installed] = []
-    results = _run("crds", _crds(session))
-    of_installs = _run("controller", _controllers(session, installs))
-    if not installs and local is None and user.is_ordinary(session):
-        results += _run("permissions", user.check_rights(session))
-        results += _run("controller", user.check_controller(session))
-    else:
-        local = local or Settings(namespace=session.given_namespace)
-        results += of_installs + _of_controllers(session, installs, local)
-
-    if as_json:
-        echo_json({"checks": results})
-    for result in () if as_json else results:
-        status = styled(f"{result.status:<8}", _COLOURS[result.status])
-        lines = paragraph(result.finding, _INDENT)
-        # A fix is often a command, which a line break would spoil.
-        lines += [f"{'':<{_INDENT}}Fix: {safe(result.fix)}"] if result.fix else []
-        click.echo(f"{status} {result.check:<12} " + "\n".join(lines).lstrip())
-    if any(result.status == FAILED for result in results):
-        sys.exit(Exit.BAD_NEWS)
-
-
-def _of_controllers(session: Session, installs: list[Installed], local: Settings) -> list[Result]:
-    results: list[Result] = []
-    examined: Sequence[Installed | None] = installs or (None,)
-    with_trainjob = False
-    for install in examined:
-        settings = install.settings if install else local
-        kinds = enabled_kinds(settings.schemes, settings.jobs, trainjob=settings.trainjob)
-        with_trainjob |= any(kind.resource == TRAIN_JOBS for kind in kinds)
-        results += _run("permissions", _permissions(session, install, settings, kinds))
-        results += _run("gang", _gang(session, kinds[0]))
-        if install:
-            results += _run("leader", _leader(session, install))
-    results += _run("trainjob", check_trainjob(session, is_served=with_trainjob))
-    results += _run("rivals", _other_operators(session, trainjob=with_trainjob))
-    results += _run("defaults", _defaults(session))
-    return results + _run("webhooks", _webhooks(session))
-
-
-def _run(check: str, answers: Answers) -> list[Result]:
-    try:
-        return [Result(check, *answer) for answer in answers]
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return [Result(check, WARNING, f"not checked: {error.message}", "ask an administrator")]
-
-
-def _crds(session: Session) -> Answers:
+def crds(session: Session) -> Answers:
     served = [kind.name for kind in session.kinds]
     absent = sorted({kind.name for kind in enabled_kinds((), JobSettings())} - set(served))
     if not served:
@@ -116,7 +55,7 @@ def _crds(session: Session) -> Answers:
         yield OK, ", ".join(served)
 
 
-def _controllers(session: Session, installs: list[Installed]) -> Answers:
+def controllers(session: Session, installs: list[Installed]) -> Answers:
     """Also fills `installs`."""
     installs += find_installs(session, session.given_namespace)
     if not installs:
@@ -131,16 +70,13 @@ def _controllers(session: Session, installs: list[Installed]) -> Answers:
 
 
 def _unready(session: Session, install: Installed, finding: str) -> tuple[str, str]:
-    try:
+    with suppress_forbidden():
         cause, fix = why_unready(session, install)
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return finding, f"ask someone who may list pods in {install.namespace} to run doctor"
-    return f"{finding}: {cause}", fix
+        return f"{finding}: {cause}", fix
+    return finding, f"ask someone who may list pods in {install.namespace} to run doctor"
 
 
-def _defaults(session: Session) -> Answers:
+def defaults(session: Session) -> Answers:
     only = f"metadata.name={session.given_namespace}" if session.given_namespace else ""
     for each in session.each(NAMESPACES, Namespace, None, fieldSelector=only):
         faults: list[Fault] = []
@@ -151,12 +87,12 @@ def _defaults(session: Session) -> Answers:
             yield WARNING, f"Namespace {name} has a default that is ignored: {fault}", fix
 
 
-def _permissions(
+def rights(
     session: Session, install: Installed | None, settings: Settings, enabled: Sequence[Kind]
 ) -> Answers:
     client = session.client
     needed = permissions.required(installed_kinds(client, enabled), settings.namespace)
-    needed += permissions.of_settings(settings.jobs, served_workloads(client), settings.namespace)
+    needed += permissions.of_settings(settings.jobs, session.workloads, settings.namespace)
     if groups := enabled[0].pod_group_resource:
         needed += permissions.of_gangs(groups, settings.namespace)
     if install and (lease := settings.lease(install.namespace)):
@@ -173,18 +109,18 @@ def _permissions(
         yield WARNING, finding, _APPLY_RBAC
 
 
-def _gang(session: Session, kind: Kind) -> Answers:
+def gang(session: Session, kind: Kind) -> Answers:
     groups, scheduler = kind.pod_group_resource, kind.settings.gang_scheduler
     if groups is None:
         yield OK, "gang scheduling is off"
-    elif (groups.version, groups.plural) in served_resources(session.client, groups.group):
+    elif session.serves(groups):
         yield OK, f"{groups} is installed for {scheduler}"
     else:
         fix = f"install {scheduler}, or remove --gang-scheduler-name"
         yield FAILED, f"{groups} is not installed, so every job is blocked", fix
 
 
-def _leader(session: Session, install: Installed) -> Answers:
+def leader(session: Session, install: Installed) -> Answers:
     lease = install.settings.lease(install.namespace)
     if lease is None:
         yield WARNING, "there is no election, so a rollout runs two at once", "add --leader-elect"
@@ -197,10 +133,8 @@ def _leader(session: Session, install: Installed) -> Answers:
         yield FAILED, f"nobody holds {name}, so no job is worked on", fix
 
 
-def _other_operators(session: Session, *, trainjob: bool) -> Answers:
-    signs = list(
-        find_other_operators(session.client, datetime.now(UTC), trainjob=trainjob, strict=True)
-    )
+def other_operators(session: Session, *, trainjob: bool) -> Answers:
+    signs = _signs_of_operators(session, trainjob=trainjob)
     for sign in signs:
         fix = "delete that operator's Deployment, and never its CRDs"
         yield FAILED, f"{sign} shows another operator, which will fight over jobs", fix
@@ -208,17 +142,81 @@ def _other_operators(session: Session, *, trainjob: bool) -> Answers:
         yield OK, "no operator of Kubeflow's is running"
 
 
-def _webhooks(session: Session) -> Answers:
-    unserved = list(find_unserved(session))
-    for each in unserved:
-        effect = "refuses every job" if each.refuses_jobs else "checks nothing"
+def _signs_of_operators(session: Session, *, trainjob: bool) -> list[str]:
+    now = datetime.now(UTC)
+    return list(find_other_operators(session.client, now, trainjob=trainjob, strict=True))
+
+
+def trainjob(session: Session, *, is_served: bool) -> Answers:
+    """`is_served` says whether a controller of ours is meant to run TrainJobs."""
+    absent = [r for r in (TRAIN_JOBS, RUNTIMES, CLUSTER_RUNTIMES) if not session.serves(r)]
+    if TRAIN_JOBS not in absent:
+        yield from _kueue(session)
+    if not is_served:
+        if TRAIN_JOBS not in absent:
+            yield from _someone_else(session)
+    elif absent:
+        fix = "trainwarden manifests --crds --enable-scheme=trainjob | kubectl apply -f -"
+        yield FAILED, f"no CRD is installed for {', '.join(r.kind for r in absent)}", fix
+    else:
+        yield from _runtimes(session)
+        yield from _jobsets(session)
+
+
+def _kueue(session: Session) -> Answers:
+    if session.workloads and not session.serves(JOB_SETS):
         yield (
-            FAILED if each.refuses_jobs else WARNING,
-            f"{each.name} {effect}: nothing serves {each.service}",
-            f"if it is a leftover: kubectl delete {each.kind.lower()} {each.name}",
+            FAILED,
+            "Kueue exits within minutes where TrainJob's CRD is installed and JobSet's is not",
+            f"apply the CRD {JOB_SETS} from a JobSet release; its controller is not needed",
         )
-    if not unserved:
-        yield OK, "no webhook for jobs is left unserved"
+
+
+def _someone_else(session: Session) -> Answers:
+    with_trainer = set(_signs_of_operators(session, trainjob=True))
+    if with_trainer.difference(_signs_of_operators(session, trainjob=False)):
+        yield OK, "left to Kubeflow Trainer, which is running"
+    else:
+        fix = "give --trainjob to the controller or, if it is not in the cluster, to doctor"
+        yield WARNING, "its CRD is installed, but nothing is seen to run TrainJobs", fix
+
+
+def _runtimes(session: Session) -> Answers:
+    found = [
+        (resource, each)
+        for resource in (CLUSTER_RUNTIMES, RUNTIMES)
+        for each in session.each(resource, ReferencedObject, session.given_namespace)
+    ]
+    problems = list(_problems(found))
+    yield from problems
+    if not found:
+        fix = "trainwarden manifests --runtimes | kubectl apply -f -"
+        yield WARNING, "there is no runtime", fix
+    elif not problems:
+        names = [each.name for _, each in found]
+        yield OK, f"{count(len(names), 'runtime')}: {name_some(names, 6)}"
+
+
+def _problems(found: list[tuple[Resource, ReferencedObject]]) -> Iterator[tuple[str, str, str]]:
+    for resource, each in found:
+        where = f" -n {each.metadata.namespace}" * resource.namespaced
+        what = f"{resource.kind.lower()} {each.name}{where}"
+        if faults := runtime_faults(read_runtime(resource, each.name, bytes(each.spec))):
+            fix = f"kubectl get {what} -o yaml | trainwarden validate -"
+            yield WARNING, f"every job of this runtime would fail: {faults[0]}", fix
+        if _FINALIZER in each.metadata.finalizers:
+            finding = f"{what} cannot be deleted: it has Trainer's finalizer {_FINALIZER}"
+            yield WARNING, finding, f"remove it with: kubectl edit {what}"
+
+
+def _jobsets(session: Session) -> Answers:
+    if not session.serves(JOB_SETS):
+        return
+    jobsets = session.each(JOB_SETS, Child, session.given_namespace)
+    names = [f"{j.metadata.namespace}/{j.name}" for j in jobsets if j.owner.kind == TRAIN_JOBS.kind]
+    if names:
+        fix = "delete them once they have ended, or submit them again"
+        yield WARNING, f"TrainJobs that own a JobSet are left alone: {name_some(names)}", fix
 
 
 class _Rule(Slim, frozen=True):
@@ -254,15 +252,11 @@ class _Slice(Slim, frozen=True):
     endpoints: tuple[_Endpoint, ...] | None = None
 
 
-@dataclass(frozen=True)
-class Unserved:
-    kind: str
-    name: str
-    service: str
-    refuses_jobs: bool
+def webhooks(session: Session) -> Answers:
+    yield from list(_unserved(session)) or [(OK, "no webhook for jobs is left unserved")]
 
 
-def find_unserved(session: Session) -> Iterator[Unserved]:
+def _unserved(session: Session) -> Answers:
     """Admission webhooks for jobs that nothing serves, such as the one Kubeflow leaves behind."""
     for resource in (VALIDATING_WEBHOOKS, _MUTATING_WEBHOOKS):
         for configuration in session.each(resource, _Configuration, None):
@@ -273,8 +267,11 @@ def find_unserved(session: Session) -> Iterator[Unserved]:
                 if not _is_served(session, service)
             ]
             if dead:
-                refuses, name = max(dead)
-                yield Unserved(resource.kind, configuration.metadata.name, name, refuses)
+                (refuses, target), name = max(dead), configuration.metadata.name
+                effect = "refuses every job" if refuses else "checks nothing"
+                finding = f"{name} {effect}: nothing serves {target}"
+                fix = f"if it is a leftover: kubectl delete {resource.kind.lower()} {name}"
+                yield FAILED if refuses else WARNING, finding, fix
 
 
 def _is_served(session: Session, service: Metadata) -> bool:

@@ -7,10 +7,8 @@ from controller.api.times import after
 from controller.cluster.permissions import list_missing
 from controller.kube import access
 from controller.kube.access import Permission
-from controller.kube.discovery import served_workloads
 from controller.kube.resources import CONFIG_MAPS, EVENTS, PODS, Resource
-from trainwarden.doctor.answers import FAILED, OK, WARNING, Answers
-from trainwarden.jobs.inventory import all_jobs
+from trainwarden.doctor.checks import FAILED, OK, WARNING, Answers
 from trainwarden.session import Session
 from trainwarden.terminal import age
 
@@ -44,16 +42,14 @@ def check_rights(session: Session) -> Answers:
     ):
         if missing:
             yield WARNING, f"{effect}: you lack {list_missing(missing)}", _FIX
-    if (workloads := served_workloads(session.client)) and (
-        missing := lacks(workloads, "list", "patch")
-    ):
+    if session.workloads and (missing := lacks(session.workloads, "list", "patch")):
         effect = "suspend and resume will not work on jobs in Kueue"
         yield WARNING, f"{effect}: you lack {list_missing(missing)}", "ask an administrator"
 
 
 def check_controller(session: Session) -> Answers:
     """Their jobs are all that a user can see of it."""
-    now, jobs = datetime.now(UTC), all_jobs(session, session.namespace)
+    now, jobs = datetime.now(UTC), session.all_jobs(session.namespace)
     ours = [job for job in jobs if not (job.policy.runs_elsewhere or job.policy.taken_by)]
     created = {job.name: job.metadata.creation_timestamp or now for job in ours}
     unseen = [job.name for job in ours if not job.status.conditions]

@@ -1,1 +1,1 @@
-"""`trainwarden install` and `uninstall`."""
+"""`trainwarden install`, `uninstall` and `manifests`."""

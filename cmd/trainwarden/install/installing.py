@@ -1,4 +1,4 @@
-"""`trainwarden install`: applies the CRDs, the runtimes and the controller, and waits for it."""
+"""`install` applies the CRDs, the runtimes and the controller. `manifests` only prints them."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -9,31 +9,164 @@ import click
 from controller.api.schema import Json
 from controller.cluster.other_operators import find_other_operators
 from controller.install import crds, runtimes
+from controller.install import manifests as parts
 from controller.install.manifests import controller_objects, possible_objects, webhook_configuration
 from controller.install.options import Install
 from controller.kube.discovery import resource_of_kind
 from controller.kube.errors import ApiError
 from controller.webhook.registration import is_complete
-from trainwarden.doctor.unready import why_unready
-from trainwarden.exits import NoAnswerError
 from trainwarden.install import choice
-from trainwarden.install.objects import Objects, TimedOutError, say, wait_until
-from trainwarden.installs import find_installs, leader_of
-from trainwarden.session import Session
-from trainwarden.terminal import safe, warn
+from trainwarden.install.objects import Objects, say, with_cluster_of_install
+from trainwarden.installs import find_installs, leader_of, why_unready
+from trainwarden.options import Command, timeout_option
+from trainwarden.parameters import NAMESPACE, SCHEMES, Parsed
+from trainwarden.session import Session, wait_until
+from trainwarden.terminal import NoAnswerError, TimedOutError, safe, warn
 
 _CRD_SECONDS = 60
 
 
-def install_controller(
-    session: Session, flags: Mapping[str, Any], runtime_images: Mapping[str, str], timeout: float
+def _runtime_image(text: str) -> tuple[str, str]:
+    framework, _, image = text.partition("=")
+    if framework not in runtimes.IMAGES or not image:
+        raise ValueError(
+            f"{text!r} is not one of {', '.join(runtimes.IMAGES)}, then = and an image"
+        )
+    return framework, image
+
+
+def _schemes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
+    if "all" not in given:
+        return given or None
+    if len(set(given)) > 1:
+        raise click.BadParameter("all cannot be combined with a kind; for TrainJob, add --trainjob")
+    return ()
+
+
+_FLAGS = (
+    click.option(
+        "--watch-namespace", type=NAMESPACE, help="Serve only this namespace, with a Role."
+    ),
+    click.option("--image", help="The controller's image.  [default: trainwarden:<version>]"),
+    click.option(
+        "--replicas",
+        type=click.IntRange(1, 9),
+        help="One leads, and the others stand by.  [default: 1]",
+    ),
+    click.option(
+        "--webhook/--no-webhook", default=None, help="Also refuse bad jobs at `kubectl apply`."
+    ),
+    click.option(
+        "--enable-scheme",
+        "schemes",
+        type=click.Choice([*SCHEMES, "all"], case_sensitive=False),
+        multiple=True,
+        callback=_schemes,
+        help="Serve only this kind. May be repeated.  [default: all]",
+    ),
+    click.option(
+        "--trainjob/--no-trainjob", default=None, help="Also serve TrainJob, of Kubeflow Trainer."
+    ),
+    click.option(
+        "--runtime-image",
+        type=Parsed("framework=image", _runtime_image),
+        multiple=True,
+        help="Another image for our torch, mpi, jax or xgboost runtime. May be repeated.",
+    ),
+    click.option(
+        "--mpijob-version",
+        type=click.Choice(["v2beta1", "v1"]),
+        help="v2beta1 is mpi-operator's and v1 training-operator's; a cluster can have only one.  "
+        "[default: v2beta1]",
+    ),
+)
+
+
+def _install_flags(command: Command) -> Command:
+    """Adds the flags that shape an install. One that is left out gives None."""
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+class _Command(click.Command):
+    """Answers an unknown option without click's guess at what was meant.
+
+    The output may be piped to `kubectl delete`, where following a guess of --crds deletes all jobs.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(
+                f"manifests has no option {error.option_name}. By default it prints neither CRDs "
+                "nor a Namespace, and grants what MPIJob v2beta1 needs (see --mpijob-version). To "
+                "install or upgrade, run `trainwarden install`. To remove the controller and keep "
+                "every job, run `trainwarden uninstall`.",
+                ctx,
+            ) from None
+
+
+@click.command(cls=_Command)
+@click.option(
+    "--namespace",
+    "-n",
+    type=NAMESPACE,
+    default="trainwarden",
+    show_default=True,
+    help="Where the controller runs. It must exist.",
+)
+@_install_flags
+@click.option(
+    "--crds",
+    "only_crds",
+    is_flag=True,
+    help="Print only the CustomResourceDefinitions. Deleting one deletes every job of its kind.",
+)
+@click.option(
+    "--runtimes",
+    "only_runtimes",
+    is_flag=True,
+    help="Print only our runtimes for TrainJob. Apply the CRDs first.",
+)
+def manifests(
+    only_crds: bool, only_runtimes: bool, runtime_image: tuple[tuple[str, str], ...], **flags: Any
 ) -> None:
-    """A second run completes one that was interrupted."""
+    """Print the controller's objects, for GitOps or `kubectl apply -f -`.
+
+    The output has no Namespace and no CRD, so deleting it keeps every job.
+    """
+    if only_crds and only_runtimes:
+        raise click.UsageError("--crds and --runtimes exclude each other")
+    if runtime_image and not only_runtimes:
+        raise click.UsageError("--runtime-image needs --runtimes")
+    install = Install().changed_by(flags)
+    if only_runtimes:
+        printed = runtimes.runtimes(dict(runtime_image))
+    else:
+        printed = parts.crds(install) if only_crds else controller_objects(install)
+    click.echo(parts.to_yaml(printed), nl=False)
+
+
+@click.command()
+@_install_flags
+@timeout_option(default="5m", help="For the controller to be ready. 0 does not wait.")
+@with_cluster_of_install
+def install(
+    session: Session, timeout: float, runtime_image: tuple[tuple[str, str], ...], **flags: Any
+) -> None:
+    """Install or upgrade the controller, and wait until it is ready.
+
+    It creates the Namespace and any missing CRD, and upgrades our own CRDs. Kubeflow's stay as
+    they are. An upgrade keeps each setting whose flag you leave out. A second run completes one
+    that was interrupted.
+    """
     installs, namespace = find_installs(session, None), session.given_namespace
     present = choice.existing(installs, namespace, flags["watch_namespace"])
     mpijob = next((k.resource.version for k in session.kinds if k.name == "MPIJob"), None)
     install = choice.wanted(installs, {**flags, "namespace": namespace}, present, mpijob)
-    if runtime_images and not install.serves_trainjob:
+    if runtime_image and not install.serves_trainjob:
         raise click.UsageError("--runtime-image needs --trainjob")
     objects, watched = Objects(session.client), install.watch_namespace
     if watched and watched != install.namespace and not objects.read(_namespace(watched)):
@@ -45,7 +178,7 @@ def install_controller(
         objects.apply(_namespace(install.namespace))
     _apply_crds(session, objects, install)
     if install.serves_trainjob:
-        _apply_runtimes(objects, runtime_images)
+        _apply_runtimes(objects, dict(runtime_image))
     wanted = controller_objects(install)
     # Last, so that new pods find their permissions and the webhook's Secret.
     for manifest in sorted(wanted, key=lambda each: each["kind"] == "Deployment"):
@@ -59,7 +192,7 @@ def install_controller(
     for sign in find_other_operators(session.client, now, trainjob=install.serves_trainjob):
         warn(f"{sign} shows another operator: delete its Deployment, and never its CRDs")
     if timeout:
-        wait_until_ready(session, objects, install, timeout)
+        _wait_until_ready(session, objects, install, timeout)
 
 
 def _apply_crds(session: Session, objects: Objects, install: Install) -> None:
@@ -105,7 +238,7 @@ def _name(manifest: Json) -> tuple[str, str]:
     return manifest["kind"], manifest["metadata"]["name"]
 
 
-def wait_until_ready(session: Session, objects: Objects, install: Install, seconds: float) -> None:
+def _wait_until_ready(session: Session, objects: Objects, install: Install, seconds: float) -> None:
     """Prints each cause of the wait once. Raises TimedOutError, with the last and its fix."""
     said: set[str] = set()
     obstacle = None

@@ -1,7 +1,7 @@
 """Reads, applies and deletes an install's objects, with a line of output for each change."""
 
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 
 import click
 import msgspec
@@ -12,16 +12,16 @@ from controller.kube.client import Client
 from controller.kube.discovery import resource_of_kind
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
-from trainwarden.exits import Exit, NoAnswerError
-from trainwarden.terminal import safe
+from trainwarden.options import with_cluster
+from trainwarden.terminal import NoAnswerError, safe
 
 # Not the controller's own name, or applying would remove what it wrote for its webhook.
 _FIELD_MANAGER = "trainwarden-install"
-_POLL_SECONDS = 0.5
 
-
-class TimedOutError(NoAnswerError):
-    exit_code = Exit.TIMED_OUT
+with_cluster_of_install = partial(
+    with_cluster,
+    namespace_help="Where the controller runs.  [default: where it is installed, else trainwarden]",
+)
 
 
 class Objects:
@@ -82,13 +82,3 @@ def _content(found: Json) -> Json:
 
 def say(manifest: Json, words: str) -> None:
     click.echo(safe(f"{manifest['kind']} {manifest['metadata']['name']} {words}"))
-
-
-def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    """False if the time ran out."""
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(_POLL_SECONDS)
-    return True

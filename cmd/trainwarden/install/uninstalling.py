@@ -10,25 +10,36 @@ from controller.install import runtimes
 from controller.install.manifests import possible_objects
 from controller.install.options import PRODUCT, Install
 from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, TRAIN_JOBS
-from controller.kube.discovery import served_resources
 from controller.kube.resources import LEASES, PODS, SERVICE_ACCOUNTS
-from trainwarden.exits import NoAnswerError
 from trainwarden.install import choice
-from trainwarden.install.objects import Objects, TimedOutError, say, wait_until
+from trainwarden.install.objects import Objects, say, with_cluster_of_install
 from trainwarden.installs import Installed, find_installs
-from trainwarden.session import Session
+from trainwarden.options import timeout_option
+from trainwarden.parameters import NAMESPACE
+from trainwarden.session import Session, wait_until
+from trainwarden.terminal import NoAnswerError, TimedOutError
 
 # These go first, so that no request waits for a webhook that is stopping, and the controller still
 # has its permissions while it finishes its passes.
 _FIRST = ("ValidatingWebhookConfiguration", "Deployment")
 
 
-def uninstall_controller(session: Session, watch_namespace: str | None, timeout: float) -> None:
-    """A second run completes one that was interrupted."""
+@click.command()
+@click.option(
+    "--watch-namespace", type=NAMESPACE, help="Remove the install that serves only this namespace."
+)
+@timeout_option(default="2m", help="For the controller's pods to stop. 0 does not wait.")
+@with_cluster_of_install
+def uninstall(session: Session, watch_namespace: str | None, timeout: float) -> None:
+    """Remove the controller, and keep every job.
+
+    CRDs, Namespaces and the runtimes that jobs use stay too. Running pods go on. A second run
+    completes one that was interrupted.
+    """
     installs = find_installs(session, None)
     present = choice.existing(installs, session.given_namespace, watch_namespace)
     others = [each for each in installs if each is not present]
-    install = Install(watch_namespace=watch_namespace)
+    install = Install(watch_namespace=watch_namespace or None)
     home = present.namespace if present else _home_of_leftovers(session, install)
     install = install.changed_by({"namespace": home})
     objects = Objects(session.client)
@@ -72,8 +83,7 @@ def _pods(session: Session, install: Install) -> str:
 def _delete_unused_runtimes(
     session: Session, objects: Objects, others: Sequence[Installed]
 ) -> None:
-    served = served_resources(session.client, TRAIN_JOBS.group)
-    if any((each.version, each.plural) not in served for each in (TRAIN_JOBS, CLUSTER_RUNTIMES)):
+    if not (session.serves(TRAIN_JOBS) and session.serves(CLUSTER_RUNTIMES)):
         return
     is_shared = any(choice.as_options(each).serves_trainjob for each in others)
     used = set(map(runtimes.used_by, session.each(TRAIN_JOBS, JobObject, None)))

@@ -1,1 +1,1 @@
-"""`trainwarden jobs`, `explain`, `logs` and `wait`, which only read jobs."""
+"""`trainwarden jobs`, `explain`, `stacks` and `wait`, which change no job."""

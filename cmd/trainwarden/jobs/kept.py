@@ -6,10 +6,9 @@ from controller.api.cause import STACKS_KEY, errors_name
 from controller.api.job import Job
 from controller.api.logs import KeptEnd, kept_ends_in
 from controller.api.objects import ConfigMap
-from controller.kube.errors import ApiError
 from controller.kube.resources import CONFIG_MAPS
 from controller.masking import mask
-from trainwarden.session import Session
+from trainwarden.session import Session, suppress_forbidden
 from trainwarden.terminal import warn
 
 
@@ -19,16 +18,11 @@ class Kept:
     def __init__(self, session: Session, job: Job) -> None:
         self._job = job
         self._data: Mapping[str, str] = {}
-        self._refusal = ""
         selector = f"metadata.name={errors_name(job.name)}"
-        try:
+        with suppress_forbidden() as self._refusals:
             for each in session.each(CONFIG_MAPS, ConfigMap, job.namespace, fieldSelector=selector):
                 if each.owner.uid == job.metadata.uid:
                     self._data = each.data
-        except ApiError as error:
-            if error.code != 403:
-                raise
-            self._refusal = error.message
         self.ends: Sequence[KeptEnd] = list(kept_ends_in(self._data))
 
     def traceback(self) -> tuple[str, ...]:
@@ -40,9 +34,8 @@ class Kept:
         return self._entry(STACKS_KEY)
 
     def warn_if_refused(self) -> None:
-        if self._refusal:
-            warn(self._refusal)
-        self._refusal = ""
+        if self._refusals:
+            warn(self._refusals.pop().message)
 
     def _entry(self, key: str) -> tuple[str, ...]:
         self.warn_if_refused()

@@ -1,7 +1,7 @@
 """`trainwarden jobs`."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,31 +13,37 @@ from msgspec.structs import asdict, replace
 
 from controller.api.job import Job, JobObject, Kind
 from controller.api.pod import Pod
-from controller.api.text import name_some, shorten
+from controller.api.text import name_some
 from controller.api.times import LONG_AGO, format_duration
-from controller.views.summary import DELETED, JobSummary, by_cause, summarize
+from controller.views.summary import JobSummary, by_cause, summarize
 from controller.views.usage import gpus_held
 from informers import Informer
-from trainwarden.exits import NoAnswerError
-from trainwarden.jobs.inventory import parse_many, with_pods
 from trainwarden.jobs.live import Live
-from trainwarden.session import NO_CRDS, Session
+from trainwarden.options import (
+    all_namespaces_option,
+    jobs_argument,
+    output_option,
+    selector_option,
+    with_cluster,
+)
+from trainwarden.parameters import STATES
+from trainwarden.session import Session, with_pods
 from trainwarden.terminal import (
     age,
     echo_json,
-    line_of,
     natural,
     paragraph,
     room_for_last,
     safe,
     styled,
+    table_row,
     warn,
     widths_of,
 )
 
 # On a narrow screen these go, in this order, until the cause has its room.
 _EXPENDABLE = ("AGE", "KIND", "RESTARTS", "READY")
-_CAUSE_ROOM, _MIN_CAUSE_WIDTH = 44, 12
+_CAUSE_ROOM = 44
 _WIDE_ONLY = ("QUEUE", "NODES", "LABELS")
 _LONGEST_STATE = len("Restarting")
 # A big job's pods change many times a second.
@@ -70,38 +76,42 @@ SORT_KEYS: Mapping[str, Callable[[Row], Any]] = {
 }
 
 
-def sort_key(by: str) -> Callable[[Row], Any]:
-    return lambda row: (SORT_KEYS[by](row), row.namespace, natural(row.name), row.kind)
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    names: Sequence[str]
+    selector: str | None
+    states: Sequence[str]
+    everywhere: bool
+    sort_by: str
+    by_cause: bool
+    watch: bool
+    output: str
+
+    def order_of(self, row: Row) -> Any:
+        return SORT_KEYS[self.sort_by](row), row.namespace, natural(row.name), row.kind
 
 
 class Table:
-    def __init__(self, rows: Iterable[Row], *, everywhere: bool, wide: bool, watch: bool) -> None:
-        self._wide = wide
-        cells = [self._cells(row) for row in (*rows, Row("", "", "", "-" * _LONGEST_STATE * watch))]
-        hidden = (*(() if wide else _WIDE_ONLY), *(() if everywhere else ("NAMESPACE",)))
+    """Its columns and their widths are fixed by the first rows, since a watch prints more."""
+
+    def __init__(self, rows: Iterable[Row], options: Options) -> None:
+        self._wide = wide = options.output == "wide"
+        longest_state = Row("", "", "", "-" * _LONGEST_STATE * options.watch)
+        cells = [self._cells(row) for row in (*rows, longest_state)]
+        hidden = (*(() if wide else _WIDE_ONLY), *(() if options.everywhere else ("NAMESPACE",)))
         names = [name for name in cells[0] if name not in hidden]
         widths = widths_of([names, *([each[name] for name in names] for each in cells)])
         self._widths = dict(zip(names, widths, strict=True))
         for name in () if wide else _EXPENDABLE:
-            if self._room is not None and self._room < min(_CAUSE_ROOM, widths[-1]):
+            room = room_for_last(list(self._widths.values()))
+            if room is not None and room < min(_CAUSE_ROOM, widths[-1]):
                 del self._widths[name]
 
-    @property
-    def _room(self) -> int | None:
-        return room_for_last(list(self._widths.values()))
-
-    def print_header(self) -> None:
-        self._print(list(self._widths))
-
-    def print(self, row: Row) -> None:
-        cells = self._cells(row)
-        self._print([cells[name] for name in self._widths])
-
-    def _print(self, cells: Sequence[str]) -> None:
-        *fixed, cause = cells
-        if self._room is not None and not self._wide:
-            cause = shorten(safe(cause), max(self._room, _MIN_CAUSE_WIDTH))
-        click.echo(line_of([*fixed, cause], list(self._widths.values())))
+    def print(self, row: Row | None = None) -> None:
+        """Without a row, it prints the header."""
+        values = self._cells(row) if row else {name: name for name in self._widths}
+        cells = [values[name] for name in self._widths]
+        click.echo(table_row(cells, list(self._widths.values()), whole=self._wide))
 
     def _cells(self, row: Row) -> dict[str, str]:
         nodes = f"{len(row.nodes)}-nodes" if len(row.nodes) > 3 else ",".join(row.nodes)
@@ -122,32 +132,31 @@ class Table:
         }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    names: Sequence[str]
-    selector: str | None
-    states: Sequence[str]
-    everywhere: bool
-    sort_by: str
-    by_cause: bool
-    watch: bool
-    output: str
-
-
-def list_jobs(session: Session, options: Options) -> None:
+@click.command()
+@jobs_argument
+@all_namespaces_option
+@selector_option
+@click.option("--state", type=STATES, multiple=True, help="Only these, as in Failed,Blocked.")
+@click.option("--sort-by", type=click.Choice(SORT_KEYS), default="name", help="The smallest first.")
+@click.option("--by-cause", is_flag=True, help="Group the failed jobs by their cause.")
+@click.option("-w", "--watch", is_flag=True, help="Then print each change, until Ctrl-C.")
+@output_option("wide", "name", "json", help_="wide adds queue, nodes and labels, and cuts nothing.")
+@with_cluster
+def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
+    """List jobs of every kind, with the cause of each that is stuck or failed."""
+    options = Options(states=[each for given in state for each in given], **flags)
     if options.names and (options.everywhere or options.selector):
         raise click.UsageError("names cannot be combined with -A or -l")
     if options.by_cause and (options.watch or options.output == "name"):
         raise click.UsageError("--by-cause cannot be combined with --watch or -o name")
-    if not session.kinds:
-        raise NoAnswerError(NO_CRDS)
+    kinds = session.kinds_called("")
     named = {(job.kind.name, job.name) for job in map(session.find, options.names)}
     with Live(session, None if options.everywhere else session.namespace) as live:
         only = {"label_selector": options.selector} if options.selector else {}
-        jobs = {kind: live.watch(kind.resource, JobObject, None, **only) for kind in session.kinds}
+        informers = {kind: live.watch(kind.resource, JobObject, None, **only) for kind in kinds}
         pods = live.watch_pods()
         refusals = live.sync(skip_forbidden=True)
-        if not any(informer.has_synced() for informer in jobs.values()):
+        if not any(informer.has_synced() for informer in informers.values()):
             raise refusals[0]
         for refusal in refusals:
             warn(refusal.message)
@@ -156,22 +165,21 @@ def list_jobs(session: Session, options: Options) -> None:
             is_named = not named or (row.kind, row.name) in named
             return is_named and row.state in (options.states or [row.state])
 
-        source = _Rows(session, jobs, pods, options)
-        rows = source.now()
+        source = _snapshots(session, informers, pods, options)
+        rows = next(source)
         show = _print(session, list(filter(is_wanted, rows.values())), options)
         with suppress(KeyboardInterrupt):
             while options.watch:
                 time.sleep(_WATCH_PAUSE_SECONDS)
                 live.wait_for_change()
-                before, rows = rows, source.now()
+                before, rows = rows, next(source)
                 for row in _changes(before, rows, is_wanted):
                     show(row)
 
 
 def _print(session: Session, rows: list[Row], options: Options) -> Callable[[Row], None]:
     """Returns how to print one more."""
-    wide = options.output == "wide"
-    table = Table(rows, everywhere=options.everywhere, wide=wide, watch=options.watch)
+    table = Table(rows, options)
     printers: dict[str, Callable[[Row], None]] = {
         "json": partial(echo_json, one_line=True),
         "name": lambda row: click.echo(safe(f"{row.kind.lower()}/{row.name}")),
@@ -187,7 +195,7 @@ def _print(session: Session, rows: list[Row], options: Options) -> Callable[[Row
         click.echo(f"No jobs{where}{which}", err=True)
     else:
         if options.output in ("text", "wide"):
-            table.print_header()
+            table.print()
         for row in rows:
             show(row)
     return show
@@ -207,38 +215,28 @@ def _print_causes(rows: list[Row], options: Options) -> None:
     click.echo(f"{sum(len(each.jobs) for each in groups)} of {len(rows)} jobs failed", err=True)
 
 
-class _Rows:
-    """Parses only the jobs that have changed since it was last asked."""
-
-    def __init__(
-        self,
-        session: Session,
-        jobs: Mapping[Kind, Informer[JobObject]],
-        pods: Informer[Pod],
-        options: Options,
-    ) -> None:
-        self._session = session
-        self._namespace = None if options.everywhere else session.namespace
-        self._order = sort_key(options.sort_by)
-        self._jobs = jobs
-        self._pods = pods
-        self._parsed: dict[tuple[str, str], Job] = {}
-
-    def now(self) -> dict[str, Row]:
-        """By the job's UID, in the order of the table."""
-        known, self._parsed = self._parsed, {}
-        for kind, informer in self._jobs.items():
-            parse: Callable[[JobObject], Job] = partial(self._session.parse, kind)
+def _snapshots(
+    session: Session,
+    jobs: Mapping[Kind, Informer[JobObject]],
+    pods: Informer[Pod],
+    options: Options,
+) -> Iterator[dict[str, Row]]:
+    """The present rows, in order and by UID. Only a job that has changed is parsed again."""
+    parsed: dict[tuple[str, str], Job] = {}
+    while True:
+        known, parsed = parsed, {}
+        for kind, informer in jobs.items():
+            parse: Callable[[JobObject], Job] = partial(session.parse, kind)
             if not known:
-                parse = parse_many(self._session, kind, self._namespace)
+                parse = session.parse_many(kind, None if options.everywhere else session.namespace)
             for cached in informer.store.list():
                 version = cached.metadata.uid, cached.metadata.resource_version
-                self._parsed[version] = known.get(version) or parse(cached)
+                parsed[version] = known.get(version) or parse(cached)
         rows = {
-            job.metadata.uid: _row_of(job, pods if self._pods.has_synced() else None)
-            for job, pods in with_pods(self._parsed.values(), self._pods.store.list())
+            job.metadata.uid: _row_of(job, own if pods.has_synced() else None)
+            for job, own in with_pods(parsed.values(), pods.store.list())
         }
-        return dict(sorted(rows.items(), key=lambda item: self._order(item[1])))
+        yield dict(sorted(rows.items(), key=lambda item: options.order_of(item[1])))
 
 
 def _row_of(job: Job, pods: list[Pod] | None) -> Row:
@@ -261,9 +259,6 @@ def _changes(
     gone = (row for uid, row in before.items() if uid not in after and is_wanted(row))
     changed = ((before.get(uid, row), row) for uid, row in after.items() if row != before.get(uid))
     return [
-        *(
-            replace(row, state=DELETED, reason="", message="", failure="", headline="")
-            for row in gone
-        ),
+        *(row.as_deleted() for row in gone),
         *(row for old, row in changed if is_wanted(old) or is_wanted(row)),
     ]

@@ -1,10 +1,10 @@
-"""Informers for a command: it fails if the first list does, and rides out later trouble."""
+"""Informers for a command. It fails if their first list does, and retries after later errors."""
 
 import logging
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any, Self, TypeVar
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
 
 from controller.api import labels
 from controller.api.job import Job, JobObject
@@ -23,22 +23,18 @@ T = TypeVar("T", bound=Object)
 _SYNC_POLL_SECONDS = 0.02
 
 
-class Live:
+class Live(ExitStack):
     def __init__(self, session: Session, namespace: str | None) -> None:
+        super().__init__()
         # Their errors are reported here, in a line each.
         logging.getLogger("informers").setLevel(logging.ERROR)
         self._client = session.client
         self._namespace = namespace
         self._factory = InformerFactory(on_error=self._on_error, backoff=(0.8, 5.0))
+        self.callback(self._factory.stop, timeout=1)
         self._changed = threading.Event()
         self._last_warning = ""
         self._found: dict[tuple[Resource, str], Child] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._factory.stop(timeout=1)
 
     def watch(
         self, resource: Resource, item: type[T], handler: Handler[T] | None = None, **selectors: Any
@@ -56,7 +52,7 @@ class Live:
         return informer
 
     def lookup(self, resource: Resource, name: str) -> Child | None:
-        """For `Kind.parse`, in one namespace. It keeps what it finds, and rides out trouble."""
+        """For `Kind.parse`, in one namespace. It keeps what it finds, and ignores errors."""
         with suppress(KubeError):
             if (resource, name) not in self._found and (
                 found := live_lookup(self._client, self._namespace or "")(resource, name)

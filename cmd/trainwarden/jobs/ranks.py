@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from controller.api.job import Job
 from controller.api.roles import ReplicaIndexes, Role
-from trainwarden.exits import NoAnswerError
+from trainwarden.terminal import NoAnswerError
 
 _RANK = re.compile(r"[0-9]{1,9}")
 _HOST = re.compile(r"^([^.\s:]+)\S*?(?: slots=|:)([0-9]{1,9})$", re.MULTILINE)

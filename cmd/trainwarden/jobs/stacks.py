@@ -26,11 +26,11 @@ from controller.logs.ranks.reports import (
     reports_of,
     text_of,
 )
-from controller.views.pods import main_container, pods_of, selector_of, short_name
+from controller.views.pods import main_container, short_name
 from controller.views.summary import summarize
-from trainwarden.exits import Exit, NoAnswerError
+from trainwarden.options import job_argument, json_option, timeout_option, with_cluster
 from trainwarden.session import Session
-from trainwarden.terminal import echo_json, safe, warn
+from trainwarden.terminal import Exit, NoAnswerError, echo_json, safe, warn
 
 _PARALLEL_REQUESTS = 16
 _PAUSE_SECONDS = 0.5
@@ -112,11 +112,17 @@ class _Request:
         return [_Answer(replica_of(each, name, self._pods), cleaned(each)) for each in answers]
 
 
-def print_stacks(session: Session, job: Job, timeout: float, *, as_json: bool) -> None:
-    labelled = session.each(PODS, Pod, job.namespace, labelSelector=selector_of(job))
+@click.command()
+@job_argument
+@timeout_option(default="20s", help="How long to wait for answers.")
+@json_option
+@with_cluster
+def stacks(session: Session, name: str, timeout: float, as_json: bool) -> None:
+    """Print every rank's Python stack now, with equal ones folded. The job needs the agent."""
+    job = session.find(name)
     pods = {
         short_name(job, pod): pod
-        for pod in pods_of(job, labelled)
+        for pod in session.pods_of(job)
         if pod.main_status(main_container(job, pod)).state.running
     }
     if not pods:
@@ -133,8 +139,8 @@ def print_stacks(session: Session, job: Job, timeout: float, *, as_json: bool) -
         echo_json({"stacks": folds, "unanswered": unanswered, "missingRanks": missing})
     elif folds:
         click.echo("\n".join(map(safe, text_of(folds).split("\n"))))
-    for name, message in request.errors.items():
-        warn(f"no log of {name}: {message}")
+    for replica, message in request.errors.items():
+        warn(f"no log of {replica}: {message}")
     if unanswered or missing:
         who = name_some(unanswered, 20) or f"{missing} of the ranks"
         warn(f"no answer from {who}: a rank may hold the GIL, be frozen, or not run Python 3.8+")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -17,12 +18,18 @@ from controller.api.text import name_some
 from controller.views.job_view import Event, view_of_deleted
 from controller.views.summary import DELETED, JobSummary, summarize
 from controller.views.timeline import is_training
-from trainwarden.exits import Exit
 from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs
-from trainwarden.jobs.inventory import all_jobs, check_choice, no_job_with
 from trainwarden.jobs.live import Live, follow
-from trainwarden.session import NoSuchJobError, Session
-from trainwarden.terminal import COLOURS, echo_json, natural, safe, styled
+from trainwarden.options import (
+    jobs_argument,
+    json_option,
+    selector_option,
+    timeout_option,
+    with_cluster,
+)
+from trainwarden.parameters import DURATION, GOAL
+from trainwarden.session import NoSuchJobError, Session, check_choice
+from trainwarden.terminal import COLOURS, Exit, echo_json, natural, safe, styled
 
 _CLOCK_POLL_SECONDS = 1.0
 _ERRORS = {
@@ -34,8 +41,8 @@ _ERRORS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    # True to wait only until the job trains.
-    running: bool = False
+    # "Running" waits only until the job trains.
+    until: str = "Ended"
     timeout: float | None = None
     blocked_timeout: float | None = None
 
@@ -47,9 +54,20 @@ class Result:
     code: int
 
 
-def wait_for_named(
-    session: Session, names: Sequence[str], selector: str | None, goal: Goal, *, as_json: bool
+@click.command()
+@jobs_argument
+@selector_option
+@click.option("--for", "until", type=GOAL, default="Ended", help="Running: until all replicas run.")
+@timeout_option(help="Exit with 4 after this long, as in 2h.")
+@click.option(
+    "--blocked-timeout", type=DURATION, help="Give up on a job that is Blocked this long, with 5."
+)
+@json_option
+@with_cluster
+def wait(
+    session: Session, names: Sequence[str], selector: str | None, as_json: bool, **goal: Any
 ) -> None:
+    """Wait for jobs to end. Exit with 0 if all succeeded, and with 1 and the causes if not."""
     check_choice(names, selector)
     jobs, results = _with_labels(session, selector) if selector and not names else ([], [])
     for name in dict.fromkeys(names):
@@ -61,15 +79,15 @@ def wait_for_named(
             if summary is None or summary.state == DELETED:
                 raise
             results.append(_of_deleted(summary))
-    report(results, wait_for(session, jobs, goal), as_json=as_json, as_list=len(names) != 1)
+    report(results, wait_for(session, jobs, Goal(**goal)), as_json=as_json, as_list=len(names) != 1)
 
 
 def _with_labels(session: Session, selector: str) -> tuple[list[Job], list[Result]]:
     """The jobs, and the results of those that a TTL has deleted: a sweep has failed if one did."""
-    jobs = all_jobs(session, session.namespace, selector)
+    jobs = session.all_jobs(session.namespace, selector)
     gone, of_earlier_runs = expired_jobs(session, selector, jobs)
     if not (jobs or gone):
-        raise no_job_with(session, selector)
+        raise session.no_job_with(selector)
     for words, summaries in (
         ("Deleted after their TTL, and counted from events", gone),
         ("Deleted before this run began, and not counted", of_earlier_runs),
@@ -142,7 +160,7 @@ def _result(job: Job, goal: Goal) -> Result | None:
     now, status = datetime.now(UTC), job.status
     if status.finished:
         return Result(summarize(job), 0 if status.holds(Phase.SUCCEEDED) else Exit.BAD_NEWS)
-    if goal.running and is_training(job, now):
+    if goal.until == Phase.RUNNING and is_training(job, now):
         return Result(summarize(job), 0)
     if goal.blocked_timeout is not None and status.holds(Phase.BLOCKED):
         summary = summarize(job)
@@ -154,15 +172,15 @@ def _result(job: Job, goal: Goal) -> Result | None:
 def _on_the_way(job: Job, goal: Goal) -> JobSummary:
     """A job can be Running while the wait for that goes on."""
     summary = summarize(job)
-    is_partly_up = goal.running and summary.state == Phase.RUNNING and not summary.cause
+    is_partly_up = goal.until == summary.state == Phase.RUNNING and not summary.cause
     return replace(summary, message="but not every replica yet") if is_partly_up else summary
 
 
 def _from_events(session: Session, job: Job) -> Result:
     """For a job that went before the watch began, or without ending."""
     events = events_of(session, job.namespace, job.metadata.uid)
-    unknown = replace(summarize(job), state=DELETED, reason="", message="", headline="")
-    return _of_deleted(_summary_from(job.namespace, events) if events else unknown)
+    summary = _summary_from(job.namespace, events) if events else summarize(job).as_deleted()
+    return _of_deleted(summary)
 
 
 def _of_deleted(summary: JobSummary) -> Result:

@@ -26,13 +26,12 @@ from controller.api.times import parse_time
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
-from controller.views.pods import chosen, main_container, names_of_replica, selector_of, short_name
+from controller.views.pods import main_container, names_of_replica, short_name
 from controller.views.summary import summarize
-from trainwarden.exits import Exit, NoAnswerError
 from trainwarden.jobs.kept import Kept
 from trainwarden.logs.choosing import Choice, Source, latest_runs, previous_runs
 from trainwarden.session import Session
-from trainwarden.terminal import clock, replica_prefix, safe, styled, warn
+from trainwarden.terminal import Exit, NoAnswerError, clock, replica_prefix, safe, styled, warn
 
 _BATCH = 1000
 _PARALLEL_READS = 16
@@ -48,7 +47,7 @@ class Line(NamedTuple):
 
 
 class Merger:
-    """Any thread may add. Lines of the same time keep the order in which they were added."""
+    """Sorts lines by time, on disk, since logs can be larger than memory. Any thread may add."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -67,6 +66,7 @@ class Merger:
         return time
 
     def __iter__(self) -> Iterator[Line]:
+        """Lines of the same time keep the order in which they were added."""
         return map(Line._make, self._database.execute("SELECT * FROM lines ORDER BY time, rowid"))
 
     def close(self) -> None:
@@ -77,7 +77,8 @@ class Merger:
 class Options:
     container: str | None = None
     replicas: Set[str] = frozenset()
-    tail: int | None = None
+    # As with kubectl, -1 means all lines.
+    tail: int = -1
     since: float | None = None
     timestamps: bool = False
     previous: bool = False
@@ -85,7 +86,7 @@ class Options:
     @property
     def query(self) -> Query:
         since = None if self.since is None else max(ceil(self.since), 1)
-        return {"tailLines": self.tail, "sinceSeconds": since}
+        return {"tailLines": None if self.tail < 0 else self.tail, "sinceSeconds": since}
 
 
 class Logs:
@@ -106,12 +107,10 @@ class Logs:
         return Kept(self._session, self.job)
 
     def print(self) -> None:
-        job, options = self.job, self.options
-        labelled = self._session.each(PODS, Pod, job.namespace, labelSelector=selector_of(job))
-        pods = chosen(job, labelled, options.replicas)
+        pods = self._session.pods_of(self.job, self.options.replicas)
         if choice := self.choose(pods):
             self.print_merged(choice)
-            if not options.previous:
+            if not self.options.previous:
                 self._miss_launcher(pods, choice)
         elif not self._print_traceback():
             raise NoAnswerError(self._why_nothing())
@@ -218,7 +217,7 @@ class Logs:
     def _lines_of_end(self, end: KeptEnd, *, is_followed: bool = False) -> Iterator[Line]:
         """If the replica's own log follows, a mark keeps that from passing for the same run."""
         options, run, now = self.options, end.run, datetime.now(UTC)
-        lines = end.lines if options.tail is None else end.lines[::-1][: options.tail][::-1]
+        lines = end.lines if options.tail < 0 else end.lines[::-1][: options.tail][::-1]
         since = -inf if options.since is None else now.timestamp() - options.since
         times = accumulate((at.timestamp() for at, _ in lines), max)
         shown = [Line(t, run.replica, text) for t, (_, text) in zip(times, lines, strict=True)]

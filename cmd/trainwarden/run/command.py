@@ -11,6 +11,8 @@ import click
 
 from controller.api import labels
 from controller.api.cluster import USUAL_SIGNALS
+from controller.kinds.master_wait import render
+from controller.runtime import logs
 from controller.settings import JobSettings, Settings
 from trainwarden.parameters import (
     BIND_ADDRESS,
@@ -20,7 +22,7 @@ from trainwarden.parameters import (
     OBJECT_NAME,
     RESOURCES,
     SCHEDULER,
-    SCHEME,
+    SCHEMES,
     SIGNALS,
     default_of,
 )
@@ -91,7 +93,10 @@ def _defaults(flags: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
     help="Serve only this namespace.",
 )
 @option(
-    "--enable-scheme", type=SCHEME, multiple=True, help="Serve only this kind. May be repeated."
+    "--enable-scheme",
+    type=click.Choice(SCHEMES, case_sensitive=False),
+    multiple=True,
+    help="Serve only this kind. May be repeated.",
 )
 @option("--trainjob", is_flag=True, help="Also serve TrainJob. Stop Kubeflow Trainer first.")
 @option(
@@ -235,32 +240,21 @@ def _defaults(flags: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
 )
 def run(**flags: Any) -> None:
     """Run the controller, in a pod or against a kubeconfig, until SIGTERM or Ctrl-C."""
-    from controller.runtime import logs
-    from trainwarden.run.serve import Process, serve
+    # Late, since other commands import this module to read a Deployment's flags.
+    from trainwarden.run.serve import serve
 
     logs.configure(flags["log_format"], flags["log_level"])
     for name in click.get_current_context().meta[IGNORED_KEY]:
         log.warning("Ignoring a flag that has no meaning here", extra={"flag": f"--{name}"})
-    process = Process(
-        server=flags["master"] or None,
-        kubeconfig=flags["kubeconfig"] or None,
-        context=flags["context"] or None,
-        qps=flags["kube_api_qps"],
-        burst=flags["kube_api_burst"],
-        health_address=flags["health_probe_bind_address"],
-        metrics_address=flags["metrics_bind_address"],
-        webhook_address=flags["webhook_bind_address"],
-        termination_log=flags["termination_log"],
-    )
-    serve(process, _settings(flags))
+    serve(flags, settings_of(flags, _read_template(flags)))
 
 
-def _settings(flags: dict[str, Any]) -> Settings:
+def settings_of(flags: dict[str, Any], init_container_template: str | None = None) -> Settings:
     jobs = JobSettings(
         gang_scheduler=flags["gang_scheduler_name"],
         kubectl_delivery_image=flags["mpi_kubectl_delivery_image"],
         kubectl_delivery_resources=flags["mpi_kubectl_delivery_resources"],
-        init_container_template=_read_template(flags),
+        init_container_template=init_container_template,
         recovery_defaults=_defaults(flags, _RECOVERY),
         run_policy_defaults=_defaults(flags, _RUN_POLICY),
         blocked_after=flags["blocked_after"],
@@ -278,7 +272,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     )
     return Settings(
         jobs=jobs,
-        schemes=flags["enable_scheme"],
+        schemes=flags["enable_scheme"] or (),
         trainjob=flags["trainjob"],
         namespace=flags["namespace"] or None,
         leader_elect=flags["leader_elect"],
@@ -290,8 +284,6 @@ def _settings(flags: dict[str, Any]) -> Settings:
 
 
 def _read_template(flags: dict[str, Any]) -> str | None:
-    from controller.kinds.master_wait import render
-
     path = flags["pytorch_init_container_template_file"]
     image, tries = flags["pytorch_init_container_image"], flags["pytorch_init_container_max_tries"]
     try:

@@ -5,12 +5,13 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
@@ -29,42 +30,28 @@ from controller.settings import Settings
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Process:
-    kubeconfig: str | None
-    context: str | None
-    server: str | None
-    qps: float
-    burst: int
-    health_address: BindAddress | None
-    metrics_address: BindAddress | None
-    webhook_address: BindAddress | None
-    termination_log: str
-
-
-def serve(process: Process, settings: Settings) -> None:
+def serve(flags: Mapping[str, Any], settings: Settings) -> None:
     # Until there is a manager there is nothing to drain.
     _on_signal(sys.exit)
     try:
         with watching_threads() as threads:
-            _serve(process, settings, threads)
+            _serve(flags, settings, threads)
     except (CredentialsError, ListenError, FatalError) as error:
         # `kubectl describe pod` shows this file. Outside a pod it is not there, and we make none.
-        with suppress(OSError), Path(process.termination_log).open("r+") as file:
+        with suppress(OSError), Path(flags["termination_log"]).open("r+") as file:
             file.write(f"{error}\n")
             file.truncate()
         raise click.ClickException(str(error)) from error
 
 
-def _serve(process: Process, settings: Settings, threads: Checks) -> None:
-    credentials = load_credentials(
-        process.kubeconfig, process.context, server=process.server, may_prompt=True
-    )
+def _serve(flags: Mapping[str, Any], settings: Settings, threads: Checks) -> None:
+    kubeconfig, context, url = (flags[name] or None for name in ("kubeconfig", "context", "master"))
+    credentials = load_credentials(kubeconfig, context, server=url, may_prompt=True)
     metrics = Metrics()
     client = Client(
         credentials,
-        qps=process.qps,
-        burst=process.burst,
+        qps=flags["kube_api_qps"],
+        burst=flags["kube_api_burst"],
         user_agent=f"trainwarden/{version('trainwarden')}",
         on_response=partial(metrics.request, urlsplit(credentials.server).netloc),
         on_warning=lambda text: log.warning("The API server warns", extra={"warning": text}),
@@ -77,17 +64,15 @@ def _serve(process: Process, settings: Settings, threads: Checks) -> None:
     # On a thread of its own, since the handler may have interrupted a holder of the same lock.
     _on_signal(lambda: threading.Thread(target=manager.stop).start())
     with ExitStack() as cleanup:
-        for address, routes in _listeners(process, manager, metrics, threads):
+        for address, routes in _listeners(flags, manager, metrics, threads):
             server = HttpServer(address, routes)
             server.start()
             cleanup.callback(server.stop)
             log.info("Listening", extra={"port": server.port, "paths": ",".join(routes)})
-        if process.webhook_address:
+        if address := flags["webhook_bind_address"]:
             from controller.webhook.server import serving  # Late: it loads the X.509 library.
 
-            cleanup.enter_context(
-                serving(process.webhook_address, client, kinds, settings, metrics, manager.leads)
-            )
+            cleanup.enter_context(serving(address, client, kinds, settings, metrics, manager.leads))
         scope = settings.namespace or "all"
         log.info(
             "Starting",
@@ -100,13 +85,14 @@ def _serve(process: Process, settings: Settings, threads: Checks) -> None:
 
 
 def _listeners(
-    process: Process, manager: Manager, metrics: Metrics, threads: Checks
+    flags: Mapping[str, Any], manager: Manager, metrics: Metrics, threads: Checks
 ) -> list[tuple[BindAddress, Routes]]:
     health = health_routes(lambda: {**manager.liveness(), **threads()}, manager.readiness)
     scrape = metrics_routes(metrics.registry)
-    if process.health_address and process.health_address == process.metrics_address:
-        return [(process.health_address, {**health, **scrape})]
-    pairs = (process.health_address, health), (process.metrics_address, scrape)
+    health_at, scrape_at = flags["health_probe_bind_address"], flags["metrics_bind_address"]
+    pairs = [(health_at, health), (scrape_at, scrape)]
+    if health_at == scrape_at:
+        pairs = [(health_at, {**health, **scrape})]
     return [(address, routes) for address, routes in pairs if address]
 
 

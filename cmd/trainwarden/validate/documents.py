@@ -1,4 +1,4 @@
-"""Finds manifests, reads them to the same values as kubectl does, and keeps each field's line."""
+"""Reads manifests to the same values as kubectl does, and keeps each field's line."""
 
 import json
 import re
@@ -6,10 +6,8 @@ from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import click
 import yaml
 
 from controller.api import tenant_yaml
@@ -30,6 +28,8 @@ MAX_DEPTH = 100
 # The limit on a file's size with its aliases expanded. A value costs its length and a fixed sum.
 MAX_EXPANDED = 2 * MAX_BYTES
 _COST_OF_A_VALUE = 16
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+_TOO_LARGE = f"expands to more than {MAX_EXPANDED >> 20} MiB"
 
 _SEPARATOR = re.compile(r"^---(.*)$", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
@@ -39,7 +39,6 @@ _TYPES_OF_TAG: dict[str, tuple[type, ...]] = {
     "bool": (bool,),
     "null": (type(None),),
 }
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class UnreadableError(Exception):
@@ -132,12 +131,11 @@ class Reader:
             raise UnreadableError(first_line + error.line, problem) from None
         except yaml.MarkedYAMLError as error:
             if cause := tenant_yaml.cause_of(error, text, PARSER):
-                raise UnreadableError(
-                    first_line + cause[0], f"is not YAML: it {cause[1]}"
-                ) from None
-            line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-            problem = ", ".join(filter(None, (error.problem, error.context)))
-            raise UnreadableError(line, f"is not YAML: {problem}") from None
+                line, problem = cause[0], f"it {cause[1]}"
+            else:
+                line = error.problem_mark.line if error.problem_mark else 0
+                problem = ", ".join(filter(None, (error.problem, error.context)))
+            raise UnreadableError(first_line + line, f"is not YAML: {problem}") from None
         except yaml.YAMLError as error:
             line = first_line + text.encode()[: getattr(error, "position", 0)].count(b"\n")
             raise UnreadableError(line, f"is not YAML: {str(error).splitlines()[0]}") from None
@@ -214,10 +212,6 @@ class Reader:
             raise UnreadableError(line, _TOO_DEEP)
 
 
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
-_TOO_LARGE = f"expands to more than {MAX_EXPANDED >> 20} MiB"
-
-
 def _decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise UnreadableError(1, f"is larger than {MAX_BYTES >> 20} MiB")
@@ -277,39 +271,3 @@ def _merged(source: Node) -> dict[str, Node]:
     if not all(isinstance(each.value, dict) for each in sources):
         raise UnreadableError(source.line, "<< takes a mapping, or a list of them")
     return {key: part for each in reversed(sources) for key, part in each.parts.items()}
-
-
-def read_file(name: str) -> bytes:
-    """`-` is standard input. Raises UnreadableError."""
-    try:
-        with click.open_file(name, "rb") as stream:
-            return bytes(stream.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise UnreadableError(0, f"cannot be read: {error.strerror}") from None
-
-
-def files_of(name: str) -> list[str]:
-    if name == "-" or not Path(name).is_dir():
-        return [name]
-    return sorted(
-        str(path)
-        for path in Path(name).rglob("*")
-        if path.suffix in _SUFFIXES and path.is_file()
-        if not any(part.startswith(".") for part in path.relative_to(name).parts)
-    )
-
-
-def items_of(document: Node) -> Iterator[Node]:
-    """The objects in a List, or else the document itself."""
-    value = document.value
-    is_list = isinstance(value, dict) and str(value.get("kind")).endswith("List")
-    if not (is_list and isinstance(value.get("items"), list)):
-        yield document
-        return
-    places = document.parts.get("items", document).parts
-    # The items of a PyTorchJobList need not repeat their kind.
-    implied = {"apiVersion": value.get("apiVersion"), "kind": value["kind"].removesuffix("List")}
-    for index, item in enumerate(value["items"]):
-        place = places.get(str(index), Node(None, document.line))
-        whole = implied | item if implied["kind"] and isinstance(item, dict) else item
-        yield from items_of(Node(whole, place.line, place.parts))

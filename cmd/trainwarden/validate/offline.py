@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from cachetools import cached
@@ -76,8 +76,7 @@ _STANDARD = ("cpu", "memory", "ephemeral-storage")
 _HUGE_PAGES = "hugepages-"
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(NamedTuple):
     job: Job
     faults: list[Fault]
     # Pod fields that we do not know and that resemble none that we do. They may be new.
@@ -206,9 +205,8 @@ def to_json(value: object) -> bytes:
 def _schema(spec: Object) -> Json:
     """Each `spec` lives as long as the process does."""
     anything = {"x-kubernetes-preserve-unknown-fields": True}
-    metadata = {
-        "properties": dict.fromkeys((*_METADATA.fields, *_SET_BY_SERVERS.split()), anything)
-    }
+    fields = (*_METADATA.fields, *_SET_BY_SERVERS.split())
+    metadata = {"properties": dict.fromkeys(fields, anything)}
     rest = dict.fromkeys(("apiVersion", "kind", "status"), anything)
     return {"properties": {**rest, "metadata": metadata, "spec": spec.openapi()}}
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
 from controller.api.cause import Block
@@ -42,25 +42,90 @@ _UNKNOWN_FIELD = re.compile(r'unknown field "([^"]+)"')
 _NO_ACCOUNT = "error looking up service account"
 
 
-class Dependencies:
-    """Asks the cluster, once each, for the Secrets, ConfigMaps and claims that jobs' pods need.
-
-    Its methods raise KubeError if the server does not answer.
-    """
+class Server:
+    """Asks the cluster about jobs. Its methods raise KubeError if the server does not answer."""
 
     def __init__(self, session: Session, provided: Collection[Reference]) -> None:
         self._session = session
         # What the input creates, or the controller will for its jobs.
-        self.provided = provided
+        self._provided = provided
+        # Each Secret, ConfigMap or claim is asked for only once.
         self._problems: dict[Reference, str | None] = {}
 
-    def missing(self, job: Job) -> Iterator[Fault]:
-        """One for each object, at a place that names it."""
+    def check(self, job: Job, document: Json) -> tuple[list[Fault], list[Fault]]:
+        """The faults and the doubts of a job that lacks at most its runtime.
+
+        A doubt is something that would block the job for now, or that could not be checked.
+        """
+        if job.kind.resource not in (kind.resource for kind in self._session.kinds):
+            what = f"{job.kind.name} {job.kind.resource.api_version}"
+            return [Fault("kind", f"the cluster has no CRD for {what}")], []
+        reply = self._dry_run(job, job.kind.resource, as_new(document))
+        if isinstance(reply, ApiError) and reply.reason != "AlreadyExists":
+            is_to_come = Reference("Namespace", "", job.namespace) in self._provided
+            if is_to_come and reply.details.kind == "namespaces":
+                problem = f"could not be checked until namespace {job.namespace} is created"
+                return [], [Fault("metadata.namespace", problem)]
+            if not self._awaits_runtime(job, reply):
+                return _located(reply, ""), []
+        return ([], []) if job.lacks_reference else self._check_pods(job)
+
+    def _check_pods(self, job: Job) -> tuple[list[Fault], list[Fault]]:
+        if self._on_openshift:
+            job = replace(job, kind=type(job.kind)(replace(job.kind.settings, on_openshift=True)))
+        faults, doubts, admitted = list[Fault](), list[Fault](), {}
+        for role in (role for role in job.roles.values() if role.replicas):
+            reply, path = self._dry_run_pod(job, role), f"{role.path}.template"
+            if not isinstance(reply, ApiError):
+                admitted[role.name] = reply
+                doubts += injected_proxy(job, role, reply["spec"])
+            elif not lacks_dry_run(reply):
+                severity, reason = classify(reply)
+                if severity is Severity.PERMANENT:
+                    faults += _located(reply, path)
+                elif reason is Block.FORBIDDEN:
+                    doubts.append(Fault(path, f"could not be checked: {reply.message}"))
+                else:
+                    doubts.append(Fault(path, f"would wait as {reason}: {reply.message}"))
+        return faults, [*doubts, *self._missing(job), *_too_small(self._session, job, admitted)]
+
+    def _awaits_runtime(self, job: Job, error: ApiError) -> bool:
+        """Kueue's webhook refuses a job whose runtime is so far only in the input."""
+        kind, name = (job.spec.get("runtimeRef", {}).get(key) for key in ("kind", "name"))
+        is_to_come = any((each.kind, each.name) == (kind, name) for each in self._provided)
+        return is_to_come and f"runtime '{name}' not found" in error.message
+
+    def _dry_run_pod(self, job: Job, role: Role) -> Json | ApiError:
+        pod = sample_pod(job, role)
+        reply = self._dry_run(job, PODS, pod)
+        account = pod["spec"].get("serviceAccountName") or pod["spec"].get("serviceAccount", "")
+        is_to_come = Reference(SERVICE_ACCOUNTS.kind, job.namespace, account) in self._provided
+        if is_to_come and isinstance(reply, ApiError) and _NO_ACCOUNT in reply.message:
+            # The namespace's default account stands in, so that the rest of the pod is checked.
+            pod["spec"] |= {"serviceAccountName": None, "serviceAccount": None}
+            return self._dry_run(job, PODS, pod)
+        return reply
+
+    def _dry_run(self, job: Job, resource: Resource, body: Json) -> Json | ApiError:
+        """The object as it would be stored, or the refusal."""
+        client = self._session.client
+        try:
+            reply = client.create(resource, job.namespace, to_json(body), dry_run=True, strict=True)
+        except ApiError as error:
+            # Neither is a verdict on the job: the API server has not looked at it.
+            if error.code == 401 or not error.is_status:
+                raise
+            return error
+        stored: Json = json.loads(reply)
+        return stored
+
+    def _missing(self, job: Job) -> Iterator[Fault]:
+        """One for each object that the pods need and lack, at a place that names it."""
         roles = (role for role in job.roles.values() if role.replicas)
         places: dict[Reference, str] = {}
         for path, wanted in (each for role in roles for each in needed_by(job, role)):
             places.setdefault(wanted, path)
-        for wanted in (each for each in places if each not in self.provided):
+        for wanted in (each for each in places if each not in self._provided):
             if wanted not in self._problems:
                 self._problems[wanted] = self._problem(wanted)
             if problem := self._problems[wanted]:
@@ -86,7 +151,7 @@ class Dependencies:
         return None
 
     @cached_property
-    def on_openshift(self) -> bool:
+    def _on_openshift(self) -> bool:
         return is_openshift(self._session.client)
 
     @cached_property
@@ -99,90 +164,10 @@ class Dependencies:
         }
 
 
-@dataclass
-class Answers:
-    faults: list[Fault] = field(default_factory=list)
-    # What would block the job for now, or could not be asked.
-    doubts: list[Fault] = field(default_factory=list)
-
-
-def ask_server(session: Session, job: Job, document: Json, dependencies: Dependencies) -> Answers:
-    """For a job that lacks at most its runtime. Raises KubeError if the server does not answer."""
-    answers = Answers()
-    if job.kind.resource not in (kind.resource for kind in session.kinds):
-        what = f"{job.kind.name} {job.kind.resource.api_version}"
-        return Answers([Fault("kind", f"the cluster has no CRD for {what}")])
-    # As `kubectl apply` would take a job that was read back from a cluster.
+def as_new(document: Json) -> Json:
+    """Like `kubectl apply`, we take a job that was read back from a cluster."""
     metadata = {k: v for k, v in document["metadata"].items() if k != "resourceVersion"}
-    reply = _dry_run(session, job, job.kind.resource, {**document, "metadata": metadata})
-    if isinstance(reply, ApiError) and reply.reason != "AlreadyExists":
-        is_to_come = Reference("Namespace", "", job.namespace) in dependencies.provided
-        if is_to_come and reply.details.kind == "namespaces":
-            problem = f"could not be checked until namespace {job.namespace} is created"
-            return Answers(doubts=[Fault("metadata.namespace", problem)])
-        if not _awaits_runtime(job, reply, dependencies.provided):
-            return Answers(_located(reply, ""))
-    if job.lacks_reference:
-        return answers
-    if dependencies.on_openshift:
-        job = replace(job, kind=type(job.kind)(replace(job.kind.settings, on_openshift=True)))
-    admitted = {}
-    for role in (role for role in job.roles.values() if role.replicas):
-        reply = _dry_run_pod(session, job, role, dependencies.provided)
-        if not isinstance(reply, ApiError):
-            admitted[role.name] = reply
-            answers.doubts += injected_proxy(job, role, reply["spec"])
-        elif not lacks_dry_run(reply):
-            _add_refusal(answers, reply, f"{role.path}.template")
-    answers.doubts += dependencies.missing(job)
-    answers.doubts += too_small(session, job, admitted)
-    return answers
-
-
-def _awaits_runtime(job: Job, error: ApiError, provided: Collection[Reference]) -> bool:
-    """Kueue's webhook refuses a job whose runtime is in the input, but not yet in the cluster."""
-    wanted = job.spec.get("runtimeRef", {})
-    is_to_come = any((r.kind, r.name) == (wanted.get("kind"), wanted.get("name")) for r in provided)
-    return is_to_come and f"runtime '{wanted['name']}' not found" in error.message
-
-
-def _add_refusal(answers: Answers, error: ApiError, path: str) -> None:
-    severity, reason = classify(error)
-    if severity is Severity.PERMANENT:
-        answers.faults += _located(error, path)
-    elif reason is Block.FORBIDDEN:
-        answers.doubts.append(Fault(path, f"could not be checked: {error.message}"))
-    else:
-        answers.doubts.append(Fault(path, f"would wait as {reason}: {error.message}"))
-
-
-def _dry_run_pod(
-    session: Session, job: Job, role: Role, provided: Collection[Reference]
-) -> Json | ApiError:
-    pod = sample_pod(job, role)
-    reply = _dry_run(session, job, PODS, pod)
-    account = pod["spec"].get("serviceAccountName") or pod["spec"].get("serviceAccount", "")
-    is_to_come = Reference(SERVICE_ACCOUNTS.kind, job.namespace, account) in provided
-    if is_to_come and isinstance(reply, ApiError) and _NO_ACCOUNT in reply.message:
-        # The namespace's default account stands in, so that the rest of the pod is checked.
-        pod["spec"] |= {"serviceAccountName": None, "serviceAccount": None}
-        return _dry_run(session, job, PODS, pod)
-    return reply
-
-
-def _dry_run(session: Session, job: Job, resource: Resource, body: Json) -> Json | ApiError:
-    """The object as it would be stored, or the refusal."""
-    try:
-        reply = session.client.create(
-            resource, job.namespace, to_json(body), dry_run=True, strict=True
-        )
-    except ApiError as error:
-        # Neither is a verdict on the job: the API server has not looked at it.
-        if error.code == 401 or not error.is_status:
-            raise
-        return error
-    stored: Json = json.loads(reply)
-    return stored
+    return {**document, "metadata": metadata}
 
 
 def _located(error: ApiError, base: str) -> list[Fault]:
@@ -193,7 +178,7 @@ def _located(error: ApiError, base: str) -> list[Fault]:
     return faults or [Fault(base, error.message)]
 
 
-def too_small(session: Session, job: Job, admitted: Mapping[str, Json]) -> Iterator[Fault]:
+def _too_small(session: Session, job: Job, admitted: Mapping[str, Json]) -> Iterator[Fault]:
     """A fault if the job could never fit its namespace's ResourceQuotas. Raises KubeError.
 
     `admitted` has, by role, the pods that dry runs returned.

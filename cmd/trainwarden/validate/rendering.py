@@ -1,10 +1,12 @@
-"""Turns a job's children into text, one at a time.
+"""Writes YAML and JSON that kubectl reads back to the same values.
 
-A job within our limits can have gigabytes of pods, so nothing here holds more than one of them.
+A job within our limits can have gigabytes of pods, so its children are written one at a time.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 import yaml
@@ -13,20 +15,53 @@ from controller.api.schema import Json
 from trainwarden.validate.syntax import is_misread
 
 
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+class _FastDumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     """libyaml's, where there is one, since a large job has millions of lines."""
 
 
-def _string(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if is_misread(text) else None)
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def choose_scalar_style(self) -> Any:
+        # PyYAML would quote a whole script for one tab, or one space at the end of a line.
+        if getattr(self.event, "style", None) == "|" and not self.simple_key_context:
+            return "|"
+        return super().choose_scalar_style()
 
 
+def _string(dumper: _Dumper, text: str) -> yaml.Node:
+    style = None
+    # A block cannot start with a tab, which would be taken for its indentation.
+    if not text.replace("\n", "").replace("\t", "").isprintable() or text.startswith("\t"):
+        style = '"'
+    elif "\n" in text:
+        style = "|"
+    elif is_misread(text):
+        style = '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
+    is_numbers = all(isinstance(item, int) for item in items)
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_numbers)
+
+
+_FastDumper.add_representer(str, _string)
 _Dumper.add_representer(str, _string)
+_Dumper.add_representer(list, _list)
+
+
+def to_yaml(objects: Sequence[Json]) -> str:
+    """For a person to edit."""
+    return yaml.dump_all(
+        objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize
+    )
 
 
 def as_yaml(children: Iterable[Json]) -> Iterator[str]:
     for child in children:
-        yield yaml.dump(child, Dumper=_Dumper, sort_keys=False, explicit_start=True)
+        yield yaml.dump(child, Dumper=_FastDumper, sort_keys=False, explicit_start=True)
 
 
 def as_json(report: Json, children: Iterable[Json]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 from yaml.composer import Composer, ComposerError
+from yaml.resolver import BaseResolver
 
 # libyaml is the parser that kubectl's was made from. We leave out its composer, which has no
 # limits, and crashes the process on deep nesting.
@@ -31,7 +32,7 @@ class LimitError(Exception):
         self.too_deep = too_deep
 
 
-class BoundedComposer(Composer):
+class BoundedComposer(Composer, BaseResolver):
     """PyYAML's composer, set to take what kubectl takes and to stop at our limits.
 
     Raises LimitError, ComposerError and whatever the parser does. Lines count from 0.
@@ -62,16 +63,9 @@ class BoundedComposer(Composer):
         self._levels_left += 1
         return node
 
-    # The composer calls these three on its resolver. kubectl's types differ from PyYAML's.
-
     def resolve(self, kind: type[yaml.Node], value: str | None, implicit: Any) -> str:
+        """Leaves the type of an unquoted word open, since kubectl's types differ from PyYAML's."""
         return PLAIN if kind is yaml.ScalarNode and implicit[0] else ""
-
-    def descend_resolver(self, parent: Any, index: Any) -> None:
-        pass
-
-    def ascend_resolver(self) -> None:
-        pass
 
 
 def resolve(word: str) -> Scalar:

@@ -25,7 +25,8 @@ def released_page(name):
 
 def present_flags():
     root = click.Context(main, **main.context_settings)
-    for name, command in {"trainwarden": main, **main.commands}.items():
+    commands = {name: main.resolve_command(root, [name])[1] for name in main.commands}
+    for name, command in {"trainwarden": main, **commands}.items():
         # click keeps the help option of a command's first use, which may have had no parent.
         helps = command.get_help_option_names(click.Context(command, parent=root))
         yield from (f"{name} {flag}" for flag in helps)

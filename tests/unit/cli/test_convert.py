@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from controller.api.failure_policy import parse_rules
 from tests.support.jobs import ROOT, example, job, mpi, pytorch, recovering, role
 from trainwarden.cli import main
-from trainwarden.editable_yaml import to_yaml
 from trainwarden.validate import offline
 from trainwarden.validate.documents import Reader
+from trainwarden.validate.rendering import to_yaml
 
 UNLIMITED = 2**31 - 1
 GPU = {"resources": {"limits": {"nvidia.com/gpu": 2}}}

@@ -6,7 +6,8 @@ import re
 import pytest
 from rich.console import Console
 
-from trainwarden.demo.job import Pod, State
+from controller.api.status import Condition
+from controller.views.replicas import Replicas
 from trainwarden.demo.screen import Screen
 
 MISCHIEF = "[/x][red]:smile:\x1b]0;t\x07\x1b[2J\x9b\r\n\u202e"
@@ -22,7 +23,7 @@ def shown(draw, *, terminal, width=200):
 
 def live_view(screen):
     with screen.live() as show:
-        show(State("Running"), [Pod("pod-0", {}, MISCHIEF)], 1)
+        show(Condition("Running", "True"), [Replicas("pod-0", 1, MISCHIEF, 0, "")], 1)
 
 
 @pytest.mark.parametrize("terminal", [True, False])
@@ -30,8 +31,8 @@ def live_view(screen):
     "draw",
     [
         lambda screen: screen.output("pod-0", [MISCHIEF]),
-        lambda screen: screen.state(State("Running", "", MISCHIEF), 1),
-        lambda screen: screen.state(State("Failed", MISCHIEF, ""), 1),
+        lambda screen: screen.state(Condition("Running", "True", "", MISCHIEF), 1),
+        lambda screen: screen.state(Condition("Failed", "True", MISCHIEF, ""), 1),
     ],
     ids=["output", "message", "reason"],
 )
@@ -51,7 +52,7 @@ def test_the_live_view_is_for_terminals_only():
 
 def test_a_long_message_wraps_in_a_terminal_and_stays_one_line_in_a_pipe():
     def draw(screen):
-        screen.state(State("Blocked", "Why", "word " * 30), 1)
+        screen.state(Condition("Blocked", "True", "Why", "word " * 30), 1)
 
     assert shown(draw, terminal=False, width=60) == f"  1.0s Blocked    Why:{' word' * 30}\n"
     wrapped = shown(draw, terminal=True, width=60)

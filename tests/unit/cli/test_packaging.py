@@ -5,12 +5,14 @@ import configparser
 import sys
 from importlib.metadata import packages_distributions
 
+import click
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.support.cli import COMMAND, trainwarden
 from tests.support.jobs import ROOT
+from trainwarden.cli import main
 
 _NOT_SHIPPED = {"bench", "build", "hack", "tests"}
 
@@ -62,6 +64,14 @@ def test_help_imports_nothing_heavy():
     assert "demo" in result.stdout and "click" in imported
     heavy = {"cryptography", "kubernetes", "localcluster", "prometheus_client", "rich", "yaml"}
     assert not imported & heavy
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_every_listed_command_can_be_imported(name):
+    _, command, _ = main.resolve_command(click.Context(main), [name])
+
+    assert command.name == name
+    assert command.callback is not None
 
 
 _WITHOUT_RATTLER = """

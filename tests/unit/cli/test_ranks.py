@@ -5,8 +5,8 @@ import pytest
 from tests.support import trainjobs
 from tests.support.jobs import mpi, pytorch, role, with_gpus
 from tests.support.observations import parsed
-from trainwarden.exits import NoAnswerError
 from trainwarden.jobs.ranks import replica_of_rank
+from trainwarden.terminal import NoAnswerError
 
 
 def running(command, **spec):

@@ -1,17 +1,49 @@
-"""Puts the usage into words."""
+"""`trainwarden usage`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
+
+import click
 
 from controller.api.text import count
-from controller.views.usage import GpuHours, Usage, figure, share
-from trainwarden.terminal import age, heading, paragraph, table
+from controller.views.usage import GpuHours, Usage, figure, share, usage_of
+from trainwarden.options import (
+    all_namespaces_option,
+    jobs_argument,
+    output_option,
+    selector_option,
+    with_cluster,
+)
+from trainwarden.session import Session, with_pods
+from trainwarden.terminal import age, echo_json, heading, paragraph, table
 
 _MAX_ROWS = 10
 _HOURS = ("GPU-HOURS", "USEFUL", "MOST LOST TO")
 
 
-def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> Iterator[str]:
+@click.command()
+@jobs_argument
+@all_namespaces_option
+@selector_option
+@output_option("wide", "json", help_="wide lists every job and node, not only the first ten.")
+@with_cluster
+def usage(
+    session: Session, names: tuple[str, ...], everywhere: bool, selector: str | None, output: str
+) -> None:
+    """Say where the GPU time went, and who holds GPUs now and does nothing."""
+    if names and everywhere:
+        raise click.UsageError("names cannot be combined with -A")
+    namespace = None if everywhere else session.namespace
+    jobs = session.chosen_jobs(names, selector) if names else session.all_jobs(namespace, selector)
+    now = datetime.now(UTC)
+    found = usage_of(with_pods(jobs, session.all_pods(namespace)), now)
+    if output == "json":
+        echo_json(found)
+    else:
+        click.echo("\n".join(_lines(found, now, everywhere=everywhere, wide=output == "wide")))
+
+
+def _lines(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> Iterator[str]:
     def section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
         shown = rows if wide else rows[:_MAX_ROWS]
         if rows:

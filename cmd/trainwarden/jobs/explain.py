@@ -1,10 +1,10 @@
-"""Fetches what `explain` needs. What the user may not read is left out, with a warning."""
+"""`trainwarden explain`: fetches the facts. What the user may not read is left out."""
 
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
+import click
 from msgspec.structs import replace
 
 from controller.api.cause import Block
@@ -14,7 +14,7 @@ from controller.api.pod import Pod
 from controller.api.status import Phase
 from controller.api.text import shorten
 from controller.kube.client import Query
-from controller.kube.errors import ApiError, KubeError
+from controller.kube.errors import KubeError
 from controller.kube.resources import PODS
 from controller.logs.lines import RawLine, lines_of, split_lines
 from controller.logs.reader import LAST_LINE
@@ -28,14 +28,15 @@ from controller.views.job_view import (
     view_of_deleted,
     waits_for_gpus,
 )
-from controller.views.pods import main_container, pods_of, selector_of
+from controller.views.pods import main_container
 from controller.views.replicas import undone
 from controller.views.usage import Idle, idle_among
 from trainwarden.installs import find_installs, leader_of
 from trainwarden.jobs.events import events_of, events_of_deleted
-from trainwarden.jobs.inventory import all_jobs, all_pods, with_pods
 from trainwarden.jobs.kept import Kept
-from trainwarden.session import NoSuchJobError, Session
+from trainwarden.jobs.report import print_explanation
+from trainwarden.options import job_argument, json_option, with_cluster
+from trainwarden.session import NoSuchJobError, Session, suppress_forbidden, wait_until, with_pods
 from trainwarden.terminal import warn
 
 LOG_LINES = 10
@@ -47,51 +48,49 @@ _LOG_BYTES = 1024 * 1024
 _LOG_TIMEOUT_SECONDS = 10
 _MAX_ASKED, _PARALLEL = 64, 32
 # A controller acts within moments.
-_PATIENCE_SECONDS, _POLL_SECONDS = 5.0, 0.25
+_PATIENCE_SECONDS = 5.0
 
 
-def investigate(session: Session, reference: str) -> JobView:
+@click.command()
+@job_argument
+@json_option
+@with_cluster
+def explain(session: Session, name: str, as_json: bool) -> None:
+    """Say what a job is doing, why, and what to try next. NAME may be KIND/NAME, or a pod's."""
+    print_explanation(_investigate(session, name), as_json=as_json)
+
+
+def _investigate(session: Session, reference: str) -> JobView:
     try:
         job = session.find(reference)
     except NoSuchJobError:
         if events := events_of_deleted(session, reference):
             return view_of_deleted(session.namespace, events)
         raise
-    pods = _pods(session, job)
+    pods = None
+    with suppress_forbidden() as refusals:
+        pods = session.pods_of(job)
+    if refusals:
+        warn(refusals[0].message)
     events = events_of(session, job.namespace, job.metadata.uid)
     story = job_view(job, pods, datetime.now(UTC), events, _last_outputs(session, job, pods or []))
     kept = Kept(session, job)
     if has_current_stacks(job):
         story = replace(story, stacks=kept.stacks())
-    if why := why_neglected(session, job, pods):
+    if why := _why_neglected(session, job, pods):
         story = replace(story, no_controller=why, next_step=NO_CONTROLLER)
     elif waits_for_gpus(job, pods or ()) and (idle := _idle_neighbours(session, job, story)):
         story = replace(story, idle_jobs=idle, next_step=f"{FREE_IDLE_GPUS} {story.next_step}")
     return replace(story, log=_log_of(session, job, story, kept))
 
 
-def _pods(session: Session, job: Job) -> list[Pod] | None:
-    try:
-        return pods_of(job, session.each(PODS, Pod, job.namespace, labelSelector=selector_of(job)))
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        warn(error.message)
-        return None
-
-
 def _idle_neighbours(session: Session, job: Job, story: JobView) -> tuple[Idle, ...]:
     """Nodes are shared by the whole cluster, and a quota only by the namespace."""
     now = datetime.now(UTC)
     for namespace in (None, job.namespace)[story.reason == Block.QUOTA_EXCEEDED :]:
-        try:
-            others = [o for o in all_jobs(session, namespace) if o.metadata.uid != job.metadata.uid]
-            found = with_pods(others, all_pods(session, namespace))
-        except ApiError as error:
-            if error.code != 403:
-                raise
-        else:
-            return tuple(idle_among(found, now))
+        with suppress_forbidden():
+            others = [o for o in session.all_jobs(namespace) if o.metadata.uid != job.metadata.uid]
+            return tuple(idle_among(with_pods(others, session.all_pods(namespace)), now))
     return ()
 
 
@@ -148,44 +147,34 @@ def _filled(session: Session, log: Log, searched_lines: int) -> Log:
     return replace(log, lines=tuple(line.full_text for line in split_lines(data)[-LOG_LINES:]))
 
 
-def why_neglected(session: Session, job: Job, pods: Sequence[Pod] | None) -> str:
+def _why_neglected(session: Session, job: Job, pods: Sequence[Pod] | None) -> str:
     """Empty if nothing shows that no controller is at work. `pods` is None if they are unknown."""
     if job.status.finished or job.policy.runs_elsewhere or job.policy.taken_by:
         return ""
     if why := _without_leader(session, job):
         return why
     sign = undone(job, pods, datetime.now(UTC))
-    return sign if sign and not _is_written_to(session, job) else ""
+    if sign and wait_until(lambda: _has_changed(session, job), _PATIENCE_SECONDS):
+        return ""
+    return sign
 
 
 def _without_leader(session: Session, job: Job) -> str:
     """Most users may not read Deployments or Leases, and learn nothing here."""
-    try:
-        serving = [
-            install
-            for install in find_installs(session, None)
-            if install.settings.namespace in (None, job.namespace)
-        ]
-        if not serving or any(
+    with suppress_forbidden():
+        installs = find_installs(session, None)
+        serving = [each for each in installs if each.settings.namespace in (None, job.namespace)]
+        if serving and not any(
             leader_of(session, each) if each.settings.leader_elect else each.ready_replicas
             for each in serving
         ):
-            return ""
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return ""
-    return f"Deployment {serving[0].namespace}/{serving[0].name} has no replica that leads"
+            return f"Deployment {serving[0].namespace}/{serving[0].name} has no replica that leads"
+    return ""
 
 
-def _is_written_to(session: Session, job: Job) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            current = session.find(f"{job.kind.name}/{job.name}")
-        except NoSuchJobError:
-            return True
-        if current.metadata.resource_version != job.metadata.resource_version:
-            return True
-        time.sleep(_POLL_SECONDS)
-    return False
+def _has_changed(session: Session, job: Job) -> bool:
+    try:
+        current = session.find(f"{job.kind.name}/{job.name}")
+    except NoSuchJobError:
+        return True
+    return current.metadata.resource_version != job.metadata.resource_version

@@ -1,1 +1,0 @@
-"""`trainwarden usage`."""
