@@ -41,7 +41,7 @@ class Change:
     words: str
     # The resource and name of the object, and a merge patch. None if there is nothing to do.
     patch: tuple[Resource, str, Json] | None = None
-    # If it is only a request: what to say of a later version of the job, or "" until it is met.
+    # For a request to the controller: what to say of a later version of the job, or "" to wait.
     outcome: Callable[[Job], str] | None = None
 
 
@@ -178,7 +178,7 @@ def _carry_out(
     dry_run: bool,
     timeout: float = 0,
 ) -> None:
-    """One job's refusal does not stop the others. Under -l it is no error, only a line."""
+    """One job's refusal does not stop the others, and is an error only if the job was named."""
     codes, pending = set[int](), []
     for job in session.chosen_jobs(names, selector):
         try:

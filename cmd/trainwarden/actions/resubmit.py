@@ -101,7 +101,7 @@ def _refusal(job: Job) -> CommandError:
 
 
 def _free_name(job: Job, taken: Collection[str]) -> str:
-    """Short enough for the names of the pods."""
+    """The first unused one of NAME-r2, NAME-r3 and so on, cut so that its pods' names fit."""
     pods = (job.pod_name(name, role.replicas - 1) for name, role in job.roles.items())
     room = MAX_NAME_LENGTH - max((len(name) - len(job.name) for name in pods), default=0)
     stem = _SUFFIX.sub("", job.name)

@@ -54,7 +54,7 @@ class Source:
         return next((value for value in map(self.peek, paths) if value is not None), None)
 
     def policy_paths(self, name: str) -> list[str]:
-        """The two places that a run policy's field may have. One that is set comes first."""
+        """The two paths at which a run policy's field may be. One that is set comes first."""
         paths = (f"spec.runPolicy.{name}", f"spec.{name}")
         return sorted(paths, key=lambda path: self.peek(path) is None)
 

@@ -48,7 +48,7 @@ def check_rights(session: Session) -> Answers:
 
 
 def check_controller(session: Session) -> Answers:
-    """Their jobs are all that a user can see of it."""
+    """An ordinary user cannot see the controller, so we judge it by the status of their jobs."""
     now, jobs = datetime.now(UTC), session.all_jobs(session.namespace)
     ours = [job for job in jobs if not (job.policy.runs_elsewhere or job.policy.taken_by)]
     created = {job.name: job.metadata.creation_timestamp or now for job in ours}

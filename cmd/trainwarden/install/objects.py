@@ -59,7 +59,7 @@ class Objects:
             say(manifest, "deleted")
 
     def owned_by(self, install: Install, manifests: Iterable[Json]) -> list[Json]:
-        """Those that exist with the install's labels. Anyone may have used one of its names."""
+        """Those that exist and have the install's labels, since a name alone proves nothing."""
         return [
             found
             for found in filter(None, map(self.read, manifests))

@@ -47,7 +47,7 @@ _SEARCHED_LINES = 500
 _LOG_BYTES = 1024 * 1024
 _LOG_TIMEOUT_SECONDS = 10
 _MAX_ASKED, _PARALLEL = 64, 32
-# A controller acts within moments.
+# A controller that is at work acts on a change within this time.
 _PATIENCE_SECONDS = 5.0
 
 

@@ -89,7 +89,7 @@ class Live(ExitStack):
 
 
 class Followed:
-    """`job` is its latest version, also once it is gone: a TTL of zero leaves only that."""
+    """A watched job. `job` outlasts its deletion, which a TTL of zero does as soon as it ends."""
 
     def __init__(self, job: Job) -> None:
         self.job = job

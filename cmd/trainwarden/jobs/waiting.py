@@ -170,14 +170,14 @@ def _result(job: Job, goal: Goal) -> Result | None:
 
 
 def _on_the_way(job: Job, goal: Goal) -> JobSummary:
-    """A job can be Running while the wait for that goes on."""
+    """The Running condition is set before every replica runs, so say what is still awaited."""
     summary = summarize(job)
     is_partly_up = goal.until == summary.state == Phase.RUNNING and not summary.cause
     return replace(summary, message="but not every replica yet") if is_partly_up else summary
 
 
 def _from_events(session: Session, job: Job) -> Result:
-    """For a job that went before the watch began, or without ending."""
+    """For a job that was deleted before the watch began, or before it ended."""
     events = events_of(session, job.namespace, job.metadata.uid)
     summary = _summary_from(job.namespace, events) if events else summarize(job).as_deleted()
     return _of_deleted(summary)

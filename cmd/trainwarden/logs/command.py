@@ -70,7 +70,7 @@ class Follower:
         self._state = ("", "")
 
     def run(self) -> Job | None:
-        """Returns the job's last version, or None if the user or the pipe has had enough."""
+        """Returns the job's last version, or None after Ctrl-C or a closed pipe."""
         logs, last = self._logs, None
         with Live(self._session, logs.job.namespace) as live, suppress(KeyboardInterrupt):
             [followed], pods = follow(live, [logs.job]), live.watch_pods(selector_of(logs.job))
@@ -90,7 +90,7 @@ class Follower:
                     break
                 live.wait_for_change(0.2)
         self._over.set()
-        # For good, so that no reader is half-way through a line when the process ends.
+        # Never released, so that no reader is half-way through a line when the process ends.
         logs.output.acquire()
         return last
 

@@ -99,7 +99,7 @@ class Logs:
         self.output = threading.Lock()
         self.last_output = time.monotonic()
         self._incomplete = False
-        # The UIDs of the pods whose missing log has been spoken of.
+        # The UIDs of the pods whose missing log has been reported.
         self._reported: set[str] = set()
 
     @cached_property
@@ -245,7 +245,7 @@ class Logs:
         return bool(lines)
 
     def _miss_launcher(self, pods: Sequence[Pod], choice: Choice) -> None:
-        """Its Job may have deleted it, and its workers' logs say nothing of the training."""
+        """Reports a failed launcher whose pod is gone, since only its log shows the training."""
         job, role = self.job, self.job.launcher_role
         if role is None or not job.status.holds(Phase.FAILED):
             return
