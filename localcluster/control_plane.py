@@ -10,7 +10,7 @@ from typing import Any
 from localcluster import network
 from localcluster.conda import Environment
 from localcluster.pki import Authority
-from localcluster.program import Program, flags
+from localcluster.supervisor import Program, flags
 
 KUBERNETES_VERSION = "1.34.3"
 PACKAGES = Environment(

@@ -11,7 +11,6 @@ from localcluster.errors import Unavailable
 
 # Not pinned: an archive keeps only the current version of each release's package.
 _PACKAGES = ("containerd", "busybox-static")
-_LABEL = "containerd"
 
 # Lists and archives go to a scratch folder, and the host's hooks, which update its own
 # databases, do not run.
@@ -38,7 +37,8 @@ class Tools:
 
 def check_obtainable() -> None:
     """Raise Unavailable if there is no way to get them."""
-    if not _has_apt() and not _on_path():
+    has_apt = shutil.which("apt-get") and shutil.which("dpkg-deb")
+    if not has_apt and not _on_path():
         raise Unavailable(
             "containerd and a static busybox are not on PATH, and there is no apt-get to fetch them"
         )
@@ -46,9 +46,8 @@ def check_obtainable() -> None:
 
 def install(progress: Progress) -> Tools:
     """Unpack the distribution's packages into the cache. Nothing is installed on the host."""
-    check_obtainable()
     try:
-        folder = unpacked(_LABEL, _PACKAGES, progress)
+        folder = unpacked("containerd", _PACKAGES, progress)
     except Unavailable:
         if tools := _on_path():
             return tools
@@ -80,10 +79,6 @@ def unpacked(label: str, packages: tuple[str, ...], progress: Progress) -> Path:
         progress(label, 3, 3)
 
     return cached(label, packages, unpack)
-
-
-def _has_apt() -> bool:
-    return bool(shutil.which("apt-get") and shutil.which("dpkg-deb"))
 
 
 def _on_path() -> Tools | None:

@@ -22,8 +22,7 @@ from informers import Handler, Informer, key_of
 from localcluster import network
 from localcluster.control_plane import KUBERNETES_VERSION
 from localcluster.errors import ClusterError
-from localcluster.pod import Pod, Status
-from localcluster.pod_simulation import PodSimulation
+from localcluster.pod_simulation import Pod, PodSimulation, Status
 from localcluster.script import SCRIPT_ANNOTATION, ChooseScript, Mode, Script
 from workqueue import ExponentialLimiter, RateLimitingQueue, Workers
 

@@ -17,7 +17,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TimeE
 from controller.install.manifests import render, to_yaml
 from controller.install.runtimes import runtimes
 from controller.runtime.logs import escaped
-from localcluster import Cluster, ClusterError, Nodes, topology
+from localcluster import Cluster, ClusterError, Nodes, network
 from localcluster.images import WORKLOADS, select_images
 
 _HEALTH_CHECK_SECONDS = 2
@@ -52,7 +52,7 @@ def sandbox(simulated: bool, images: Sequence[str], real_nodes: int) -> None:
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--image") from error
     try:
-        topology.plan(real_nodes)
+        network.plan(real_nodes)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--nodes") from error
     if simulated and real_nodes != 1:

@@ -14,8 +14,7 @@ import msgspec
 from controller.api.times import format_time
 from controller.kube.resources import PODS
 from localcluster import SCRIPT_ANNOTATION
-from localcluster.pod import Pod
-from localcluster.pod_simulation import PodSimulation
+from localcluster.pod_simulation import Pod, PodSimulation
 from localcluster.script import Mode, Script
 from tests.support.api import Api, resource_of
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from localcluster import Unavailable
-from localcluster.cgroups import Hierarchy, legacy_hierarchies, unified_hierarchy
+from localcluster.isolation import Hierarchy, legacy_hierarchies, unified_hierarchy
 
 MEMBERSHIPS = """\
 4:net_cls:/

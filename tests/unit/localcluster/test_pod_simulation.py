@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from localcluster import ClusterError
-from localcluster.pod import Container, Metadata, Pod, Spec, Status
-from localcluster.pod_simulation import PodSimulation
+from localcluster.pod_simulation import Container, Metadata, Pod, PodSimulation, Spec, Status
 from localcluster.script import Script
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
