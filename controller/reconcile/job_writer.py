@@ -19,8 +19,7 @@ from controller.kube.source_decoder import decode_leniently
 from controller.lifecycle.plan import JobEvent
 from controller.lifecycle.status.events import announce, changed_conditions
 from controller.reconcile.memory import Memory
-from controller.runtime.event_correlator import ObjectReference
-from controller.runtime.events import EventRecorder
+from controller.runtime.events import EventRecorder, ObjectReference
 from controller.runtime.metrics import Metrics
 
 log = logging.getLogger(__name__)

@@ -1,29 +1,165 @@
-"""Writes Kubernetes Events in the background. Best effort: recording never blocks or fails."""
+"""Writes Kubernetes Events in the background. Best effort: recording never blocks or fails.
 
-import dataclasses
+Three rules keep a noisy job from flooding etcd. They apply in this order, to each combination of
+component, object, type and reason:
+- from the tenth distinct message on, the messages share one combined Event;
+- a repeat raises the count of the Event written before;
+- after a burst of 25, one write passes every five minutes. What is held back is still counted.
+
+client-go keeps one budget for all reasons, so there a big job's pod creations use up the budget
+that its final event needs.
+"""
+
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+from cachetools import LRUCache
 
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import EVENTS
-from controller.runtime.event_correlator import (
-    Event,
-    EventCorrelator,
-    EventType,
-    ObjectReference,
-    Topic,
-)
-
-__all__ = ["EventRecorder", "EventType", "ObjectReference"]
 
 log = logging.getLogger(__name__)
 
+EventType = Literal["Normal", "Warning"]
+
+COMBINED_PREFIX = "(combined from similar events): "
+COMBINE_FROM = 10
+COMBINE_UNTIL_QUIET_SECONDS = 600.0
+BURST = 25
+REFILL_SECONDS = 300.0
+MAX_MESSAGE_BYTES = 1024  # The limit of events.k8s.io, which serves the same objects.
+CACHE_SIZE = 4096
+_MAX_NAME = 253
+_BACKLOG_SIZE = 1000
 # With the default pause, an event outlives two minutes without an API server.
 MAX_TRIES = 12
+
+
+class ObjectReference(msgspec.Struct, frozen=True, rename="camel"):
+    """The object that an event is about."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    """What similar events have in common: everything but the message."""
+
+    component: str
+    subject: ObjectReference
+    type: EventType
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """The state that one Event object should have. Times are nanoseconds since the epoch."""
+
+    topic: Topic
+    name: str
+    message: str
+    count: int
+    first_seen: int
+    last_seen: int
+    is_new: bool
+    """No earlier state of it was let through, so there is nothing to patch."""
+    labels: Mapping[str, str] | None = None
+    annotations: Mapping[str, str] | None = None
+
+
+@dataclass(slots=True)
+class _TopicState:
+    last_seen: float
+    budget: float = BURST
+    messages: set[str] = field(default_factory=set)  # At most COMBINE_FROM.
+
+
+@dataclass(slots=True)
+class _Series:
+    first_seen: int
+    count: int = 0
+    is_new: bool = True
+
+
+class EventCorrelator:
+    """Applies the three rules, in bounded memory and with no I/O. Not thread-safe."""
+
+    def __init__(
+        self,
+        monotonic: Callable[[], float] = time.monotonic,
+        wall_clock_ns: Callable[[], int] = time.time_ns,
+    ) -> None:
+        self._monotonic = monotonic
+        self._wall_clock_ns = wall_clock_ns
+        self._topics: LRUCache[Topic, _TopicState] = LRUCache(CACHE_SIZE)
+        # The combined series of a topic has None for its message.
+        self._series: LRUCache[tuple[Topic, str | None], _Series] = LRUCache(CACHE_SIZE)
+        self._last_stamp = 0
+
+    def observe(self, topic: Topic, message: str) -> Event | None:
+        """Count one occurrence. Returns what to write, or None to write nothing."""
+        message = _bounded(message)
+        state = self._advance(topic)
+        if len(state.messages) < COMBINE_FROM:
+            state.messages.add(message)
+        combined = len(state.messages) == COMBINE_FROM
+
+        # Names are made from stamps, so no two may be equal, even on a coarse clock.
+        stamp = self._last_stamp = max(self._wall_clock_ns(), self._last_stamp + 1)
+        key = (topic, None if combined else message)
+        series = self._series.get(key)
+        if series is None:
+            series = self._series[key] = _Series(stamp)
+        series.count += 1
+
+        if state.budget < 1:
+            return None
+        state.budget -= 1
+        is_new, series.is_new = series.is_new, False
+        return Event(
+            topic=topic,
+            name=_event_name(topic.subject.name, series.first_seen),
+            message=_bounded(COMBINED_PREFIX + message) if combined else message,
+            count=series.count,
+            first_seen=series.first_seen,
+            last_seen=stamp,
+            is_new=is_new,
+        )
+
+    def _advance(self, topic: Topic) -> _TopicState:
+        now = self._monotonic()
+        state = self._topics.get(topic)
+        if state is None:
+            state = self._topics[topic] = _TopicState(now)
+        quiet, state.last_seen = now - state.last_seen, now
+        state.budget = min(BURST, state.budget + quiet / REFILL_SECONDS)
+        if quiet > COMBINE_UNTIL_QUIET_SECONDS:
+            state.messages.clear()
+        return state
+
+
+def _bounded(message: str) -> str:
+    encoded = message.encode(errors="replace")
+    if len(encoded) > MAX_MESSAGE_BYTES:
+        encoded = encoded[: MAX_MESSAGE_BYTES - 3] + b"..."
+    return encoded.decode(errors="ignore")  # The cut may have split a character.
+
+
+def _event_name(subject: str, stamp: int) -> str:
+    suffix = f".{stamp:x}"
+    return re.sub(r"[.-]+$", "", subject[: _MAX_NAME - len(suffix)]) + suffix
 
 
 class Backlog:
@@ -41,7 +177,7 @@ class Backlog:
         """Add an event, or bring a waiting one up to date. Returns the one dropped for room."""
         waiting = self._warnings if event.topic.type == "Warning" else self._normal
         if earlier := waiting.get(event.name):
-            event = dataclasses.replace(event, is_new=earlier.is_new)
+            event = replace(event, is_new=earlier.is_new)
         waiting[event.name] = event
         # The oldest goes, because the newest may be the one that says how a job ended.
         return _pop_oldest(self._normal or self._warnings) if len(self) > self._capacity else None
@@ -58,22 +194,14 @@ def _pop_oldest(events: dict[str, Event]) -> Event:
 class EventRecorder:
     """Takes events from any thread, thins them out as EventCorrelator says, and writes them."""
 
-    def __init__(
-        self,
-        client: Client,
-        *,
-        capacity: int = 1000,
-        retry_seconds: float = 10.0,
-        monotonic: Callable[[], float] = time.monotonic,
-        wall_clock_ns: Callable[[], int] = time.time_ns,
-    ) -> None:
+    def __init__(self, client: Client, *, retry_seconds: float = 10.0) -> None:
         self._client = client
         self._retry_seconds = retry_seconds
         self._thread = threading.Thread(target=self._run, name="events", daemon=True)
         self._stopping = threading.Event()
         self._changed = threading.Condition()  # Guards the three below.
-        self._correlator = EventCorrelator(monotonic, wall_clock_ns)
-        self._backlog = Backlog(capacity)
+        self._correlator = EventCorrelator()
+        self._backlog = Backlog(_BACKLOG_SIZE)
         self._dropped = 0  # Since the last log line about it.
 
     def record(
@@ -92,9 +220,7 @@ class EventRecorder:
             if self._stopping.is_set():
                 return
             if event := self._correlator.observe(Topic(component, subject, type_, reason), message):
-                if self._backlog.put(
-                    dataclasses.replace(event, labels=labels, annotations=annotations)
-                ):
+                if self._backlog.put(replace(event, labels=labels, annotations=annotations)):
                     self._dropped += 1
                 self._changed.notify()
 
@@ -114,10 +240,6 @@ class EventRecorder:
             self._backlog = Backlog(0)
         if unwritten:
             log.warning("Stopped with events unwritten", extra={"events": unwritten})
-
-    def alive(self) -> bool:
-        """Whether the writing thread runs."""
-        return self._thread.is_alive()
 
     def _run(self) -> None:
         while event := self._next():
@@ -172,18 +294,12 @@ def _is_harmless(error: KubeError) -> bool:
 
 
 def _manifest(event: Event) -> dict[str, object]:
-    topic, subject = event.topic, event.topic.subject
+    topic = event.topic
     return {
         "apiVersion": EVENTS.api_version,
         "kind": EVENTS.kind,
         "metadata": {"name": event.name, "labels": event.labels, "annotations": event.annotations},
-        "involvedObject": {
-            "apiVersion": subject.api_version,
-            "kind": subject.kind,
-            "namespace": subject.namespace,
-            "name": subject.name,
-            "uid": subject.uid,
-        },
+        "involvedObject": topic.subject,
         "type": topic.type,
         "reason": topic.reason,
         "source": {"component": topic.component},

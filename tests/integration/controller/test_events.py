@@ -1,14 +1,14 @@
 """The event recorder on a real API server."""
 
 import json
-from dataclasses import replace
+import threading
 
 import pytest
+from msgspec.structs import replace
 
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
-from controller.runtime.event_correlator import COMBINED_PREFIX, ObjectReference
-from controller.runtime.events import EventRecorder
+from controller.runtime.events import COMBINED_PREFIX, EventRecorder, ObjectReference
 from tests.support.waiting import eventually
 
 
@@ -30,13 +30,21 @@ def events(cluster, namespace):
     return lambda: cluster.get("events", "--namespace", namespace)["items"]
 
 
+def started(recorder):
+    """Starts it, and returns its thread."""
+    before = set(threading.enumerate())
+    recorder.start()
+    [writer] = (each for each in set(threading.enumerate()) - before if each.name == "events")
+    return writer
+
+
 def test_a_flood_is_combined_and_the_ending_is_written_before_stopping(recorder, job, events):
     for index in range(1000):
         recorder.record(job, "Normal", "SuccessfulCreatePod", f"pod {index}", component="ours")
     recorder.record(job, "Normal", "PyTorchJobSucceeded", "é" * 100_000, component="ours")
-    recorder.start()
+    writer = started(recorder)
     recorder.stop(timeout=60)
-    assert not recorder.alive()
+    assert not writer.is_alive()
 
     *single, combined, ending = events()
     assert [event["message"] for event in single] == [f"pod {index}" for index in range(9)]
@@ -58,13 +66,13 @@ def test_a_repeat_is_patched_in_or_created_again_once_expired(cluster, recorder,
 
 
 def test_refused_events_do_not_hold_up_the_next(recorder, job, events, caplog):
-    recorder.start()
+    writer = started(recorder)
     recorder.record(replace(job, namespace="gone"), "Warning", "A", "quietly", component="ours")
     recorder.record(replace(job, namespace="a/b"), "Warning", "B", "loudly", component="ours")
     recorder.record(job, "Warning", "C", "written", component="ours")
     assert [event["reason"] for event in eventually(events)] == ["C"]
     assert [record.reason for record in caplog.records if record.levelname != "DEBUG"] == ["B"]
-    assert recorder.alive()
+    assert writer.is_alive()
 
 
 def test_an_event_outlasts_a_spell_without_credentials(cluster, job, events, tmp_path):

@@ -2,8 +2,9 @@ import re
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
-from controller.runtime.event_correlator import (
+from controller.runtime.events import (
     BURST,
     COMBINE_UNTIL_QUIET_SECONDS,
     COMBINED_PREFIX,
@@ -61,12 +62,12 @@ def test_a_flood_silences_no_other_reason_or_object(observe):
     for index in range(1000):
         observe(CREATED, f"pod {index}")
     assert observe(replace(CREATED, reason="PyTorchJobSucceeded"), "done").message == "done"
-    assert observe(replace(CREATED, subject=replace(JOB, uid="uid-2")), "pod 0").is_new
+    assert observe(replace(CREATED, subject=structs.replace(JOB, uid="uid-2")), "pod 0").is_new
 
 
 @pytest.mark.parametrize("name", ["a" * 253, "a." * 126 + "a", "aa" + ".a" * 125, "a" + "-" * 251])
 def test_names_are_valid_for_the_longest_subjects(observe, name):
-    event = observe(replace(CREATED, subject=replace(JOB, name=name)), "a")
+    event = observe(replace(CREATED, subject=structs.replace(JOB, name=name)), "a")
     label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
     assert len(event.name) <= 253 and re.fullmatch(rf"{label}(\.{label})*", event.name)
 

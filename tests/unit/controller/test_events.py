@@ -1,5 +1,4 @@
-from controller.runtime.event_correlator import Event, ObjectReference, Topic
-from controller.runtime.events import Backlog
+from controller.runtime.events import Backlog, Event, ObjectReference, Topic
 
 JOB = ObjectReference("kubeflow.org/v1", "PyTorchJob", "team", "job", "uid")
 
