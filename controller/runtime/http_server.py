@@ -5,7 +5,6 @@ Handlers run on a few threads per route, so a slow scrape does not delay a probe
 """
 
 import asyncio
-import contextlib
 import logging
 import os
 import re
@@ -13,7 +12,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from urllib.parse import parse_qs, unquote
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
 from tornado.iostream import IOStream
+from tornado.netutil import bind_sockets
 
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]*)):(?P<port>\d{1,5})", re.ASCII)
 log = logging.getLogger(__name__)
@@ -58,16 +58,10 @@ def parse_bind_address(text: str) -> BindAddress | None:
     return BindAddress(match["ipv6"] or match["host"], int(match["port"]))
 
 
-def listen(address: BindAddress) -> socket.socket:
-    """Raises ListenError."""
+def _listen(address: BindAddress) -> list[socket.socket]:
+    """One socket for each address that the host has, all on one port. Raises ListenError."""
     try:
-        if not address.host:
-            both = socket.has_dualstack_ipv6()
-            family = socket.AF_INET6 if both else socket.AF_INET
-            return socket.create_server(address, family=family, dualstack_ipv6=both)
-        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
-        family, *_, resolved = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        return socket.create_server(resolved, family=family)
+        return bind_sockets(address.port, address.host)
     except (socket.gaierror, UnicodeError):
         cause = "no such host"
     except OSError as error:
@@ -133,47 +127,30 @@ class HttpServer:
         )
         self._server.deadline_seconds = deadline_seconds
         self._thread: threading.Thread | None = None
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._stopping = asyncio.Event()
+        self._stopping: Future[None] = Future()
         # The event loop holds its tasks only weakly.
         self._replies: set[asyncio.Task[None]] = set()
 
-    @property
-    def port(self) -> int:
-        """The port; once started, the one that was chosen for 0."""
-        return self._address.port
-
     def start(self) -> None:
         """Listen and start serving. Raises ListenError."""
-        listener = listen(self._address)
-        listener.setblocking(False)
-        self._address = self._address._replace(port=listener.getsockname()[1])
-        self._loop = asyncio.new_event_loop()
+        sockets = _listen(self._address)
+        self.port: int = sockets[0].getsockname()[1]
         self._thread = threading.Thread(
-            target=self._run, args=(self._loop, listener), name=f"http:{self.port}", daemon=True
+            target=asyncio.run, args=[self._serve(sockets)], name=f"http:{self.port}", daemon=True
         )
         self._thread.start()
 
     def stop(self) -> None:
         """Stop listening and drop open connections, without waiting for handlers."""
-        if self._loop is not None and self._thread is not None:
-            with contextlib.suppress(RuntimeError):  # The loop is closed: stopped already.
-                self._loop.call_soon_threadsafe(self._stopping.set)
+        if self._thread and self._thread.is_alive():
+            self._stopping.set_result(None)
             self._thread.join()
         for _, threads in self._routes.values():
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def alive(self) -> bool:
-        """Whether it is serving."""
-        return self._thread is not None and self._thread.is_alive()
-
-    def _run(self, loop: asyncio.AbstractEventLoop, listener: socket.socket) -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(self._serve(listener))
-
-    async def _serve(self, listener: socket.socket) -> None:
-        self._server.add_socket(listener)
-        await self._stopping.wait()
+    async def _serve(self, sockets: list[socket.socket]) -> None:
+        self._server.add_sockets(sockets)
+        await asyncio.wrap_future(self._stopping)
         self._server.stop()
         await self._server.close_all_connections()
 

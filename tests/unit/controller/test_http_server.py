@@ -148,9 +148,9 @@ def test_stuck_scrapes_hold_up_neither_probes_nor_stopping(serve, send, cleanup,
     scrapes = [send(server, b"GET /metrics HTTP/1.0\r\n\r\n") for _ in range(MAX_CONNECTIONS + 9)]
     assert entered.wait(60)
     assert get(server, "/livez") == (200, "ok")
-    assert server.alive()
+    [thread] = (each for each in threading.enumerate() if each.name == f"http:{server.port}")
     server.stop()
-    assert not server.alive()
+    assert not thread.is_alive()
     assert {received(scrape) for scrape in scrapes} == {b""}
     assert not caplog.records
 
