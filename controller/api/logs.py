@@ -86,6 +86,9 @@ class SlowRank:
 
 @dataclass(frozen=True, slots=True)
 class RankFindings:
+    """What the agents have shown of the ranks of one `RankWatch.run`."""
+
+    run: int | None = None
     stall: Stall | None = None
     slow: SlowRank | None = None
     # False until enough has been read to say that there is no stall.
@@ -177,14 +180,6 @@ class Silence:
 class Activity:
     silence: Silence | None = None
     longest_silence: float = 0
-
-
-@dataclass(frozen=True, slots=True)
-class RankReading:
-    """What the agents have shown of the ranks of one `RankWatch.run`."""
-
-    run: int
-    findings: RankFindings
 
 
 class Slot(StrEnum):

@@ -10,7 +10,7 @@ from typing import cast
 
 from controller.api.cluster import Workload
 from controller.api.job import ClusterObjects, Job
-from controller.api.logs import Activity, LogRequest, RankReading
+from controller.api.logs import Activity, LogRequest, RankFindings
 from controller.api.objects import BatchJob, Child, WarningEvent
 from controller.api.pod import Pod
 from controller.diagnosis.refusals import Refusal
@@ -50,7 +50,7 @@ class Facts:
     activity: Activity | None = None
     may_add_agent: bool = False
     # None until the job's ranks are being followed.
-    ranks: RankReading | None = None
+    ranks: RankFindings | None = None
     # By name, what health checkers say of the nodes that they find fault with.
     unhealthy_nodes: Mapping[str, str] = field(default_factory=dict)
 

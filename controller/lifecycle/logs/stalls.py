@@ -89,7 +89,7 @@ def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
     running = _running_replicas(snapshot, replicas)
     of_output, of_ranks = _watch_of(job, running), _rank_watch(job, replicas, running)
     is_current = reading and of_ranks and reading.run == of_ranks.run
-    ranks = reading.findings if reading and is_current else RankFindings()
+    ranks = reading if reading and is_current else RankFindings()
     stall, hint = _silence_of(snapshot, of_output) if of_output else None, Hint.SILENT
     told = _reported_hint(job)
     if ranks.stall:

@@ -58,7 +58,7 @@ class RankDetector:
 
     def __init__(self, watch: RankWatch) -> None:
         self.watch = watch
-        self.findings = RankFindings()
+        self.findings = RankFindings(watch.run)
         limit = watch.stall_seconds
         self.period = max(limit / 2, _MIN_PERIOD_SECONDS)
         self._roster = Roster()
@@ -105,7 +105,7 @@ class RankDetector:
         is_undecided = since is not None and not stall and monotonic - since < 2 * limit
         has_seen_enough = self._watched > _SETTLES_AFTER * limit and not is_undecided
         is_settled = self.findings.is_settled or bool(stall) or has_seen_enough
-        self.findings = RankFindings(stall, None if stall else slow, is_settled)
+        self.findings = RankFindings(self.watch.run, stall, None if stall else slow, is_settled)
         return self.period / 2 if is_undecided else self.period
 
     def _next_pod(self) -> str:

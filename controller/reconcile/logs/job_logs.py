@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 
-from controller.api.logs import LogRequest, RankReading
+from controller.api.logs import LogRequest
 from controller.api.times import Timer
 from controller.kube.client import Client
 from controller.lifecycle.facts import Facts
@@ -42,7 +42,7 @@ class JobLogs:
             waiting_for_logs_since=waiting_since,
             activity=silence.findings if silence else None,
             may_add_agent=True,
-            ranks=RankReading(ranks.watch.run, ranks.findings) if ranks else None,
+            ranks=ranks.findings if ranks else None,
         )
 
     def follow(self, key: JobKey, facts: Facts, plan: Plan, ends: Ends) -> None:

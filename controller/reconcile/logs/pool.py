@@ -3,14 +3,15 @@
 Failures come first, and namespaces take turns, both for a thread and for a request.
 """
 
+import itertools
 import math
 import threading
 import time
-from collections import Counter, OrderedDict, deque
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 from controller.kube.client import Client, Query
 from controller.reconcile.logs.fetch import TIMEOUT_SECONDS, Unread, fetch_log
@@ -26,8 +27,6 @@ _THREADS = 24
 _POLL_THREADS, _POLL_THREADS_PER_NAMESPACE = 12, 4
 _TAIL_THREADS, _TAIL_THREADS_PER_NAMESPACE = 16, 10
 
-_Waiter = TypeVar("_Waiter")
-
 
 class Urgency(IntEnum):
     """The most urgent first."""
@@ -39,39 +38,23 @@ class Urgency(IntEnum):
     POLL = 2
 
 
-class Turns(Generic[_Waiter]):
-    """Who goes next: the most urgent, and among those each namespace in turn."""
+@dataclass(eq=False)
+class Waiter:
+    """A thread that waits for its turn to make a request."""
 
-    def __init__(self) -> None:
-        # The namespace whose turn is next comes first. Empty queues are removed.
-        self._queues: dict[Urgency, OrderedDict[str, deque[_Waiter]]] = {}
-        self._served = 0
+    urgency: Urgency
+    namespace: str
+    granted: threading.Event = field(default_factory=threading.Event)
 
-    def __bool__(self) -> bool:
-        return bool(self._queues)
 
-    def join(self, urgency: Urgency, namespace: str, waiter: _Waiter) -> None:
-        self._queues.setdefault(urgency, OrderedDict()).setdefault(namespace, deque()).append(
-            waiter
-        )
-
-    def leave(self, urgency: Urgency, namespace: str, waiter: _Waiter) -> None:
-        queues = self._queues[urgency]
-        queues[namespace].remove(waiter)
-        if not queues[namespace]:
-            del queues[namespace]
-        if not queues:
-            del self._queues[urgency]
-
-    def take(self) -> _Waiter:
-        """Someone must be waiting."""
-        self._served += 1
-        urgency = min(self._queues) if self._served % _TURNS_PER_ROUND else max(self._queues)
-        namespace, queue = next(iter(self._queues[urgency].items()))
-        self._queues[urgency].move_to_end(namespace)
-        waiter = queue[0]
-        self.leave(urgency, namespace, waiter)
-        return waiter
+def take_turn(line: list[Waiter], turn: int) -> Waiter:
+    """Removes the first of the most urgent from the line. `turn` counts from 1."""
+    choose = min if turn % _TURNS_PER_ROUND else max
+    chosen = choose(line, key=lambda each: each.urgency)
+    line.remove(chosen)
+    # The rest of its namespace goes to the back, so that namespaces take turns.
+    line.sort(key=lambda each: (each.urgency, each.namespace) == (chosen.urgency, chosen.namespace))
+    return chosen
 
 
 class LogBudget:
@@ -85,31 +68,32 @@ class LogBudget:
         self._rate = self._tokens = rate
         self._refilled_at = time.monotonic()
         self._lock = threading.Lock()
-        self._turns = Turns[threading.Event]()
+        self._line: list[Waiter] = []
+        self._turns = itertools.count(1)
 
     def spend(self, urgency: Urgency, namespace: str, deadline: float = math.inf) -> bool:
         """Waits until one request may be made. False if the monotonic `deadline` comes first."""
-        granted = threading.Event()
+        waiter = Waiter(urgency, namespace)
         with self._lock:
-            self._turns.join(urgency, namespace, granted)
+            self._line.append(waiter)
         while True:
             with self._lock:
                 now = time.monotonic()
                 self._give_out(now)
-                if granted.is_set():
+                if waiter.granted.is_set():
                     return True
                 if now >= deadline:
-                    self._turns.leave(urgency, namespace, granted)
+                    self._line.remove(waiter)
                     return False
                 pause = min((1 - self._tokens) / self._rate, deadline - now)
-            granted.wait(pause)
+            waiter.granted.wait(pause)
 
     def _give_out(self, now: float) -> None:
         self._tokens = min(self._rate, self._tokens + (now - self._refilled_at) * self._rate)
         self._refilled_at = now
-        while self._turns and self._tokens >= 1:
+        while self._line and self._tokens >= 1:
             self._tokens -= 1
-            self._turns.take().set()
+            take_turn(self._line, next(self._turns)).granted.set()
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,13 @@
 import time
 from collections import Counter
 
-from controller.reconcile.logs.pool import LogBudget, Task, ThreadShare, Turns, Urgency
+from controller.reconcile.logs.pool import LogBudget, Task, ThreadShare, Urgency, Waiter, take_turn
 
 
 def order_of(*waiters):
-    turns = Turns()
-    for urgency, namespace, name in waiters:
-        turns.join(urgency, namespace, name)
-    return "".join(turns.take() for _ in waiters)
+    names = {Waiter(urgency, namespace): name for urgency, namespace, name in waiters}
+    line = list(names)
+    return "".join(names[take_turn(line, turn + 1)] for turn in range(len(line)))
 
 
 def test_a_failure_is_read_before_polls_that_asked_earlier():
