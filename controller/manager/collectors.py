@@ -3,14 +3,16 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
+from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from controller.api.cause import Block, Failure
-from controller.api.job import Kind
 from controller.api.status import JobStatus, Phase
 from controller.reconcile.caches import Caches
+from controller.runtime.metrics import Labels, gauge
 from informers import InformerFactory
 
 _OUR_REASONS = frozenset({*Block, *Failure})
@@ -24,46 +26,30 @@ class JobCollector(Collector):
         info = GaugeMetricFamily(
             "mpi_operator_job_info", "One for each MPIJob.", labels=("launcher", "namespace")
         )
-        counts: Counter[tuple[str, str, str]] = Counter()
-        silent: Counter[str] = Counter()
-        by_namespace: Counter[tuple[str, str, str]] = Counter()
+        by_kind, by_namespace, silent = Counter[Labels](), Counter[Labels](), Counter[Labels]()
         for kind, job in self._caches.jobs():
-            state = _state_of(kind, kind.read_status(job))
-            counts[state] += 1
-            by_namespace[job.metadata.namespace, *state[1:]] += 1
-            silent[job.metadata.namespace] += state[2] == Block.NO_PROGRESS
+            namespace = job.metadata.namespace
+            state, reason = _state_of(kind.read_status(job))
+            by_kind[kind.name, state, reason] += 1
+            by_namespace[namespace, state, reason] += 1
+            silent[(namespace,)] += reason == Block.NO_PROGRESS
             if kind.framework is None:
-                info.add_metric((f"{job.metadata.name}-launcher", job.metadata.namespace), 1)
-        jobs = GaugeMetricFamily(
-            "trainwarden_jobs",
-            "Jobs by present state. Only Blocked and Failed have a reason.",
-            labels=("kind", "state", "reason"),
-        )
-        for labels, number in counts.items():
-            jobs.add_metric(labels, number)
-        without_progress = GaugeMetricFamily(
-            "trainwarden_jobs_without_progress",
-            "Running jobs whose pods have all gone silent.",
-            labels=("job_namespace",),
-        )
-        for namespace, number in silent.items():
-            without_progress.add_metric((namespace,), number)
-        of_teams = GaugeMetricFamily(
-            "trainwarden_namespace_jobs",
-            "Jobs by namespace and present state.",
-            labels=("job_namespace", "state", "reason"),
-        )
-        for labels, number in by_namespace.items():
-            of_teams.add_metric(labels, number)
-        yield from (info, jobs, of_teams, without_progress)
+                info.add_metric((f"{job.metadata.name}-launcher", namespace), 1)
+        yield info
+        help_ = "Jobs by present state. Only Blocked and Failed have a reason."
+        yield gauge("jobs", help_, ("kind", "state", "reason"), by_kind)
+        help_ = "Jobs by namespace and present state."
+        yield gauge("namespace_jobs", help_, ("job_namespace", "state", "reason"), by_namespace)
+        help_ = "Running jobs whose pods have all gone silent."
+        yield gauge("jobs_without_progress", help_, ("job_namespace",), silent)
 
 
-def _state_of(kind: Kind, status: JobStatus) -> tuple[str, str, str]:
+def _state_of(status: JobStatus) -> tuple[str, str]:
     """Users can write a status too, so a reason that is not one of ours becomes `Other`."""
     phase = status.phase
     condition = status.condition(phase) if phase in (Phase.BLOCKED, Phase.FAILED) else None
     reason = "" if condition is None else condition.reason
-    return kind.name, phase or "None", reason if not reason or reason in _OUR_REASONS else "Other"
+    return phase or "None", reason if not reason or reason in _OUR_REASONS else "Other"
 
 
 class InformerCollector(Collector):
@@ -94,18 +80,12 @@ class InformerCollector(Collector):
         yield from (synced, size, contact, errors)
 
 
-class ReplicaCollector(Collector):
-    """Reports whether this replica leads, and whether it is ready."""
-
-    def __init__(self, lease: str, leads: Callable[[], bool], ready: Callable[[], bool]) -> None:
-        self._lease = lease
-        self._leads = leads
-        self._ready = ready
-
-    def collect(self) -> Iterator[Metric]:
-        leads, help_ = self._leads(), "1 if this replica is the one that runs jobs."
-        status = GaugeMetricFamily("leader_election_master_status", help_, labels=("name",))
-        status.add_metric((self._lease,), leads)
-        yield status
-        yield GaugeMetricFamily("mpi_operator_is_leader", help_, value=leads)
-        yield GaugeMetricFamily("trainwarden_ready", "1 if /readyz passes.", value=self._ready())
+def report_replica(
+    registry: CollectorRegistry, lease: str, leads: Callable[[], bool], ready: Callable[[], bool]
+) -> None:
+    """Adds the gauges that say whether this replica leads, and whether it is ready."""
+    new_gauge = partial(Gauge, registry=registry)
+    help_ = "1 if this replica is the one that runs jobs."
+    new_gauge("leader_election_master_status", help_, ["name"]).labels(lease).set_function(leads)
+    new_gauge("mpi_operator_is_leader", help_).set_function(leads)
+    new_gauge("trainwarden_ready", "1 if /readyz passes.").set_function(ready)

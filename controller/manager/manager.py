@@ -15,7 +15,7 @@ from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, CredentialsError, KubeError
 from controller.kube.resources import Resource
-from controller.manager.collectors import InformerCollector, JobCollector, ReplicaCollector
+from controller.manager.collectors import InformerCollector, JobCollector, report_replica
 from controller.manager.monitor import Monitor
 from controller.reconcile.admission import QuotaAdmission
 from controller.reconcile.caches import Caches
@@ -117,13 +117,10 @@ class Manager:
         self._denied: ApiError | None = None
         self._lost: str | None = None
         self._informer_metrics = InformerCollector(self._informers)
-        for collector in (
-            JobCollector(self._caches),
-            usage,
-            self._informer_metrics,
-            ReplicaCollector(self._lease[1] if self._lease else "", self.leads, self._is_ready),
-        ):
+        for collector in (JobCollector(self._caches), usage, self._informer_metrics):
             metrics.registry.register(collector)
+        lease_name = self._lease[1] if self._lease else ""
+        report_replica(metrics.registry, lease_name, self.leads, self._is_ready)
 
     def run(self) -> None:
         """Returns after `stop`. Raises FatalError."""
@@ -148,23 +145,10 @@ class Manager:
         self._stopping.set()
 
     def liveness(self) -> Results:
-        """Checks only for the faults that a restart would cure."""
+        """Fails only for a fault that a restart would cure. `watching_threads` finds the rest."""
         longest = self._workers.longest_running()
-        dead = [informer.name for informer in self._informers if not informer.alive()]
-        checks = {
-            "workers": None
-            if all(pool.alive() for pool in (self._workers, *self._logs.pools))
-            else "a worker or the queue's timer has died",
-            "progress": f"one pass has taken {longest:.0f} s"
-            if longest > self._settings.wedged_after
-            else None,
-            "informers": f"died: {', '.join(dead)}" if dead else None,
-            "events": "the recorder has died"
-            if self._synced and not self._recorder.alive()
-            else None,
-            "elector": "it has died" if self._elector and not self._elector.alive() else None,
-        }
-        return dict.fromkeys(checks) if self._stopping.is_set() else checks
+        is_wedged = longest > self._settings.wedged_after and not self._stopping.is_set()
+        return {"progress": f"one pass has taken {longest:.0f} s" if is_wedged else None}
 
     def readiness(self) -> Results:
         """A standby is ready too: it serves the webhook, and a rollout must get past it."""

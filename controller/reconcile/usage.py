@@ -2,18 +2,19 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
 from cachetools import TTLCache
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from controller.api.history import GpuTime, History, Period
 from controller.diagnosis.causes import as_label
 from controller.lifecycle import history
 from controller.reconcile.keys import JobKey
+from controller.runtime.metrics import Labels, gauge
 
 # Long enough for any scrape and rule to see a failure, even of a job that its TTL has deleted.
 _FAILURE_SHOWN_SECONDS = 900
@@ -23,18 +24,16 @@ _ALL = ""
 _BY_NAMESPACE, _BY_CAUSE = ("job_namespace",), ("job_namespace", "cause")
 _BY_JOB = ("kind", "job_namespace", "job_name", "cause")
 
-_Labels = tuple[str, ...]
-
 
 class _Total:
     """A counter. A series is 0 in its first scrape, or `increase` would miss its first amount."""
 
-    def __init__(self, name: str, help_: str, labels: _Labels) -> None:
+    def __init__(self, name: str, help_: str, labels: Labels) -> None:
         self._family = partial(CounterMetricFamily, f"trainwarden_{name}", help_, labels=labels)
-        self._amounts: dict[_Labels, float] = defaultdict(float)
-        self._scraped: set[_Labels] = set()
+        self._amounts: dict[Labels, float] = defaultdict(float)
+        self._scraped: set[Labels] = set()
 
-    def add(self, labels: _Labels, amount: float) -> None:
+    def add(self, labels: Labels, amount: float) -> None:
         self._amounts[labels] += amount
 
     def metric(self) -> Metric:
@@ -43,13 +42,6 @@ class _Total:
             metric.add_metric(labels, amount if labels in self._scraped else 0)
         self._scraped = set(self._amounts)
         return metric
-
-
-def _gauge(name: str, help_: str, labels: _Labels, amounts: Mapping[_Labels, int]) -> Metric:
-    metric = GaugeMetricFamily(f"trainwarden_{name}", help_, labels=labels)
-    for values, amount in amounts.items():
-        metric.add_metric(values, amount)
-    return metric
 
 
 class _Meter:
@@ -110,7 +102,7 @@ class UsageCollector(Collector):
             self._close(key)
 
     def collect(self) -> Iterator[Metric]:
-        held, idle = Counter[_Labels](), Counter[_Labels]()
+        held, idle = Counter[Labels](), Counter[Labels]()
         with self._lock:
             now = datetime.now(UTC)
             for key, meter in self._meters.items():
@@ -118,16 +110,16 @@ class UsageCollector(Collector):
                 held[key.namespace,] += meter.time.held
                 if cause := meter.period.idle_cause:
                     idle[key.namespace, as_label(cause)] += meter.time.held
-            failures: dict[_Labels, int] = {
+            failures: dict[Labels, int] = {
                 (*key, cause): 1 for key, cause in self._failures.items()
             }
             metrics = [
                 self._seconds.metric(),
                 self._lost.metric(),
                 self._in_failed_jobs.metric(),
-                _gauge("gpus_held", "GPUs that jobs hold now.", _BY_NAMESPACE, held),
-                _gauge("gpus_idle", "GPUs that are held and do no work now.", _BY_CAUSE, idle),
-                _gauge("job_failed", "Jobs that failed in the last 15 minutes.", _BY_JOB, failures),
+                gauge("gpus_held", "GPUs that jobs hold now.", _BY_NAMESPACE, held),
+                gauge("gpus_idle", "GPUs that are held and do no work now.", _BY_CAUSE, idle),
+                gauge("job_failed", "Jobs that failed in the last 15 minutes.", _BY_JOB, failures),
             ]
         yield from metrics
 

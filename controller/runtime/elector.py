@@ -147,9 +147,6 @@ class Elector:
     def start(self) -> None:
         self._thread.start()
 
-    def alive(self) -> bool:
-        return self._thread.ident is None or self._thread.is_alive()
-
     def stop(self, *, release: bool) -> None:
         """Release only once nothing can write any more: a standby then takes over at once."""
         self._stopping.set()

@@ -1,7 +1,7 @@
 """The controller's metrics, under the names that controller-runtime and Kubeflow use."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +15,7 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from controller.api.job import Job, Kind
 from controller.api.status import Phase
@@ -32,6 +33,8 @@ _JOB_COUNTS = {
     "restarted": "Pods replaced after they failed or were disrupted.",
     "deleted": "Jobs deleted when their TTL was up.",
 }
+
+Labels = tuple[str, ...]
 
 
 @dataclass
@@ -131,6 +134,14 @@ class Metrics:
             self._training_jobs[name].labels(job.namespace, job.kind.framework).inc(amount)
         elif name in self._mpi_jobs:
             self._mpi_jobs[name].inc(amount)
+
+
+def gauge(name: str, help_: str, labels: Labels, amounts: Mapping[Labels, int]) -> Metric:
+    """The gauge `trainwarden_<name>` as it is now, for a collector that makes it in each scrape."""
+    metric = GaugeMetricFamily(f"trainwarden_{name}", help_, labels=labels)
+    for values, amount in amounts.items():
+        metric.add_metric(values, amount)
+    return metric
 
 
 def metrics_routes(registry: CollectorRegistry) -> Routes:

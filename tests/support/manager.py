@@ -9,7 +9,7 @@ from controller.kinds.pytorch import PyTorchJob
 from controller.kube.client import Client
 from controller.kube.credentials import load_credentials
 from controller.manager.manager import Manager
-from controller.runtime.health import health_routes
+from controller.runtime.health import health_routes, watching_threads
 from controller.runtime.http_server import HttpServer, parse_bind_address
 from controller.runtime.metrics import Metrics
 from controller.settings import Settings
@@ -40,11 +40,14 @@ class InProcess:
         self.metrics = Metrics()
         chosen = Settings(namespace=namespace, **settings)
         self._manager = Manager(self.client, self.metrics, [kind(chosen.jobs)], chosen)
-        routes = health_routes(self._manager.liveness, self._manager.readiness)
+        routes = health_routes(
+            lambda: {**self._manager.liveness(), **self._threads()}, self._manager.readiness
+        )
         self._server = HttpServer(parse_bind_address("127.0.0.1:0"), routes)
 
     def __enter__(self):
         with ExitStack() as cleanup:
+            self._threads = cleanup.enter_context(watching_threads())
             self._server.start()
             cleanup.callback(self._server.stop)
             run = cleanup.enter_context(ThreadPoolExecutor(1)).submit(self._manager.run)

@@ -23,7 +23,7 @@ def test_a_dead_worker_fails_livez(cluster, namespace, api):
     with InProcess(cluster, namespace, sabotaged("fatal", sys.exit)) as controller:
         assert_alive(controller)
         api.create(pytorch("fatal"))
-        wait_until_failing(controller, "workers", "has died", probe="livez")
+        wait_until_failing(controller, "threads", "^died: jobs-worker-", probe="livez")
 
 
 @kills_a_thread
@@ -34,7 +34,9 @@ def test_a_dead_informer_fails_livez(cluster, namespace):
         controller.client.stream = lambda path, **options: (
             sys.exit() if path.endswith("/pods") else stream(path, **options)
         )
-        wait_until_failing(controller, "informers", "^died: pods$", probe="livez")
+        wait_until_failing(
+            controller, "threads", r"^died: informer-pods \(SystemExit\)$", probe="livez"
+        )
 
 
 @kills_a_thread
@@ -46,7 +48,7 @@ def test_a_dead_event_recorder_fails_livez(cluster, namespace, api):
             sys.exit() if resource == EVENTS else create(resource, *arguments, **options)
         )
         api.create(pytorch())
-        wait_until_failing(controller, "events", "has died", probe="livez")
+        wait_until_failing(controller, "threads", "^died: events ", probe="livez")
 
 
 def test_a_wedged_worker_fails_livez_while_the_others_go_on(cluster, namespace, api):
