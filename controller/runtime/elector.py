@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 IDENTITY_PREFIX = "trainwarden_"
 _REQUEST_SECONDS = RENEW_DEADLINE_SECONDS / 2
+# What client-go writes to release a Lease.
+_VACANT = {"holderIdentity": "", "leaseDurationSeconds": 1}
 
 
 class LeaseSpec(Slim, frozen=True):
@@ -69,16 +71,6 @@ def claimed(old: LeaseSpec | None, identity: str, now: datetime) -> Json:
         "acquireTime": old.acquire_time if old and renewing else _micro_time(now),
         "renewTime": _micro_time(now),
         "leaseTransitions": old.lease_transitions + (not renewing) if old else 0,
-    }
-
-
-def released(old: LeaseSpec, now: datetime) -> Json:
-    return {
-        "holderIdentity": "",
-        "leaseDurationSeconds": 1,
-        "acquireTime": _micro_time(now),
-        "renewTime": _micro_time(now),
-        "leaseTransitions": old.lease_transitions,
     }
 
 
@@ -156,7 +148,7 @@ class Elector:
         if release and led and not self._thread.is_alive():
             try:
                 if (spec := self._read()) and spec.holder_identity == self._identity:
-                    self._write(released(spec, datetime.now(UTC)))
+                    self._write(claimed(spec, self._identity, datetime.now(UTC)) | _VACANT)
                     log.info("Released the Lease")
             except KubeError as error:
                 log.warning("Cannot release the Lease", extra={"error": error})
