@@ -3,7 +3,7 @@
 Each pod's log has one cursor. A poll reads it at most once, however many detectors ask, and every
 detector that follows the pod gets the lines. The reader's owner supplies the requests and the
 clock. To follow something new in a running job, write a `Detector` and add it to the list in
-`controller.reconcile.logs.polls`.
+`controller.reconcile.logs.job_logs`.
 """
 
 from collections.abc import Callable, Sequence
