@@ -12,15 +12,9 @@ from datetime import datetime
 from controller.api.logs import RankFindings, RankWatch, Stall
 from controller.api.text import shorten
 from controller.api.times import after
-from controller.logs.ranks.reports import bounded, fold, text_of
-from controller.logs.ranks.roster import Rank, Roster, find_straggler, waits_much
-from controller.logs.ranks.stalls import (
-    StallDiagnosis,
-    diagnose,
-    is_moving,
-    is_stalled,
-    without_progress,
-)
+from controller.logs.ranks import stalls
+from controller.logs.ranks.reports import Rank, Roster, bounded, fold, text_of
+from controller.logs.ranks.stalls import StallDiagnosis
 from controller.logs.reader import Chunk, Depth, LogReader
 
 _MIN_PERIOD_SECONDS = 0.25
@@ -78,22 +72,23 @@ class RankDetector:
         roster, limit, slow = self._roster, self.watch.stall_seconds, self.findings.slow
         was_read = reader.read(self._next_pod()).is_readable
         ranks = roster.ranks
-        has_sign = any(is_stalled(each, limit) for each in ranks)
+        has_sign = any(stalls.is_stalled(each, limit) for each in ranks)
         for_stall = self._stall_sweeps.is_due(has_sign, monotonic)
-        for_slow = self._slow_sweeps.is_due(bool(slow) or any(map(waits_much, ranks)), monotonic)
+        seems_slow = bool(slow) or any(map(stalls.waits_much, ranks))
+        for_slow = self._slow_sweeps.is_due(seems_slow, monotonic)
         is_sweep = for_stall or for_slow
         if is_sweep:
             for name in self.watch.pods:
                 was_read |= reader.read(name).is_readable
             ranks = roster.ranks
-            slow = find_straggler(ranks, slow)
+            slow = stalls.find_straggler(ranks, slow)
 
         # A stall is reported only after all pods have been read, but one moving rank ends it.
         stall = self.findings.stall
         unreadable = [name for name in self.watch.pods if not reader.is_readable(name)]
         heard = [each for each in ranks if each.heard_at > self._polled_until]
         self._polled_until = reader.clock()
-        if was_read and any(is_moving(each, limit) for each in heard):
+        if was_read and any(stalls.is_moving(each, limit) for each in heard):
             stall = self._diagnosis = None
         elif was_read and (is_sweep or not (has_sign or unreadable)):
             stall = self._stall(ranks, unreadable, now)
@@ -118,7 +113,7 @@ class RankDetector:
         return name
 
     def _stall(self, ranks: list[Rank], unreadable: list[str], now: datetime) -> Stall | None:
-        diagnosis, told = diagnose(ranks, unreadable, self.watch), self._diagnosis
+        diagnosis, told = stalls.diagnose(ranks, unreadable, self.watch), self._diagnosis
         if diagnosis is None:
             self._diagnosis = None
             return None
@@ -133,6 +128,7 @@ class RankDetector:
                 diagnosis = told
         self._diagnosis = diagnosis
         stacks = bounded(text_of(fold(each for each in ranks if each.report.event != "exited")))
-        since = after(now, -max(diagnosis.still, without_progress(ranks, self.watch.stall_seconds)))
+        idle = stalls.without_progress(ranks, self.watch.stall_seconds)
+        since = after(now, -max(diagnosis.still, idle))
         message = shorten(diagnosis.message)
         return Stall(message, diagnosis.replica, stacks, is_past_timeout, since, diagnosis.kind)

@@ -1,16 +1,21 @@
-"""Decides from the ranks' last records whether a job is stalled, and for whom it waits."""
+"""Decides from the ranks' last records whether a job is stalled or slow, and for whom it waits."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 
-from controller.api.logs import RankWatch, StallKind
+from controller.api.logs import RankWatch, SlowRank, StallKind
 from controller.api.text import count, name_some
-from controller.logs.ranks.reports import Report, name_of
-from controller.logs.ranks.roster import Rank
+from controller.logs.ranks.reports import WINDOWS, Rank, Report, name_of
 
 # A rank that is not stalled reports once per stall limit. It is overdue after this many limits.
 _OVERDUE = 1.25
+# By number of windows: a straggler waits this much less than the others in each of them, as a
+# share of all time. A single pause that is too short to be a stall cannot fill half of two windows.
+_GAP_BY_WINDOWS = {2: 0.5, WINDOWS: 0.35}
+# A straggler stays one until the gap falls below this, so that a borderline case does not flap.
+_GAP_TO_STAY = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,3 +239,30 @@ def _collective(report: Report) -> str:
 
 def _wait(ranks: int) -> str:
     return "1 rank waits" if ranks == 1 else f"{ranks} ranks wait"
+
+
+def waits_much(rank: Rank) -> bool:
+    return any(_stands_out([rank.waiting], (0,) * WINDOWS))
+
+
+def find_straggler(ranks: Sequence[Rank], known: SlowRank | None) -> SlowRank | None:
+    """The rank that waits least in collectives. It is `known` for as long as that rank is slow."""
+    measured = [each for each in ranks if len(each.waiting) > 1 and each.log.is_readable]
+    if len(measured) < max(len(ranks), 2):
+        return None
+    slowest, *others = sorted(measured, key=lambda each: sum(each.waiting))
+    replica, report = slowest.replica, slowest.report
+    if known and (known.replica, known.rank) == (replica, report.rank):
+        gap = median(median(each.waiting) for each in others) - median(slowest.waiting)
+        return known if gap >= _GAP_TO_STAY else None
+    if not any(_stands_out([each.waiting for each in others], slowest.waiting)):
+        return None
+    place = f", mostly in {report.where}" if report.where else ""
+    message = f"{name_of(replica, report)} is slow{place}; the other ranks keep waiting for it"
+    return SlowRank(message, replica, report.rank)
+
+
+def _stands_out(others: Sequence[Sequence[float]], own: Sequence[float]) -> Iterator[bool]:
+    for windows, gap in _GAP_BY_WINDOWS.items():
+        if all(len(each) >= windows for each in (*others, own)):
+            yield median(min(each[-windows:]) for each in others) - max(own[-windows:]) >= gap
