@@ -6,12 +6,12 @@ import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from bench.stage import NAMESPACE, Stage
+from bench.stage import NAMESPACE, Stage, in_parallel
 from bench.work import Shape, Work
 from controller.install.manifests import SHIPPED_ARGUMENTS
 from controller.kube.errors import ApiError
@@ -81,6 +81,24 @@ class Contender(ABC):
         """When the last of its children arrived."""
         wanted = self.children_of(work).items()
         return max(max(self.stage.wait_for_children(r, work.name, n)) for r, n in wanted)
+
+    def run_all(self, jobs: Sequence[Work]) -> None:
+        """Submits the jobs, reports every pod as running, and comes to rest."""
+        in_parallel(self.submit, jobs)
+        for job in jobs:
+            self.wait_for(job)
+        self.stage.report_all(exited=False)
+        time.sleep(2)  # The Job controller puts its work off by a second.
+        self.rest()
+
+    def watched_for(self, seconds: float) -> tuple[float, list[dict[str, Any]]]:
+        """The percentage of a core that it uses in this time, and its requests but watches."""
+        earlier, cpu = len(self.requests()), self.cpu_seconds()
+        time.sleep(seconds)
+        percent = 100 * (self.cpu_seconds() - cpu) / seconds
+        # The audit log has a request for a log twice: as its reply starts, and as it ends.
+        requests = {each["auditID"]: each for each in self.requests()[earlier:]}
+        return percent, [each for each in requests.values() if each["verb"] != "watch"]
 
     def rest(self) -> None:
         while True:

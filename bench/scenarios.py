@@ -14,6 +14,7 @@ from bench.stage import NAMESPACE, Stage, fresh_stage, in_parallel
 from bench.work import Shape, Work
 from controller.api import labels
 from controller.api.job import LAST_APPLIED
+from controller.api.schema import Json
 from controller.install.crds import crds_of
 from controller.kube.resources import NODES, PODS, QUOTAS, VALIDATING_WEBHOOKS
 from localcluster.log_server import Lines, serving_logs
@@ -61,13 +62,7 @@ def hold_and_restart(enter: Enter) -> Figures:
     jobs = [Work(f"j{number}", 10) for number in range(1000)]
     with fresh_stage(audit=True) as stage, enter(stage) as contender:
         empty = contender.peak_mib()
-        in_parallel(contender.submit, jobs)
-        for job in jobs:
-            contender.wait_for(job)
-        pods = stage.pods_of(job.name for job in jobs)
-        in_parallel(lambda pod: stage.report(pod, exited=False), pods)
-        time.sleep(2)  # The Job controller puts its work off by a second.
-        contender.rest()
+        contender.run_all(jobs)
         peak = contender.peak_mib()
 
         contender.stop()
@@ -161,7 +156,7 @@ def respond(enter: Enter) -> Figures:
             to_first_pod[job.name] = min(stage.arrivals[PODS, job.name].values()) - began
             time.sleep(0.03)  # For its status and events, so that the next finds it idle.
         for job in jobs:
-            first, last = stage.pods_of([job.name])
+            first, last = stage.arrivals[PODS, job.name]
             stage.report(first, exited=True)
             time.sleep(0.03)
             exited_at[job.name] = time.perf_counter()
@@ -190,27 +185,13 @@ def keep_finished(enter: Enter) -> Figures:
         contender.stop()
         _store_finished(stage, [Work(f"old{number}", 2) for number in range(10_000)])
         contender.start()
-        contender.submit(first := Work("first", 2))
-        contender.wait_for(first)
         # A pod that never starts is stuck, and its events would be asked for.
-        for pod in stage.pods_of(
-            owner for resource, owner in [*stage.arrivals] if resource == PODS
-        ):
-            stage.report(pod, exited=False)
-        time.sleep(1)
-        contender.rest()
-        earlier, cpu = len(contender.requests()), contender.cpu_seconds()
-        time.sleep(_IDLE_SECONDS)
-        percent = 100 * (contender.cpu_seconds() - cpu) / _IDLE_SECONDS
-        requests = [
-            event
-            for event in contender.requests()[earlier:]
-            if event["verb"] != "watch"
-            if event.get("objectRef", {}).get("resource") not in _HOUSEKEEPING
-        ]
+        contender.run_all([Work("first", 2)])
+        percent, requests = contender.watched_for(_IDLE_SECONDS)
+        requests = [each for each in requests if not _is_housekeeping(each)]
         idle, kept = _start_ms_beside_twin(enter, contender)
         costs = {"cpu": percent, "requests": len(requests), "memory": contender.peak_mib()}
-        return {"idle": idle, "kept": kept, **costs}
+        return {"idle": idle, "busy": kept, **costs}
 
 
 def wait_for_quota(enter: Enter) -> Figures:
@@ -227,11 +208,9 @@ def wait_for_quota(enter: Enter) -> Figures:
         in_parallel(lambda j: client.create(j.kind.resource, tenant, j.as_training_job()), jobs)
         time.sleep(1)
         contender.rest()
-        earlier = len(contender.requests())
-        time.sleep(_IDLE_SECONDS)
-        requests = sum(event["verb"] != "watch" for event in contender.requests()[earlier:])
+        _, requests = contender.watched_for(_IDLE_SECONDS)
         idle, crowded = _start_ms_beside_twin(enter, contender)
-        return {"idle": idle, "crowded": crowded, "rate": requests / _IDLE_SECONDS}
+        return {"idle": idle, "busy": crowded, "rate": len(requests) / _IDLE_SECONDS}
 
 
 def follow_logs(enter: Enter) -> Figures:
@@ -239,13 +218,7 @@ def follow_logs(enter: Enter) -> Figures:
     jobs = [Work(f"j{number}", 10) for number in range(1000)]
     with fresh_stage(audit=True) as stage, enter(stage) as contender:
         stage.client.create(NODES, None, {"metadata": {"name": "node"}})
-        in_parallel(contender.submit, jobs)
-        for job in jobs:
-            contender.wait_for(job)
-        pods = stage.pods_of(owner for resource, owner in [*stage.arrivals] if resource == PODS)
-        in_parallel(lambda pod: stage.report(pod, exited=False), pods)
-        time.sleep(2)
-        contender.rest()
+        contender.run_all(jobs)
         contender.stop()
         contender.start("--no-read-logs")
         time.sleep(_IDLE_SECONDS)
@@ -258,20 +231,14 @@ def follow_logs(enter: Enter) -> Figures:
         with serving_logs(stage.cluster, stage.client, ["node"], logs):
             contender.start()
             time.sleep(_IDLE_SECONDS)
-            earlier, cpu = len(contender.requests()), contender.cpu_seconds()
-            time.sleep(_POLL_SECONDS)
-            percent = 100 * (contender.cpu_seconds() - cpu) / _POLL_SECONDS
-            # The audit log has a request for a log twice: as its reply starts, and as it ends.
-            requests = {each["auditID"]: each for each in contender.requests()[earlier:]}
-        targets = [(event["verb"], event.get("objectRef", {})) for event in requests.values()]
+            percent, requests = contender.watched_for(_POLL_SECONDS)
+        reads = sum(each.get("objectRef", {}).get("subresource") == "log" for each in requests)
+        writes = (each for each in requests if each["verb"] not in ("get", "list"))
         return {
-            "rate": sum(t.get("subresource") == "log" for _, t in targets) / _POLL_SECONDS,
+            "rate": reads / _POLL_SECONDS,
             "cpu": percent,
             "memory": contender.peak_mib() - without,
-            "writes": sum(
-                verb not in ("get", "list", "watch") and t.get("resource") not in _HOUSEKEEPING
-                for verb, t in targets
-            ),
+            "writes": sum(not _is_housekeeping(each) for each in writes),
         }
 
 
@@ -283,7 +250,7 @@ def start_all(enter: Enter, pods: int) -> Figures:
         cpu = contender.cpu_seconds()
         contender.submit(job)
         contender.wait_for(job)
-        in_parallel(lambda pod: stage.report(pod, exited=False), stage.pods_of([job.name]))
+        stage.report_all(exited=False)
         stage.wait_until(lambda: stage.active.get(job.name) == pods)
         contender.rest()
         return {"cpu": 1000 * (contender.cpu_seconds() - cpu) / pods}
@@ -296,8 +263,8 @@ def run_through(enter: Enter, pods: int) -> Figures:
         cpu, memory = contender.cpu_seconds(), contender.peak_mib()
         contender.submit(job)
         contender.wait_for(job)
-        in_parallel(lambda pod: stage.report(pod, exited=False), stage.pods_of([job.name]))
-        in_parallel(lambda pod: stage.report(pod, exited=True), stage.pods_of([job.name]))
+        stage.report_all(exited=False)
+        stage.report_all(exited=True)
         stage.wait_until(lambda: job.name in stage.succeeded)
         contender.rest()
         references = (event.get("objectRef", {}) for event in contender.requests())
@@ -349,6 +316,10 @@ def _store_finished(stage: Stage, jobs: Sequence[Work]) -> None:
         time.sleep(0.1)
     in_parallel(store, jobs)
     stage.cluster.install_crds(whole)
+
+
+def _is_housekeeping(request: Json) -> bool:
+    return request.get("objectRef", {}).get("resource") in _HOUSEKEEPING
 
 
 def _p99_ms(seconds: Sequence[float]) -> float:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from msgspec import field
@@ -82,8 +84,9 @@ class Stage:
         status = {"status": pod_status(exited=exited)}
         self.client.merge_patch(PODS, NAMESPACE, pod, status, subresource="status")
 
-    def pods_of(self, owners: Iterable[str]) -> list[str]:
-        return [pod for owner in owners for pod in self.arrivals[PODS, owner]]
+    def report_all(self, *, exited: bool) -> None:
+        of_jobs = (names for (resource, _), names in self.arrivals.items() if resource == PODS)
+        in_parallel(partial(self.report, exited=exited), [*chain(*of_jobs)])
 
     def _watch_children(self, resource: Resource) -> None:
         def added(child: Child, _: bool) -> None:

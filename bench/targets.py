@@ -88,6 +88,16 @@ def _versus(title: str, unit: str, figure: str, **bound: float) -> Row:
     return Row(title, unit, f"{scenario}.ours.{name}", f"{scenario}.go.{name}", **bound)
 
 
+def _beside(title: str, scenario: str, **bound: float) -> Row:
+    return Row(
+        f"{title}, against idle", " ms", f"{scenario}.ours.busy", f"{scenario}.ours.idle", **bound
+    )
+
+
+def _growth(title: str, unit: str, name: str, **bound: float) -> Row:
+    return Row(title, unit, f"growth.5000.{name}", f"growth.500.{name}", **bound)
+
+
 def _trainjob(title: str, unit: str, name: str, **bound: float) -> Row:
     return Row(title, unit, f"trainjob.ours.{name}", f"trainjob.pytorch.{name}", **bound)
 
@@ -117,37 +127,13 @@ ROWS = (
     Row("The same, against the formula", " MiB", "large.ours.memory", "large.ours.formula", most=1),
     _versus("Submit to first pod, p99", " ms", "respond.start", most=1.2),
     _versus("Last exit to Succeeded, p99", " ms", "respond.finish", most=1.5),
-    Row(
-        "A small job beside a 5,000-pod one, against idle",
-        " ms",
-        "overtake.ours.busy",
-        "overtake.ours.idle",
-        most=3,
-    ),
-    Row(
-        "A new job beside 12 that wait on a webhook, against idle",
-        " ms",
-        "webhook.ours.busy",
-        "webhook.ours.idle",
-        most=2,
-    ),
-    Row(
-        "A new job beside 10,000 finished, against idle",
-        " ms",
-        "finished.ours.kept",
-        "finished.ours.idle",
-        most=1.2,
-    ),
+    _beside("A small job beside a 5,000-pod one", "overtake", most=3),
+    _beside("A new job beside 12 that wait on a webhook", "webhook", most=2),
+    _beside("A new job beside 10,000 finished", "finished", most=1.2),
     Row("10,000 finished: requests while idle", "", "finished.ours.requests", most=0),
     Row("10,000 finished: peak memory", " MiB", "finished.ours.memory", most=120),
     Row("10,000 finished: CPU while idle", "%", "finished.ours.cpu", most=1),
-    Row(
-        "A new job beside 500 that wait for a quota, against idle",
-        " ms",
-        "waiting.ours.crowded",
-        "waiting.ours.idle",
-        most=1.2,
-    ),
+    _beside("A new job beside 500 that wait for a quota", "waiting", most=1.2),
     Row("500 waiting: all requests but watches", "/s", "waiting.ours.rate", most=2),
     Row("Following 1,000 running jobs of 10: log requests", "/s", "logs.ours.rate", most=20),
     Row("The same: CPU", "%", "logs.ours.cpu", most=5),
@@ -174,21 +160,7 @@ ROWS = (
         "size.400.cpu",
         most=1.15,
     ),
-    Row(
-        "5,000 pods to Succeeded, against 500: CPU",
-        " s",
-        "growth.5000.cpu",
-        "growth.500.cpu",
-        most=10.5,
-    ),
-    Row(
-        "5,000 pods, against 500: added memory",
-        " MiB",
-        "growth.5000.memory",
-        "growth.500.memory",
-        most=12,
-    ),
-    Row(
-        "5,000 pods, against 500: writes to the job", "", "growth.5000.writes", "growth.500.writes"
-    ),
+    _growth("5,000 pods to Succeeded, against 500: CPU", " s", "cpu", most=10.5),
+    _growth("5,000 pods, against 500: added memory", " MiB", "memory", most=12),
+    _growth("5,000 pods, against 500: writes to the job", "", "writes"),
 )

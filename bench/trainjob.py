@@ -8,8 +8,7 @@ from statistics import median
 from bench.contenders import Trainwarden
 from bench.scenarios import Figures
 from bench.stage import NAMESPACE, fresh_stage, in_parallel
-from bench.template import template
-from bench.work import Work
+from bench.work import Work, template
 from controller.install.manifests import render
 from controller.install.runtimes import runtimes
 from controller.kinds.trainjob.names import CLUSTER_RUNTIMES, TRAIN_JOBS

@@ -1,12 +1,13 @@
-"""The jobs that are submitted, and what a kubelet would say of their pods."""
+"""The jobs that are submitted, their pod templates, and what a kubelet would say of their pods."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum, auto
+from functools import cache
 
 import msgspec
 
-from bench.template import IMAGE, minimal_template, template
 from controller.api.job import JobObject
 from controller.api.schema import Json
 from controller.api.times import format_time
@@ -15,7 +16,59 @@ from controller.kinds.mpi import MPIJob
 from controller.kinds.pytorch import PyTorchJob
 from controller.settings import JobSettings
 
-_TEMPLATE = template()
+IMAGE = "example.test/train:1"
+_SOURCED_VARIABLES = 10
+
+
+@cache
+def template() -> Json:
+    """15 KB, as a platform's tooling writes them: 100 variables and a script."""
+    mounts = {"data": "/data", "checkpoints": "/checkpoints", "shm": "/dev/shm"}
+    resources = {"cpu": "32", "memory": "256Gi", "nvidia.com/gpu": "8"}
+    container = {
+        "name": "pytorch",
+        "image": IMAGE,
+        "command": ["bash", "-c", _script()],
+        "env": [_variable(number) for number in range(100)],
+        "resources": {"requests": resources, "limits": resources},
+        "volumeMounts": [{"name": name, "mountPath": path} for name, path in mounts.items()],
+    }
+    return {
+        "metadata": {"labels": {"team": "language", "project": "pretraining"}},
+        "spec": {
+            "nodeName": "node",
+            "containers": [container],
+            "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+            "volumes": [
+                {"name": "data", "hostPath": {"path": "/mnt/data"}},
+                {"name": "checkpoints", "hostPath": {"path": "/mnt/checkpoints"}},
+                {"name": "shm", "emptyDir": {"medium": "Memory"}},
+            ],
+        },
+    }
+
+
+def minimal_template() -> Json:
+    """With so little to encode and decode, what is left is the fixed cost of a pod."""
+    return {"spec": {"nodeName": "node", "containers": [{"name": "pytorch", "image": IMAGE}]}}
+
+
+def _variable(number: int) -> Json:
+    name = f"TRAINING_SETTING_{number:03}"
+    if number < _SOURCED_VARIABLES:
+        return {"name": name, "valueFrom": {"secretKeyRef": {"name": "tokens", "key": name}}}
+    return {"name": name, "value": f"/data/shards/{_noise(name)}"}
+
+
+def _script() -> str:
+    stage = "cp -r /data/shards/{} /dev/shm/stage-{} || echo 'cannot stage it' >&2"
+    lines = (stage.format(_noise(str(number)), number) for number in range(70))
+    return "\n".join(("set -eu", *lines, "exec python train.py"))
+
+
+def _noise(seed: str) -> str:
+    """So that the template does not compress better than a real one."""
+    return hashlib.sha256(seed.encode()).hexdigest()[:24]
 
 
 class Shape(Enum):
@@ -44,7 +97,7 @@ class Work:
             Shape.WORKERS: {"Worker": self.pods},
             Shape.MPI: {"Launcher": 1, "Worker": self.pods},
         }[self.shape]
-        pod = minimal_template() if self.minimal else _TEMPLATE
+        pod = minimal_template() if self.minimal else template()
         specs = {role: {"replicas": n, "template": pod} for role, n in replicas.items()}
         return {
             "apiVersion": self.kind.resource.api_version,
@@ -79,7 +132,7 @@ def pod_status(*, exited: bool) -> Json:
         "image": IMAGE,
         "imageID": f"{IMAGE}@sha256:{'0' * 64}",
         "containerID": f"containerd://{'0' * 64}",
-        "volumeMounts": _TEMPLATE["spec"]["containers"][0]["volumeMounts"],
+        "volumeMounts": template()["spec"]["containers"][0]["volumeMounts"],
         "ready": not exited,
         "restartCount": 0,
         "state": {"terminated": ended} if exited else {"running": {"startedAt": now}},
