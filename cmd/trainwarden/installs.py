@@ -18,7 +18,7 @@ from controller.cluster.other_operators import Sighting
 from controller.diagnosis.wording import describe_exit, describe_pod
 from controller.install.options import PRODUCT
 from controller.kube.resources import DEPLOYMENTS, LEASES, PODS
-from controller.reconcile.logs.fetch import fetch_log
+from controller.reconcile.logs.pool import fetch_log
 from controller.settings import Settings
 from trainwarden.run.command import run, settings_of
 from trainwarden.session import Session

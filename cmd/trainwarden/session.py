@@ -25,7 +25,7 @@ from controller.kube.credentials import load_credentials
 from controller.kube.discovery import served_resources, served_workloads
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS, Resource
-from controller.kube.source_decoder import SourceDecoder, decode_leniently
+from controller.kube.source import SourceDecoder, decode_leniently
 from controller.settings import JobSettings
 from controller.views.pods import chosen, is_replica, pods_of, selector_of
 from informers import Object

@@ -194,18 +194,10 @@ class Client:
         target = f"{resource.path(namespace, name)}?{manager}{_DRY_RUN * dry_run}"
         return self.request("PATCH", target, body=body, content_type=_APPLY_PATCH)
 
-    def json_patch(
-        self,
-        resource: Resource,
-        namespace: str | None,
-        name: str,
-        body: object,
-        *,
-        subresource: str | None = None,
-    ) -> bytes:
+    def json_patch(self, resource: Resource, namespace: str, name: str, body: object) -> bytes:
         """Apply a list of RFC 6902 operations."""
-        path = resource.path(namespace, name, subresource)
-        return self.request("PATCH", f"{path}?{_MANAGED}", body=body, content_type=_JSON_PATCH)
+        target = f"{resource.path(namespace, name)}?{_MANAGED}"
+        return self.request("PATCH", target, body=body, content_type=_JSON_PATCH)
 
     def delete(
         self,

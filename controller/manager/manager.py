@@ -4,31 +4,22 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from controller.api.job import Kind
-from controller.api.objects import Child
 from controller.cluster import permissions
 from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, CredentialsError, KubeError
-from controller.kube.resources import Resource
 from controller.manager.collectors import InformerCollector, JobCollector, report_replica
 from controller.manager.monitor import Monitor
-from controller.reconcile.admission import QuotaAdmission
-from controller.reconcile.caches import Caches
 from controller.reconcile.context import Context
-from controller.reconcile.execute import MAX_BATCH
-from controller.reconcile.keys import JobKey, Key, NamespaceKey
-from controller.reconcile.logs.job_logs import JobLogs
+from controller.reconcile.keys import Key, NamespaceKey
 from controller.reconcile.one_pass import RetryError
 from controller.reconcile.reconciler import Reconciler
 from controller.reconcile.triggers import Triggers
-from controller.reconcile.usage import UsageCollector
 from controller.runtime.elector import Elector
-from controller.runtime.events import EventRecorder
 from controller.runtime.health import Results
 from controller.runtime.metrics import Metrics
 from controller.settings import Settings
@@ -77,30 +68,12 @@ class Manager:
             watch_timeout=settings.watch_timeout,
         )
         self._triggers = Triggers(self._queue)
-        self._caches = Caches(
-            client, self._informers, settings.namespace, self._triggers, self._on_child_gone
-        )
-        admission = QuotaAdmission(client, self._caches.features, self._triggers.demands)
-        self._logs = JobLogs(client, self._triggers.wake)
-        self._recorder, usage = EventRecorder(client), UsageCollector()
-        self._pool = ThreadPoolExecutor(MAX_BATCH, thread_name_prefix="request")
-        self._reconciler = Reconciler(
-            Context(
-                client,
-                self._caches,
-                self._recorder,
-                metrics,
-                self._pool,
-                self._triggers,
-                admission,
-                self._logs,
-                usage,
-            )
-        )
+        context = Context(client, self._informers, settings.namespace, self._triggers, metrics)
+        self._caches, self._context = context.caches, context
         self._worker_count = settings.threads * (1 if settings.namespace else WORKER_SHARES)
         self._workers = Workers(
             self._queue,
-            self._reconciler.reconcile,
+            Reconciler(context).reconcile,
             count=self._worker_count,
             name="jobs",
             on_error=self._on_pass_error,
@@ -117,14 +90,14 @@ class Manager:
         self._denied: ApiError | None = None
         self._lost: str | None = None
         self._informer_metrics = InformerCollector(self._informers)
-        for collector in (JobCollector(self._caches), usage, self._informer_metrics):
+        for collector in (JobCollector(self._caches), context.usage, self._informer_metrics):
             metrics.registry.register(collector)
         lease_name = self._lease[1] if self._lease else ""
         report_replica(metrics.registry, lease_name, self.leads, self._is_ready)
 
     def run(self) -> None:
         """Returns after `stop`. Raises FatalError."""
-        self._recorder.start()
+        self._context.recorder.start()
         try:
             if self._elector:
                 self._elector.look()
@@ -236,7 +209,7 @@ class Manager:
     def _start_workers(self) -> None:
         self._triggers.enabled = True
         self._caches.replay()
-        for pool in (self._workers, *self._logs.pools):
+        for pool in (self._workers, *self._context.logs.pools):
             pool.start()
         log.info("Started workers", extra={"count": self._worker_count})
 
@@ -250,14 +223,14 @@ class Manager:
         drained = self._workers.stop(0 if self._lost else DRAIN_SECONDS)
         if not drained:
             log.warning("Abandoned passes that were under way")
-        for pool in self._logs.pools:
+        for pool in self._context.logs.pools:
             pool.stop(timeout=0)
-        self._recorder.stop()
+        self._context.recorder.stop()
         if self._elector:
             self._elector.stop(release=drained)
         self._informers.stop(timeout=1)
         self._client.close()
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._context.pool.shutdown(wait=False, cancel_futures=True)
 
     def _on_watch_error(self, informer: Informer[Any], error: Exception) -> None:
         self._informer_metrics.failed(informer.name)
@@ -270,9 +243,6 @@ class Manager:
         # Keep the job's own timer, so that the queue's back-off does not delay a deadline.
         if isinstance(error, RetryError) and error.again_in is not None:
             self._queue.add_after(key, error.again_in)
-
-    def _on_child_gone(self, key: JobKey, resource: Resource, child: Child) -> None:
-        self._reconciler.on_child_gone(key, resource, child)
 
 
 def _is_denial(error: KubeError) -> bool:

@@ -20,8 +20,16 @@ from controller.kube import resources
 from controller.kube.client import Client
 from controller.kube.resources import PODS, PRIORITY_CLASSES, Resource
 from controller.kube.source import ApiSource
-from controller.reconcile.feature_caches import FeatureCaches, NodeHealth
-from controller.reconcile.keys import JobKey, key_of_job, key_of_owner
+from controller.reconcile.feature_caches import FeatureCaches
+from controller.reconcile.keys import (
+    BY_NAMESPACE,
+    BY_OWNER,
+    NAMESPACE,
+    JobKey,
+    key_of_job,
+    key_of_owner,
+    owned_in,
+)
 from controller.reconcile.triggers import Triggers
 from informers import Handler, Informer, InformerFactory, key_of
 
@@ -40,7 +48,7 @@ _CACHED_AS: Mapping[Resource, type[Child]] = {
 }
 # These belong to no job, so they are watched in the whole cluster and without a selector.
 _CLUSTER_CACHED_AS: Mapping[Resource, type[Any]] = {PRIORITY_CLASSES: PriorityClass}
-_BY_OWNER, _BY_NAMESPACE, _BY_REFERENCE = "owner", "namespace", "reference"
+_BY_REFERENCE = "reference"
 # These lists say what a container runs, and are most of a large spec.
 _WHAT_RUNS = frozenset(("command", "args", "env", "envFrom"))
 # No name, label or image is this long. Scripts and configuration files in annotations are.
@@ -86,8 +94,9 @@ class Caches:
         # Of children, of the objects that jobs refer to, and of those in `_CLUSTER_CACHED_AS`.
         self._objects: Mapping[Resource, Informer[Any]] = {}
         self._launching_kinds: Mapping[str, str] = {}
-        nodes = NodeHealth(self._wake_jobs_on)
-        self.features = FeatureCaches(client, factory, namespace, triggers, self.replay, nodes)
+        self.features = FeatureCaches(
+            client, factory, namespace, triggers, self.replay, self._wake_jobs_on
+        )
 
     @property
     def kinds(self) -> list[Kind]:
@@ -104,7 +113,7 @@ class Caches:
             source,
             transform=partial(job_to_cache, kind),
             indexes={
-                _BY_NAMESPACE: lambda job: (job.metadata.namespace,),
+                **BY_NAMESPACE,
                 _BY_REFERENCE: lambda job: [
                     _reference_index(resource, job.metadata.namespace, name)
                     for resource, name in kind.references(job)
@@ -130,7 +139,7 @@ class Caches:
         """Announces every job again, or those of one namespace."""
         for kind, informer in self._jobs.values():
             store = informer.store
-            for job in store.by_index(_BY_NAMESPACE, namespace) if namespace else store.list():
+            for job in store.by_index(NAMESPACE, namespace) if namespace else store.list():
                 self._triggers.job_found(key_of_job(kind, job), job, is_replay=True)
 
     def _wake_jobs_on(self, node: str) -> None:
@@ -213,7 +222,7 @@ class Caches:
             label_selector=labels.OPERATOR_NAME,
             field_numbers=field_numbers.OF_PODS if resource == PODS else None,
         )
-        informer = self._watch(resource, source, transform=to_cache, indexes={_BY_OWNER: _owner_of})
+        informer = self._watch(resource, source, transform=to_cache, indexes=BY_OWNER)
 
         def job_of(child: Child) -> JobKey:
             return key_of_owner(child, self._launching_kinds)
@@ -276,12 +285,11 @@ class Caches:
 
     def owned_by(self, namespace: str, uid: str, resource: Resource) -> dict[str, Child]:
         informer = self._objects.get(resource) if resource in _CACHED_AS else None
-        found = informer.store.by_index(_BY_OWNER, _owner_index(namespace, uid)) if informer else ()
+        found = owned_in(informer, namespace, uid) if informer else ()
         return {child.name: child for child in found}
 
     def pods_of(self, launcher: Child) -> list[Pod]:
-        owner = _owner_index(launcher.metadata.namespace, launcher.uid)
-        return self._objects[PODS].store.by_index(_BY_OWNER, owner)
+        return owned_in(self._objects[PODS], launcher.metadata.namespace, launcher.uid)
 
 
 def is_starting_up(old: Child, new: Child) -> bool:
@@ -324,15 +332,6 @@ def _without_what_runs(value: object) -> object:
         if not (key in _WHAT_RUNS and isinstance(item, list))
         if not (isinstance(item, str) and len(item) > _LONG_TEXT)
     }
-
-
-def _owner_of(child: Child) -> tuple[str]:
-    return (_owner_index(child.metadata.namespace, child.owner.uid),)
-
-
-def _owner_index(namespace: str, uid: str) -> str:
-    # Anyone can write any UID into an owner reference, so it counts only within its namespace.
-    return f"{namespace}/{uid}"
 
 
 def _reference_index(resource: Resource, namespace: str, name: str) -> str:

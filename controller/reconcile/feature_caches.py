@@ -4,6 +4,7 @@ Jobs run on while one of these caches fails.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from controller.api.cluster import LimitRange, Namespace, Node, Quota, Workload
@@ -12,51 +13,20 @@ from controller.api.objects import Metadata
 from controller.kube.client import Client
 from controller.kube.resources import LIMIT_RANGES, NAMESPACES, NODES, QUOTAS, WORKLOADS, Resource
 from controller.kube.source import ApiSource
-from controller.reconcile.keys import JobKey
+from controller.reconcile.keys import BY_NAMESPACE, BY_OWNER, NAMESPACE, JobKey, owned_in
 from controller.reconcile.triggers import Triggers
 from controller.settings import JobSettings
 from informers import Handler, Informer, InformerFactory
 
-_CACHED_AS: Mapping[Resource, type[Any]] = {
-    QUOTAS: Quota,
-    LIMIT_RANGES: LimitRange,
-    **dict.fromkeys(WORKLOADS, Workload),
-}
-_BY_NAMESPACE, _BY_OWNER = "namespace", "owner"
+_FEATURES = (QUOTAS, LIMIT_RANGES, *WORKLOADS, NODES, NAMESPACES)
 
-
-class NodeHealth:
-    """What health checkers say of each node. `on_trouble(name)` hears when one turns unhealthy."""
-
-    def __init__(self, on_trouble: Callable[[str], None]) -> None:
-        self._on_trouble = on_trouble
-        # Changed by one thread and read by many, so this is replaced rather than modified.
-        self.troubles: Mapping[str, str] = {}
-
-    def informer(
-        self, client: Client, factory: InformerFactory, signals: Sequence[tuple[str, str]]
-    ) -> Informer[Any]:
-        source = ApiSource(client, NODES, Node)
-        informer = factory.informer(str(NODES), source, transform=lambda n: n.judged_by(signals))
-        informer.add_handler(
-            Handler(
-                on_add=lambda new, _: self._set(new.metadata.name, new.trouble),
-                on_update=lambda _, new: self._set(new.metadata.name, new.trouble),
-                on_delete=lambda old: self._set(old.metadata.name, ""),
-            )
-        )
-        return informer
-
-    def _set(self, name: str, trouble: str) -> None:
-        before = self.troubles.get(name, "")
-        if trouble != before:
-            self.troubles = {k: v for k, v in {**self.troubles, name: trouble}.items() if v}
-        if trouble and not before:
-            self._on_trouble(name)
+# Hears the old and the new state of an object. One is None for an add, and the other for a delete.
+_OnChange = Callable[[Any, Any], None]
 
 
 class FeatureCaches:
-    """`replay(namespace)` is called when a namespace's quotas or defaults have changed."""
+    """Calls `replay(namespace)` when its quotas or defaults change, and `wake_jobs_on(node)` when
+    that turns unhealthy."""
 
     def __init__(
         self,
@@ -65,17 +35,18 @@ class FeatureCaches:
         namespace: str | None,
         triggers: Triggers,
         replay: Callable[[str], None],
-        nodes: NodeHealth,
+        wake_jobs_on: Callable[[str], None],
     ) -> None:
         self._client = client
         self._factory = factory
         self._namespace = namespace
         self._triggers = triggers
         self._replay = replay
-        self.nodes = nodes
+        self._wake_jobs_on = wake_jobs_on
         self._kind_names: Collection[str] = ()
-        # Changed by one thread and read by many, so this is replaced rather than modified.
+        # Changed by one thread and read by many, so these are replaced rather than modified.
         self._informers: Mapping[Resource, Informer[Any]] = {}
+        self.unhealthy_nodes: Mapping[str, str] = {}
 
     def watch(self, resources: Collection[Resource], kinds: Sequence[Kind]) -> None:
         """Starts and stops informers, so that exactly these resources are watched."""
@@ -84,11 +55,11 @@ class FeatureCaches:
         self._informers = {r: old.get(r) or self._informer(r, kinds[0].settings) for r in resources}
         for resource in old.keys() - resources:
             self._factory.remove(old[resource].name)
-            for each in old[resource].store.list() if resource in _CACHED_AS else ():
-                self._changed(each, None)
+            for each in old[resource].store.list():
+                self._on_change(resource)(each, None)
 
     def has(self, informer: Informer[Any]) -> bool:
-        return informer.name in map(str, (*_CACHED_AS, NODES, NAMESPACES))
+        return informer.name in map(str, _FEATURES)
 
     def loading(self) -> set[Resource]:
         """The resources whose first list is still under way."""
@@ -105,7 +76,7 @@ class FeatureCaches:
         """None without Kueue, and until its Workloads have been listed."""
         for informer in filter(None, map(self._informers.get, WORKLOADS)):
             if informer.has_synced():
-                return informer.store.by_index(_BY_OWNER, f"{job.namespace}/{job.metadata.uid}")
+                return owned_in(informer, job.namespace, job.metadata.uid)
         return None
 
     def watches(self, resource: Resource) -> bool:
@@ -118,55 +89,64 @@ class FeatureCaches:
 
     def _of_namespace(self, resource: Resource, namespace: str) -> list[Any]:
         informer = self._informers.get(resource)
-        found = informer.store.by_index(_BY_NAMESPACE, namespace) if informer else []
+        found = informer.store.by_index(NAMESPACE, namespace) if informer else []
         return sorted(found, key=lambda each: each.metadata.name)
 
     def _informer(self, resource: Resource, settings: JobSettings) -> Informer[Any]:
+        source = partial(ApiSource, self._client, resource, namespace=self._namespace)
+        create = partial(self._factory.informer, str(resource))
+        informer: Informer[Any]
         if resource == NODES:
-            return self.nodes.informer(self._client, self._factory, settings.unhealthy_node_signals)
-        if resource == NAMESPACES:
-            return self._namespace_informer()
-        source = ApiSource(self._client, resource, _CACHED_AS[resource], namespace=self._namespace)
-        if resource in WORKLOADS:
-            informer = self._factory.informer(
-                str(resource), source, transform=self._trimmed, indexes={_BY_OWNER: _owners_of}
-            )
+            signals = settings.unhealthy_node_signals
+            informer = create(source(Node), transform=lambda node: node.judged_by(signals))
+        elif resource == NAMESPACES:
+            only = self._namespace and f"metadata.name={self._namespace}"
+            informer = create(source(Namespace, field_selector=only), transform=Namespace.trimmed)
+        elif resource in WORKLOADS:
+            informer = create(source(Workload), transform=self._trimmed, indexes=BY_OWNER)
         else:
-            indexes = {_BY_NAMESPACE: lambda each: (each.metadata.namespace,)}
-            informer = self._factory.informer(str(resource), source, indexes=indexes)
+            cached_as = Quota if resource == QUOTAS else LimitRange
+            informer = create(source(cached_as), indexes=BY_NAMESPACE)
+        changed = self._on_change(resource)
         informer.add_handler(
             Handler(
-                on_add=lambda new, _: self._changed(new, None),
-                on_update=lambda old, new: self._changed(new, old),
-                on_delete=lambda old: self._changed(old, None),
+                on_add=lambda new, _: changed(None, new),
+                on_update=changed,
+                on_delete=lambda old: changed(old, None),
             )
         )
         return informer
 
-    def _namespace_informer(self) -> Informer[Any]:
-        only = self._namespace and f"metadata.name={self._namespace}"
-        source = ApiSource(self._client, NAMESPACES, Namespace, field_selector=only)
-        informer = self._factory.informer(str(NAMESPACES), source, transform=Namespace.trimmed)
+    def _on_change(self, resource: Resource) -> _OnChange:
+        others: dict[Resource, _OnChange] = {
+            NODES: self._node_changed,
+            NAMESPACES: self._namespace_changed,
+            **dict.fromkeys(WORKLOADS, self._workload_changed),
+        }
+        return others.get(resource, self._limits_changed)
 
-        def changed(before: Mapping[str, str], new: Namespace) -> None:
-            if new.metadata.annotations != before:
-                self._replay(new.metadata.name)
+    def _node_changed(self, old: Any, new: Any) -> None:
+        name, trouble = (new or old).metadata.name, new.trouble if new else ""
+        before = self.unhealthy_nodes.get(name, "")
+        if trouble != before:
+            troubles = {**self.unhealthy_nodes, name: trouble}
+            self.unhealthy_nodes = {node: each for node, each in troubles.items() if each}
+        if trouble and not before:
+            self._wake_jobs_on(name)
 
-        informer.add_handler(
-            Handler(
-                on_add=lambda new, _: changed({}, new),
-                on_update=lambda old, new: changed(old.metadata.annotations, new),
-            )
-        )
-        return informer
+    def _namespace_changed(self, old: Any, new: Any) -> None:
+        if new and new.metadata.annotations != (old.metadata.annotations if old else {}):
+            self._replay(new.metadata.name)
 
-    def _changed(self, found: Any, before: Any) -> None:
-        namespace = found.metadata.namespace
-        if isinstance(found, Workload):
-            if found.owner.uid:
-                self._triggers.wake(JobKey(found.owner.kind, namespace, found.owner.name))
-            return
-        if before is None or before.rules != found.rules:
+    def _workload_changed(self, old: Any, new: Any) -> None:
+        owner, namespace = (new or old).owner, (new or old).metadata.namespace
+        if owner.uid:
+            self._triggers.wake(JobKey(owner.kind, namespace, owner.name))
+
+    def _limits_changed(self, old: Any, new: Any) -> None:
+        """For a ResourceQuota or a LimitRange."""
+        namespace = (new or old).metadata.namespace
+        if not (old and new and old.rules == new.rules):
             self._replay(namespace)
         self._triggers.quota_changed(namespace)
 
@@ -176,8 +156,3 @@ class FeatureCaches:
             return workload
         found = workload.metadata
         return Workload(Metadata(found.name, found.namespace, found.uid, found.resource_version))
-
-
-def _owners_of(workload: Workload) -> tuple[str, ...]:
-    uid = workload.owner.uid
-    return (f"{workload.metadata.namespace}/{uid}",) if uid else ()

@@ -15,7 +15,7 @@ from controller.api.status import JobStatus
 from controller.diagnosis.refusals import Severity, classify_change
 from controller.kube.client import Client
 from controller.kube.errors import ApiError
-from controller.kube.source_decoder import decode_leniently
+from controller.kube.source import decode_leniently
 from controller.lifecycle.plan import JobEvent
 from controller.lifecycle.status.events import announce, changed_conditions
 from controller.reconcile.memory import Memory

@@ -1,10 +1,21 @@
-"""What the workqueue holds, and which job a child's change is about."""
+"""What the workqueue holds, which job a child's change is about, and the caches' indexes."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from controller.api.job import JobObject, Kind
 from controller.api.objects import Child
+from informers import Informer
+
+NAMESPACE, _OWNER = "namespace", "owner"
+BY_NAMESPACE = {NAMESPACE: lambda found: (found.metadata.namespace,)}
+# Anyone can write any UID into an owner reference, so it counts only within its namespace.
+BY_OWNER = {_OWNER: lambda found: (f"{found.metadata.namespace}/{found.owner.uid}",)}
+
+
+def owned_in(informer: Informer[Any], namespace: str, uid: str) -> list[Any]:
+    """The objects that the one with this UID controls. The informer needs BY_OWNER."""
+    return informer.store.by_index(_OWNER, f"{namespace}/{uid}")
 
 
 class JobKey(NamedTuple):

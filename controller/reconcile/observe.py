@@ -69,7 +69,7 @@ def observe(
         unavailable=unavailable,
         quota=quota,
         workloads=caches.features.workloads(job),
-        unhealthy_nodes=caches.features.nodes.troubles,
+        unhealthy_nodes=caches.features.unhealthy_nodes,
     )
 
 

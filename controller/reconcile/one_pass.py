@@ -23,7 +23,7 @@ from controller.diagnosis.causes import cause_of_failure
 from controller.diagnosis.refusals import Refusal, Severity, classify_change
 from controller.kube.errors import KubeError
 from controller.kube.resources import LIMIT_RANGES, NAMESPACES, QUOTAS, WORKLOADS, Resource
-from controller.kube.source_decoder import decode_leniently
+from controller.kube.source import decode_leniently
 from controller.lifecycle import defaults
 from controller.lifecycle.decide import decide, is_ours_to_run
 from controller.lifecycle.facts import Facts

@@ -7,10 +7,7 @@ import msgspec
 
 from controller.api.cause import Block, Cause
 from controller.api.job import Job, JobObject, Kind
-from controller.api.objects import Child
-from controller.api.pod import Pod
 from controller.kube.errors import ApiError, KubeError
-from controller.kube.resources import Resource
 from controller.reconcile.context import Context
 from controller.reconcile.keys import JobKey, Key, NamespaceKey
 from controller.reconcile.memory import Memory
@@ -27,11 +24,9 @@ _ROUTINE_REST_SECONDS_PER_POD = 0.001
 
 
 class Reconciler:
-    """The queue gives a key to one worker at a time, so a job's Memory needs no lock."""
-
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._memories: dict[JobKey, Memory] = {}
+        self._memories = context.memories
 
     def reconcile(self, key: Key) -> float | None:
         caches, triggers = self._context.caches, self._context.triggers
@@ -76,15 +71,6 @@ class Reconciler:
                 # Also after a failed pass, so that one job's trouble does not keep others waiting.
                 triggers.demands.unmark(key, mark)
             return outcome.again_in
-
-    def on_child_gone(self, key: JobKey, resource: Resource, child: Child) -> None:
-        memory = self._memories.get(key)
-        if memory is None:
-            return
-        if isinstance(child, Pod):
-            memory.departures.add(child)
-        if memory.uid == child.owner.uid:
-            memory.expectations.cancel(resource, child.name)
 
     def _run(self, key: JobKey, kind: Kind, cached: JobObject, memory: Memory) -> float | None:
         try:

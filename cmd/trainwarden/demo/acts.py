@@ -14,7 +14,7 @@ from controller.api.logs import MARK
 from controller.api.pod import Pod
 from controller.api.status import Condition
 from controller.kube.errors import KubeError
-from controller.reconcile.logs.fetch import fetch_log
+from controller.reconcile.logs.pool import fetch_log
 from controller.views.pods import short_name, slot_of
 from controller.views.replicas import replicas_of
 from localcluster import Cluster, Nodes

@@ -9,7 +9,7 @@ import msgspec
 from controller.kinds import enabled_kinds
 from controller.kinds.trainjob.names import TRAIN_JOBS
 from controller.settings import JobSettings, Settings
-from trainwarden.doctor import checks, user
+from trainwarden.doctor import checks
 from trainwarden.doctor.checks import FAILED, OK, WARNING, Answers
 from trainwarden.installs import Installed
 from trainwarden.options import gang_scheduler_option, json_option, with_cluster
@@ -48,9 +48,9 @@ def doctor(
     installs: list[Installed] = []
     results = _run("crds", checks.crds(session))
     of_installs = _run("controller", checks.controllers(session, installs))
-    if not (installs or controller or gang_scheduler or trainjob) and user.is_ordinary(session):
-        results += _run("permissions", user.check_rights(session))
-        results += _run("controller", user.check_controller(session))
+    if not (installs or controller or gang_scheduler or trainjob) and checks.is_ordinary(session):
+        results += _run("permissions", checks.check_rights(session))
+        results += _run("controller", checks.check_controller(session))
     else:
         # These are for a controller that is to run with the user's own credentials.
         jobs = JobSettings(gang_scheduler=gang_scheduler)

@@ -18,7 +18,7 @@ from controller.kube.errors import KubeError
 from controller.kube.resources import PODS
 from controller.logs.lines import RawLine, lines_of, split_lines
 from controller.logs.reader import LAST_LINE
-from controller.reconcile.logs.fetch import fetch_log
+from controller.reconcile.logs.pool import fetch_log
 from controller.views.advice import FREE_IDLE_GPUS, NO_CONTROLLER
 from controller.views.job_view import (
     JobView,

@@ -10,10 +10,9 @@ from controller.api.history import RunState
 from controller.api.status import Phase
 from controller.api.text import count, shorten
 from controller.api.times import format_duration
-from controller.views.job_view import JobView, Log
+from controller.views.job_view import UNKNOWN, JobView, Log, Span
 from controller.views.replicas import Replicas
 from controller.views.summary import DELETED
-from controller.views.timeline import UNKNOWN, Span
 from controller.views.usage import GpuHours, Idle, figure, share
 from trainwarden.terminal import (
     COLOURS,

@@ -15,9 +15,8 @@ from msgspec.structs import replace
 from controller.api.job import Job
 from controller.api.status import Phase
 from controller.api.text import name_some
-from controller.views.job_view import Event, view_of_deleted
+from controller.views.job_view import Event, is_training, view_of_deleted
 from controller.views.summary import DELETED, JobSummary, summarize
-from controller.views.timeline import is_training
 from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs
 from trainwarden.jobs.live import Live, follow
 from trainwarden.options import (

@@ -12,7 +12,7 @@ import msgspec
 import yaml
 
 from controller.api.schema import Json
-from trainwarden.validate.syntax import is_misread
+from trainwarden.validate.documents import is_misread
 
 
 class _FastDumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]

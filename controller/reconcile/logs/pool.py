@@ -1,22 +1,32 @@
-"""The threads that read logs, and the one limit on their requests, which no job can lift.
+"""Requests for pods' logs: the threads that make them, and their one limit, which no job can lift.
 
 Failures come first, and namespaces take turns, both for a thread and for a request.
 """
 
 import itertools
+import logging
 import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
+from http import HTTPStatus
 from typing import NamedTuple, cast
 
 from controller.kube.client import Client, Query
-from controller.reconcile.logs.fetch import TIMEOUT_SECONDS, Unread, fetch_log
+from controller.kube.errors import ApiError, KubeError
+from controller.kube.resources import PODS
 from workqueue import FairShare, RateLimitingQueue, Workers
 
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 4.5
+# We may not ask, or the pod has gone.
+_FINAL_CODES = (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+# The API server's words, under code 500, for a node that has no kubelet, such as a simulated one.
+_NO_KUBELET = "no preferred addresses found"
 REQUESTS_PER_SECOND = 15
 # The lowest urgency that waits gets one turn in this many. Otherwise one tenant's crashing jobs
 # could keep every other tenant's hangs from being noticed.
@@ -26,6 +36,37 @@ _TURNS_PER_ROUND = 5
 _THREADS = 24
 _POLL_THREADS, _POLL_THREADS_PER_NAMESPACE = 12, 4
 _TAIL_THREADS, _TAIL_THREADS_PER_NAMESPACE = 16, 10
+
+
+class Unread(Enum):
+    """Why there is no log, which is common: pods go, and nodes fail."""
+
+    GONE = auto()
+    # The kubelet has answered that the container has no such run.
+    NO_RUN = auto()
+    # Asking again may help.
+    FAILED = auto()
+
+
+def fetch_log(
+    client: Client, namespace: str, pod: str, query: Query, timeout: float = TIMEOUT_SECONDS
+) -> bytes | Unread:
+    path = PODS.path(namespace, pod, "log")
+    try:
+        # Logs have a budget of their own, and must not use up the one that creating pods needs.
+        return client.request("GET", path, query=dict(query), timeout=timeout, throttled=False)
+    except KubeError as error:
+        log.debug("Cannot read a log", extra={"pod": f"{namespace}/{pod}", "error": error})
+        return _reason_of(error)
+
+
+def _reason_of(error: KubeError) -> Unread:
+    if not (isinstance(error, ApiError) and error.is_status):
+        return Unread.FAILED
+    if error.code == HTTPStatus.BAD_REQUEST:
+        return Unread.NO_RUN
+    is_final = error.code in _FINAL_CODES or _NO_KUBELET in error.message
+    return Unread.GONE if is_final else Unread.FAILED
 
 
 class Urgency(IntEnum):

@@ -13,8 +13,7 @@ from controller.logs.errors.report import LogReport, read_log
 from controller.logs.lines import lines_of
 from controller.logs.reader import Depth
 from controller.reconcile.keys import JobKey, Wake
-from controller.reconcile.logs.fetch import TIMEOUT_SECONDS, Unread
-from controller.reconcile.logs.pool import LogPool, Task, Urgency
+from controller.reconcile.logs.pool import TIMEOUT_SECONDS, LogPool, Task, Unread, Urgency
 
 # The limit on bytes cuts off the end, where the error is. So we ask for far more than we parse,
 # and for fewer lines if even that is not enough.

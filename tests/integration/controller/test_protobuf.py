@@ -9,7 +9,7 @@ from controller.api.objects import Annotations, Labels
 from controller.api.pod import Pod
 from controller.kube.protobuf import MAGIC, MEDIA_TYPE, ProtobufDecoder
 from controller.kube.resources import PODS
-from controller.kube.source_decoder import SourceDecoder
+from controller.kube.source import SourceDecoder
 from localcluster import Cluster, Nodes
 from tests.support.admission import pod
 from tests.support.api import Api

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controller.kube.errors import ApiError
-from controller.kube.source_decoder import SourceDecoder
+from controller.kube.source import SourceDecoder
 from informers import Bookmark, Changed, Deleted, Page, Unreadable
 
 
