@@ -1,31 +1,28 @@
 """The installs of trainwarden in a cluster, read from their Deployments, and why one is unready."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 import msgspec
 
-from controller.api.job import JobMetadata
-from controller.api.objects import ObservedCondition, Slim, find_condition
+from controller.api.objects import ObservedCondition, OpenMetadata, Slim, find_condition
 from controller.api.pod import Pod
 from controller.api.schema import Json
 from controller.api.text import shorten
 from controller.api.times import LONG_AGO
 from controller.cluster.other_operators import Sighting
+from controller.diagnosis.pods import IMAGE_REASONS
 from controller.diagnosis.wording import describe_exit, describe_pod
 from controller.install.options import PRODUCT
 from controller.kube.resources import DEPLOYMENTS, LEASES, PODS
 from controller.reconcile.logs.pool import fetch_log
-from controller.settings import Settings
 from trainwarden.run.command import run, settings_of
 from trainwarden.session import Session
 
 _TAIL, _TIMEOUT_SECONDS = {"tailLines": 500}, 10
 _MAX_WORDS = 600
-_IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
 class _Status(Slim, frozen=True):
@@ -37,7 +34,7 @@ class _Status(Slim, frozen=True):
 
 
 class _Deployment(Slim, frozen=True):
-    metadata: JobMetadata
+    metadata: OpenMetadata
     spec: Json
     status: _Status = _Status()
 
@@ -49,56 +46,38 @@ class _LogEntry(msgspec.Struct):
     detail: str = ""
 
 
-@dataclass(frozen=True)
 class Installed:
-    namespace: str
-    name: str
-    account: str
-    ready_replicas: int
-    settings: Settings
-    replicas: int
-    pod_selector: str
-    # Why its pods cannot be created, if they cannot.
-    refusal: str
-    # True if all its pods are ready and have the present template.
-    is_rolled_out: bool
-    image: str
-    arguments: tuple[str, ...]
-    requests: dict[str, str]
-    has_webhook: bool
-    # Empty unless Helm installed it.
-    helm_release: str
+    def __init__(self, deployment: _Deployment) -> None:
+        metadata, spec, status = deployment.metadata, deployment.spec, deployment.status
+        self.namespace = metadata.namespace
+        self.name = metadata.name
+        # Empty unless Helm installed it.
+        self.helm_release = metadata.annotations.get("meta.helm.sh/release-name", "")
+        self.pod_selector = ",".join(map("=".join, spec["selector"].get("matchLabels", {}).items()))
+        self.replicas: int = spec["replicas"]
+        self.ready_replicas = status.ready_replicas
+        # Why its pods cannot be created, if they cannot.
+        self.refusal = find_condition(status.conditions, "ReplicaFailure").message
+        counts = {self.replicas, status.replicas, status.updated_replicas, status.ready_replicas}
+        # True if all its pods are ready and have the present template.
+        self.is_rolled_out = status.observed_generation >= metadata.generation and len(counts) == 1
+
+        pod = spec["template"]["spec"]
+        # A sidecar that was added later may come first.
+        main = next((c for c in pod["containers"] if c["name"] == PRODUCT), pod["containers"][0])
+        flags = _flags_of(main)
+        self.account: str = pod.get("serviceAccountName", "default")
+        self.image: str = main.get("image", "")
+        self.arguments: list[str] = main.get("args", [])
+        self.requests: dict[str, str] = main.get("resources", {}).get("requests", {})
+        self.settings = settings_of(flags)
+        self.has_webhook = bool(flags["webhook_bind_address"])
 
 
 def find_installs(session: Session, namespace: str | None) -> list[Installed]:
     selector = f"app.kubernetes.io/name={PRODUCT}"
     found = session.each(DEPLOYMENTS, _Deployment, namespace, labelSelector=selector)
-    return list(map(_installed, found))
-
-
-def _installed(deployment: _Deployment) -> Installed:
-    metadata, spec, status = deployment.metadata, deployment.spec, deployment.status
-    pod = spec["template"]["spec"]
-    # A sidecar that was added later may come first.
-    container = next((c for c in pod["containers"] if c["name"] == PRODUCT), pod["containers"][0])
-    flags = _flags_of(container)
-    counts = {spec["replicas"], status.replicas, status.updated_replicas, status.ready_replicas}
-    return Installed(
-        namespace=metadata.namespace,
-        name=metadata.name,
-        account=pod.get("serviceAccountName", "default"),
-        ready_replicas=status.ready_replicas,
-        settings=settings_of(flags),
-        replicas=spec["replicas"],
-        pod_selector=",".join(map("=".join, spec["selector"].get("matchLabels", {}).items())),
-        refusal=find_condition(status.conditions, "ReplicaFailure").message,
-        is_rolled_out=status.observed_generation >= metadata.generation and len(counts) == 1,
-        image=container.get("image", ""),
-        arguments=tuple(container.get("args", ())),
-        requests=container.get("resources", {}).get("requests", {}),
-        has_webhook=bool(flags["webhook_bind_address"]),
-        helm_release=metadata.annotations.get("meta.helm.sh/release-name", ""),
-    )
+    return list(map(Installed, found))
 
 
 def leader_of(session: Session, install: Installed) -> str:
@@ -141,7 +120,7 @@ def why_unready(session: Session, install: Installed) -> tuple[str, str]:
         return f"pod {pod.name} has no node: {words}", fix
     status, subject = pod.main_status(None), describe_pod(pod)
     waiting = status.state.waiting
-    if waiting and waiting.reason in _IMAGE_REASONS:
+    if waiting and waiting.reason in IMAGE_REASONS:
         fix = "set an image that the nodes can pull: `install --image`, or the chart's `image`"
         return f"{subject} cannot get the image {status.image} ({waiting.reason})", fix
     if not status.state.running and (exit_ := status.last_exit):

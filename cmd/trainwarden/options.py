@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 from typing import Any
 
 import click
@@ -13,6 +13,7 @@ from trainwarden.session import Session
 from trainwarden.terminal import NoAnswerError
 
 Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
 
 def with_cluster(command: Command, namespace_help: str = "Without it: the context's.") -> Command:
@@ -37,14 +38,18 @@ def with_cluster(command: Command, namespace_help: str = "Without it: the contex
     return connected
 
 
-json_option = click.option(
-    "-o",
-    "--output",
-    "as_json",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    callback=lambda _, __, value: value == "json",
-    help="json is for programs.",
+def stacked(*decorators: Decorator) -> Decorator:
+    """One decorator that does what these do when they are written in this order."""
+    return lambda command: reduce(lambda inner, each: each(inner), reversed(decorators), command)
+
+
+def output_option(*formats: str, name: str = "output", **more: Any) -> Decorator:
+    choices = click.Choice(["text", *formats])
+    return click.option("-o", "--output", name, type=choices, default="text", **more)
+
+
+json_option = output_option(
+    "json", name="as_json", callback=lambda _, __, v: v == "json", help="json is for programs."
 )
 
 
@@ -59,8 +64,10 @@ def _job_names(context: click.Context, _: click.Parameter, begun: str) -> list[s
 FILE = click.Path(allow_dash=True, readable=False)
 files_argument = click.argument("files", nargs=-1, required=True, type=FILE)
 job_argument = click.argument("name", shell_complete=_job_names)
-jobs_argument = click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_job_names)
-selector_option = click.option("-l", "--selector", help="Jobs with these labels, as in sweep=lr.")
+jobs_choice = stacked(
+    click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_job_names),
+    click.option("-l", "--selector", help="Jobs with these labels, as in sweep=lr."),
+)
 replica_option = click.option(
     "--replica", multiple=True, help="Only this: worker-3, worker, or a rank's number. Repeatable."
 )
@@ -76,8 +83,3 @@ timeout_option = partial(click.option, "--timeout", type=DURATION, show_default=
 gang_scheduler_option = partial(
     click.option, "--gang-scheduler-name", "gang_scheduler", type=SCHEDULER, default=""
 )
-
-
-def output_option(*formats: str, help_: str) -> Callable[[Command], Command]:
-    choices = click.Choice(["text", *formats])
-    return click.option("-o", "--output", type=choices, default="text", help=help_)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -29,15 +30,9 @@ class Parsed(click.ParamType[Any]):
             self.fail(str(error), param, ctx)
 
 
-def _namespace(text: str) -> str:
-    if text and not re.fullmatch(DNS_LABEL, text):
-        raise ValueError(f"{text!r} is not the name of a namespace")
-    return text
-
-
-def _object_name(text: str) -> str:
-    if text and not DNS_SUBDOMAIN.fullmatch(text):
-        raise ValueError(f"{text!r} is not the name of a Kubernetes object")
+def _name(pattern: str, of_what: str, text: str) -> str:
+    if text and not re.fullmatch(pattern, text):
+        raise ValueError(f"{text!r} is not the name of {of_what}")
     return text
 
 
@@ -109,8 +104,8 @@ BIND_ADDRESS = Parsed("address", _bind_address)
 DOMAIN = Parsed("domain", _domain)
 DURATION = Parsed("duration", parse_duration)
 GOAL = Parsed("Ended|Running", _goal)
-NAMESPACE = Parsed("namespace", _namespace)
-OBJECT_NAME = Parsed("name", _object_name)
+NAMESPACE = Parsed("namespace", partial(_name, DNS_LABEL, "a namespace"))
+OBJECT_NAME = Parsed("name", partial(_name, DNS_SUBDOMAIN.pattern, "a Kubernetes object"))
 RESOURCES = Parsed("resources", _resources)
 SCHEDULER = Parsed("name", _scheduler)
 SIGNALS = Parsed("key=value,...", _signals)

@@ -254,14 +254,6 @@ def suppress_forbidden() -> Iterator[list[ApiError]]:
         refusals.append(error)
 
 
-def permitted(items: Iterator[T]) -> list[T]:
-    """What the user may not list is left out, with a warning."""
-    with suppress_forbidden() as refusals:
-        return list(items)
-    warn(refusals[0].message)
-    return []
-
-
 def check_choice(names: Sequence[str], selector: str | None) -> None:
     """An empty selector would match every job, and is usually a variable that was not set."""
     if bool(names) == bool(selector and selector.strip()):

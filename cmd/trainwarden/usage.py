@@ -7,13 +7,7 @@ import click
 
 from controller.api.text import count
 from controller.views.usage import GpuHours, Usage, figure, share, usage_of
-from trainwarden.options import (
-    all_namespaces_option,
-    jobs_argument,
-    output_option,
-    selector_option,
-    with_cluster,
-)
+from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
 from trainwarden.session import Session, with_pods
 from trainwarden.terminal import age, echo_json, heading, paragraph, table
 
@@ -22,10 +16,9 @@ _HOURS = ("GPU-HOURS", "USEFUL", "MOST LOST TO")
 
 
 @click.command()
-@jobs_argument
 @all_namespaces_option
-@selector_option
-@output_option("wide", "json", help_="wide lists every job and node, not only the first ten.")
+@jobs_choice
+@output_option("wide", "json", help="wide lists every job and node, not only the first ten.")
 @with_cluster
 def usage(
     session: Session, names: tuple[str, ...], everywhere: bool, selector: str | None, output: str

@@ -10,7 +10,14 @@ from msgspec import field
 from msgspec.structs import replace
 
 from controller.api import labels
-from controller.api.objects import Child, Metadata, ObservedCondition, Slim, find_condition
+from controller.api.objects import (
+    Child,
+    Metadata,
+    ObservedCondition,
+    OpenMetadata,
+    Slim,
+    find_condition,
+)
 from controller.api.quantities import parse_quantity
 from controller.api.text import shorten
 
@@ -26,19 +33,8 @@ _MAX_WORDS = 200
 _DEACTIVATIONS = ("Deactivated", "InactiveWorkload")
 
 
-class _OpenMetadata(Slim, frozen=True):
-    """Unlike `Metadata`, it is decoded with all labels and annotations, and trimmed afterwards."""
-
-    name: str
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    labels: dict[str, str] = field(default_factory=dict)
-    annotations: dict[str, str] = field(default_factory=dict)
-
-
 class Namespace(Slim, frozen=True):
-    metadata: _OpenMetadata
+    metadata: OpenMetadata
 
     def trimmed(self) -> Self:
         found = self.metadata.annotations.items()
@@ -51,7 +47,7 @@ class NodeStatus(Slim, frozen=True):
 
 
 class Node(Slim, frozen=True):
-    metadata: _OpenMetadata
+    metadata: OpenMetadata
     status: NodeStatus = NodeStatus()
     # As in "has the condition KernelDeadlock=True". Empty if it is healthy.
     trouble: str = ""

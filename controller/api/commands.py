@@ -51,7 +51,7 @@ def restarts_its_own_ranks(job: Job) -> bool:
 def has_unchecked_pipe(container: Json) -> bool:
     """True if its program writes into a pipe, whose last command then decides the exit code."""
     # Parsing a script is slow, and its text is enough to rule most scripts out.
-    argv = " ".join(_argv(container))
+    argv = " ".join(words_of(container))
     if "pipefail" in argv or "PIPESTATUS" in argv or "|" not in argv.replace("||", ""):
         return False
     words, command, depth = _script_words(container), list[str](), 0
@@ -72,7 +72,7 @@ def has_unchecked_pipe(container: Json) -> bool:
 
 def runs_shell_script(container: Json) -> bool:
     """True if it names a script, whose pipes we cannot see."""
-    return any(map(_SHELL_SCRIPT.search, _argv(container)))
+    return any(map(_SHELL_SCRIPT.search, words_of(container)))
 
 
 def handles_failures(container: Json) -> bool:
@@ -83,7 +83,7 @@ def handles_failures(container: Json) -> bool:
 def invocation(container: Json, env_prefix: str = "") -> str:
     """The container's variables, command and arguments as one line, to look for a setting in."""
     env = (f"{each.get('name')}={each.get('value', '?')}" for each in container.get("env", ()))
-    return " ".join((*(each for each in env if each.startswith(env_prefix)), *_argv(container)))
+    return " ".join((*(each for each in env if each.startswith(env_prefix)), *words_of(container)))
 
 
 def _invocations(job: Job) -> Iterator[str]:
@@ -92,14 +92,14 @@ def _invocations(job: Job) -> Iterator[str]:
             yield invocation(main_container(job, role), env_prefix="PET_")
 
 
-def _argv(container: Json) -> list[str]:
+def words_of(container: Json) -> list[str]:
     lists = (container.get("command"), container.get("args"))
     return [str(word) for each in lists if isinstance(each, list) for word in each]
 
 
 def _script_words(container: Json) -> list[str]:
     """The words and operators of `sh -c SCRIPT`. Empty for any other command."""
-    argv = _argv(container)
+    argv = words_of(container)
     shells = (at for at, word in enumerate(argv) if PurePosixPath(word).name in _SHELLS)
     rest = argv[next(shells, len(argv)) :]
     flags = (at for at, word in enumerate(rest[:-1]) if _COMMAND_FLAG.fullmatch(word))

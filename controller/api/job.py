@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from controller.api import labels
 from controller.api.cause import Ending, Hint
 from controller.api.failure_policy import Action
-from controller.api.objects import Child, Slim
+from controller.api.objects import Child, OpenMetadata, Slim
 from controller.api.recovery import Recovery
 from controller.api.roles import (
     AddedContainer,
@@ -43,22 +43,10 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MAX_TOKEN = 32
 
 
-class JobMetadata(Slim, frozen=True):
-    name: str
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    generation: int = 0
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-
-
 class JobObject(Slim, frozen=True):
     """Spec and status stay JSON text: it is compact, and no content can upset the informer."""
 
-    metadata: JobMetadata
+    metadata: OpenMetadata
     spec: msgspec.Raw = msgspec.Raw(b"null")
     status: msgspec.Raw = msgspec.Raw(b"{}")
 
@@ -102,7 +90,7 @@ class Job:
     """A job with its defaults applied. With `faults`, it holds only what could be read."""
 
     kind: "Kind"
-    metadata: JobMetadata
+    metadata: OpenMetadata
     spec: Json
     roles: Mapping[str, Role]
     policy: RunPolicy

@@ -76,6 +76,20 @@ class Metadata(Slim, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
 
 
+class OpenMetadata(Slim, frozen=True):
+    """Unlike `Metadata`, it has all labels and annotations, and not only those that we know."""
+
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
 class Child(Slim, frozen=True):
     """An object that a job may own."""
 

@@ -55,12 +55,10 @@ class Misspelling(Fault):
     """An unknown field whose name is close to that of a known one."""
 
 
-@dataclass(frozen=True, slots=True)
 class MissingReference(Fault):
     """The job refers to an object that does not exist. It waits for that, and does not fail."""
 
 
-@dataclass(frozen=True, slots=True)
 class LostKueuePatch(Fault):
     """An edit has removed what Kueue added to the job when it admitted it."""
 
@@ -107,7 +105,6 @@ class Field(ABC):
         return value
 
 
-@dataclass(frozen=True, kw_only=True)
 class Boolean(Field):
     def _problem(self, value: Any) -> str | None:
         return None if isinstance(value, bool) else "must be true or false"
@@ -160,7 +157,6 @@ class Text(Field):
         return {"type": "string", "enum": list(self.choices) or None, "pattern": pattern}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Quantity(Field):
     """`2`, `0.5` or `500m`. Reads as a string."""
 

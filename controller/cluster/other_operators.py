@@ -1,7 +1,7 @@
 """Looks for Kubeflow's own operators. Beside one, two controllers would fight over every job."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -59,7 +59,7 @@ def names(*, trainjob: bool) -> dict[Resource, tuple[str, ...]]:
 
 
 def find_other_operators(
-    client: Client, now: datetime, *, trainjob: bool = False, strict: bool = False
+    client: Client, *, trainjob: bool = False, strict: bool = False
 ) -> Iterator[str]:
     """Names each Lease and Deployment of one. Raises KubeError, but for a 403 only if `strict`."""
     for resource, wanted in names(trainjob=trainjob).items():
@@ -71,5 +71,5 @@ def find_other_operators(
                     continue
                 raise
             for each in msgspec.json.decode(reply, type=Listing[Sighting]).items or ():
-                if each.shows_other_operator(now):
+                if each.shows_other_operator(datetime.now(UTC)):
                     yield f"{resource.kind} {each.metadata.namespace}/{name}"

@@ -17,13 +17,8 @@ _OUT_OF_RANGE = re.compile(
 _OUT_OF_RATIO = re.compile(r"(\S+) max limit to request ratio per Container is ([^\s,]+)")
 
 
-def blame_for_image(added: Added, container: str) -> str:
-    """Each of these returns a sentence, which is empty if the container is not ours."""
-    flags = added.get(container)
-    return _blame(container, flags.image_flag) if flags else ""
-
-
 def blame_for_exit(added: Added, container: str, reason: str) -> str:
+    """Each of these returns a sentence, which is empty if the container is not ours."""
     flags = added.get(container)
     if flags is None:
         return ""

@@ -10,14 +10,14 @@ from controller.api.pod import ISTIO_PROXY, ContainerStatus, Pod
 from controller.api.roles import Role
 from controller.api.text import sentences
 from controller.api.times import Timer, format_time
-from controller.diagnosis.added_containers import Added, blame_for_exit, blame_for_image
+from controller.diagnosis.added_containers import Added, blame_for_exit
 from controller.diagnosis.refusals import classify_message
 from controller.diagnosis.wording import describe_exit, describe_pod, quote
 
 # Long enough for most downloads in init containers, short enough that someone is still looking.
 NOT_STARTED_SECONDS = 300
 
-_IMAGE_REASONS = frozenset(
+IMAGE_REASONS = frozenset(
     {
         "ErrImagePull",
         "ImagePullBackOff",
@@ -84,8 +84,9 @@ def _cannot_start(status: ContainerStatus, added: Added) -> Cause | None:
     waiting = status.state.waiting
     if waiting is None:
         return None
-    why, blame = f"({waiting.reason}){quote(waiting.message)}", blame_for_image(added, status.name)
-    if waiting.reason in _IMAGE_REASONS:
+    why = f"({waiting.reason}){quote(waiting.message)}"
+    blame = blame_for_exit(added, status.name, waiting.reason)
+    if waiting.reason in IMAGE_REASONS:
         what = f'container {status.name} lacks image "{status.image}" {why}'
         return with_blame(Block.IMAGE_PULL_FAILED, what, blame)
     if waiting.reason in _CONFIG_REASONS:

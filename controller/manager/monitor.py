@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from controller.api.job import Kind
@@ -82,7 +81,7 @@ class Monitor:
         self._next_lookout = time.monotonic() + _LOOKOUT_PERIOD_SECONDS
         with suppress(KubeError):  # The next survey reports it.
             trainjob = any(kind.name.lower() == TRAINJOB for kind in self._enabled)
-            for sign in find_other_operators(self._client, datetime.now(UTC), trainjob=trainjob):
+            for sign in find_other_operators(self._client, trainjob=trainjob):
                 log.warning(
                     "Another operator is running and will fight over jobs: delete its Deployment",
                     extra={"found": sign},

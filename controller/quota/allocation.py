@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import IntEnum
 
 from controller.api.cluster import LimitRange, Quota
-from controller.api.job import JobMetadata
+from controller.api.objects import OpenMetadata
 from controller.api.quantities import format_quantity
 from controller.api.times import LONG_AGO
 from controller.quota.usage import Amounts, Usage, times
@@ -29,7 +29,7 @@ class Rank(IntEnum):
 Age = tuple[datetime, int, str]
 
 
-def age_of(metadata: JobMetadata) -> Age:
+def age_of(metadata: OpenMetadata) -> Age:
     return metadata.creation_timestamp or LONG_AGO, len(metadata.name), metadata.name
 
 

@@ -9,8 +9,8 @@ import msgspec
 from controller.api import expiry, labels
 from controller.api.cause import HUNG, Block, Failure, Hint, Incident
 from controller.api.history import KEPT_FIRST, RESTART, History, Period, RunState
-from controller.api.job import Job, JobMetadata
-from controller.api.objects import OwnerReference, Slim
+from controller.api.job import Job
+from controller.api.objects import OpenMetadata, OwnerReference, Slim
 from controller.api.pod import ContainerStatus, Exit, Pod
 from controller.api.recovery import SETTINGS
 from controller.api.status import Phase
@@ -121,7 +121,7 @@ def is_training(job: Job, now: datetime) -> bool:
 
 
 class Event(Slim, frozen=True):
-    metadata: JobMetadata
+    metadata: OpenMetadata
     involved_object: OwnerReference = OwnerReference()
     type: str = ""
     reason: str = ""

@@ -130,10 +130,6 @@ def gpus_held(job: Job, pods: Sequence[Pod], now: datetime) -> int:
     return held_at(holders_of(job, pods, now), now)
 
 
-def idle_among(jobs: Iterable[tuple[Job, Sequence[Pod]]], now: datetime) -> list[Idle]:
-    return _idle_in(((job, as_of(job, pods, now)) for job, pods in jobs), now)
-
-
 def _idle_in(jobs: Iterable[tuple[Job, History]], now: datetime) -> list[Idle]:
     """The jobs that hold GPUs and do nothing with them. Those that hold the most come first."""
     found = []

@@ -19,14 +19,7 @@ from controller.api.text import count, name_some
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
 from trainwarden.jobs.live import Live, follow
-from trainwarden.options import (
-    Command,
-    dry_run_option,
-    jobs_argument,
-    selector_option,
-    timeout_option,
-    with_cluster,
-)
+from trainwarden.options import Command, dry_run_option, jobs_choice, timeout_option, with_cluster
 from trainwarden.session import Session, suppress_forbidden
 from trainwarden.terminal import Exit, safe
 
@@ -56,7 +49,7 @@ def _on_jobs(action: _Action) -> Command:
     def command(session: Session, **flags: Any) -> None:
         _carry_out(session, action, **flags)
 
-    return jobs_argument(selector_option(dry_run_option(with_cluster(command))))
+    return jobs_choice(dry_run_option(with_cluster(command)))
 
 
 @click.command()
@@ -116,8 +109,7 @@ def _once_cancelled(job: Job) -> str:
 
 
 def _ending(job: Job) -> str:
-    failed = job.status.condition(Phase.FAILED)
-    if failed and failed.status == "True":
+    if failed := job.status.holding(Phase.FAILED):
         return "been cancelled" if failed.reason == Failure.CANCELLED else "failed"
     return "succeeded"
 

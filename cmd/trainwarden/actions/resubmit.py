@@ -49,7 +49,7 @@ _ADDED_BY_KUEUE = tuple(
 @click.option("--image", help="For the main container of every role.")
 @follow_option
 @dry_run_option
-@output_option("yaml", help_="yaml prints the new job, to edit it after --dry-run.")
+@output_option("yaml", help="yaml prints the new job, to edit it after --dry-run.")
 @with_cluster
 def resubmit(
     session: Session,

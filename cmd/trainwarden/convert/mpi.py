@@ -1,8 +1,9 @@
 """MPIJob, in both versions: the launcher and the workers each become a replicated job."""
 
+from controller.api.commands import words_of
 from controller.api.roles import Role
 from controller.api.schema import Json
-from controller.kinds.mpi import DISCOVERY_SCRIPT, NO_GPUS, MPIJobV1
+from controller.kinds.mpi import DISCOVERY_SCRIPT, NO_GPUS, MPIJobV1, open_mpi_env
 from controller.kinds.pods import env_vars
 from controller.kinds.trainjob.names import LAUNCHER, NODE
 from trainwarden.convert import pods
@@ -10,14 +11,7 @@ from trainwarden.convert.source import Layout, ReplicatedJob, Source
 
 _SSHD = ("/usr/sbin/sshd", "-De")
 # The policy sets these on the launcher.
-_RESERVED = (
-    "OMPI_MCA_orte_default_hostfile",
-    "OMPI_MCA_orte_keep_fqdn_hostnames",
-    "OMPI_MCA_orte_set_default_slots",
-    "OMPI_MCA_plm_rsh_args",
-    "PRTE_MCA_prte_default_hostfile",
-    "PRTE_MCA_plm_ssh_args",
-)
+_RESERVED = tuple(open_mpi_env(slots=1))
 
 
 def layout(source: Source) -> Layout:
@@ -88,9 +82,9 @@ def _workers(source: Source, role: Role, is_v1: bool, is_waited_for: bool) -> Re
         for key in ("command", "args"):
             if main.pop(key, None):
                 source.warn(f"{path}.{key}", "is left out: the workers run sshd instead")
-    if not pods.words_of(main):
+    if not words_of(main):
         main["command"] = list(_SSHD)
-    elif is_v1 and "sshd" not in " ".join(pods.words_of(main)):
+    elif is_v1 and "sshd" not in " ".join(words_of(main)):
         source.warn(f"{path}.command", "must now start sshd, or the launcher cannot reach it")
     if is_v1 and name != names[0] and not template["spec"]["containers"][0].get("command"):
         template["spec"]["containers"][0] |= {"command": ["sleep"], "args": ["365d"]}

@@ -71,10 +71,6 @@ def main_container(template: Json) -> Json:
     return next(each for each in containers if each["name"] == NODE)
 
 
-def words_of(container: Json) -> list[str]:
-    return [*container.get("command", ()), *container.get("args", ())]
-
-
 def gpus_of(container: Json) -> dict[str, str]:
     limits = container.get("resources", {}).get("limits", {})
     return {name: n for name, n in limits.items() if "gpu" in name.lower() and n != "0"}

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from controller.api.commands import words_of
 from controller.api.roles import Role
 from controller.api.schema import Json, show
-from controller.kinds.pods import from_field
+from controller.kinds.pods import env_vars, from_field
 from controller.kinds.training import TrainingKind
 from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_NAME, NODE
 from controller.kinds.trainjob.policies import PORT
@@ -28,16 +29,21 @@ class _Policy(NamedTuple):
     name: str
     # The variable in which it gives the number of nodes, if it has one.
     size_variable: str
-    other_variables: tuple[str, ...]
+    # All that it sets.
+    variables: tuple[str, ...]
 
 
 _POLICIES = {
     "PyTorchJob": _Policy(
         "torch",
         "PET_NNODES",
-        ("PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
+        ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
     ),
-    "JAXJob": _Policy("jax", "JAX_NUM_PROCESSES", ("JAX_PROCESS_ID", "JAX_COORDINATOR_ADDRESS")),
+    "JAXJob": _Policy(
+        "jax",
+        "JAX_NUM_PROCESSES",
+        ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID", "JAX_COORDINATOR_ADDRESS"),
+    ),
     "XGBoostJob": _Policy(
         "xgboost", "", ("DMLC_TRACKER_URI", "DMLC_TRACKER_PORT", "DMLC_TASK_ID", "DMLC_NUM_WORKER")
     ),
@@ -48,12 +54,11 @@ def layout(source: Source) -> Layout:
     job, kind = source.job, source.job.kind
     assert isinstance(kind, TrainingKind) and kind.main_container
     policy, roles = _POLICIES[kind.name], list(pods.roles_with_pods(source).values())
-    env = list(_env(source, kind, roles[0], policy))
-    reserved = (policy.size_variable, *policy.other_variables)
+    env = env_vars(_env(source, kind, roles[0], policy))
     templates = [pods.template_of(source, role, kind.main_container) for role in roles]
     for role, template in zip(roles, templates, strict=True):
         for container, path in pods.containers_of(role, template):
-            pods.set_env(source, container, path, env, reserved)
+            pods.set_env(source, container, path, env, policy.variables)
     if len(roles) > 1:
         _compare(source, templates[0], templates[1], roles[1])
         waited = ", and the others no longer wait for its name" if kind.master_wait(job) else ""
@@ -73,37 +78,35 @@ def layout(source: Source) -> Layout:
     return result
 
 
-def _env(source: Source, kind: TrainingKind, role: Role, policy: _Policy) -> Iterator[Json]:
+def _env(source: Source, kind: TrainingKind, role: Role, policy: _Policy) -> Json:
     """The variables of the old kind, in a form that is right in every pod, under any job name."""
     job, nodes = source.job, source.job.total_replicas
     old = {name: str(value) for name, value in kind.env(job, role, 0).items() if value is not None}
     first, index = host_name(_NAME, 0), from_field(f"metadata.annotations['{COMPLETION_INDEX}']")
-    new: dict[str, Json] = {
+    new: Json = {
         **dict.fromkeys(("RANK", "PROCESS_ID"), index),
-        **dict.fromkeys(("MASTER_ADDR", "COORDINATOR_ADDRESS"), _value(first)),
-        "WORKER_ADDRS": _value(",".join(host_name(_NAME, each) for each in range(1, nodes))),
+        **dict.fromkeys(("MASTER_ADDR", "COORDINATOR_ADDRESS"), first),
+        "WORKER_ADDRS": ",".join(host_name(_NAME, each) for each in range(1, nodes)),
     }
     if policy.name == "torch":
         # Scripts may count on it being the port that torchrun uses.
-        new["MASTER_PORT"] = _value(PORT)
+        new["MASTER_PORT"] = PORT
     if "PET_RDZV_ENDPOINT" in old and not source.peek(f"{_ELASTIC}.rdzvHost"):
-        new["PET_RDZV_ENDPOINT"] = _value(f"{first}:{old['PET_RDZV_ENDPOINT'].split(':')[-1]}")
+        new["PET_RDZV_ENDPOINT"] = f"{first}:{old['PET_RDZV_ENDPOINT'].split(':')[-1]}"
 
-    yield {"name": _NAME_VARIABLE, **from_field(f"metadata.labels['{JOBSET_NAME}']")}
+    values: Json = {_NAME_VARIABLE: from_field(f"metadata.labels['{JOBSET_NAME}']")}
     size = next((name for name in ("WORLD_SIZE", "NUM_PROCESSES") if name in old), "")
     if size and policy.size_variable and old[size] == str(nodes):
         # The policy replaces this entry where it stands, early enough for `$(...)` to see it.
-        yield {"name": policy.size_variable, **_value(nodes)}
-        new[size] = _value(f"$({policy.size_variable})")
+        values[policy.size_variable] = nodes
+        new[size] = f"$({policy.size_variable})"
     elif size and "Worker" in job.roles:
         fixed = " and ".join(name for name in (size, "WORKER_ADDRS") if name in old)
         problem = (
             f"is written into the runtime's {fixed}, which a new trainer.numNodes won't change"
         )
         source.warn(f"{job.roles['Worker'].path}.replicas", problem)
-    for name, value in old.items():
-        if name not in (policy.size_variable, *policy.other_variables):
-            yield {"name": name, **new.get(name, _value(value))}
+    return values | {name: new.get(name, old[name]) for name in old if name not in policy.variables}
 
 
 def _processes(source: Source, main: Json, trainer: Json) -> None:
@@ -142,10 +145,6 @@ def _reach_sidecars(source: Source, node: ReplicatedJob, torch: Json) -> None:
         source.warn(path, f"gets no PET_ variables: only {_MAX_INJECTED_CONTAINERS} sidecars can")
 
 
-def _value(value: object) -> Json:
-    return {"value": str(value)}
-
-
 def _compare(source: Source, master: Json, worker: Json, role: Role) -> None:
     """Reports how the Worker's template differs from the Master's, which all nodes will get."""
     place = next(path for each, path in pods.containers_of(role, worker) if each["name"] == NODE)
@@ -175,7 +174,7 @@ def _obstacles(master: Json, worker: Json) -> Iterator[tuple[str, str]]:
 
 def _essential_words(container: Json) -> list[str]:
     """All but the flags that only tune the program, such as where rank 0 saves the model."""
-    words = " ".join(pods.words_of(container)).split()
+    words = " ".join(words_of(container)).split()
     return [word for word in words if not word.startswith("--") or _TELLS_THE_ROLE.search(word)]
 
 

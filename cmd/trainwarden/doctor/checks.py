@@ -148,17 +148,12 @@ def leader(session: Session, install: Installed) -> Answers:
 
 
 def other_operators(session: Session, *, trainjob: bool) -> Answers:
-    signs = _signs_of_operators(session, trainjob=trainjob)
+    signs = list(find_other_operators(session.client, trainjob=trainjob, strict=True))
     for sign in signs:
         fix = "delete that operator's Deployment, and never its CRDs"
         yield FAILED, f"{sign} shows another operator, which will fight over jobs", fix
     if not signs:
         yield OK, "no operator of Kubeflow's is running"
-
-
-def _signs_of_operators(session: Session, *, trainjob: bool) -> list[str]:
-    now = datetime.now(UTC)
-    return list(find_other_operators(session.client, now, trainjob=trainjob, strict=True))
 
 
 def trainjob(session: Session, *, is_served: bool) -> Answers:
@@ -187,8 +182,8 @@ def _kueue(session: Session) -> Answers:
 
 
 def _someone_else(session: Session) -> Answers:
-    with_trainer = set(_signs_of_operators(session, trainjob=True))
-    if with_trainer.difference(_signs_of_operators(session, trainjob=False)):
+    with_trainer = set(find_other_operators(session.client, trainjob=True, strict=True))
+    if with_trainer.difference(find_other_operators(session.client, strict=True)):
         yield OK, "left to Kubeflow Trainer, which is running"
     else:
         fix = "give --trainjob to the controller or, if it is not in the cluster, to doctor"
@@ -252,8 +247,7 @@ class _Webhook(Slim, frozen=True):
         return any(_GROUPS & {*r.api_groups} and _JOBS & {*r.resources} for r in self.rules)
 
 
-class _Configuration(Slim, frozen=True):
-    metadata: Metadata
+class _Configuration(Child, frozen=True):
     webhooks: tuple[_Webhook, ...] = ()
 
 
@@ -261,8 +255,7 @@ class _Endpoint(Slim, frozen=True):
     conditions: dict[str, bool] = field(default_factory=dict)
 
 
-class _Slice(Slim, frozen=True):
-    metadata: Metadata
+class _Slice(Child, frozen=True):
     endpoints: tuple[_Endpoint, ...] | None = None
 
 
@@ -281,7 +274,7 @@ def _unserved(session: Session) -> Answers:
                 if not _is_served(session, service)
             ]
             if dead:
-                (refuses, target), name = max(dead), configuration.metadata.name
+                (refuses, target), name = max(dead), configuration.name
                 effect = "refuses every job" if refuses else "checks nothing"
                 finding = f"{name} {effect}: nothing serves {target}"
                 fix = f"if it is a leftover: kubectl delete {resource.kind.lower()} {name}"

@@ -1,7 +1,6 @@
 """`install` applies the CRDs, the runtimes and the controller. `manifests` only prints them."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -18,7 +17,7 @@ from controller.webhook.registration import is_complete
 from trainwarden.install import choice
 from trainwarden.install.objects import Objects, say, with_cluster_of_install
 from trainwarden.installs import find_installs, leader_of, why_unready
-from trainwarden.options import Command, timeout_option
+from trainwarden.options import stacked, timeout_option
 from trainwarden.parameters import NAMESPACE, SCHEMES, Parsed
 from trainwarden.session import Session, wait_until
 from trainwarden.terminal import NoAnswerError, TimedOutError, safe, warn
@@ -43,7 +42,8 @@ def _schemes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> o
     return ()
 
 
-_FLAGS = (
+# The flags that shape an install. One that is left out gives None.
+_install_flags = stacked(
     click.option(
         "--watch-namespace", type=NAMESPACE, help="Serve only this namespace, with a Role."
     ),
@@ -80,13 +80,6 @@ _FLAGS = (
         "[default: v2beta1]",
     ),
 )
-
-
-def _install_flags(command: Command) -> Command:
-    """Adds the flags that shape an install. One that is left out gives None."""
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
 
 
 class _Command(click.Command):
@@ -188,8 +181,7 @@ def install(
     for found in objects.owned_by(install, reversed(unwanted)):
         objects.delete(found)
 
-    now = datetime.now(UTC)
-    for sign in find_other_operators(session.client, now, trainjob=install.serves_trainjob):
+    for sign in find_other_operators(session.client, trainjob=install.serves_trainjob):
         warn(f"{sign} shows another operator: delete its Deployment, and never its CRDs")
     if timeout:
         _wait_until_ready(session, objects, install, timeout)

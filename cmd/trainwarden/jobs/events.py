@@ -16,16 +16,24 @@ from controller.api.times import LONG_AGO, NEVER, after
 from controller.kube.resources import EVENTS
 from controller.views.job_view import Event
 from controller.views.summary import JobSummary, summarize_ending
-from trainwarden.session import Session, permitted
+from trainwarden.session import Session, suppress_forbidden
+from trainwarden.terminal import warn
 
 # A script may still be submitting a sweep when its first job has already failed and gone.
 SUBMISSION_GAP_SECONDS = 30
 
 
+def _events(session: Session, namespace: str, **selectors: str) -> list[Event]:
+    """The earliest first. A user who may not list them gets none, and a warning."""
+    with suppress_forbidden() as refusals:
+        return sorted(session.each(EVENTS, Event, namespace, **selectors), key=lambda e: e.at)
+    warn(refusals[0].message)
+    return []
+
+
 def events_of(session: Session, namespace: str, uid: str) -> list[Event]:
     """The earliest first."""
-    found = session.each(EVENTS, Event, namespace, fieldSelector=f"involvedObject.uid={uid}")
-    return sorted(permitted(found), key=lambda event: event.at)
+    return _events(session, namespace, fieldSelector=f"involvedObject.uid={uid}")
 
 
 def events_of_deleted(session: Session, reference: str) -> list[Event]:
@@ -34,9 +42,8 @@ def events_of_deleted(session: Session, reference: str) -> list[Event]:
     if not DNS_SUBDOMAIN.fullmatch(name):
         return []
     kinds = {k.name for k in session.kinds if prefix.startswith(k.name.lower()) or not prefix}
-    selector = f"involvedObject.name={name}"
-    found = permitted(session.each(EVENTS, Event, session.namespace, fieldSelector=selector))
-    events = sorted((e for e in found if e.involved_object.kind in kinds), key=lambda e: e.at)
+    found = _events(session, session.namespace, fieldSelector=f"involvedObject.name={name}")
+    events = [each for each in found if each.involved_object.kind in kinds]
     return [e for e in events if e.involved_object.uid == events[-1].involved_object.uid]
 
 
@@ -82,7 +89,7 @@ def split_runs(lives: Iterable[Life]) -> tuple[list[Life], list[Life]]:
 
 def _expired(session: Session, selector: str) -> Iterator[Life]:
     selectors = {"labelSelector": selector, "fieldSelector": f"reason={expiry.REASON}"}
-    for event in permitted(session.each(EVENTS, Event, session.namespace, **selectors)):
+    for event in _events(session, session.namespace, **selectors):
         if ending := expiry.ending_in(event.metadata.annotations):
             kind, name = event.involved_object.kind, event.involved_object.name
             created = expiry.creation_in(event.metadata.labels) or LONG_AGO

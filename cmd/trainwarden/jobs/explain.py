@@ -30,7 +30,7 @@ from controller.views.job_view import (
 )
 from controller.views.pods import main_container
 from controller.views.replicas import undone
-from controller.views.usage import Idle, idle_among
+from controller.views.usage import Idle, usage_of
 from trainwarden.installs import find_installs, leader_of
 from trainwarden.jobs.events import events_of, events_of_deleted
 from trainwarden.jobs.kept import Kept
@@ -90,7 +90,7 @@ def _idle_neighbours(session: Session, job: Job, story: JobView) -> tuple[Idle, 
     for namespace in (None, job.namespace)[story.reason == Block.QUOTA_EXCEEDED :]:
         with suppress_forbidden():
             others = [o for o in session.all_jobs(namespace) if o.metadata.uid != job.metadata.uid]
-            return tuple(idle_among(with_pods(others, session.all_pods(namespace)), now))
+            return tuple(usage_of(with_pods(others, session.all_pods(namespace)), now).idle)
     return ()
 
 

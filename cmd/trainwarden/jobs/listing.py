@@ -19,13 +19,7 @@ from controller.views.summary import JobSummary, by_cause, summarize
 from controller.views.usage import gpus_held
 from informers import Informer
 from trainwarden.jobs.live import Live
-from trainwarden.options import (
-    all_namespaces_option,
-    jobs_argument,
-    output_option,
-    selector_option,
-    with_cluster,
-)
+from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
 from trainwarden.parameters import STATES
 from trainwarden.session import Session, with_pods
 from trainwarden.terminal import (
@@ -133,14 +127,13 @@ class Table:
 
 
 @click.command()
-@jobs_argument
 @all_namespaces_option
-@selector_option
+@jobs_choice
 @click.option("--state", type=STATES, multiple=True, help="Only these, as in Failed,Blocked.")
 @click.option("--sort-by", type=click.Choice(SORT_KEYS), default="name", help="The smallest first.")
 @click.option("--by-cause", is_flag=True, help="Group the failed jobs by their cause.")
 @click.option("-w", "--watch", is_flag=True, help="Then print each change, until Ctrl-C.")
-@output_option("wide", "name", "json", help_="wide adds queue, nodes and labels, and cuts nothing.")
+@output_option("wide", "name", "json", help="wide adds queue, nodes and labels, and cuts nothing.")
 @with_cluster
 def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
     """List jobs of every kind, with the cause of each that is stuck or failed."""

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from controller.api import labels
@@ -88,18 +89,13 @@ class Live(ExitStack):
             warn(f"out of touch with the cluster, and retrying: {error}")
 
 
+@dataclass(eq=False)
 class Followed:
     """A watched job. `job` outlasts its deletion, which a TTL of zero does as soon as it ends."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.listed = False
-        self.deleted = False
-
-    @property
-    def gone(self) -> bool:
-        """Meaningful once the informers have synced. Read it before `job`."""
-        return self.deleted or not self.listed
+    job: Job
+    # Meaningful once the informers have synced. Read it before `job`.
+    gone: bool = True
 
 
 def follow(live: Live, jobs: Iterable[Job]) -> list[Followed]:
@@ -108,7 +104,7 @@ def follow(live: Live, jobs: Iterable[Job]) -> list[Followed]:
     def update(cached: JobObject, *, deleted: bool = False) -> None:
         if each := by_uid.get(cached.metadata.uid):
             each.job = each.job.kind.parse(cached, live.lookup).as_decided()
-            each.listed, each.deleted = True, deleted
+            each.gone = deleted
 
     handler = Handler[JobObject](
         on_add=lambda cached, _: update(cached),

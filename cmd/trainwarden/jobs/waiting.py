@@ -19,13 +19,7 @@ from controller.views.job_view import Event, is_training, view_of_deleted
 from controller.views.summary import DELETED, JobSummary, summarize
 from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs
 from trainwarden.jobs.live import Live, follow
-from trainwarden.options import (
-    jobs_argument,
-    json_option,
-    selector_option,
-    timeout_option,
-    with_cluster,
-)
+from trainwarden.options import jobs_choice, json_option, timeout_option, with_cluster
 from trainwarden.parameters import DURATION, GOAL
 from trainwarden.session import NoSuchJobError, Session, check_choice
 from trainwarden.terminal import COLOURS, Exit, echo_json, natural, safe, styled
@@ -54,8 +48,7 @@ class Result:
 
 
 @click.command()
-@jobs_argument
-@selector_option
+@jobs_choice
 @click.option("--for", "until", type=GOAL, default="Ended", help="Running: until all replicas run.")
 @timeout_option(help="Exit with 4 after this long, as in 2h.")
 @click.option(

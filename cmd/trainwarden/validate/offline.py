@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 import msgspec
 from cachetools import cached
 
-from controller.agent.injection import config_map_name
-from controller.api.job import Job, JobMetadata, JobObject, Kind, Lookup, find_nothing
+from controller.api.job import Job, JobObject, Kind, Lookup, find_nothing
+from controller.api.objects import OpenMetadata
 from controller.api.quantities import ONE, QUANTITY, parse_quantity
-from controller.api.roles import ReplicaIndexes, Role, stages
+from controller.api.roles import Role, stages
 from controller.api.schema import (
     DNS_LABEL,
     NOT_A_QUANTITY,
     Fault,
     Json,
-    MapOf,
     Misspelling,
     Object,
     Quantity,
@@ -32,15 +31,15 @@ from controller.api.schema import (
 from controller.api.state import format_indexes
 from controller.api.times import LONG_AGO
 from controller.kinds import enabled_kinds
+from controller.kinds.fields import STRINGS
 from controller.kinds.kubeflow import GROUP, KubeflowKind
-from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, Resource
+from controller.kube.resources import BATCH_JOBS, PODS, Resource
 from controller.lifecycle.children import launcher
 from controller.lifecycle.children.pods import marked_pod, marks_of
 from controller.lifecycle.decide import decide
 from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create
 from controller.settings import JobSettings
-from trainwarden.validate.references import Reference
 
 # Children are owned by it until the job exists.
 _STAND_IN_UID = "00000000-0000-0000-0000-000000000000"
@@ -48,7 +47,6 @@ _GENERATED_SUFFIX = "xxxxx"
 _MAX_GENERATED_PREFIX = 58
 
 _QUANTITY = Quantity().openapi()
-_STRINGS = MapOf(values=Text())
 _METADATA = Object(
     required=True,
     default={},
@@ -56,8 +54,8 @@ _METADATA = Object(
         "name": Text(),
         "generateName": Text(),
         "namespace": Text(pattern=f"({DNS_LABEL})?", pattern_means="the name of a namespace"),
-        "labels": _STRINGS,
-        "annotations": _STRINGS,
+        "labels": STRINGS,
+        "annotations": STRINGS,
     },
 )
 _SET_BY_SERVERS = (
@@ -122,13 +120,13 @@ def check(kind: Kind, document: Json, namespace: str, lookup: Lookup = find_noth
     return Checked(job, faults + of_schema, doubts)
 
 
-def read_metadata(document: Json, namespace: str, faults: list[Fault]) -> JobMetadata:
+def read_metadata(document: Json, namespace: str, faults: list[Fault]) -> OpenMetadata:
     given = _METADATA.read(document.get("metadata"), "metadata", faults)
     prefix = given.get("generateName", "")[:_MAX_GENERATED_PREFIX]
     name = given.get("name") or (prefix and prefix + _GENERATED_SUFFIX)
     if not name and not any(fault.path in ("metadata", "metadata.name") for fault in faults):
         faults.append(Fault("metadata.name", "is required"))
-    return JobMetadata(
+    return OpenMetadata(
         name or "unnamed",
         given.get("namespace") or namespace,
         _STAND_IN_UID,
@@ -149,14 +147,6 @@ def check_fields(
     reported = {fault.path for fault in faults}
     mistyped = _mistyped(document.get("spec"), schema["properties"]["spec"], "spec")
     return faults + [each for each in mistyped if each.path not in reported], doubts
-
-
-def attachments_of(job: Job) -> Iterator[Reference]:
-    """What the controller creates for the pods of a job without faults."""
-    for each in job.kind.attachments(job, ReplicaIndexes()):
-        yield Reference(each.resource.kind, job.namespace, each.name)
-    if job.recovery.handling.agent:
-        yield Reference(CONFIG_MAPS.kind, job.namespace, config_map_name(job))
 
 
 def children_of(job: Job) -> Iterator[Json]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from controller.agent.injection import config_map_name
 from controller.api.job import Job
-from controller.api.roles import Role
+from controller.api.roles import ReplicaIndexes, Role
 from controller.api.schema import Json
 
 SECRET, CONFIG_MAP, VOLUME_CLAIM = "Secret", "ConfigMap", "PersistentVolumeClaim"
@@ -60,13 +61,22 @@ def needed_by(job: Job, role: Role) -> Iterator[tuple[str, Reference]]:
             yield path, Reference(kind, job.namespace, name)
 
 
-def created_by(document: Json, namespace: str) -> Iterator[Reference]:
-    """For an object of any kind and shape. `namespace` is for one that names none."""
-    kind = str(document.get("kind"))
-    kind, *places = _STANDS_FOR.get(kind, (kind, "metadata.name"))
-    namespace = _first_name(document, "metadata.namespace") or namespace
-    if name := _first_name(document, *places):
-        yield Reference(kind, "" if kind == "Namespace" else namespace, name)
+def provided_by(documents: list[Json], namespace: str, jobs: list[Job]) -> Iterator[Reference]:
+    """What objects of any kind and shape create, and what the controller creates for the jobs.
+
+    `namespace` is for an object that names none.
+    """
+    for document in documents:
+        kind = str(document.get("kind"))
+        kind, *places = _STANDS_FOR.get(kind, (kind, "metadata.name"))
+        home = _first_name(document, "metadata.namespace") or namespace
+        if name := _first_name(document, *places):
+            yield Reference(kind, "" if kind == "Namespace" else home, name)
+    for job in (job for job in jobs if not job.faults):
+        for each in job.kind.attachments(job, ReplicaIndexes()):
+            yield Reference(each.resource.kind, job.namespace, each.name)
+        if job.recovery.handling.agent:
+            yield Reference(CONFIG_MAP, job.namespace, config_map_name(job))
 
 
 def _first_name(document: Json, *places: str) -> str:

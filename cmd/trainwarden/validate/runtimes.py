@@ -10,7 +10,7 @@ from controller.api.objects import Child, Labels, Metadata, ReferencedObject
 from controller.api.schema import Fault, Json, did_you_mean, show
 from controller.kinds.trainjob.checks import runtime_faults
 from controller.kinds.trainjob.names import GROUP, RUNTIMES_BY_KIND
-from controller.kinds.trainjob.runtime import POD_SPEC, path_of, read_runtime
+from controller.kinds.trainjob.runtime import POD_SPEC, read_runtime
 from controller.kinds.trainjob.schema import RUNTIME_SPEC
 from controller.kube.resources import Resource
 from trainwarden.validate import offline
@@ -46,10 +46,10 @@ class Runtimes:
         given = Metadata(name, home, labels=_labels(document))
         self._found[resource, home, name] = ReferencedObject(given, msgspec.Raw(spec))
 
-        runtime, prefix = read_runtime(resource, name, spec), path_of(resource, name)
+        runtime = read_runtime(resource, name, spec)
         found = runtime_faults(runtime)
         self.reported.update(found, runtime.warnings)
-        own = [replace(each, path=each.path.replace(prefix, "spec", 1)) for each in found]
+        own = [replace(each, path=each.path.replace(runtime.path, "spec", 1)) for each in found]
         of_schema, doubts = offline.check_fields(document, RUNTIME_SPEC, own, POD_SPEC)
         return faults + of_schema, doubts
 

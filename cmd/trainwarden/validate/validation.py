@@ -27,7 +27,7 @@ from trainwarden.validate import offline, rendering
 from trainwarden.validate.documents import Node
 from trainwarden.validate.files import ERROR, WARNING, InputFile, files_of
 from trainwarden.validate.online import Server
-from trainwarden.validate.references import Reference, created_by
+from trainwarden.validate.references import provided_by
 from trainwarden.validate.runtimes import Runtimes, in_the_jobs_words, is_runtime
 
 _MAX_ISSUES_PER_OBJECT = 100
@@ -74,7 +74,6 @@ class Validation:
         self._namespace = session.namespace if server else session.given_namespace or "default"
         self._files: list[InputFile] = []
         self._runtimes = Runtimes()
-        self._provided: set[Reference] = set()
         self.jobs = self.runtimes = self.skipped = 0
         self.job_nodes: list[tuple[InputFile, Node, Kind]] = []
         self.other_documents: list[Json] = []
@@ -114,7 +113,6 @@ class Validation:
                 self.job_nodes.append((file, node, kind))
             return True
         self.other_documents.append(document)
-        self._provided.update(created_by(document, self._namespace))
         if is_runtime(document):
             self.runtimes += 1
             faults, doubts = self._runtimes.add(document, self._namespace)
@@ -128,12 +126,10 @@ class Validation:
 
     def _check_jobs(self) -> None:
         checked = [self._check(kind, node.value) for _, node, kind in self.job_nodes]
-        if self._server:
-            for job in (each.job for each in checked if not each.job.faults):
-                self._provided.update(offline.attachments_of(job))
-        server = Server(self._session, self._provided)
+        provided = provided_by(self.other_documents, self._namespace, [c.job for c in checked])
+        server = Server(self._session, set(provided)) if self._server else None
         for (file, node, _), (job, faults, doubts) in zip(self.job_nodes, checked, strict=True):
-            if self._server and not faults:
+            if server and not faults:
                 faults, doubts = server.check(job, node.value)
             elif not job.faults:
                 faults = [*faults, *offline.resource_faults(job)]

@@ -11,6 +11,7 @@ from controller.api.cause import Ending, Failure
 from controller.api.failure_policy import Action
 from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, RunPolicy, find_nothing
 from controller.api.objects import ConfigMap, Slim
+from controller.api.pod import Named
 from controller.api.roles import (
     Attachment,
     Conventions,
@@ -60,12 +61,8 @@ class _Merged(Job):
     stored_status: msgspec.Raw
 
 
-class _Named(Slim, frozen=True):
-    name: str = ""
-
-
 class _Reference(Slim, frozen=True):
-    runtime_ref: _Named = _Named()
+    runtime_ref: Named = Named()
 
 
 class TrainJob(Kind):

@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 import msgspec
 
 from controller.api import labels
-from controller.api.job import JobMetadata, Lookup
-from controller.api.objects import Child, ConfigMap, ReferencedObject
+from controller.api.job import Lookup
+from controller.api.objects import ConfigMap, OpenMetadata, ReferencedObject
 from controller.api.roles import Attachment
 from controller.api.schema import (
     Fault,
@@ -40,27 +40,20 @@ _openapi = cache(RUNTIME_SPEC.openapi)
 class Runtime:
     resource: Resource
     name: str
+    # What the path of every fault in it begins with.
+    path: str
     # Its spec as it was written, and with defaults. Each reader decodes a copy of its own.
     given: bytes
     spec: bytes
     faults: tuple[Fault, ...]
     warnings: tuple[SpecWarning, ...]
 
-    @property
-    def path(self) -> str:
-        return path_of(self.resource, self.name)
-
-
-def path_of(resource: Resource, name: str) -> str:
-    """What the path of every fault in that runtime begins with."""
-    return f"{resource.kind}/{name} spec"
-
 
 def snapshot_name(job_name: str) -> str:
     return f"{job_name}-runtime-snapshot"
 
 
-def snapshot_of(job: JobMetadata, lookup: Lookup) -> ConfigMap | None:
+def snapshot_of(job: OpenMetadata, lookup: Lookup) -> ConfigMap | None:
     found = lookup(CONFIG_MAPS, snapshot_name(job.name))
     return found if isinstance(found, ConfigMap) and found.owner.uid == job.uid else None
 
@@ -92,7 +85,7 @@ def find_runtime(
 
 @lru_cache(maxsize=64)
 def read_runtime(resource: Resource, name: str, given: bytes, support: str = "") -> Runtime:
-    path = path_of(resource, name)
+    path = f"{resource.kind}/{name} spec"
     faults: list[Fault] = []
     spec = parse.read_spec(RUNTIME_SPEC, msgspec.Raw(given), faults, path)
     # A later release of Trainer's CRDs admits fields that we lack. The API server judges a pod's.
@@ -100,7 +93,8 @@ def read_runtime(resource: Resource, name: str, given: bytes, support: str = "")
     warnings = [SpecWarning(f.path, f.problem) for f in unknown if POD_SPEC not in f.path]
     if support == "deprecated":
         warnings.append(SpecWarning("spec.runtimeRef", f"{resource.kind} {name} is deprecated"))
-    return Runtime(resource, name, given, msgspec.json.encode(spec), tuple(faults), tuple(warnings))
+    encoded = msgspec.json.encode(spec)
+    return Runtime(resource, name, path, given, encoded, tuple(faults), tuple(warnings))
 
 
 def new_snapshot(job_name: str, spec: Json, runtime: Runtime) -> Attachment:
@@ -120,7 +114,7 @@ def new_snapshot(job_name: str, spec: Json, runtime: Runtime) -> Attachment:
     return Attachment(CONFIG_MAPS, snapshot_name(job_name), {}, initial, is_source=True)
 
 
-def check_edits(job: JobMetadata, spec: Json, snapshot: ConfigMap, faults: list[Fault]) -> None:
+def check_edits(job: OpenMetadata, spec: Json, snapshot: ConfigMap, faults: list[Fault]) -> None:
     """Adds the edits that Trainer's CRD wrongly admits. An added field is taken out of `spec`."""
     unreadable = {fault.path for fault in faults}
     recorded = snapshot.data.get(_FIXED_FIELDS, "").split(",")
@@ -139,9 +133,8 @@ def _managers(spec: Json) -> list[str]:
     return [patch.get("manager", "") for patch in spec["runtimePatches"]]
 
 
-class _Stored(Child, frozen=True):
+class _Stored(ReferencedObject, frozen=True):
     kind: str = ""
-    spec: msgspec.Raw = msgspec.Raw(b"null")
 
 
 @lru_cache(maxsize=64)

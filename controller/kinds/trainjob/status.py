@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from controller.api.job import JobMetadata
+from controller.api.objects import OpenMetadata
 from controller.api.schema import Json
 from controller.api.state import UnshownStatus
 from controller.api.status import Condition, JobStatus, Phase, ReplicaStatus, read_status
@@ -37,7 +37,7 @@ class _Rest(msgspec.Struct, rename="camel"):
     trainer_status: Json | None = None
 
 
-def decode(raw: msgspec.Raw, metadata: JobMetadata, unshown: UnshownStatus) -> JobStatus:
+def decode(raw: msgspec.Raw, metadata: OpenMetadata, unshown: UnshownStatus) -> JobStatus:
     """Never raises."""
     created = format_time(metadata.creation_timestamp or LONG_AGO)
     stored, rest = read_status(raw).conditions, _rest(raw)

@@ -5,7 +5,8 @@ import time
 import pytest
 from freezegun import freeze_time
 
-from controller.api.job import JobMetadata, JobObject
+from controller.api.job import JobObject
+from controller.api.objects import OpenMetadata
 from controller.reconcile.keys import JobKey
 from controller.reconcile.triggers import Rest, Triggers
 from workqueue import RateLimitingQueue, VirtualClock
@@ -39,7 +40,7 @@ def test_a_change_waits_for_the_end_of_its_rest(routine, seconds):
 def test_a_new_job_is_a_newcomer_to_the_others_for_a_moment():
     triggers, other = Triggers(RateLimitingQueue(clock=VirtualClock())), KEY._replace(name="other")
     with freeze_time() as clock:
-        triggers.job_found(KEY, JobObject(JobMetadata(KEY.name)), is_replay=False)
+        triggers.job_found(KEY, JobObject(OpenMetadata(KEY.name)), is_replay=False)
         assert triggers.has_newcomer(besides=other)
         assert not triggers.has_newcomer(besides=KEY)
 
