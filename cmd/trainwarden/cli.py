@@ -32,7 +32,7 @@ _COMMANDS = {
     "stacks": ("jobs.stacks:stacks", "Print every rank's Python stack."),
     "submit": ("actions.submit:submit", "Check the jobs in files, and create them."),
     "suspend": ("actions.changes:suspend", "Delete the pods of jobs until `resume`."),
-    "uninstall": ("install.uninstalling:uninstall", "Remove the controller, and keep every job."),
+    "uninstall": ("install.installing:uninstall", "Remove the controller, and keep every job."),
     "usage": ("usage:usage", "Say where the GPU time went, and who holds idle GPUs."),
     "validate": ("validate.validation:validate", "Check the jobs in files, and change nothing."),
     "wait": ("jobs.waiting:wait", "Wait for jobs to end."),

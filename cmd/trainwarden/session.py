@@ -45,13 +45,9 @@ class NoSuchJobError(NoAnswerError):
 class _WarningHandler(logging.Handler):
     """Shows what the client logs, such as a failure to renew credentials, as one plain line."""
 
-    def __init__(self, show: Callable[[str], None]) -> None:
-        super().__init__(logging.WARNING)
-        self._show = show
-
     def emit(self, record: logging.LogRecord) -> None:
         cause = getattr(record, "error", None)
-        self._show(f"{record.getMessage()}: {cause}" if cause else record.getMessage())
+        warn(f"{record.getMessage()}: {cause}" if cause else record.getMessage())
 
 
 class Session(ExitStack):
@@ -73,13 +69,14 @@ class Session(ExitStack):
 
     @cached_property
     def client(self) -> Client:
-        show = (lambda _: None) if self._quiet else warn
-        logger, handler = logging.getLogger("controller.kube"), _WarningHandler(show)
+        logger = logging.getLogger("controller.kube")
+        handler = logging.NullHandler() if self._quiet else _WarningHandler(logging.WARNING)
         logger.addHandler(handler)
         self.callback(logger.removeHandler, handler)
         credentials = load_credentials(
             self.kubeconfig, self.context, prefer_kubeconfig=True, may_prompt=not self._quiet
         )
+        show = None if self._quiet else warn
         client = Client(credentials, user_agent="trainwarden-cli", on_warning=show)
         return self.enter_context(client)
 

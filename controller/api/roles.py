@@ -178,7 +178,7 @@ class AddedContainer:
 class MasterWait:
     """The init containers in which pods wait for the name of the master's pod to resolve."""
 
-    containers: tuple[str, ...]
+    containers: frozenset[str]
     master_pod: str
 
     def unfinished_in(self, pod: Pod) -> list[ContainerStatus]:

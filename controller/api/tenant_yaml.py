@@ -28,11 +28,6 @@ def load_plain(text: str, max_depth: int, what: str) -> Any:
     return yaml.safe_load(text)
 
 
-def name_of(character: str) -> str:
-    name = unicodedata.name(character).lower()
-    return f"{'an' if name[0] in 'aeiou' else 'a'} {name} (U+{ord(character):04X})"
-
-
 def cause_of(error: yaml.YAMLError, text: str, loader: type) -> tuple[int, str] | None:
     """The line, from 0, and words for it, if a syntax error comes from how the text was pasted."""
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
@@ -54,7 +49,9 @@ def cause_of(error: yaml.YAMLError, text: str, loader: type) -> tuple[int, str] 
 
 def replace_it(character: str, column: int) -> str:
     fix = "remove it" if character in _INVISIBLE else "replace it with a plain space"
-    return f"has {name_of(character)} in column {column}; {fix}"
+    name = unicodedata.name(character).lower()
+    article = "an" if name[0] in "aeiou" else "a"
+    return f"has {article} {name} (U+{ord(character):04X}) in column {column}; {fix}"
 
 
 def _parses_beyond(text: str, line: int, loader: type) -> bool:

@@ -55,11 +55,6 @@ def init_containers(settings: JobSettings, master: str, pod_spec: Json, main: Js
     ]
 
 
-def container_names(settings: JobSettings) -> tuple[str, ...]:
-    # The default name is always included, since a pod may be older than the template.
-    return CONTAINER_NAME, *(each["name"] for each in _from_template(settings, "master"))
-
-
 def flags_by_container(settings: JobSettings) -> dict[str, AddedContainer]:
     prefix = "--pytorch-init-container"
     if settings.init_container_template is None:

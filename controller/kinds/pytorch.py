@@ -204,7 +204,9 @@ class PyTorchJob(TrainingKind):
     def master_wait(self, job: Job) -> MasterWait | None:
         if "Master" not in job.roles:
             return None
-        return MasterWait(master_wait.container_names(self.settings), job.pod_name("Master", 0))
+        # The default name is always included, since a pod may be older than the template.
+        names = {master_wait.CONTAINER_NAME, *master_wait.flags_by_container(self.settings)}
+        return MasterWait(frozenset(names), job.pod_name("Master", 0))
 
 
 def _elastic_faults(job: Job) -> Iterable[Fault]:

@@ -9,6 +9,7 @@ import msgspec
 
 from controller.api.cluster import LimitRange, Quota, ScopeRequirement
 from controller.api.objects import Slim
+from controller.api.pod import PodClaim
 from controller.api.quantities import ONE, parse_quantity
 from controller.api.schema import Json
 from controller.kube.resources import CLAIMS, PODS, Resource
@@ -108,10 +109,6 @@ class _Volume(Slim, frozen=True):
     ephemeral: _Ephemeral | None = None
 
 
-class _DeviceClaim(Slim, frozen=True):
-    resource_claim_template_name: str | None = None
-
-
 class _PodSpec(Slim, frozen=True):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] | None = None
@@ -121,7 +118,7 @@ class _PodSpec(Slim, frozen=True):
     priority_class_name: str | None = None
     affinity: dict[str, Any] | None = None
     volumes: tuple[_Volume, ...] | None = None
-    resource_claims: tuple[_DeviceClaim, ...] | None = None
+    resource_claims: tuple[PodClaim, ...] | None = None
 
 
 def _counted(usage: Usage, quota: Quota) -> Iterator[Usage]:

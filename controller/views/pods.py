@@ -46,14 +46,10 @@ def _slot_called(name: str) -> tuple[str, int | None]:
     return (numbered[1], int(numbered[2])) if numbered else (name, None)
 
 
-def names_of(job: Job, pod: Pod) -> set[str]:
-    return names_of_replica(job, short_name(job, pod)) | {pod.name}
-
-
-def names_of_replica(job: Job, replica: str) -> set[str]:
-    """All that a user may call it by: its own name, and those of its role."""
+def names_of(job: Job, replica: str, pod_name: str) -> set[str]:
+    """All that a user may call a replica by: its own name, its pod's, and those of its role."""
     stem, index = _slot_called(replica)
-    names = {replica, stem}
+    names = {replica, stem, pod_name}
     group = job.roles[stem].group if stem in job.roles else stem
     if stem == f"{group}-0":
         # As Trainer's SDK does, `node-0` means the first pod, and not the first Job.
@@ -63,7 +59,8 @@ def names_of_replica(job: Job, replica: str) -> set[str]:
 
 def chosen(job: Job, labelled: Iterable[Pod], names: Set[str]) -> list[Pod]:
     """Without names, all."""
-    return [pod for pod in pods_of(job, labelled) if not names or names & names_of(job, pod)]
+    pods = pods_of(job, labelled)
+    return [p for p in pods if not names or names & names_of(job, short_name(job, p), p.name)]
 
 
 def main_container(job: Job, pod: Pod) -> str:

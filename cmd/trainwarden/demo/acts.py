@@ -36,7 +36,7 @@ class Act:
     # Of the example's file, and of the job in it.
     name: str
     title: str
-    state: str
+    state: str = "Succeeded"
     # None accepts any.
     reason: str | None = None
     needs_later_images: bool = False
@@ -46,19 +46,13 @@ class Act:
 
 
 ACTS = (
-    Act("mpi-pi", "An MPIJob computes pi on two workers, over SSH", "Succeeded"),
+    Act("mpi-pi", "An MPIJob computes pi on two workers, over SSH"),
     Act("broken-volume", "A job with a typo fails at once", "Failed", Failure.POD_REJECTED),
     Act("broken-selector", "A job that fits no node says why", "Blocked", Block.UNSCHEDULABLE),
-    Act(
-        "pytorch-ddp",
-        "A PyTorchJob trains one model on three ranks",
-        "Succeeded",
-        needs_later_images=True,
-    ),
+    Act("pytorch-ddp", "A PyTorchJob trains one model on three ranks", needs_later_images=True),
     Act(
         "pytorch-hang",
         "A rank hangs, is found, and starts again in its pod",
-        "Succeeded",
         needs_later_images=True,
     ),
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 from msgspec import field
@@ -159,8 +160,10 @@ def other_operators(session: Session, *, trainjob: bool) -> Answers:
 def trainjob(session: Session, *, is_served: bool) -> Answers:
     """`is_served` says whether a controller of ours is meant to run TrainJobs."""
     absent = [r for r in (TRAIN_JOBS, RUNTIMES, CLUSTER_RUNTIMES) if not session.serves(r)]
-    if TRAIN_JOBS not in absent:
-        yield from _kueue(session)
+    if TRAIN_JOBS not in absent and session.workloads and not session.serves(JOB_SETS):
+        finding = "Kueue exits within minutes where TrainJob's CRD is installed and JobSet's is not"
+        fix = f"apply the CRD {JOB_SETS} from a JobSet release; its controller is not needed"
+        yield FAILED, finding, fix
     if not is_served:
         if TRAIN_JOBS not in absent:
             yield from _someone_else(session)
@@ -170,15 +173,6 @@ def trainjob(session: Session, *, is_served: bool) -> Answers:
     else:
         yield from _runtimes(session)
         yield from _jobsets(session)
-
-
-def _kueue(session: Session) -> Answers:
-    if session.workloads and not session.serves(JOB_SETS):
-        yield (
-            FAILED,
-            "Kueue exits within minutes where TrainJob's CRD is installed and JobSet's is not",
-            f"apply the CRD {JOB_SETS} from a JobSet release; its controller is not needed",
-        )
 
 
 def _someone_else(session: Session) -> Answers:
@@ -287,17 +281,21 @@ def _is_served(session: Session, service: Metadata) -> bool:
     return any(e.conditions.get("ready", True) for each in slices for e in each.endpoints or ())
 
 
+def _lacks(
+    session: Session, resource: Resource, *verbs: str, subresource: str = ""
+) -> list[Permission]:
+    target = resource.group, resource.plural, subresource, session.namespace
+    return access.missing_permissions(session.client, (Permission(v, *target) for v in verbs))
+
+
 def is_ordinary(session: Session) -> bool:
     """Only a controller, or someone who could run one, may write a job's status."""
-    statuses = [_may("update", session, kind.resource, "status") for kind in session.kinds]
-    return bool(statuses) and access.missing_permissions(session.client, statuses) == statuses
+    lacking = (_lacks(session, k.resource, "update", subresource="status") for k in session.kinds)
+    return bool(session.kinds) and all(lacking)
 
 
 def check_rights(session: Session) -> Answers:
-    def lacks(resource: Resource, *verbs: str, subresource: str = "") -> list[Permission]:
-        wanted = (_may(verb, session, resource, subresource) for verb in verbs)
-        return access.missing_permissions(session.client, wanted)
-
+    lacks = partial(_lacks, session)
     who, where = access.identity(session.client), f"in namespace {session.namespace}"
     kinds = [k for k in session.kinds if not lacks(k.resource, "create", "get", "list", "watch")]
     if not kinds:
@@ -331,7 +329,3 @@ def check_controller(session: Session) -> Answers:
     else:
         finding = f"not checked: namespace {session.namespace} has no job that would show one"
         yield WARNING, finding, "submit a job, and run doctor again"
-
-
-def _may(verb: str, session: Session, resource: Resource, subresource: str = "") -> Permission:
-    return Permission(verb, resource.group, resource.plural, subresource, session.namespace)

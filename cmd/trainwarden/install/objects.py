@@ -1,7 +1,7 @@
 """Reads, applies and deletes an install's objects, with a line of output for each change."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 
 import click
 import msgspec
@@ -29,7 +29,7 @@ class Objects:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._resources: dict[tuple[str, str], Resource] = {}
+        self._resource_of_kind = cache(partial(resource_of_kind, client))
 
     def read(self, manifest: Json) -> Json | None:
         try:
@@ -68,10 +68,8 @@ class Objects:
 
     def _place(self, manifest: Json) -> tuple[Resource, str | None, str]:
         key, metadata = (manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
-        resource = self._resources.get(key) or resource_of_kind(self._client, *key)
-        if resource is None:
+        if (resource := self._resource_of_kind(*key)) is None:
             raise NoAnswerError(f"the cluster does not serve {key[1]} in {key[0]}")
-        self._resources[key] = resource
         return resource, metadata.get("namespace"), metadata["name"]
 
 

@@ -26,7 +26,7 @@ from controller.api.times import parse_time
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
-from controller.views.pods import main_container, names_of_replica, short_name
+from controller.views.pods import main_container, names_of, short_name
 from controller.views.summary import summarize
 from trainwarden.jobs.kept import Kept
 from trainwarden.logs.choosing import Choice, Source, latest_runs, previous_runs
@@ -212,7 +212,7 @@ class Logs:
 
     def _is_asked_for(self, replica: str, pod_name: str) -> bool:
         asked = self.options.replicas
-        return not asked or bool(asked & {pod_name, *names_of_replica(self.job, replica)})
+        return not asked or bool(asked & names_of(self.job, replica, pod_name))
 
     def _lines_of_end(self, end: KeptEnd, *, is_followed: bool = False) -> Iterator[Line]:
         """If the replica's own log follows, a mark keeps that from passing for the same run."""

@@ -10,7 +10,7 @@ from controller.api.schema import Fault
 from controller.api.text import shorten
 from trainwarden.terminal import safe, styled
 from trainwarden.validate.documents import MAX_BYTES, Node, Reader, UnreadableError
-from trainwarden.validate.runtimes import place_of
+from trainwarden.validate.offline import place_of
 
 ERROR, WARNING = "error", "warning"
 NOT_AN_OBJECT = Fault("", "is not an object with an apiVersion and a kind")

@@ -12,7 +12,7 @@ import msgspec
 from cachetools import cached
 
 from controller.api.job import Job, JobObject, Kind, Lookup, find_nothing
-from controller.api.objects import OpenMetadata
+from controller.api.objects import Child, Labels, Metadata, OpenMetadata, ReferencedObject
 from controller.api.quantities import ONE, QUANTITY, parse_quantity
 from controller.api.roles import Role, stages
 from controller.api.schema import (
@@ -33,6 +33,10 @@ from controller.api.times import LONG_AGO
 from controller.kinds import enabled_kinds
 from controller.kinds.fields import STRINGS
 from controller.kinds.kubeflow import GROUP, KubeflowKind
+from controller.kinds.trainjob.checks import runtime_faults
+from controller.kinds.trainjob.names import RUNTIMES, RUNTIMES_BY_KIND
+from controller.kinds.trainjob.runtime import POD_SPEC, read_runtime
+from controller.kinds.trainjob.schema import RUNTIME_SPEC
 from controller.kube.resources import BATCH_JOBS, PODS, Resource
 from controller.lifecycle.children import launcher
 from controller.lifecycle.children.pods import marked_pod, marks_of
@@ -72,6 +76,7 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
 _HUGE_PAGES = "hugepages-"
+_CONTAINER_RESOURCES = re.compile(r".*\.containers\[\d+\]\.resources(?=\.)")
 
 
 class Checked(NamedTuple):
@@ -267,3 +272,73 @@ def _problem(name: str, amount: str) -> str | None:
 
 def _is_extended(name: str) -> bool:
     return "/" in name and "kubernetes.io/" not in name
+
+
+def is_runtime(document: Json) -> bool:
+    """True too for one whose kind or version is misspelt."""
+    kind = str(document.get("kind"))
+    in_group = str(document.get("apiVersion")).startswith(RUNTIMES.group)
+    return (kind in RUNTIMES_BY_KIND or in_group) and "runtime" in kind.lower()
+
+
+class Runtimes:
+    """The runtimes of TrainJobs. Those in the input come first, and then those of the cluster."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Resource, str, str], ReferencedObject] = {}
+        # Their own faults, which need not be repeated for each job.
+        self.reported: set[Fault] = set()
+
+    def add(self, document: Json, namespace: str) -> tuple[list[Fault], list[Fault]]:
+        """Returns its faults and its doubts. `namespace` is for one that names none."""
+        kind, version = str(document["kind"]), document.get("apiVersion")
+        if (resource := RUNTIMES_BY_KIND.get(kind)) is None:
+            hint = did_you_mean(kind, RUNTIMES_BY_KIND)
+            return [Fault("kind", f"{show(kind)} is not a kind of runtime{hint}")], []
+        faults: list[Fault] = []
+        if version != resource.api_version:
+            problem = f"must be {resource.api_version}, not {show(version)}"
+            faults.append(Fault("apiVersion", problem))
+        metadata = read_metadata(document, namespace, faults)
+        name, spec = metadata.name, to_json(document.get("spec"))
+        home = metadata.namespace if resource.namespaced else ""
+        given = Metadata(name, home, labels=_labels(document))
+        self._found[resource, home, name] = ReferencedObject(given, msgspec.Raw(spec))
+
+        runtime = read_runtime(resource, name, spec)
+        found = runtime_faults(runtime)
+        self.reported.update(found, runtime.warnings)
+        own = [replace(each, path=each.path.replace(runtime.path, "spec", 1)) for each in found]
+        of_schema, doubts = check_fields(document, RUNTIME_SPEC, own, POD_SPEC)
+        return faults + of_schema, doubts
+
+    def lookup(self, namespace: str, in_cluster: Lookup) -> Lookup:
+        def find(resource: Resource, name: str) -> Child | None:
+            if resource not in RUNTIMES_BY_KIND.values():
+                return None  # The job is judged as a new one.
+            home = namespace if resource.namespaced else ""
+            return self._found.get((resource, home, name)) or in_cluster(resource, name)
+
+        return find
+
+
+def in_the_jobs_words(job: Job, fault: Fault) -> Fault:
+    """A fault in the merged resources is fixed in the job, if that sets any."""
+    if "resourcesPerNode" not in job.spec.get("trainer", ()):
+        return fault
+    return replace(
+        fault, path=_CONTAINER_RESOURCES.sub("spec.trainer.resourcesPerNode", fault.path)
+    )
+
+
+def place_of(fault: Fault) -> str:
+    """The path whose line is shown. For a fault in a job's runtime, that is the job's reference."""
+    is_elsewhere = fault.path.partition("/")[0] in RUNTIMES_BY_KIND
+    return "spec.runtimeRef" if is_elsewhere else fault.path
+
+
+def _labels(document: Json) -> Labels:
+    try:
+        return msgspec.convert(document["metadata"]["labels"], Labels)
+    except (msgspec.ValidationError, LookupError, TypeError):
+        return Labels()

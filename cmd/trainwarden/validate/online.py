@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from controller.api.cause import Block
 from controller.api.cluster import LimitRange, Quota
@@ -50,7 +50,7 @@ class Server:
         # What the input creates, or the controller will for its jobs.
         self._provided = provided
         # Each Secret, ConfigMap or claim is asked for only once.
-        self._problems: dict[Reference, str | None] = {}
+        self._problem_with = cache(self._problem)
 
     def check(self, job: Job, document: Json) -> tuple[list[Fault], list[Fault]]:
         """The faults and the doubts of a job that lacks at most its runtime.
@@ -126,9 +126,7 @@ class Server:
         for path, wanted in (each for role in roles for each in needed_by(job, role)):
             places.setdefault(wanted, path)
         for wanted in (each for each in places if each not in self._provided):
-            if wanted not in self._problems:
-                self._problems[wanted] = self._problem(wanted)
-            if problem := self._problems[wanted]:
+            if problem := self._problem_with(wanted):
                 yield Fault(places[wanted], problem)
 
     def _problem(self, wanted: Reference) -> str | None:

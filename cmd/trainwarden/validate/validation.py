@@ -26,9 +26,9 @@ from trainwarden.terminal import Exit, echo_json
 from trainwarden.validate import offline, rendering
 from trainwarden.validate.documents import Node
 from trainwarden.validate.files import ERROR, WARNING, InputFile, files_of
+from trainwarden.validate.offline import Runtimes, in_the_jobs_words, is_runtime
 from trainwarden.validate.online import Server
 from trainwarden.validate.references import provided_by
-from trainwarden.validate.runtimes import Runtimes, in_the_jobs_words, is_runtime
 
 _MAX_ISSUES_PER_OBJECT = 100
 

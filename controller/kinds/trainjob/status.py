@@ -46,7 +46,7 @@ def decode(raw: msgspec.Raw, metadata: OpenMetadata, unshown: UnshownStatus) -> 
     if len(raw) <= len(b"{}"):
         return status
 
-    shown = [_ours(each, created) for each in stored if _is_shown(each)]
+    shown = [_ours(c, created) for c in stored if c.type in _PHASE_BY_TYPE and c.status == "True"]
     status = replace(status, conditions=tuple(shown))
     ending = status.ending
     is_under_way = not (ending or status.holds(Phase.SUSPENDED))
@@ -84,10 +84,6 @@ def encode(status: JobStatus, stored: msgspec.Raw) -> Json:
     optional = {"conditions": conditions, "trainerStatus": _rest(stored).trainer_status}
     # The API server refuses an empty status.
     return {"jobsStatus": jobs} | {key: value for key, value in optional.items() if value}
-
-
-def _is_shown(condition: Condition) -> bool:
-    return condition.type in _PHASE_BY_TYPE and condition.status == "True"
 
 
 def _ours(shown: Condition, created: str) -> Condition:

@@ -1,7 +1,9 @@
 import click
 import pytest
+from click.testing import CliRunner
 
 from trainwarden import terminal
+from trainwarden.cli import main
 
 ROWS = [("NAME", "STATE", "CAUSE"), ("[bold]a", "Failed", ":fire: " + "x" * 200), ("b", "", "\n")]
 
@@ -37,3 +39,9 @@ def test_wide_characters_stay_in_line():
 
 def test_no_rows_give_no_lines():
     assert [*terminal.table([])] == []
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_every_command_loads_and_shows_its_help(name):
+    result = CliRunner().invoke(main, [name, "-h"], catch_exceptions=False)
+    assert result.output.startswith(f"Usage: main {name} ")
