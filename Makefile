@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
+# With this set, each test worker would compile every test file anew.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest --dist loadfile
 # Each part, below, has one cluster at a time. Two cores bear two clusters.
 JOBS ?= 2
@@ -99,7 +101,7 @@ generate: $(INSTALLED)
 	$(BIN)/python hack/pod_schema.py
 	$(BIN)/python hack/deploy.py
 
-# As an install has it. Under PYTHONDONTWRITEBYTECODE, each start would compile the source anew.
+# As an install has it, so that no test or benchmark times the compiler.
 bytecode: $(INSTALLED)
 	$(BIN)/python -m compileall -q cmd controller informers localcluster workqueue
 

@@ -48,6 +48,11 @@ def submit(api, cluster):
         for name in ("script", *(["volume"] if case == "mpi-rank-out-of-memory" else [])):
             cluster.kubectl("apply", f"-n={api.namespace}", f"-f={CASES / name}.yaml")
         document = yaml.safe_load((CASES / f"{case}.yaml").read_text())
+        if case == "mpi-loses-its-log":
+            # Now and then, Open MPI's mpirun does not exit after a rank that failed at once.
+            template = document["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]
+            bounded = ["sh", "-c", 'timeout -s KILL 45 "$@" || exit 1', "sh"]
+            template["spec"]["containers"][0]["args"][:0] = bounded
         return api.create(recovering(document, **settings) if settings else document)
 
     return create
