@@ -28,6 +28,7 @@ from controller.lifecycle.snapshot import PodView, Snapshot
 
 # The state lists every lost replica, but has the details of only this many, the latest first.
 MAX_STORED = 2
+SCALED_DOWN = "ScaledDown"
 _NEVER_RAN = "StartError"
 
 
@@ -73,6 +74,15 @@ def stored(job: Job, now: datetime) -> list[Loss]:
     """A pod that is no longer in sight has stopped by now."""
     losses = job.state.attempt.losses
     return [replace(each, stopped_at=min(each.stopped_at or now, now)) for each in losses]
+
+
+def scaled_back(job: Job) -> Iterator[SeenLoss]:
+    """The replicas that were scaled away, and are wanted again. Their peers have not met them."""
+    for loss in job.state.attempt.losses:
+        outcome = loss.outcome
+        is_wanted = outcome.index < job.replicas(outcome.role)
+        if outcome.reason == SCALED_DOWN and loss.stopped_at and is_wanted:
+            yield SeenLoss(loss, None)
 
 
 def outstanding(snapshot: Snapshot, replicas: Replicas, sighted: list[SeenLoss]) -> Losses:
@@ -214,7 +224,7 @@ def _of_scale_down(job: Job, replicas: Replicas) -> Iterator[SeenLoss]:
             # Until we have deleted the pod, every exit in sight came before its loss.
             outcome = replace(
                 vanished(pod.name, pod.role_name, pod.index),
-                reason="ScaledDown",
+                reason=SCALED_DOWN,
                 node=pod.spec.node_name,
                 seen_at=pod.timeline.deleted or NEVER,
             )

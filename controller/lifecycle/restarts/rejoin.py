@@ -22,7 +22,7 @@ from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState, action_on
 from controller.lifecycle.replicas import Replica, Replicas
-from controller.lifecycle.restarts.losses import SeenLoss
+from controller.lifecycle.restarts.losses import SCALED_DOWN, SeenLoss, scaled_back
 from controller.lifecycle.snapshot import PodView, Snapshot
 
 # Once every rank runs again, those that need each other get this long to show a step. If they
@@ -58,6 +58,7 @@ def follow(
 ) -> RanksCheck:
     """`state` is the one that is about to be stored."""
     job, now, timer = snapshot.job, snapshot.now, snapshot.timer
+    sighted = [*sighted, *scaled_back(job)]
     if state.restarting or job.faults or job.policy.suspend or not (sighted or state.run.rejoin):
         return RanksCheck(state)
     ranks = [each for each in replicas.all if _takes_part(job, each.role)]
@@ -144,10 +145,11 @@ def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -
             continue
         if at is None or at > (state.run.lost_at or LONG_AGO):
             lost_at = max(filter(None, (lost_at, at)), default=None)
-            is_news = has_restarted or at is None or snapshot.now < after(at, _FRESH_SECONDS)
-            if rejoin is None and is_news:
+            # The ranks get their chance to meet a replica that was scaled away when it comes back.
+            began = snapshot.now if at is None or outcome.reason == SCALED_DOWN else at
+            if rejoin is None and (has_restarted or snapshot.now < after(began, _FRESH_SECONDS)):
                 is_late = outcome.disruption is Disruption.NODE_LOST
-                since = after(min(at or snapshot.now, snapshot.now), -_NODE_LOSS_SECONDS * is_late)
+                since = after(min(began, snapshot.now), -_NODE_LOSS_SECONDS * is_late)
                 is_coupled = commands.ranks_meet_once(job)
                 rejoin = Rejoin(Incident(outcome), since.replace(microsecond=0), is_coupled)
         if rejoin and each.pod is None and state.attempt.succeeded != job.state.attempt.succeeded:

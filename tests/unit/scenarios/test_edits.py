@@ -1,5 +1,7 @@
 """Editing a job that is under way: its size, its templates, and edits that are invalid."""
 
+import pytest
+
 from controller.kube.resources import PODS, SERVICES
 from tests.support.jobs import IMAGE, env_of, pytorch, recovering, role
 from tests.support.lifecycle import (
@@ -150,3 +152,33 @@ def test_a_finished_index_runs_again_after_it_was_scaled_away(api, controller, n
     scale(api, job, 2)
 
     becomes(lambda: counts(api, job).get("Worker"), {"active": 2})
+
+
+@pytest.mark.parametrize("away_for", [1, 3600])
+@pytest.mark.parametrize(
+    ("command", "leaves", "settings"),
+    [("torchrun train.py", False, {}), ("train", True, {"restart_scope": "pod"})],
+    ids=["its peer waits", "its peer exits with 0"],
+)
+def test_ranks_restart_together_if_one_that_was_scaled_away_cannot_rejoin(
+    api, controller, nodes, command, leaves, settings, away_for
+):
+    roles = {"Worker": role(2, command=command)}
+    job = api.create(recovering(pytorch(roles=roles, policy={"backoffLimit": 0}), **settings))
+    api.wait_for(job, "Running")
+    api.sleep(5)
+    scale(api, job, 1)
+    assert_replicas(api, job, "worker-0")
+    api.sleep(away_for)
+
+    scale(api, job, 2)
+    assert_replicas(api, job, "worker-0", "worker-1")
+    apart = set(uids(api, job).values())
+    if leaves:
+        nodes.exit("j-worker-0")
+    api.sleep(60)
+
+    api.wait_for_pods(job, 2, "Running")
+    assert apart.isdisjoint(uids(api, job).values())
+    number, [cause] = restarts(api, job)
+    assert (number, cause["charged"]) == (1, False)
