@@ -104,11 +104,12 @@ def excused(snapshot: Snapshot, replicas: Replicas, success: Confirming | None) 
         if end.outcome.disruption not in (None, Disruption.NODE_LOST)
         if success.exit.seen_before(end.outcome)
         if end.pod and not end.pod.node_is_lost and (end.pod.has_ended or not end.gone)
-        if not end.outcome.was_oom_killed
+        if not (end.outcome.was_oom_killed or _hides_a_crash(snapshot.job, end.pod, success))
     }
     running, seen_at = replicas.pods_in(ReplicaState.RUNNING), success.exit.seen_at or now
     live = [pod for pod in running if not pod.node_is_lost]
-    names |= {pod.name for pod in live if seen_at < (pod.timeline.targeted or seen_at)}
+    targeted = (pod for pod in live if seen_at < (pod.timeline.targeted or seen_at))
+    names |= {pod.name for pod in targeted if not _hides_a_crash(snapshot.job, pod, success)}
     names |= {pod.name for pod in replicas.unwanted if not pod.terminating}
     by_themselves = (end.pod for end in ends if end.pod and not end.outcome.interrupted)
     secondary, unread = dict[str, int](), dict[str, int]()
@@ -124,6 +125,16 @@ def excused(snapshot: Snapshot, replicas: Replicas, success: Confirming | None) 
             unread[pod.name] = exit_.exit_code
     codes = set(secondary.values()) if len(secondary) >= _ENOUGH_SECONDARY_ERRORS else set()
     return {*names, *secondary, *(name for name, code in unread.items() if code in codes)}
+
+
+def _hides_a_crash(job: Job, pod: PodView, success: Confirming) -> bool:
+    """True if the kubelet restarted it during the deciding run, and that is no stored loss yet."""
+    crash = pod.main.last_state.terminated
+    if crash is None or not crash.exit_code:
+        return False
+    at, began_at = pod.time_of(crash), success.began_at
+    is_earlier = at is not None and began_at is not None and at < began_at
+    return not (is_earlier or pod.index in parse_by_role(job.state.attempt.lost)[pod.role_name])
 
 
 def check(

@@ -321,11 +321,16 @@ class Cluster:
         # A rank that has left in this attempt does not come back to meet the new one.
         is_broken = any(
             (each.alive and (each.alive.lost_a_peer or each.alive.is_stuck or each.disrupted))
-            or (each.exited_zero and each.run == self.run and not each.runs[-1].finished)
+            or (each.exited_zero and self._share_attempt(each, life) and not each.runs[-1].finished)
             for each in others
             if not self._serves(each)
         )
         life.runs.append(Run(life, is_stuck=self.coupled and is_broken and not self._serves(life)))
+
+    def _share_attempt(self, one, other):
+        """A parked pod gets its next attempt a moment before the job's state does."""
+        numbers = {int(each.pod.metadata.annotations.attempt or 1) for each in (one, other)}
+        return one.run == other.run and len(numbers) == 1
 
     def _stop_processes(self, life, *, is_casualty):
         run, life.attempt = life.alive, None

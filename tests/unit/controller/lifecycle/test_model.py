@@ -136,3 +136,31 @@ def test_a_kubelet_is_asked_although_no_pass_ran_for_minutes_after_the_exit():
     model.settle()
 
     assert not model.job.status.finished
+
+
+@pytest.mark.parametrize("reason", ["", "EvictionByEvictionAPI"])
+def test_a_disruption_after_the_leads_exit_does_not_hide_a_crash_of_that_pod(reason):
+    model = OneJob()
+    model.submit("master", "OnFailure", "default", [0], starts_well=True, program="launched")
+    model.lead_exits(then="pass")
+    model.exit(number=1, code=137, then="nothing")
+    model.delete(number=2, reason=reason, then="nothing")
+    model.exit(number=1, code=143, then="nothing")
+    model.exit(number=0, code=0, then="nothing")
+
+    model.settle()
+
+    assert not model.job.status.finished
+    assert model.job.state.lifetime.reruns == 1
+
+
+def test_a_parked_rank_does_not_wait_for_one_that_left_the_attempt_before():
+    model = OneJob()
+    model.submit("master", "OnFailure", "default", [0], True, program="launched, with a volume")
+    model.lead_exits(then="pass")
+    model.crash_while_the_other_kubelets_are_slow(number=1)
+    model.exit(number=0, code=0, then="pass")
+
+    model.launched_ranks_train_again()
+
+    assert (model.job.state.attempt.number, model.waiting_ranks()) == (2, [])
