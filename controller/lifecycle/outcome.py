@@ -91,7 +91,9 @@ def _disruption(pod: PodView, deleted: bool) -> Disruption | None:
         return None if _OVER_STORAGE_LIMIT.search(pod.message) else Disruption.NODE_PRESSURE
     if condition.reason == "TerminationByKubelet" and pod.phase == "Failed":
         return Disruption.NODE_PRESSURE
-    if pod.targeted:
+    # A pod that restarts in place outlives its failure, so it can be marked afterwards.
+    failed, marked = pod.timeline.exited, pod.timeline.targeted
+    if pod.targeted and not (failed and marked and failed < marked):
         return _BY_CONDITION_REASON.get(condition.reason, Disruption.DRAINED)
     return Disruption.DELETED if deleted else None
 
