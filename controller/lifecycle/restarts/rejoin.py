@@ -17,7 +17,7 @@ from controller.api.logs import LogRequest, StepTimes
 from controller.api.recovery import Scope
 from controller.api.roles import Role
 from controller.api.state import JobState, Rejoin, StopReason
-from controller.api.times import LONG_AGO, after
+from controller.api.times import LONG_AGO, NEVER, after
 from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState, action_on
@@ -149,11 +149,14 @@ def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -
             began = snapshot.now if at is None or outcome.reason == SCALED_DOWN else at
             if rejoin is None and (has_restarted or snapshot.now < after(began, _FRESH_SECONDS)):
                 is_late = outcome.disruption is Disruption.NODE_LOST
-                since = after(min(began, snapshot.now), -_NODE_LOSS_SECONDS * is_late)
+                # Its peers may notice a disruption at the SIGTERM, long before the pod has stopped.
+                began = min(began, outcome.seen_at or began, snapshot.now)
+                since = after(began, -_NODE_LOSS_SECONDS * is_late)
                 is_coupled = commands.ranks_meet_once(job)
                 rejoin = Rejoin(Incident(outcome), since.replace(microsecond=0), is_coupled)
-        if rejoin and each.pod is None and state.attempt.succeeded != job.state.attempt.succeeded:
-            # Nothing tells when a pod went while no controller ran, or which came first.
+        is_undated = each.pod is None or (each.pod.gone and not each.pod.has_ended)
+        if rejoin and is_undated and state.attempt.succeeded != job.state.attempt.succeeded:
+            # Nothing tells when a pod went while no watch showed it, or which came first.
             rejoin = replace(rejoin, is_deserted=True)
         if rejoin and each.pod and (at or snapshot.now) >= rejoin.since:
             report = runs.report_of_exit(snapshot, each.pod)
@@ -202,6 +205,8 @@ def _left_with(replica: Replica, rejoin: Rejoin, lost_at: datetime) -> bool:
     pod = replica.pod if replica.state is ReplicaState.SUCCEEDED else None
     if pod is None or replica.role.is_mpi_worker:
         return False
-    earliest, latest = after(rejoin.since, -_TOGETHER_SECONDS), after(lost_at, _TOGETHER_SECONDS)
+    earliest = after(rejoin.since, -_TOGETHER_SECONDS)
+    # A rank that is known to need its peers cannot have finished since, however late it left.
+    latest = NEVER if rejoin.is_coupled else after(lost_at, _TOGETHER_SECONDS)
     # A loss that we saw late has no time of its own, so when we saw the exit counts too.
     return any(earliest <= at <= latest for at in (pod.exited_at, pod.ended_seen_at) if at)

@@ -28,6 +28,7 @@ def wait_for_endings(storm, witness, driver, cases, timeout):
         scripts = driver.unfinished()
         assert not waiting and not scripts, "".join(
             f"\n{name} waits until {scripts.get(name, 'it ends')}: {witness.status(name)}"
+            f"\n{witness.annotations.get(name, {}).get(labels.STATE)}"
             for name in sorted({*waiting, *scripts})
         )
         return True

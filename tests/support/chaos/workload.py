@@ -100,6 +100,9 @@ def _scripted_case(random, stem, plot_name):
     restart, peers = random.choice(plot.restart_policies), other or lead
     # The agent needs a command. The grace period keeps a barrier from timing out in an outage.
     pod = {"command": "train", "terminationGracePeriodSeconds": 600} if plot.charges else {}
+    if not other:
+        # With no single lead, only a launcher shows that an exit 0 long after a loss is no result.
+        pod["command"] = "torchrun train.py"
     roles = {lead: role(1, restart, **pod), peers: role(2, restart, **pod)}
     # With no retries to spare, a job that is charged for anything else fails.
     policy = {"cleanPodPolicy": "All", "backoffLimit": sum(plot.charges)}

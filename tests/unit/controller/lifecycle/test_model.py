@@ -10,7 +10,7 @@ from controller.lifecycle import outcome
 from controller.lifecycle.children import barrier
 from controller.lifecycle.restarts import confirmation, losses, rejoin
 from controller.reconcile.memory import Departures
-from tests.support.model.machine import OneJob
+from tests.support.model.machine import RECOVERIES, OneJob
 
 SEEDED = settings(
     derandomize=True,
@@ -164,3 +164,56 @@ def test_a_parked_rank_does_not_wait_for_one_that_left_the_attempt_before():
     model.launched_ranks_train_again()
 
     assert (model.job.state.attempt.number, model.waiting_ranks()) == (2, [])
+
+
+def leaves_at_the_sigterm(model):
+    model.delete(number=1, reason="EvictionByEvictionAPI", then="watch")
+    model.exit(number=0, code=0, then="watch")
+    model.wait(30, "watch")
+    model.exit(number=0, code=143, then="pass")
+
+
+def leaves_long_after_the_loss(model):
+    model.delete_and_finish(number=1, code=143, then="pass")
+    model.wait(30, "pass")
+    model.exit(number=0, code=0, then="pass")
+
+
+def leaves_while_the_watch_is_down(model):
+    model.delete_and_finish(number=1, code=143, then="nothing")
+    model.exit(number=0, code=0, then="nothing")
+    model.relist(then="nothing")
+    model.wait(30, "pass")
+
+
+@pytest.mark.parametrize(
+    ("order", "program", "scope"),
+    [
+        (leaves_at_the_sigterm, "coupled", "default"),
+        (leaves_long_after_the_loss, "launched", "pod"),
+        (leaves_while_the_watch_is_down, "coupled", "default"),
+    ],
+)
+def test_a_new_rank_does_not_wait_for_ever_for_a_peer_that(order, program, scope, monkeypatch):
+    monkeypatch.setitem(RECOVERIES, "pod", {"restart_scope": "pod"})
+    model = OneJob()
+    model.submit("workers", "OnFailure", scope, [0], starts_well=True, program=program)
+    model.wait(61, "pass")
+    order(model)
+
+    for _ in range(8):
+        model.let_things_work(rounds=1)
+        model.wait(15, "pass")
+
+    assert (model.job.state.attempt.number, model.waiting_ranks()) == (2, [])
+
+
+def test_a_failure_is_charged_although_its_pod_waits_at_the_gate_and_is_then_evicted():
+    model = OneJob()
+    model.submit("workers", "ExitCode", "in place", [0], starts_well=True)
+    model.exit(number=1, code=137, then="watch")
+
+    model.delete(number=1, reason="EvictionByEvictionAPI", then="pass")
+    model.settle()
+
+    assert model.charged() == 1
