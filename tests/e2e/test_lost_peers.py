@@ -49,7 +49,8 @@ def test_ranks_that_checkpoint_on_sigterm_run_again(api, controller):
 
     api.delete(existing(api, "j-worker-0"))
 
-    replacement(api, master)
+    # The job may first wait for its new worker to catch up, and then for that one to stop.
+    replacement(api, master, TIMEOUT)
     assert_ran_again_free(api, job, "j-worker-0")
     assert "trust-exit-zero" in restarts(api, job)[1][-1]["cause"]
     assert "trained" in api.logs("j-master-0")

@@ -81,9 +81,11 @@ def existing(api, name, resource=PODS):
     return eventually(lambda: api.get(resource, name))
 
 
-def replacement(api, old):
+def replacement(api, old, timeout=60):
     """Waits until another object has that name."""
-    return eventually(lambda: (new := api.refresh(old)) and uid_of(new) != uid_of(old) and new)
+    return eventually(
+        lambda: (new := api.refresh(old)) and uid_of(new) != uid_of(old) and new, timeout
+    )
 
 
 def launcher_job(api, job):
