@@ -28,7 +28,7 @@ from controller.lifecycle.snapshot import PodView, Snapshot
 
 # The state lists every lost replica, but has the details of only this many, the latest first.
 MAX_STORED = 2
-SCALED_DOWN = "ScaledDown"
+_SCALED_DOWN = "ScaledDown"
 _NEVER_RAN = "StartError"
 
 
@@ -81,7 +81,7 @@ def scaled_back(job: Job) -> Iterator[SeenLoss]:
     for loss in job.state.attempt.losses:
         outcome = loss.outcome
         is_wanted = outcome.index < job.replicas(outcome.role)
-        if outcome.reason == SCALED_DOWN and loss.stopped_at and is_wanted:
+        if outcome.reason == _SCALED_DOWN and loss.stopped_at and is_wanted:
             yield SeenLoss(loss, None)
 
 
@@ -224,7 +224,7 @@ def _of_scale_down(job: Job, replicas: Replicas) -> Iterator[SeenLoss]:
             # Until we have deleted the pod, every exit in sight came before its loss.
             outcome = replace(
                 vanished(pod.name, pod.role_name, pod.index),
-                reason=SCALED_DOWN,
+                reason=_SCALED_DOWN,
                 node=pod.spec.node_name,
                 seen_at=pod.timeline.deleted or NEVER,
             )

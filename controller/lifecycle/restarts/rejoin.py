@@ -22,7 +22,7 @@ from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import ReplicaState, action_on
 from controller.lifecycle.replicas import Replica, Replicas
-from controller.lifecycle.restarts.losses import SCALED_DOWN, SeenLoss, scaled_back
+from controller.lifecycle.restarts.losses import SeenLoss, scaled_back
 from controller.lifecycle.snapshot import PodView, Snapshot
 
 # Once every rank runs again, those that need each other get this long to show a step. If they
@@ -40,7 +40,7 @@ _LONGEST_SECONDS = 1800
 _NODE_LOSS_SECONDS = 60
 # An exit 0 this close to a loss is probably its effect.
 _TOGETHER_SECONDS = 10
-# A loss that we first see later than this was dealt with by an earlier release.
+# If its pod is still there, a loss that we first see this late was an earlier release's to follow.
 _FRESH_SECONDS = 60
 _STEPS_OF_A_RHYTHM = 3
 
@@ -74,7 +74,8 @@ def follow(
     has_left = rejoin.is_deserted or any(_left_with(r, rejoin, lost_at) for r in ranks)
     has_left = has_left and not job.recovery.trust_exit_zero
     if job.recovery.restarts_alone and not has_left:
-        is_over = starts is not None and timer.passed(max(lost_at, rejoin.since), START_SECONDS)
+        times = (lost_at, rejoin.since, *(starts or {}).values())
+        is_over = starts is not None and timer.passed(min(max(times), now), START_SECONDS)
         return RanksCheck(state.with_run(rejoin=None) if is_over else state)
     if starts is None:
         return RanksCheck(state, cause if rejoin.is_coupled else None)
@@ -145,9 +146,9 @@ def _with_losses(snapshot: Snapshot, state: JobState, sighted: list[SeenLoss]) -
             continue
         if at is None or at > (state.run.lost_at or LONG_AGO):
             lost_at = max(filter(None, (lost_at, at)), default=None)
-            # The ranks get their chance to meet a replica that was scaled away when it comes back.
-            began = snapshot.now if at is None or outcome.reason == SCALED_DOWN else at
-            if rejoin is None and (has_restarted or snapshot.now < after(began, _FRESH_SECONDS)):
+            began, is_gone = at or snapshot.now, each.pod is None or each.pod.gone
+            is_news = has_restarted or is_gone or snapshot.now < after(began, _FRESH_SECONDS)
+            if rejoin is None and is_news:
                 is_late = outcome.disruption is Disruption.NODE_LOST
                 # Its peers may notice a disruption at the SIGTERM, long before the pod has stopped.
                 began = min(began, outcome.seen_at or began, snapshot.now)

@@ -1,6 +1,7 @@
 """`decide` against the true history of a job, on watches that lag and nodes with wrong clocks."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -217,3 +218,22 @@ def test_a_failure_is_charged_although_its_pod_waits_at_the_gate_and_is_then_evi
     model.settle()
 
     assert model.charged() == 1
+
+
+def test_a_loss_is_followed_although_no_pass_saw_it_for_minutes_after_the_delete(monkeypatch):
+    monkeypatch.setitem(RECOVERIES, "pod", {"restart_scope": "pod"})
+    model = OneJob()
+    model.submit("workers", "OnFailure", "pod", [0], starts_well=True, program="launched")
+    model.delete(number=1, reason="", then="pass")
+    # As after a scale-down, the pod is counted, and its loss is not being followed.
+    model.controller.job = replace(model.job, state=model.job.state.with_run(rejoin=None))
+    model.exit(number=1, code=143, then="watch")
+    model.cluster.remove(model.cluster.lives[1])
+    model.react("watch")
+    model.wait(400, "pass")
+    model.let_things_work(rounds=2)
+    model.exit(number=0, code=0, then="pass")
+
+    model.launched_ranks_train_again()
+
+    assert model.job.state.attempt.number == 2
