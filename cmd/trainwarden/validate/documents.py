@@ -87,7 +87,7 @@ class BoundedComposer(Composer, BaseResolver):
         self._levels_left += 1
         return node
 
-    def resolve(self, kind: type[yaml.Node], value: str | None, implicit: Any) -> str:
+    def resolve(self, kind: type[yaml.Node], value: object, implicit: Any) -> str:
         """Leaves the type of an unquoted word open, since kubectl's types differ from PyYAML's."""
         return PLAIN if kind is yaml.ScalarNode and implicit[0] else ""
 
