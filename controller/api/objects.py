@@ -61,7 +61,7 @@ class Annotations(Slim, frozen=True):
     avoided_nodes: str = field(default="", name=labels.AVOIDED_NODES)
 
 
-class Metadata(Slim, frozen=True):
+class _BaseMetadata(Slim, frozen=True):
     name: str
     namespace: str = ""
     uid: str = ""
@@ -69,6 +69,9 @@ class Metadata(Slim, frozen=True):
     generation: int = 0
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+
+
+class Metadata(_BaseMetadata, frozen=True):
     deletion_grace_period_seconds: int = 0
     finalizers: tuple[str, ...] = ()
     labels: Labels = Labels()
@@ -76,16 +79,9 @@ class Metadata(Slim, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
 
 
-class OpenMetadata(Slim, frozen=True):
+class OpenMetadata(_BaseMetadata, frozen=True):
     """Unlike `Metadata`, it has all labels and annotations, and not only those that we know."""
 
-    name: str
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    generation: int = 0
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
 

@@ -44,6 +44,7 @@ class FeatureCaches:
         self._replay = replay
         self._wake_jobs_on = wake_jobs_on
         self._kind_names: Collection[str] = ()
+        self._on_change: dict[Resource, _OnChange] = {}
         # Changed by one thread and read by many, so these are replaced rather than modified.
         self._informers: Mapping[Resource, Informer[Any]] = {}
         self.unhealthy_nodes: Mapping[str, str] = {}
@@ -56,7 +57,7 @@ class FeatureCaches:
         for resource in old.keys() - resources:
             self._factory.remove(old[resource].name)
             for each in old[resource].store.list():
-                self._on_change(resource)(each, None)
+                self._on_change[resource](each, None)
 
     def has(self, informer: Informer[Any]) -> bool:
         return informer.name in map(str, _FEATURES)
@@ -96,18 +97,23 @@ class FeatureCaches:
         source = partial(ApiSource, self._client, resource, namespace=self._namespace)
         create = partial(self._factory.informer, str(resource))
         informer: Informer[Any]
+        changed: _OnChange
         if resource == NODES:
             signals = settings.unhealthy_node_signals
             informer = create(source(Node), transform=lambda node: node.judged_by(signals))
+            changed = self._node_changed
         elif resource == NAMESPACES:
             only = self._namespace and f"metadata.name={self._namespace}"
             informer = create(source(Namespace, field_selector=only), transform=Namespace.trimmed)
+            changed = self._namespace_changed
         elif resource in WORKLOADS:
             informer = create(source(Workload), transform=self._trimmed, indexes=BY_OWNER)
+            changed = self._workload_changed
         else:
             cached_as = Quota if resource == QUOTAS else LimitRange
             informer = create(source(cached_as), indexes=BY_NAMESPACE)
-        changed = self._on_change(resource)
+            changed = self._limits_changed
+        self._on_change[resource] = changed
         informer.add_handler(
             Handler(
                 on_add=lambda new, _: changed(None, new),
@@ -116,14 +122,6 @@ class FeatureCaches:
             )
         )
         return informer
-
-    def _on_change(self, resource: Resource) -> _OnChange:
-        others: dict[Resource, _OnChange] = {
-            NODES: self._node_changed,
-            NAMESPACES: self._namespace_changed,
-            **dict.fromkeys(WORKLOADS, self._workload_changed),
-        }
-        return others.get(resource, self._limits_changed)
 
     def _node_changed(self, old: Any, new: Any) -> None:
         name, trouble = (new or old).metadata.name, new.trouble if new else ""

@@ -70,17 +70,17 @@ def follow(
         return RanksCheck(state)
     cause = _cause_of(state, rejoin)
     starts = _starts(ranks)
+    # When the last of the ranks ran again.
+    back_at = min(max(lost_at, rejoin.since, *(starts or {}).values()), now)
     # Ranks that are to restart alone still cannot go on without one that has left.
     has_left = rejoin.is_deserted or any(_left_with(r, rejoin, lost_at) for r in ranks)
     has_left = has_left and not job.recovery.trust_exit_zero
     if job.recovery.restarts_alone and not has_left:
-        times = (lost_at, rejoin.since, *(starts or {}).values())
-        is_over = starts is not None and timer.passed(min(max(times), now), START_SECONDS)
+        is_over = starts is not None and timer.passed(back_at, START_SECONDS)
         return RanksCheck(state.with_run(rejoin=None) if is_over else state)
     if starts is None:
         return RanksCheck(state, cause if rejoin.is_coupled else None)
 
-    back_at = min(max(lost_at, *starts.values(), rejoin.since), now)
     speakers = [each for each in ranks if not each.role.is_mpi_worker]
     reading = runs.read_steps(snapshot, _watched(speakers, starts), back_at)
     if reading.shows_training_after(back_at):

@@ -32,6 +32,9 @@ def mark_unready(api, pod_name, *types):
 def test_a_container_that_cannot_start_shows_the_kubelets_words(api, controller, nodes):
     for waiting, reason in (
         ("ErrImagePull", "ImagePullFailed"),
+        ("ImageInspectError", "ImagePullFailed"),
+        ("RegistryUnavailable", "ImagePullFailed"),
+        ("SignatureValidationFailed", "ImagePullFailed"),
         ("ImagePullBackOff", "ImagePullFailed"),
         ("CreateContainerConfigError", "ContainerConfigError"),
     ):
