@@ -17,6 +17,7 @@ from controller.api.logs import (
     Stall,
     StallKind,
 )
+from controller.api.pod import Pod
 from controller.api.state import JobState
 from controller.api.status import Phase
 from controller.api.times import after, format_duration, format_time
@@ -116,6 +117,11 @@ def _by_replica(job: Job, replicas: Iterable[Replica]) -> dict[str, PodView]:
     return {each.name[len(job.name) + 1 :]: each.pod for each in replicas if each.pod}
 
 
+def _without_roles(pods: Mapping[str, PodView]) -> dict[str, Pod]:
+    """A watch outlives its pass, and through a view's role it would keep the parsed template."""
+    return {name: Pod(p.metadata, p.spec, p.status, p.timeline) for name, p in pods.items()}
+
+
 def _run_of(job: Job, pods: Mapping[str, PodView]) -> int:
     """A number that changes whenever what was read from these pods no longer holds."""
     recovery = job.recovery
@@ -136,7 +142,7 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
     if not pods:
         return None
     return ProgressWatch(
-        dict(pods),
+        _without_roles(pods),
         job.kind.main_container,
         _run_of(job, pods),
         report_after,
@@ -216,7 +222,7 @@ def _rank_watch(job: Job, replicas: Replicas, running: list[Replica]) -> RankWat
     if not (pods := _by_replica(job, probed) if job.state.run.handling.agent else {}):
         return None
     return RankWatch(
-        dict(pods),
+        _without_roles(pods),
         job.kind.main_container,
         _run_of(job, pods),
         stall_seconds(job),

@@ -1,9 +1,11 @@
 """The state machine: the conditions, counts and steps of a start, a suspension and a resume."""
 
+from msgspec.structs import replace
+
 from controller.kinds.fields import MULTIKUEUE
 from controller.kube.resources import BATCH_JOBS, CONFIG_MAPS, PODS, SECRETS, SERVICES
 from controller.lifecycle.decide import is_ours_to_run
-from tests.support.jobs import mpi, pytorch, role
+from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.observations import (
     actions,
     condition,
@@ -171,3 +173,19 @@ def test_a_job_is_left_alone_if_it_is_being_deleted_or_is_multikueues_from_the_s
     assert not is_ours_to_run(observe(going, *UP))
     assert not is_ours_to_run(observe(theirs))
     assert is_ours_to_run(observe(theirs, *UP))
+
+
+def test_what_outlives_a_pass_holds_no_template():
+    """Each running job has watches, and its parsed templates take some 100 KiB."""
+    roles = {"Master": role(command="python long_script.py")}
+    job = recovering(pytorch(roles=roles), agent="true", hang_timeout="10m")
+    job = stored(job, plan_for(job, logs={}, may_add_agent=True))
+    master = pod(M)
+    marks = replace(master.metadata.annotations, agent="1")
+    master = replace(master, metadata=replace(master.metadata, annotations=marks))
+
+    plan = plan_for(job, master, logs={}, may_add_agent=True)
+
+    assert list(plan.progress_watch.pods) == list(plan.rank_watch.pods) == ["master-0"]
+    assert "long_script.py" in repr(job.roles)
+    assert "long_script.py" not in repr((plan.progress_watch, plan.rank_watch, plan.demand))
