@@ -46,9 +46,7 @@ class Contender(ABC):
     def __enter__(self) -> Self:
         self.start()
         try:
-            self.submit(warm_up := Work("warm-up", 2))
-            self.wait_for(warm_up)
-            self.rest()
+            self.warm_up(Work("warm-up", 2))
         except BaseException:
             self.stop()
             raise
@@ -56,6 +54,12 @@ class Contender(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def warm_up(self, work: Work) -> None:
+        """So that what a process does only once, such as an import, is not measured."""
+        self.submit(work)
+        self.wait_for(work)
+        self.rest()
 
     def start(self, *flags: str) -> None:
         with (self.stage.cluster.folder / "logs" / f"{self.name}.log").open("a") as log:

@@ -34,6 +34,7 @@ _HOUSEKEEPING = (None, "selfsubjectrulesreviews", "leases", "deployments")
 
 def create(enter: Enter, jobs: Sequence[Work]) -> Figures:
     with fresh_stage() as stage, enter(stage) as contender:
+        contender.warm_up(Work("first-of-its-kind", 2, jobs[0].shape))
         with contender.paused():
             in_parallel(contender.submit, jobs)
             cpu, began = contender.cpu_seconds(), time.perf_counter()

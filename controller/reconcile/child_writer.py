@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -48,6 +48,13 @@ class ChildWriter:
         self._done: list[tuple[str, str, str]] = []
         # True if a dry run has shown that a pod costs a quota more, or less, than the plan assumed.
         self.has_new_costs = False
+        self._prepared: dict[tuple[Resource, str], bytes] = {}
+
+    def prepare(self, actions: Iterable[Action]) -> None:
+        """Builds bodies in one go. One by one between replies, they would meet cold CPU caches."""
+        for each in actions:
+            if isinstance(each, Create):
+                self._prepared[each.resource, each.name] = msgspec.json.encode(each.body())
 
     def announce(self) -> None:
         """One event for each verb and kind. One per child would double the API server's work."""
@@ -141,9 +148,10 @@ class ChildWriter:
         if action.unless_present and self.find(action.resource, action.name):
             self._memory.expectations.cancel(action.resource, action.name)
             return
+        body = self._prepared.pop((action.resource, action.name), None) or action.body()
         # Without `strict` the server drops a misspelt field, and a pod could run without its GPU.
         self._client.create(
-            action.resource, self._job.namespace, action.body(), strict=True, metadata_only=True
+            action.resource, self._job.namespace, body, strict=True, metadata_only=True
         )
         if not action.owned:
             self._memory.expectations.cancel(action.resource, action.name)

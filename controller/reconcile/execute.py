@@ -56,13 +56,15 @@ def slow_start(
     *,
     must_yield: Callable[[], bool],
     must_make_way: Callable[[], bool] = lambda: False,
+    prepare: Callable[[Sequence[Item]], None] = lambda _: None,
     stop_at_failure: bool = True,
 ) -> Outcome[Failure]:
     """What dooms one request, like a full quota, dooms them all, so this starts with 1, 2 and 4.
 
     The first item is always tried. After those batches each reply is followed at once by the next
     request, so that one slow reply does not leave the server idle. While `must_make_way` says so,
-    only MIN_BATCH requests are in flight.
+    only MIN_BATCH requests are in flight. `prepare` is shown later items a batch at a time, as a
+    rule before they are tried.
     """
     waiting = deque(enumerate(items))
     failures: dict[int, Failure] = {}
@@ -83,6 +85,8 @@ def slow_start(
         if (failure := attempt(item)) is not None:
             failures[position] = failure
         latencies.append(time.monotonic() - began)
+        if position and position % MAX_BATCH == 0:
+            prepare(items[position + MAX_BATCH : position + 2 * MAX_BATCH])
 
     def send_on(makes_way: bool) -> None:
         while may_go_on() and must_make_way() == makes_way:
@@ -231,6 +235,7 @@ class StepExecutor:
             self._writer.perform,
             must_yield=self._must_yield,
             must_make_way=self._must_make_way,
+            prepare=self._writer.prepare,
             stop_at_failure=stop_at_failure,
         )
         self._failures += failures

@@ -100,6 +100,16 @@ def test_after_the_batches_only_the_requests_in_flight_follow_a_stop(pool, optio
     assert progress[-1] <= 50 + MAX_BATCH
 
 
+def test_the_items_of_a_long_run_are_prepared_a_batch_at_a_time_and_at_most_once(pool):
+    batches = []
+
+    run(pool, 5 * MAX_BATCH, prepare=batches.append)
+
+    later = range(2 * MAX_BATCH, 5 * MAX_BATCH)
+    assert sorted(item for batch in batches for item in batch) == list(later)
+    assert max(map(len, batches)) == MAX_BATCH
+
+
 def test_what_dooms_every_request_costs_one(pool):
     assert run(pool, 100, failing=range(100)) == ((["failed 0"], False), [1])
 
