@@ -108,15 +108,15 @@ class ChildWriter:
 
     def check_name(self, action: Create) -> FailedRequest | None:
         """None if the name is free. A holder that turns out to be the job's own is labelled."""
+        what = f"{action.resource.kind} {action.name}"
         try:
             holder = self.find(action.resource, action.name)
             if holder is None:
                 return None
             if holder.owner.uid == self._job.metadata.uid:
                 self.label(action.resource, holder)
-                return FailedRequest(
-                    action, Severity.TRANSIENT, Block.API_UNAVAILABLE, _lag(action)
-                )
+                message = f"{what} exists, but our watch has not shown it"
+                return FailedRequest(action, Severity.TRANSIENT, Block.API_UNAVAILABLE, message)
         except KubeError as error:
             return self._failed(action, classify_change(error), error)
         owner = holder.owner
@@ -124,7 +124,7 @@ class ChildWriter:
         if (owner.kind, owner.name) == (self._job.kind.name, self._job.name):
             whose = "belongs to an earlier job of this name"
         going = ", and is being deleted" if holder.terminating else ""
-        message = f"{action.resource.kind} {action.name} already exists, {whose}{going}"
+        message = f"{what} already exists, {whose}{going}"
         return FailedRequest(action, Severity.WAITING, Block.NAME_TAKEN, message)
 
     def find(self, resource: Resource, name: str) -> Child | None:
@@ -226,7 +226,3 @@ def _is_refusal(failure: FailedRequest | None) -> bool:
 
 def verb_of(action: Action) -> str:
     return "Update" if isinstance(action, Patch) else type(action).__name__
-
-
-def _lag(action: Create) -> str:
-    return f"{action.resource.kind} {action.name} exists, but our watch has not shown it"

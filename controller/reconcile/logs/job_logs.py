@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from controller.api.logs import LogRequest, ProgressWatch, RankWatch
+from controller.api.logs import ProgressWatch, RankWatch
 from controller.api.times import Timer
 from controller.kube.client import Client, Query
 from controller.lifecycle.facts import Facts
@@ -97,8 +97,9 @@ class JobLogs:
         self._watch(key, None, None)
 
     def _want(self, key: JobKey, plan: Plan, ends: Ends) -> None:
-        requests = {request: _urgency_of(request) for request in plan.log_requests}
-        self._tails.want(key, requests | dict.fromkeys(ends.requests, Urgency.ENDED_RUN))
+        live, ended = Urgency.LIVE_RUN, Urgency.ENDED_RUN
+        requests = {each: live if each.exit_code is None else ended for each in plan.log_requests}
+        self._tails.want(key, requests | dict.fromkeys(ends.requests, ended))
 
     def _watch(self, key: JobKey, output: ProgressWatch | None, ranks: RankWatch | None) -> None:
         """Polls the logs of a running job, and wakes the job when they show something new."""
@@ -137,7 +138,3 @@ class JobLogs:
 
 def _id_of(output: ProgressWatch | None, ranks: RankWatch | None) -> _RunId:
     return output.run if output else None, ranks.run if ranks else None
-
-
-def _urgency_of(request: LogRequest) -> Urgency:
-    return Urgency.LIVE_RUN if request.exit_code is None else Urgency.ENDED_RUN

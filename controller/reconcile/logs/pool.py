@@ -28,6 +28,8 @@ _FINAL_CODES = (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 # The API server's words, under code 500, for a node that has no kubelet, such as a simulated one.
 _NO_KUBELET = "no preferred addresses found"
 REQUESTS_PER_SECOND = 15
+# Unused requests are saved for the logs of ended runs, since a sweep's jobs tend to end together.
+_MAX_SAVED = 300
 # The lowest urgency that waits gets one turn in this many. Otherwise one tenant's crashing jobs
 # could keep every other tenant's hangs from being noticed.
 _TURNS_PER_ROUND = 5
@@ -105,8 +107,9 @@ class LogBudget:
     behind every poll that had asked before it. Here a token is given out only once it exists.
     """
 
-    def __init__(self, rate: float = REQUESTS_PER_SECOND) -> None:
+    def __init__(self, rate: float = REQUESTS_PER_SECOND, saved: float = _MAX_SAVED) -> None:
         self._rate = self._tokens = rate
+        self._max_saved = self._saved = saved
         self._refilled_at = time.monotonic()
         self._lock = threading.Lock()
         self._line: list[Waiter] = []
@@ -116,6 +119,10 @@ class LogBudget:
         """Waits until one request may be made. False if the monotonic `deadline` comes first."""
         waiter = Waiter(urgency, namespace)
         with self._lock:
+            self._give_out(time.monotonic())
+            if urgency is Urgency.ENDED_RUN and self._saved >= 1:
+                self._saved -= 1
+                return True
             self._line.append(waiter)
         while True:
             with self._lock:
@@ -130,8 +137,9 @@ class LogBudget:
             waiter.granted.wait(pause)
 
     def _give_out(self, now: float) -> None:
-        self._tokens = min(self._rate, self._tokens + (now - self._refilled_at) * self._rate)
-        self._refilled_at = now
+        tokens = self._tokens + (now - self._refilled_at) * self._rate
+        self._tokens, self._refilled_at = min(tokens, self._rate), now
+        self._saved = min(self._saved + tokens - self._tokens, self._max_saved)
         while self._line and self._tokens >= 1:
             self._tokens -= 1
             take_turn(self._line, next(self._turns)).granted.set()

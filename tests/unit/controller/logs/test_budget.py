@@ -3,6 +3,8 @@
 import time
 from collections import Counter
 
+from freezegun import freeze_time
+
 from controller.reconcile.logs.pool import LogBudget, Task, ThreadShare, Urgency, Waiter, take_turn
 
 
@@ -48,7 +50,7 @@ def test_endless_failures_and_one_namespaces_big_jobs_leave_threads_for_another_
 
 
 def test_a_spent_budget_refuses_even_the_most_urgent_read():
-    budget = LogBudget(rate=2)
+    budget = LogBudget(rate=2, saved=0)
     now = time.monotonic()
 
     granted = [budget.spend(Urgency.ENDED_RUN, name, deadline=now) for name in "abcdefgh"]
@@ -56,3 +58,21 @@ def test_a_spent_budget_refuses_even_the_most_urgent_read():
     assert granted[:2] == [True, True]
     assert sum(granted) <= 2 + 2 * (time.monotonic() - now)
     assert budget.spend(Urgency.POLL, "a")  # Those that gave up have left the line.
+
+
+def spendable(budget, urgency):
+    return sum(budget.spend(urgency, "a", deadline=time.monotonic()) for _ in range(100))
+
+
+def test_unused_requests_are_saved_for_ended_runs_alone_and_up_to_a_limit():
+    with freeze_time() as clock:
+        budget = LogBudget(rate=2, saved=10)
+        assert spendable(budget, Urgency.ENDED_RUN) == 2 + 10
+
+        clock.tick(3)
+        assert spendable(budget, Urgency.POLL) == 2
+        assert spendable(budget, Urgency.ENDED_RUN) == 4
+
+        clock.tick(3600)
+        assert spendable(budget, Urgency.LIVE_RUN) == 2
+        assert spendable(budget, Urgency.ENDED_RUN) == 10
