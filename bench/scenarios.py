@@ -4,6 +4,7 @@ import json
 import socket
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from statistics import median, quantiles
 
@@ -17,7 +18,7 @@ from controller.api.job import LAST_APPLIED
 from controller.api.schema import Json
 from controller.install.crds import crds_of
 from controller.kube.resources import NODES, PODS, QUOTAS, VALIDATING_WEBHOOKS
-from localcluster.log_server import Lines, serving_logs
+from localcluster.log_server import serving_logs
 
 Figures = dict[str, float]
 Enter = Callable[[Stage], Contender]
@@ -147,7 +148,7 @@ def wait_on_webhook(enter: Enter) -> Figures:
 
 def respond(enter: Enter) -> Figures:
     jobs = [Work(f"j{number}", 2, Shape.WORKERS) for number in range(200)]
-    with fresh_stage() as stage, enter(stage) as contender:
+    with fresh_stage() as stage, _kubelet(stage), enter(stage) as contender:
         stage.watch_jobs()
         to_first_pod, exited_at = {}, {}
         for job in jobs:
@@ -217,22 +218,16 @@ def wait_for_quota(enter: Enter) -> Figures:
 def follow_logs(enter: Enter) -> Figures:
     """1,000 jobs of 10 run and log. The same controller is measured without reading, and with."""
     jobs = [Work(f"j{number}", 10) for number in range(1000)]
-    with fresh_stage(audit=True) as stage, enter(stage) as contender:
-        stage.client.create(NODES, None, {"metadata": {"name": "node"}})
+    with fresh_stage(audit=True) as stage, _kubelet(stage), enter(stage) as contender:
         contender.run_all(jobs)
         contender.stop()
         contender.start("--no-read-logs")
         time.sleep(_IDLE_SECONDS)
         without = contender.peak_mib()
         contender.stop()
-
-        def logs(*_: object) -> Lines:
-            return [(datetime.now(UTC), "step 100 loss 0.25")]
-
-        with serving_logs(stage.cluster, stage.client, ["node"], logs):
-            contender.start()
-            time.sleep(_IDLE_SECONDS)
-            percent, requests = contender.watched_for(_POLL_SECONDS)
+        contender.start()
+        time.sleep(_IDLE_SECONDS)
+        percent, requests = contender.watched_for(_POLL_SECONDS)
         reads = sum(each.get("objectRef", {}).get("subresource") == "log" for each in requests)
         writes = (each for each in requests if each["verb"] not in ("get", "list"))
         return {
@@ -274,6 +269,13 @@ def run_through(enter: Enter, pods: int) -> Figures:
             "memory": contender.peak_mib() - memory,
             "writes": sum(each.get("name") == job.name for each in references),
         }
+
+
+def _kubelet(stage: Stage) -> AbstractContextManager[None]:
+    """A stand-in that gives every pod a log."""
+    stage.client.create(NODES, None, {"metadata": {"name": "node"}})
+    cluster, client, line = stage.cluster, stage.client, "step 100 loss 0.25"
+    return serving_logs(cluster, client, ["node"], lambda *_: [(datetime.now(UTC), line)])
 
 
 def _start_ms(contender: Contender, name: str) -> float:

@@ -238,7 +238,7 @@ class Caches:
                 self._triggers.changed(job_of(old))
             if isinstance(old, Pod) and isinstance(new, Pod) and new.ended and not old.ended:
                 self._triggers.pod_released_room(job_of(new))
-            self._triggers.changed(job_of(new), is_routine=is_starting_up(old, new))
+            self._triggers.changed(job_of(new), is_routine=is_routine_step(old, new))
 
         def deleted(child: Child) -> None:
             key = job_of(child)
@@ -292,10 +292,12 @@ class Caches:
         return owned_in(self._objects[PODS], launcher.metadata.namespace, launcher.uid)
 
 
-def is_starting_up(old: Child, new: Child) -> bool:
-    """True for a step on a pod's way to being Ready, with nothing that would end the pod."""
+def is_routine_step(old: Child, new: Child) -> bool:
+    """True if a pod has succeeded undisturbed, or is on its way to being Ready with no trouble."""
     if not (isinstance(old, Pod) and isinstance(new, Pod)):
         return False
+    if new.status.phase == "Succeeded":
+        return new.timeline == Timeline(ended=new.timeline.ended)
     return not old.ready and new.timeline == Timeline()
 
 

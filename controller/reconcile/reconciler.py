@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # A shorter rest is not worth a timer.
 _MIN_REST_SECONDS = 0.01
-# A pass costs some 30 microseconds a pod, so a job that starts slowly takes about 3% of a core.
+# A pass costs some 40 microseconds a pod, so a job that starts or ends slowly takes 4% of a core.
 _ROUTINE_REST_SECONDS_PER_POD = 0.001
 
 

@@ -73,7 +73,7 @@ class Rest(NamedTuple):
     """Until when, on the monotonic clock, a job's changes gather before its next pass."""
 
     until: float
-    # For a change that only shows the job starting up. A large job has thousands of those.
+    # For a change that only shows pods starting or succeeding. A large job has thousands of those.
     routine_until: float
 
 

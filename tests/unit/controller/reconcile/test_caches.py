@@ -10,7 +10,7 @@ from controller.api.job import JobObject
 from controller.api.pod import Pod
 from controller.kinds import KINDS
 from controller.quota import usage
-from controller.reconcile.caches import has_only_new_counts, is_starting_up, job_to_cache
+from controller.reconcile.caches import has_only_new_counts, is_routine_step, job_to_cache
 from controller.settings import JobSettings
 from tests.support.api import resource_of
 from tests.support.kinds import one_of_each, replica_specs, roles, tf
@@ -88,11 +88,13 @@ def pod(phase, *holding, **metadata):
         (pod("Pending"), pod("Failed"), False),
         (pod("Pending"), pod("Pending", "DisruptionTarget"), False),
         (pod("Pending"), pod("Pending", deletionTimestamp="2030-01-01T00:00:00Z"), False),
+        (pod("Running", "Ready"), pod("Succeeded"), True),
+        (pod("Running", "Ready"), pod("Succeeded", "DisruptionTarget"), False),
     ],
-    ids=["scheduled", "ready", "unready", "failed", "preempted", "deleted"],
+    ids=["scheduled", "ready", "unready", "failed", "preempted", "deleted", "done", "evicted"],
 )
-def test_only_a_pods_start_can_wait(old, new, can_wait):
-    assert is_starting_up(old, new) == can_wait
+def test_only_a_pods_start_or_its_undisturbed_success_can_wait(old, new, can_wait):
+    assert is_routine_step(old, new) == can_wait
 
 
 @pytest.mark.parametrize(
