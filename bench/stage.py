@@ -121,5 +121,4 @@ def fresh_stage(*, audit: bool = False) -> Iterator[Stage]:
 
 def in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:
     with ThreadPoolExecutor(_THREADS) as pool:
-        for _ in pool.map(action, items):
-            pass
+        list(pool.map(action, items))

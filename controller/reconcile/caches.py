@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from controller.api import field_numbers, labels, objects
 from controller.api.job import ClusterObjects, JobObject, Kind, Lookup
@@ -127,7 +128,7 @@ class Caches:
             self._triggers.job_found(key_of_job(kind, job), job, is_replay)
 
         def updated(old: JobObject, new: JobObject) -> None:
-            is_routine = has_only_new_counts(kind, old, new)
+            is_routine = is_routine_write(kind, old, new)
             self._triggers.changed(key_of_job(kind, new), is_routine=is_routine)
 
         def deleted(job: JobObject) -> None:
@@ -280,8 +281,7 @@ class Caches:
         return self._objects.get(resource) or next(of_jobs, None)
 
     def cluster_objects(self) -> ClusterObjects:
-        informers = self._objects
-        return {r: informers[r].store.list() for r in _CLUSTER_CACHED_AS if r in informers}
+        return {r: i.store.list() for r, i in self._objects.items() if r in _CLUSTER_CACHED_AS}
 
     def owned_by(self, namespace: str, uid: str, resource: Resource) -> dict[str, Child]:
         informer = self._objects.get(resource) if resource in _CACHED_AS else None
@@ -301,12 +301,13 @@ def is_routine_step(old: Child, new: Child) -> bool:
     return not old.ready and new.timeline == Timeline()
 
 
-def has_only_new_counts(kind: Kind, old: JobObject, new: JobObject) -> bool:
-    """True for the status write in which a pass reports that more pods run."""
-    version = new.metadata.resource_version
-    if msgspec.structs.replace(old.metadata, resource_version=version) != new.metadata:
-        return False
-    return kind.read_status(old).conditions == kind.read_status(new).conditions
+def is_routine_write(kind: Kind, old: JobObject, new: JobObject) -> bool:
+    """True if only the job's counts of pods and our stored state have changed."""
+    before, after = (
+        replace(m, resource_version="", annotations=m.annotations | {labels.STATE: ""})
+        for m in (old.metadata, new.metadata)
+    )
+    return before == after and kind.read_status(old).conditions == kind.read_status(new).conditions
 
 
 def job_to_cache(kind: Kind, job: JobObject) -> JobObject:
@@ -319,7 +320,7 @@ def job_to_cache(kind: Kind, job: JobObject) -> JobObject:
         # A spec that cannot be decoded stays as it is, and parsing reports it.
         with suppress(msgspec.DecodeError, RecursionError):
             spec = msgspec.json.encode(_without_what_runs(msgspec.json.decode(job.spec)))
-            job = msgspec.structs.replace(job, spec=msgspec.Raw(spec))
+            job = replace(job, spec=msgspec.Raw(spec))
     return job.trimmed()
 
 

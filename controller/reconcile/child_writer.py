@@ -80,11 +80,12 @@ class ChildWriter:
         except KubeError as error:
             expectations.cancel(action.resource, action.name)
             failure = self._explain(action, error)
-            if isinstance(action, Patch) and action.optional and _is_refusal(failure):
+            if failure is None or not isinstance(action, Patch):
+                return failure
+            if action.optional and failure.severity in (Severity.PERMANENT, Severity.WAITING):
                 log.info("Optional patch refused", extra={"child": action.name, "error": error})
                 return None
-            waits = failure is not None and failure.severity is Severity.WAITING
-            if waits and isinstance(action, Patch) and action.or_delete:
+            if action.or_delete and failure.severity is Severity.WAITING:
                 return self.perform(Delete(action.resource, action.child))
             return failure
         except Exception:
@@ -218,10 +219,6 @@ class ChildWriter:
             if blame := added_containers.blame_for_refusal(added, action.body(), words):
                 return FailedRequest(action, *verdict, f"{message}. {blame}", Hint.ADDED_CONTAINER)
         return FailedRequest(action, *verdict, message)
-
-
-def _is_refusal(failure: FailedRequest | None) -> bool:
-    return failure is not None and failure.severity in (Severity.PERMANENT, Severity.WAITING)
 
 
 def verb_of(action: Action) -> str:

@@ -97,7 +97,6 @@ class FeatureCaches:
         source = partial(ApiSource, self._client, resource, namespace=self._namespace)
         create = partial(self._factory.informer, str(resource))
         informer: Informer[Any]
-        changed: _OnChange
         if resource == NODES:
             signals = settings.unhealthy_node_signals
             informer = create(source(Node), transform=lambda node: node.judged_by(signals))

@@ -10,7 +10,7 @@ from controller.api.job import JobObject
 from controller.api.pod import Pod
 from controller.kinds import KINDS
 from controller.quota import usage
-from controller.reconcile.caches import has_only_new_counts, is_routine_step, job_to_cache
+from controller.reconcile.caches import is_routine_step, is_routine_write, job_to_cache
 from controller.settings import JobSettings
 from tests.support.api import resource_of
 from tests.support.kinds import one_of_each, replica_specs, roles, tf
@@ -102,14 +102,15 @@ def test_only_a_pods_start_or_its_undisturbed_success_can_wait(old, new, can_wai
     [
         ({}, "Running", True),
         ({}, "Failed", False),
+        ({"annotations": {"trainwarden.io/state": "{}"}}, "Running", True),
         ({"generation": 2}, "Running", False),
         ({"annotations": {"trainwarden.io/cancel": "u"}}, "Running", False),
     ],
-    ids=["counts", "ending", "spec", "annotation"],
+    ids=["counts", "ending", "state", "spec", "annotation"],
 )
-def test_only_a_jobs_new_counts_can_wait(metadata, state, can_wait):
+def test_only_a_jobs_new_counts_and_state_can_wait(metadata, state, can_wait):
     kind, old = received(tf(), "Running")
     edited = tf()
     edited["metadata"] |= {"resourceVersion": "2", **metadata}
 
-    assert has_only_new_counts(kind, old, received(edited, state)[1]) == can_wait
+    assert is_routine_write(kind, old, received(edited, state)[1]) == can_wait
