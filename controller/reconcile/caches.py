@@ -281,7 +281,7 @@ class Caches:
         return self._objects.get(resource) or next(of_jobs, None)
 
     def cluster_objects(self) -> ClusterObjects:
-        return {r: i.store.list() for r, i in self._objects.items() if r in _CLUSTER_CACHED_AS}
+        return {r: each.store.list() for r in _CLUSTER_CACHED_AS if (each := self._objects.get(r))}
 
     def owned_by(self, namespace: str, uid: str, resource: Resource) -> dict[str, Child]:
         informer = self._objects.get(resource) if resource in _CACHED_AS else None

@@ -101,7 +101,7 @@ def take_turn(line: list[Waiter], turn: int) -> Waiter:
 
 
 class LogBudget:
-    """A token bucket that holds one second's requests. Any thread may use it.
+    """A thread-safe token bucket of one second's requests. Its overflow is saved for ended runs.
 
     An ordinary limiter promises tokens in the order of asking, so an urgent read would wait
     behind every poll that had asked before it. Here a token is given out only once it exists.
