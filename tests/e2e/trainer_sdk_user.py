@@ -57,7 +57,9 @@ def main(kubeconfig, namespace, timeout, runtime):
         "then": wait_for("Complete"),
         "listed": [job.name == name for job in client.list_jobs()],
     }
-    seen["logs"] = {step: list(client.get_job_logs(name, step=step)) for step in seen["then"][1]}
+    # An MPI job's workers are deleted when it completes, so only its launcher keeps a log.
+    steps = ["node-0"] if function is with_mpi else seen["then"][1]
+    seen["logs"] = {step: list(client.get_job_logs(name, step=step)) for step in steps}
     seen["events"] = [(e.involved_object_kind, e.reason) for e in client.get_job_events(name)]
     client.delete_job(name)
     print(json.dumps({**seen, "listed after deleting": client.list_jobs()}))
