@@ -148,7 +148,7 @@ def wait_on_webhook(enter: Enter) -> Figures:
 
 def respond(enter: Enter) -> Figures:
     jobs = [Work(f"j{number}", 2, Shape.WORKERS) for number in range(200)]
-    with fresh_stage() as stage, _kubelet(stage), enter(stage) as contender:
+    with fresh_stage() as stage, enter(stage) as contender:
         stage.watch_jobs()
         to_first_pod, exited_at = {}, {}
         for job in jobs:
@@ -157,14 +157,13 @@ def respond(enter: Enter) -> Figures:
             contender.wait_for(job)
             to_first_pod[job.name] = min(stage.arrivals[PODS, job.name].values()) - began
             time.sleep(0.03)  # For its status and events, so that the next finds it idle.
-        for job in jobs:
-            first, last = stage.arrivals[PODS, job.name]
-            stage.report(first, exited=True)
-            time.sleep(0.03)
-            exited_at[job.name] = time.perf_counter()
-            stage.report(last, exited=True)
-            time.sleep(0.03)
-        stage.wait_until(lambda: len(stage.succeeded) == len(jobs))
+        with _kubelet(stage):
+            for job in jobs:
+                for pod in stage.arrivals[PODS, job.name]:
+                    exited_at[job.name] = time.perf_counter()
+                    stage.report(pod, exited=True)
+                    time.sleep(0.03)
+            stage.wait_until(lambda: len(stage.succeeded) == len(jobs))
         return {
             "start": _p99_ms(list(to_first_pod.values())),
             "finish": _p99_ms([stage.succeeded[name] - at for name, at in exited_at.items()]),
