@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -97,12 +98,12 @@ class Contender(ABC):
 
     def watched_for(self, seconds: float) -> tuple[float, list[dict[str, Any]]]:
         """The percentage of a core that it uses in this time, and its requests but watches."""
-        earlier, cpu = len(self.requests()), self.cpu_seconds()
+        began, cpu = time.time(), self.cpu_seconds()
         time.sleep(seconds)
         percent = 100 * (self.cpu_seconds() - cpu) / seconds
         # The audit log has a request for a log twice: as its reply starts, and as it ends.
-        requests = {each["auditID"]: each for each in self.requests()[earlier:]}
-        return percent, [each for each in requests.values() if each["verb"] != "watch"]
+        sent = {each["auditID"]: each for each in self.requests() if each["verb"] != "watch"}
+        return percent, [each for each in sent.values() if 0 <= _sent_at(each) - began < seconds]
 
     def rest(self) -> None:
         while True:
@@ -159,3 +160,7 @@ class JobController(Contender):
 
     def submit(self, work: Work) -> None:
         self.stage.client.create(BATCH_JOBS, NAMESPACE, work.as_indexed_job())
+
+
+def _sent_at(request: dict[str, Any]) -> float:
+    return datetime.fromisoformat(request["requestReceivedTimestamp"]).timestamp()
