@@ -3,7 +3,7 @@
 agent=${0%/*}
 export PYTHONPATH="$agent${PYTHONPATH:+:$PYTHONPATH}"
 # A launcher may redirect or prefix what its ranks print, so they write to the container's log.
-export TRAINWARDEN_LOG="/proc/$$/fd/2"
+export TRAINWARDEN_OUT="/proc/$$/fd/1" TRAINWARDEN_LOG="/proc/$$/fd/2"
 if [ -n "$TRAINWARDEN_GATE" ]; then
     # This shell then stays, and its own stderr is silenced while it waits.
     exec 4>&2
@@ -13,7 +13,7 @@ fi
 if [ "${1##*/}" = sshd ]; then
     # An SSH session inherits no variables. Ours would hide a SetEnv of the image's own.
     session="SetEnv=PYTHONPATH=$agent TRAINWARDEN_LOG=$TRAINWARDEN_LOG"
-    session="$session TRAINWARDEN_CONTROL=$TRAINWARDEN_CONTROL"
+    session="$session TRAINWARDEN_OUT=$TRAINWARDEN_OUT TRAINWARDEN_CONTROL=$TRAINWARDEN_CONTROL"
     session="$session TRAINWARDEN_STALL_SECONDS=$TRAINWARDEN_STALL_SECONDS"
     case $("$@" -T 2>/dev/null) in
     *setenv*) echo "trainwarden: sshd has a SetEnv, so its ranks run without the agent" >&2 ;;
