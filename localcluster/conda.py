@@ -15,7 +15,7 @@ CONTAINER_GLIBC = "2.34"
 """The C library in workload images, whichever the host has."""
 
 WHEEL = "pypi:"
-"""Marks a package that conda-forge lacks. It comes from PyPI, with what else it needs."""
+"""Marks a package to install from PyPI, with its dependencies, instead of from conda-forge."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,14 @@ def install(environment: Environment, progress: Progress) -> Path:
             raise Unavailable(f"cannot install {wanted} from conda-forge: {error}") from error
         if environment.wheels:
             install_wheels(folder, environment.wheels)
+            if environment.mount_point:
+                relocate_scripts(folder, environment.mount_point)
         for name, content in environment.replaced_files.items():
             (folder / name).unlink()  # It may be a hard link into the download cache.
             (folder / name).write_text(content)
-        for module in environment.precompile:  # Only for speed, so a failure does not matter.
-            command = [str(folder / "bin/python"), "-I", "-c", f"import {module}"]
-            subprocess.run(command, capture_output=True)
+        if environment.precompile:  # Only for speed, so a failure does not matter.
+            program = f"import {', '.join(environment.precompile)}"
+            subprocess.run([str(folder / "bin/python"), "-I", "-c", program], capture_output=True)
         progress(environment.name, reporter.steps, reporter.steps)
 
     return cached(environment.name, environment, build)
@@ -84,6 +86,16 @@ def install_wheels(folder: Path, wheels: Sequence[str]) -> None:
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise Unavailable(f"cannot install {', '.join(wheels)} from PyPI: {result.stderr.strip()}")
+
+
+def relocate_scripts(folder: Path, mount_point: str) -> None:
+    """Make the commands that pip installed run in containers, which lack the host's `folder`."""
+    on_host, in_container = (f"{root}/bin/python".encode() for root in (folder, mount_point))
+    for path in (folder / "bin").iterdir():
+        if path.is_file() and not path.is_symlink():
+            content = path.read_bytes()
+            if content.startswith(b"#!") and on_host in content:
+                path.write_bytes(content.replace(on_host, in_container))
 
 
 async def _solve_and_link(environment: Environment, folder: Path, reporter: "_Reporter") -> None:
