@@ -49,7 +49,7 @@ class RootCause(Stored, frozen=True):
     # When its container exited, on the API server's clock, or else when its log was read.
     at: AwareTime
     attempt: int = 1
-    # False if the error is only what a rank reports that has lost a peer.
+    # False if the error is only what a rank reports that has lost a peer, or waited for a busy one.
     certain: bool = True
     # How many other replicas reported the same error.
     alike: int = 0
@@ -57,11 +57,18 @@ class RootCause(Stored, frozen=True):
     suspects: tuple[str, ...] = ()
     # Where its log is in the job's ConfigMap of errors. Empty if it is not kept.
     log_key: str = ""
+    # True if its peers timed out while this rank was stalled. The error then has the class of
+    # theirs, and its line describes the stall.
+    stalled: bool = False
+
+    @property
+    def is_hang(self) -> bool:
+        return self.stalled and self.certain
 
     @property
     def is_tentative(self) -> bool:
         """True if it may be only an effect. A rank that loses a peer can crash in native code."""
-        return not self.certain or self.error.error_class in UNEXPLAINED
+        return not self.certain or self.stalled or self.error.error_class in UNEXPLAINED
 
 
 def errors_name(job_name: str) -> str:
@@ -160,6 +167,11 @@ class Outcome(Stored, frozen=True):
     @property
     def was_oom_killed(self) -> bool:
         return any(each.was_oom_killed for each in self.failed_exits)
+
+    @property
+    def is_hang(self) -> bool:
+        """True if the job passed its hang timeout, or ranks timed out waiting for an idle one."""
+        return self.reason == HUNG or (self.root_cause is not None and self.root_cause.is_hang)
 
     @property
     def is_explained(self) -> bool:

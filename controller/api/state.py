@@ -159,6 +159,21 @@ class SuspectNode(Stored, frozen=True):
     is_avoided: bool = True
 
 
+class StalledRank(Stored, frozen=True):
+    """The rank that the agents showed the others to be waiting for."""
+
+    replica: str
+    pod: str
+    node: str
+    # The stall in the agents' words, which name the rank and its line.
+    message: str
+    # False if it was at work, as when it saves a checkpoint.
+    is_idle: bool
+    named_at: AwareTime
+    # When the agents stopped showing that stall.
+    over_at: AwareTime | None = None
+
+
 class Wait(Stored, frozen=True):
     """The hint for a job that is blocked with `reason`, or that is only suspended."""
 
@@ -231,6 +246,8 @@ class Run(Stored, frozen=True):
     # When the latest lost replica stopped.
     lost_at: AwareTime | None = None
     rejoin: Rejoin | None = None
+    # Rounds of replacement for pods that a kubelet rejected, since every replica last started.
+    rejection_rounds: _Count = 0
     # True if an image turned out to lack the shell that the agent needs.
     lacks_shell: bool = False
     # What the agents say of the rank that the others keep waiting for, and its replica.
@@ -257,6 +274,7 @@ class Attempt(Stored, frozen=True):
     losses: tuple[Loss, ...] = ()
     # That run of the lead replica, as `short_uid/restart count`.
     lead_run: str = ""
+    stalled_rank: StalledRank | None = None
 
 
 class JobState(msgspec.Struct, frozen=True):

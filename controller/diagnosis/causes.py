@@ -1,6 +1,6 @@
 """Names a cause in one word, by which failures and lost time are counted."""
 
-from controller.api.cause import Block, Disruption, Failure, Outcome, RootCause
+from controller.api.cause import HUNG, Block, Disruption, Failure, Outcome, RootCause
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.history import AFTER_THE_END, REQUESTED, RESTART, RunState
 from controller.api.job import Job
@@ -23,6 +23,8 @@ def cause_of(outcome: Outcome) -> str:
     """A class of error, or a word such as NodeLost. Empty if the pod gave none."""
     if outcome.disruption:
         return outcome.disruption.value
+    if outcome.is_hang:
+        return HUNG
     if outcome.root_cause:
         return outcome.root_cause.error.error_class
     exit_ = outcome.exit

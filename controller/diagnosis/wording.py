@@ -103,6 +103,9 @@ def describe_root_cause(cause: RootCause) -> str:
     error = cause.error
     rank = "" if error.rank is None else f" (rank {error.rank})"
     node = f" on node {cause.node}" if cause.node else ""
+    if cause.stalled:
+        what = "a hang" if cause.certain else "a wait for a busy rank"
+        return f"{what}{node}, until its peers timed out: {error.line}"
     at = f" at {error.location}" if error.location else ""
     what = f"{cause.replica}{rank}{node}: {error.line}{at}"
     if not cause.certain:

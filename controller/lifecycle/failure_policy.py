@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from controller.api.cause import HUNG, Disruption, Outcome
+from controller.api.cause import Disruption, Outcome
 from controller.api.failure_policy import Action, ExitCodes, Reason, Rule
 from controller.api.job import Job
 from controller.api.recovery import Scope
@@ -116,6 +116,6 @@ def _reason(outcome: Outcome) -> Reason | None:
         return _REASON_BY_DISRUPTION[outcome.disruption]
     if outcome.interrupted:
         return Reason.EVICTED
-    if outcome.reason == HUNG:
+    if outcome.is_hang:
         return Reason.HUNG
     return Reason.OOM_KILLED if outcome.was_oom_killed else None

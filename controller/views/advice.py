@@ -154,6 +154,13 @@ _OF_EXIT = {
     "StartError": "The container cannot start. Check its command, and that the image has that "
     "program.",
 }
+# By whether the rank for which its peers timed out was idle.
+_OF_STALLED_RANK = {
+    True: "Start at that rank's line. A trainwarden.io/hang-timeout that is shorter than the "
+    "process group's timeout ends such a hang sooner.",
+    False: "That rank was at work. If it needs that long, as for a checkpoint or an evaluation, "
+    "raise the process group's timeout.",
+}
 _CRASHES = (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED, Block.CRASH_LOOP_BACK_OFF)
 # For a job that has succeeded. The first that applies counts.
 _OF_REMARK = {
@@ -234,7 +241,7 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
         cause = job.state.run.root_cause
     if (found := ERROR_CLASSES.get(cause.error.error_class) if cause else None) is None:
         return []
-    steps = [found.advice]
+    steps = [_OF_STALLED_RANK[cause.certain] if cause and cause.stalled else found.advice]
     if summary.restarts and not found.retry_helps and not job.state.run.handling.rules:
         rule = "[{{action: FailJob, onErrors: [" + found.name + "]}}]"
         steps.append(

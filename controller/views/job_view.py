@@ -252,6 +252,7 @@ def has_current_stacks(job: Job) -> bool:
     )
     reasons = {each.reason for each in (*outcomes, blocked, job.status.ending) if each}
     has_stalled = not reasons.isdisjoint((HUNG, Block.NO_PROGRESS))
+    has_stalled |= any(each.root_cause.stalled for each in outcomes if each and each.root_cause)
     return has_stalled and state.run.handling.agent and not state.lifetime.lacks_stacks
 
 

@@ -179,6 +179,8 @@ def _message(job: Job, phase: Phase, condition: Condition, now: datetime) -> str
 
 def _headline(job: Job, state: str, cause: str) -> str:
     fatal, restart = fatal_error(job), shown_restart(job.state)
+    if fatal and fatal.is_hang:
+        return fatal.error.line
     if fatal and fatal.certain and fatal.error.line != NO_ERROR:
         at = f" at {fatal.error.location}" if fatal.error.location else ""
         return f"{fatal.error.line}{at} ({fatal.replica})"

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api import commands
-from controller.api.cause import NO_ERROR, Block, Cause, Outcome, RootCause
+from controller.api.cause import NO_ERROR, UNEXPLAINED, Block, Cause, Outcome, RootCause
 from controller.api.logs import FinalReport, LogRequest
 from controller.api.pod import Exit
 from controller.api.schema import Json
@@ -23,6 +23,7 @@ from controller.api.times import after, format_time
 from controller.diagnosis.wording import describe_root_cause
 from controller.lifecycle import attempts
 from controller.lifecycle.attempts import QUIET_SECONDS
+from controller.lifecycle.logs import stalled_rank
 from controller.lifecycle.outcome import is_interrupted
 from controller.lifecycle.plan import KeptLog, Plan
 from controller.lifecycle.replicas import Blame
@@ -110,9 +111,10 @@ def _investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
     unread = (r for r in readable[:_MOST] if r.request in requests and not logs.get(r.request))
     unexplained = (r for r in unread if r.exit and not (r.exit.message or _lost_memory(r.exit)))
     codes = (e.report.rank_exit_code if e.report else None for e in evidence)
+    cause = _root_cause(snapshot, best, evidence, survivors) if best else None
     return Investigation(
         requests,
-        _root_cause(snapshot, best, evidence, survivors) if best else None,
+        cause and (stalled_rank.as_cause(snapshot.job.state, evidence, cause) or cause),
         best.report.excerpt if best and best.report else "",
         dict(zip((run.pod.uid for run in together), codes, strict=False)),
         has_unread=any(request not in logs for request in requests),
@@ -193,7 +195,9 @@ def _lost_memory(exit_: Exit) -> bool:
 
 
 def _live_runs(snapshot: Snapshot, failed: set[str]) -> Iterator[ContainerRun]:
-    for pod in snapshot.all_pods:
+    # Not every log of a large job is read, and a rank may have stalled after an error of its own.
+    stalled = snapshot.job.state.attempt.stalled_rank
+    for pod in sorted(snapshot.all_pods, key=lambda pod: not (stalled and stalled.pod == pod.name)):
         if pod.main.state.running and pod.uid not in failed and pod.has_own_log:
             request = request_for_running(pod, pod.main, _reading(snapshot))
             yield ContainerRun(pod, None, snapshot.now, request)
@@ -267,7 +271,12 @@ def correct_after_the_end(snapshot: Snapshot, plan: Plan, ended_at: datetime) ->
 
 
 def _is_same_failure(old: RootCause, new: RootCause) -> bool:
-    if old.attempt != new.attempt or (old.pod == new.pod and _is_later_run(old, new)):
+    if old.attempt != new.attempt:
+        return False
+    if old.stalled and new.stalled:
+        # Each rank that waits has a timeout of its own, so they may give up minutes apart.
+        return old.error.line == new.error.line and new.at <= after(old.at, QUIET_SECONDS)
+    if old.pod == new.pod and not old.stalled and _is_later_run(old, new):
         return False
     seconds = _CORRECTION_SECONDS if _is_better(new, old) else TOGETHER_SECONDS
     if old.certain and not new.certain:
@@ -281,6 +290,9 @@ def _is_later_run(old: RootCause, new: RootCause) -> bool:
 
 
 def _is_better(new: RootCause, old: RootCause) -> bool:
+    if old.stalled:
+        # A stalled rank often exits without a word once its peers have gone.
+        return new.certain and not new.stalled and new.error.error_class not in UNEXPLAINED
     has_more = new.error.line == old.error.line and new.alike > old.alike
     explains = old.is_tentative and new.error.error_class == "OutOfMemory"
     return new.certain and (not old.certain or has_more or explains)

@@ -22,6 +22,7 @@ from controller.api.state import JobState
 from controller.api.status import Phase
 from controller.api.times import after, format_duration, format_time
 from controller.lifecycle.failure_policy import ReplicaState, action_on
+from controller.lifecycle.logs import stalled_rank
 from controller.lifecycle.plan import KeptLog, Plan
 from controller.lifecycle.replicas import PodEnd, Replica, Replicas
 from controller.lifecycle.snapshot import PodView, Snapshot
@@ -65,6 +66,7 @@ class StallCheck(Struct, frozen=True):
         return KeptLog(STACKS_KEY, f"{when}: {stall.message}\n\n{stall.stacks}")
 
     def stored_in(self, snapshot: Snapshot, state: JobState) -> JobState:
+        state = stalled_rank.stored_in(snapshot, state, self.ranks)
         if self.stall and self.stall.since:
             lacks_stacks = state.run.handling.agent and not self.stall.stacks
             state = state.with_lifetime(lacks_stacks=lacks_stacks)
