@@ -30,6 +30,11 @@ class Severity(Enum):
     # The namespace is going, and the job with it.
     MOOT = auto()
 
+    @property
+    def needs_a_change(self) -> bool:
+        """True if the request will be refused until someone changes the job or the cluster."""
+        return self in (Severity.PERMANENT, Severity.WAITING)
+
 
 @dataclass(frozen=True, slots=True)
 class Refusal:

@@ -82,7 +82,7 @@ class ChildWriter:
             failure = self._explain(action, error)
             if failure is None or not isinstance(action, Patch):
                 return failure
-            if action.optional and failure.severity in (Severity.PERMANENT, Severity.WAITING):
+            if action.optional and failure.severity.needs_a_change:
                 log.info("Optional patch refused", extra={"child": action.name, "error": error})
                 return None
             if action.or_delete and failure.severity is Severity.WAITING:

@@ -326,8 +326,7 @@ class Pass:
 
     def _report(self, result: Result, previous: Refusal | None) -> None:
         failure = result.failure
-        lasting = failure and failure.severity in (Severity.PERMANENT, Severity.WAITING)
-        if failure and lasting and _gist(result.refusal) != _gist(previous):
+        if failure and failure.severity.needs_a_change and _gist(result.refusal) != _gist(previous):
             reason = f"Failed{verb_of(failure.action)}{failure.action.resource.kind}"
             self._writer.notify(JobEvent("Warning", reason, failure.message))
             log.warning("Request refused", extra={"reason": reason, "detail": failure.message})

@@ -150,8 +150,8 @@ def _of_spec_and_requests(snapshot: Snapshot) -> Iterator[Cause]:
     if refusal is None:
         if relayed := launcher_refusal(facts.launcher, facts.launcher_pods, facts.warning):
             yield relayed[1]
-    elif refusal.severity is not Severity.MOOT and (
-        refusal.severity is not Severity.TRANSIENT or snapshot.is_overdue(refusal.since)
+    elif refusal.severity.needs_a_change or (
+        refusal.severity is Severity.TRANSIENT and snapshot.is_overdue(refusal.since)
     ):
         yield Cause(refusal.reason, refusal.message, refusal.hint)
 
