@@ -110,4 +110,5 @@ def _run(scenario: str, trials: int) -> Samples:
     return samples
 
 
-main()
+if __name__ == "__main__":
+    main()
