@@ -16,6 +16,9 @@ from controller.api.times import after
 from controller.masking import mask
 
 ISTIO_PROXY = "istio-proxy"
+# Volcano preempts a pod by setting Ready to False with this reason, and then deleting the pod.
+# Before its version 1.13 it sets no DisruptionTarget condition.
+VOLCANO_EVICTION = "Evict"
 # A kubelet takes up a pod within about this long of its binding.
 _KUBELET_DELAY = timedelta(seconds=2)
 # The kubelet keeps this many bytes of the end of a log, or of a termination message's file.
@@ -133,10 +136,12 @@ class Timeline(Slim, frozen=True):
 
     ended: datetime | None = None
     deleted: datetime | None = None
-    # This is when it got the DisruptionTarget condition.
+    # This is when it was marked for a disruption.
     targeted: datetime | None = None
     # In a pod that restarts in place, this is when its attempt failed.
     exited: datetime | None = None
+    # The kubelet overwrites Volcano's mark while it stops the pod, so we remember having seen it.
+    evicted_by_volcano: bool = False
 
 
 class Pod(Child, frozen=True):
@@ -162,16 +167,23 @@ class Pod(Child, frozen=True):
 
     @property
     def targeted(self) -> bool:
-        return self.condition("DisruptionTarget").status == "True"
+        """True if it is marked for a disruption."""
+        return self.condition("DisruptionTarget").status == "True" or self.is_evicted_by_volcano
+
+    @property
+    def is_evicted_by_volcano(self) -> bool:
+        return (
+            self.timeline.evicted_by_volcano or self.condition("Ready").reason == VOLCANO_EVICTION
+        )
 
     @property
     def node_is_lost(self) -> bool:
         # The node controller marks the pods of a silent node unready, but not their containers.
-        # The kubelet does that only for a readiness gate, and then says so.
+        # The kubelet does the same for a readiness gate, and Volcano for an eviction. Both say so.
         ready = self.condition("Ready")
         overruled = ready.status == "False" and self.condition("ContainersReady").status == "True"
-        is_gated = ready.reason == "ReadinessGatesNotReady"
-        return self.status.phase == "Unknown" or (overruled and not is_gated)
+        is_explained = ready.reason in ("ReadinessGatesNotReady", VOLCANO_EVICTION)
+        return self.status.phase == "Unknown" or (overruled and not is_explained)
 
     @property
     def has_started(self) -> bool:
@@ -306,11 +318,14 @@ class Pod(Child, frozen=True):
             if old.ended:
                 # A kubelet that restarts may rewrite an ended pod's status. The first one stands.
                 pod = replace(self, status=old.status)
+        # If the mark has gone and no deletion followed it, the eviction has failed.
+        is_evicted = pod.is_evicted_by_volcano or (before.evicted_by_volcano and pod.terminating)
         timeline = Timeline(
             ended=before.ended or (now if pod.ended else None),
             deleted=before.deleted or (now if pod.terminating else None),
-            targeted=(before.targeted or now) if pod.targeted else None,
+            targeted=(before.targeted or now) if is_evicted or pod.targeted else None,
             exited=(before.exited or now) if pod.attempt_has_failed else None,
+            evicted_by_volcano=is_evicted,
         )
         return pod if timeline == pod.timeline else replace(pod, timeline=timeline)
 

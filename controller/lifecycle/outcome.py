@@ -10,7 +10,8 @@ import re
 from msgspec.structs import replace
 
 from controller.api.cause import ContainerExit, Disruption, Outcome
-from controller.api.pod import ContainerStatus
+from controller.api.objects import ObservedCondition
+from controller.api.pod import VOLCANO_EVICTION, ContainerStatus
 from controller.api.text import abridge, shorten
 from controller.api.times import NEVER, after
 from controller.diagnosis.wording import MAX_QUOTE
@@ -21,6 +22,7 @@ _SLOW_KUBELET_SECONDS = 300
 
 _BY_CONDITION_REASON = {
     "PreemptionByScheduler": Disruption.PREEMPTED,
+    VOLCANO_EVICTION: Disruption.PREEMPTED,
     "DeletionByTaintManager": Disruption.NODE_LOST,
     "DeletionByPodGC": Disruption.NODE_LOST,
 }
@@ -33,7 +35,7 @@ def outcome_of(pod: PodView) -> Outcome:
     """For a pod that still runs, this describes its latest container exit and any disruption."""
     deleted = (pod.terminating or pod.gone) and not _ended_before_deletion(pod)
     disruption = _disruption(pod, deleted)
-    condition, timeline = pod.condition("DisruptionTarget"), pod.timeline
+    condition, timeline = _mark_of(pod), pod.timeline
     reason, message, seen_at = pod.reason, pod.message, pod.ended_seen_at
     if disruption in (Disruption.NODE_PRESSURE, Disruption.NODE_SHUTDOWN):
         # The kubelet reports these only after the containers have stopped.
@@ -83,8 +85,16 @@ def vanished(name: str, role: str, index: int) -> Outcome:
     return Outcome(role, index, name, disruption=Disruption.DELETED, deleted=True)
 
 
+def _mark_of(pod: PodView) -> ObservedCondition:
+    """The condition that says why the pod is disrupted."""
+    if not pod.is_evicted_by_volcano:
+        return pod.condition("DisruptionTarget")
+    ready = pod.condition("Ready")
+    return ready if ready.reason == VOLCANO_EVICTION else ObservedCondition(reason=VOLCANO_EVICTION)
+
+
 def _disruption(pod: PodView, deleted: bool) -> Disruption | None:
-    condition = pod.condition("DisruptionTarget")
+    condition = _mark_of(pod)
     if pod.reason in _SHUTDOWN_REASONS or (pod.targeted and "shutdown" in condition.message):
         return Disruption.NODE_SHUTDOWN
     if pod.reason == "Evicted" and not deleted:
