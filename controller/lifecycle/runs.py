@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from controller.api.cause import ProgramError
 from controller.api.error_classes import ERROR_CLASSES, PEER_IS_GONE, RENDEZVOUS_FAILED
+from controller.api.job import Job
 from controller.api.logs import LogRequest, StepTimes
 from controller.api.pod import ContainerStatus, Exit, Pod, number_in
 from controller.api.times import Timer, after
@@ -19,6 +20,32 @@ _POLL_INTERVALS = ((10, 2), (60, 5), (300, 30))
 _SLOWEST_POLL_SECONDS = 120
 # A script that resumes prints its step once, and its settings all at once. Training takes longer.
 _LEAST_TRAINING_SECONDS = 0.5
+
+# The action of a container's restart rule, and the reason that it leaves on every container.
+_RESTART_ALL, _RESTARTED_WITH_ALL = "RestartAllContainers", "RestartingAllContainers"
+
+
+def restart_count(job: Job, pod: PodView) -> int:
+    """How many failures the kubelet has answered with a restart in this pod."""
+    wait = job.kind.master_wait(job)
+    counts = [s.restart_count for s in pod.containers if not (wait and s.name in wait.containers)]
+    # One failure raises the count of every container, and not all in the same status update.
+    return max(counts, default=0) if _restarts_as_a_whole(pod) else sum(counts)
+
+
+def _restarts_as_a_whole(pod: PodView) -> bool:
+    """True if the pod's template has a rule that restarts all containers, or its status shows one.
+
+    Neither is enough alone: a webhook may add the rule, and a later exit overwrites the status.
+    """
+    # After a bad edit a role has no template.
+    spec = pod.role.template.get("spec", {}) if pod.role else {}
+    containers = (*spec.get("containers", ()), *(spec.get("initContainers") or ()))
+    rules = (rule for each in containers for rule in each.get("restartPolicyRules") or ())
+    exits = filter(None, (status.last_state.terminated for status in pod.all_statuses))
+    return any(rule.get("action") == _RESTART_ALL for rule in rules) or any(
+        each.reason == _RESTARTED_WITH_ALL for each in exits
+    )
 
 
 def started_at(pod: PodView) -> datetime | None:

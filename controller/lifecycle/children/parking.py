@@ -15,10 +15,11 @@ from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.times import Timer
 from controller.kube.resources import PODS
+from controller.lifecycle import runs
 from controller.lifecycle.attempts import may_replace
 from controller.lifecycle.children.pods import current_pods, has_pod_volume
 from controller.lifecycle.plan import JsonPatch
-from controller.lifecycle.snapshot import Snapshot
+from controller.lifecycle.snapshot import PodView, Snapshot
 
 # A second tag makes the name invalid, and leaves its registry for admission policies to check.
 SUFFIX = ":restarting:trainwarden"
@@ -62,7 +63,8 @@ def patches(snapshot: Snapshot, state: JobState) -> Iterator[JsonPatch]:
         return
     counted, _ = state.lifetime.restarts_of(snapshot.all_pods)
     for pod in waiting if may_replace(state, snapshot.timer) else ():
-        body = partial(_release, job, pod, state.attempt.number + 1, counted.get(pod.uid, 0))
+        view = snapshot.pods[pod.name]
+        body = partial(_release, job, view, state.attempt.number + 1, counted.get(pod.uid, 0))
         yield JsonPatch(PODS, pod, body)
 
 
@@ -113,14 +115,12 @@ def _park(job: Job, pod: Pod) -> Json:
     }
 
 
-def _release(job: Job, pod: Pod, attempt: int, counted: int) -> Json:
+def _release(job: Job, pod: PodView, attempt: int, counted: int) -> Json:
     """`counted` is how many of the pod's restarts have been charged. All others are free."""
-    wait = job.kind.master_wait(job)
-    restarts = (s.restart_count for s in pod.statuses if not (wait and s.name in wait.containers))
     marks = {
         labels.ATTEMPT: attempt,
         labels.FIRST_RUN: _main(job, pod).restart_count + 1,
-        labels.FREE_RESTARTS: max(sum(restarts) + 1 - counted, 0),
+        labels.FREE_RESTARTS: max(runs.restart_count(job, pod) + 1 - counted, 0),
     }
     saved = labels.annotation_path(labels.PARKED_IMAGE)
     operations = [{"op": "move", "from": saved, "path": _image_path(job, pod)}]

@@ -11,6 +11,7 @@ from controller.api.pod import number_in
 from controller.api.recovery import Scope
 from controller.api.state import Confirming, CountsByIndex, JobState, Settling, pack_counts
 from controller.api.times import LONG_AGO, after
+from controller.lifecycle import runs
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.failure_policy import (
     FailureAction,
@@ -120,8 +121,6 @@ def _container_restarts(
     counts, departed = job.state.lifetime.restarts_of(pods)
     restarted = [pod for pod in pods if any(status.restart_count for status in pod.all_statuses)]
     wanted = {replica.name for replica in replicas.all} if restarted else set()
-    wait = job.kind.master_wait(job)
-    exempt = wait.containers if wait else ()
 
     added, outcomes = Counter[str](), []
     for pod in restarted:
@@ -130,7 +129,7 @@ def _container_restarts(
             continue
         if pod.role.is_mpi_worker and not pod.role.limits:
             continue
-        number = sum(status.restart_count for status in pod.containers if status.name not in exempt)
+        number = runs.restart_count(job, pod)
         number -= number_in(pod.metadata.annotations.free_restarts) or 0
         # Under Never too: a container's own restart rules can override the pod's policy.
         if number > counts.get(pod.uid, 0):
