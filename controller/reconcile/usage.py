@@ -1,20 +1,19 @@
 """GPU time and failures as metrics by namespace, so that they outlive their jobs."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import partial
 
 from cachetools import TTLCache
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from controller.api.history import GpuTime, History, Period
 from controller.diagnosis.causes import as_label
 from controller.lifecycle import history
 from controller.reconcile.keys import JobKey
-from controller.runtime.metrics import Labels, gauge
+from controller.runtime.metrics import Labels, Total, gauge
 
 # Long enough for any scrape and rule to see a failure, even of a job that its TTL has deleted.
 _FAILURE_SHOWN_SECONDS = 900
@@ -23,25 +22,6 @@ _MAX_FAILURES = 1000
 _ALL = ""
 _BY_NAMESPACE, _BY_CAUSE = ("job_namespace",), ("job_namespace", "cause")
 _BY_JOB = ("kind", "job_namespace", "job_name", "cause")
-
-
-class _Total:
-    """A counter. A series is 0 in its first scrape, or `increase` would miss its first amount."""
-
-    def __init__(self, name: str, help_: str, labels: Labels) -> None:
-        self._family = partial(CounterMetricFamily, f"trainwarden_{name}", help_, labels=labels)
-        self._amounts: dict[Labels, float] = defaultdict(float)
-        self._scraped: set[Labels] = set()
-
-    def add(self, labels: Labels, amount: float) -> None:
-        self._amounts[labels] += amount
-
-    def metric(self) -> Metric:
-        metric = self._family()
-        for labels, amount in self._amounts.items():
-            metric.add_metric(labels, amount if labels in self._scraped else 0)
-        self._scraped = set(self._amounts)
-        return metric
 
 
 class _Meter:
@@ -72,9 +52,9 @@ class UsageCollector(Collector):
         self._lock = threading.Lock()
         self._began = datetime.now(UTC).replace(microsecond=0)
         self._meters: dict[JobKey, _Meter] = {}
-        self._seconds = _Total("gpu_seconds", "GPU time that jobs held.", _BY_NAMESPACE)
-        self._lost = _Total("gpu_lost_seconds", "The part that did no work.", _BY_CAUSE)
-        self._in_failed_jobs = _Total(
+        self._seconds = Total("gpu_seconds", "GPU time that jobs held.", _BY_NAMESPACE)
+        self._lost = Total("gpu_lost_seconds", "The part that did no work.", _BY_CAUSE)
+        self._in_failed_jobs = Total(
             "gpu_failed_seconds", "The part that ran in jobs which then failed.", _BY_CAUSE
         )
         self._failures: TTLCache[JobKey, str] = TTLCache(_MAX_FAILURES, _FAILURE_SHOWN_SECONDS)
@@ -114,9 +94,9 @@ class UsageCollector(Collector):
                 (*key, cause): 1 for key, cause in self._failures.items()
             }
             metrics = [
-                self._seconds.metric(),
-                self._lost.metric(),
-                self._in_failed_jobs.metric(),
+                *self._seconds.collect(),
+                *self._lost.collect(),
+                *self._in_failed_jobs.collect(),
                 gauge("gpus_held", "GPUs that jobs hold now.", _BY_NAMESPACE, held),
                 gauge("gpus_idle", "GPUs that are held and do no work now.", _BY_CAUSE, idle),
                 gauge("job_failed", "Jobs that failed in the last 15 minutes.", _BY_JOB, failures),

@@ -1,10 +1,12 @@
 """The controller's metrics, under the names that controller-runtime and Kubeflow use."""
 
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from http import HTTPStatus
 
 from prometheus_client import (
@@ -15,7 +17,8 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from controller.api.job import Job, Kind
 from controller.api.status import Phase
@@ -40,6 +43,31 @@ Labels = tuple[str, ...]
 @dataclass
 class PassOutcome:
     again_in: float | None = None
+
+
+class Total(Collector):
+    """The counter `trainwarden_<name>_total`, for labels that are not known in advance.
+
+    A series is 0 in its first scrape, because Prometheus sees no increase in a first sample.
+    """
+
+    def __init__(self, name: str, help_: str, labels: Labels) -> None:
+        self._family = partial(CounterMetricFamily, f"trainwarden_{name}", help_, labels=labels)
+        self._lock = threading.Lock()
+        self._amounts: dict[Labels, float] = defaultdict(float)
+        self._scraped: set[Labels] = set()
+
+    def add(self, labels: Labels, amount: float) -> None:
+        with self._lock:
+            self._amounts[labels] += amount
+
+    def collect(self) -> list[Metric]:
+        metric = self._family()
+        with self._lock:
+            for labels, amount in self._amounts.items():
+                metric.add_metric(labels, amount if labels in self._scraped else 0)
+            self._scraped = set(self._amounts)
+        return [metric]
 
 
 class Metrics:
@@ -73,12 +101,10 @@ class Metrics:
             buckets=_START_BUCKETS,
             registry=self.registry,
         )
-        self._node_failures = counter(
-            "trainwarden_node_failures_total",
-            "Failures of jobs, by the node on which they began.",
-            "node",
-            "cause",
+        self._node_failures = Total(
+            "node_failures", "Failures of jobs, by the node on which they began.", ("node", "cause")
         )
+        self.registry.register(self._node_failures)
         self._training_jobs = {
             name: counter(
                 f"training_operator_jobs_{name}_total", help_, "job_namespace", "framework"
@@ -100,7 +126,7 @@ class Metrics:
         finally:
             self._durations.labels(controller).observe(time.monotonic() - started)
             self._passes.labels(controller, result).inc()
-            # Also by zero: a series that first appears at one shows no increase.
+            # They are raised by 0 too, because a series that begins at 1 shows no increase.
             self._errors.labels(controller).inc(result == "error")
             self._bugs.labels(controller).inc(0)
 
@@ -119,19 +145,20 @@ class Metrics:
                 self._count(job, name)
 
     def job_restarted(self, job: Job, pods: int) -> None:
-        if pods:
-            self._count(job, "restarted", pods)
+        self._count(job, "restarted", pods)
 
     def node_failed(self, node: str, cause: str) -> None:
         """The series never expire, so `node` must come from a pod that its kubelet took up."""
-        self._node_failures.labels(node, as_label(cause)).inc()
+        self._node_failures.add((node, as_label(cause)), 1)
 
     def job_expired(self, job: Job) -> None:
         self._count(job, "deleted")
 
     def _count(self, job: Job, name: str, amount: int = 1) -> None:
         if job.kind.framework:
-            self._training_jobs[name].labels(job.namespace, job.kind.framework).inc(amount)
+            # The others are raised by 0, so that a namespace's first failure shows as an increase.
+            for each, counter in self._training_jobs.items():
+                counter.labels(job.namespace, job.kind.framework).inc(amount * (each == name))
         elif name in self._mpi_jobs:
             self._mpi_jobs[name].inc(amount)
 

@@ -92,7 +92,7 @@ def test_a_job_leaves_the_node_that_reports_ecc_errors(api, controller):
     assert {name for name, uid in uids(api, job).items() if uid != pods[name]} == on_bad_node
     assert resumed_at(api, 2) == 10
     assert event_counts(api, job)["AvoidingNode"] == 1
-    assert controller.metric("trainwarden_node_failures_total") == 1
+    eventually(lambda: controller.metric("trainwarden_node_failures_total") == 1)
     assert controller.metric("trainwarden_node_failures_total", node="local-3", cause="GpuFault")
 
 

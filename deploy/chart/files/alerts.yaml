@@ -72,6 +72,8 @@ spec:
         sum by (service, node) (
           increase(trainwarden_node_failures_total{job="trainwarden", cause=~"GpuFault|GpuUnavailable|NodeLost"}[1h])
         ) >= 2
+      # Just after a series begins, `increase` can extrapolate one failure to two.
+      for: 2m
       labels: {severity: warning}
       annotations:
         summary: Jobs keep failing on node {{ $labels.node }}. `trainwarden usage -A` has the causes.

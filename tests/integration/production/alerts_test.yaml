@@ -63,8 +63,6 @@ tests:
   - {series: 'trainwarden_gpu_lost_seconds_total{job="trainwarden", service="sick", job_namespace="a"}', values: '0+1000x200'}
   - {series: 'trainwarden_gpu_seconds_total{job="trainwarden", service="well", job_namespace="a"}', values: '0+9000x200'}
   - {series: 'trainwarden_gpu_lost_seconds_total{job="trainwarden", service="well", job_namespace="a"}', values: '0+1000x200'}
-  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="n", cause="GpuFault"}', values: '1x150 4x50'}
-  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="well", node="n", cause="Exception"}', values: '1x150 4x50'}
   promql_expr_test:
   - expr: count by (alertname, service, job_namespace) (ALERTS{alertstate="firing"})
     eval_time: 180m
@@ -72,7 +70,26 @@ tests:
     - {labels: '{alertname="TrainwardenJobFailed", service="sick", job_namespace="a"}', value: 1}
     - {labels: '{alertname="TrainwardenGpusIdle", service="sick", job_namespace="a"}', value: 1}
     - {labels: '{alertname="TrainwardenGpuTimeLost", service="sick", job_namespace="a"}', value: 1}
-    - {labels: '{alertname="TrainwardenNodeFailsJobs", service="sick"}', value: 1}
+
+# A node's series is absent until its first failure, and is then scraped once as 0.
+- interval: 1m
+  input_series:
+  - {series: 'up{job="trainwarden", service="well"}', values: '1x60'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="twice", cause="GpuFault"}', values: '_x10 0 1x19 2x30'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="two-causes", cause="NodeLost"}', values: '_x10 0 1x49'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="two-causes", cause="GpuUnavailable"}', values: '_x30 0 1x29'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="two-leaders", cause="GpuFault", pod="a"}', values: '_x10 0 1x9 stale'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="two-leaders", cause="GpuFault", pod="b"}', values: '_x30 0 1x29'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="well", node="once", cause="GpuFault"}', values: '_x10 0 1x49'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="well", node="bad-code", cause="Exception"}', values: '_x10 0 4x49'}
+  promql_expr_test:
+  - {expr: 'ALERTS{alertstate="firing"}', eval_time: 29m, exp_samples: []}
+  - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+    eval_time: 35m
+    exp_samples:
+    - {labels: '{alertname="TrainwardenNodeFailsJobs", node="twice"}', value: 1}
+    - {labels: '{alertname="TrainwardenNodeFailsJobs", node="two-causes"}', value: 1}
+    - {labels: '{alertname="TrainwardenNodeFailsJobs", node="two-leaders"}', value: 1}
 
 - interval: 1m
   input_series: []

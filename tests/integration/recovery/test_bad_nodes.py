@@ -105,7 +105,8 @@ def test_a_second_unexplained_failure_rules_the_node_out(api, controller, nodes)
     assert node_affinity(moved) == {REQUIRED: {"nodeSelectorTerms": terms}}
     assert BAD in wait_for_event(api, job, "AvoidingNode")["message"]
     assert node_affinity(running_pod(api, other, second[1])) == node_affinity(first[1])
-    assert controller.metric(FAILURES, node=BAD, cause="Exit") == controller.metric(FAILURES) == 4
+    becomes(lambda: controller.metric(FAILURES, node=BAD, cause="Exit"), 4)
+    assert controller.metric(FAILURES) == 4
     assert_only_reads_nodes(controller)
 
 
