@@ -20,6 +20,14 @@ STACKS_KEY = "stacks.log"
 _FIRST_SIGNAL_CODE = 128
 # The reason of an outcome that stands for a whole job that ran past its hang timeout.
 HUNG = "Hung"
+# A kubelet rejects a pod with this reason when it cannot allocate its devices, as for a lost GPU.
+DEVICES_REFUSED = "UnexpectedAdmissionError"
+# Its other reasons that say only that this node has no room for the pod, or no longer suits it.
+# One more begins with "OutOf", which the name of a resource follows.
+_UNFIT_NODE = (
+    *("TopologyAffinityError", "VolumeAttachmentLimitExceeded", "InvalidNodeInfo"),
+    *("NodeAffinity", "NodePorts", "TaintToleration"),
+)
 # Failures this close together are probably one failure and its effects.
 _TOGETHER_SECONDS = 30
 
@@ -153,6 +161,11 @@ class Outcome(Stored, frozen=True):
         An eviction that is no disruption is one for passing the pod's own storage limit.
         """
         return self.disruption is not None or self.reason == "Evicted"
+
+    @property
+    def was_rejected(self) -> bool:
+        """True if its kubelet would not run it, for a reason that another node may not have."""
+        return self.reason in (DEVICES_REFUSED, *_UNFIT_NODE) or self.reason.startswith("OutOf")
 
     @property
     def failed_exits(self) -> tuple[ContainerExit, ...]:

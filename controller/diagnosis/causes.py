@@ -1,6 +1,14 @@
 """Names a cause in one word, by which failures and lost time are counted."""
 
-from controller.api.cause import HUNG, Block, Disruption, Failure, Outcome, RootCause
+from controller.api.cause import (
+    DEVICES_REFUSED,
+    HUNG,
+    Block,
+    Disruption,
+    Failure,
+    Outcome,
+    RootCause,
+)
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.history import AFTER_THE_END, REQUESTED, RESTART, RunState
 from controller.api.job import Job
@@ -9,7 +17,7 @@ from controller.api.status import Phase
 OUT_OF_MEMORY = "OutOfMemory"
 _OF_A_PROGRAM = (Failure.REPLICA_FAILED, Failure.BACKOFF_LIMIT_EXCEEDED)
 # The reasons with which a kubelet fails a pod for a cause that is no disruption.
-_OF_A_KUBELET = ("Evicted", "UnexpectedAdmissionError")
+_OF_A_KUBELET = ("Evicted", DEVICES_REFUSED)
 _OF_A_PERIOD = (*RunState, AFTER_THE_END, REQUESTED, RESTART)
 _KNOWN = frozenset((*Block, *Failure, *ERROR_CLASSES, *Disruption, *_OF_A_KUBELET, *_OF_A_PERIOD))
 

@@ -3,7 +3,7 @@
 Logs are the tenant's text. So what they show steers only the job that wrote them.
 """
 
-from controller.api.cause import HUNG, UNEXPLAINED, Disruption, Incident, Outcome
+from controller.api.cause import DEVICES_REFUSED, HUNG, UNEXPLAINED, Disruption, Incident, Outcome
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.pod import Pod
 from controller.api.state import JobState, StopReason, SuspectNode
@@ -43,11 +43,12 @@ def failures_to_count(snapshot: Snapshot, update: Update) -> list[tuple[str, str
     """The node and the cause of each failure that other tenants and administrators may hear of.
 
     A tenant can write any node into the job's state, or into a template's nodeName. So a node
-    counts only if its kubelet has taken up one of the job's pods.
+    counts only if its kubelet has reported on one of the job's pods.
     """
     failures = failures_by_node(update)
     pods = snapshot.known_pods if failures else ()
-    nodes = {pod.spec.node_name for pod in pods if pod.status.start_time or pod.has_started}
+    answered = (pod for pod in pods if pod.status.start_time or pod.has_started or pod.reason)
+    nodes = {pod.spec.node_name for pod in answered}
     return [(each.blamed_node, cause_of(each)) for each in failures if each.blamed_node in nodes]
 
 
@@ -104,6 +105,9 @@ def _verdict(outcome: Outcome, *, is_second: bool) -> tuple[str, bool] | None:
     cause, known = outcome.root_cause, ERROR_CLASSES.get(cause_of(outcome))
     if outcome.node_trouble:
         return outcome.node_trouble, True
+    if outcome.was_rejected:
+        # A lack of room is often only a race with the scheduler, which passes by itself.
+        return f"rejected a pod ({outcome.reason})", is_second or outcome.reason == DEVICES_REFUSED
     if cause and cause.alike >= _MAX_GUILTY:
         return None
     if cause and known and known.blames_node:

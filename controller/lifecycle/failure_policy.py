@@ -9,6 +9,10 @@ from controller.api.job import Job
 from controller.api.recovery import Scope
 from controller.api.roles import RestartPolicy, Role, RoleType
 
+# With their back-off, these last three minutes, in which a node that has rebooted gets its devices
+# back. After them a rejection is a failure like any other, so that no job retries for ever.
+FREE_REJECTION_ROUNDS = 8
+
 
 class ReplicaState(Enum):
     MISSING = auto()
@@ -79,6 +83,8 @@ def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
     if outcome.disruption:
         under_pressure = outcome.disruption is Disruption.NODE_PRESSURE and not outcome.deleted
         return final if under_pressure and not retries else ReplicaState.RETRY_FREE
+    if outcome.was_rejected and job.state.run.rejection_rounds < FREE_REJECTION_ROUNDS:
+        return ReplicaState.RETRY_FREE
     if outcome.interrupted:
         return ReplicaState.RETRY if retries else final
     if role.is_mpi_worker and not always_retries:

@@ -42,7 +42,8 @@ class Blame(Struct, frozen=True):
         if outcome.succeeded and outcome.main_exit and uid in self.hidden:
             hidden = replace(outcome.main_exit, hides_failure=True)
             outcome = replace(outcome, succeeded=False, main_exit=hidden)
-        if uid in self.failed and outcome.failed_exits and not outcome.interrupted:
+        is_own_failure = not (outcome.interrupted or outcome.was_rejected)
+        if uid in self.failed and outcome.failed_exits and is_own_failure:
             main = outcome.main_exit
             if main and main.failed:
                 main = replace(main, rank_code=self.failed[uid])

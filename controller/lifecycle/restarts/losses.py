@@ -161,7 +161,7 @@ def rerun(exit_: Outcome, loss: Loss) -> Stop:
     effect = f"So exit 0 of {exit_.pod} is no result, without {labels.TRUST_EXIT_ZERO}=true"
     if not exit_.succeeded:
         effect = f"That ended {exit_.pod} too"
-    charged = not (loss.outcome.interrupted or loss.counted)
+    charged = not (loss.outcome.interrupted or loss.outcome.was_rejected or loss.counted)
     return Stop(StopReason.VOID_EXIT, Incident(loss.outcome, effect), charged)
 
 

@@ -24,7 +24,7 @@ from controller.api.state import (
     parse_by_role,
 )
 from controller.api.text import count
-from controller.api.times import after
+from controller.api.times import Timer, after
 from controller.lifecycle import attempts
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.outcome import outcome_of_restart
@@ -97,6 +97,7 @@ def update_state(
     if not found.first and (trouble := worker_trouble(job, replicas, old, now)):
         state = attempts.note_incident(state, trouble, now)
     state = attempts.record_restarts(state, restarts, counts.added.total() + len(replacements), now)
+    state = _with_rejections(replicas, state, retried, now)
     if replacements:
         state = attempts.back_off(state, now)
     replaced = Counter(r.outcome.role for r in replacements if r.charged and r.outcome)
@@ -186,6 +187,16 @@ def _counted_pods(replicas: Replicas, retried: list[PodEnd]) -> list[tuple[PodVi
     ends = (*(end for end in replicas.ends if end.recorded), *retried)
     pods = (*(end.pod for end in ends if end.pod and not end.gone), *replicas.unwanted)
     return [(pod, 1) for pod in sorted(pods, key=lambda each: each.name)]
+
+
+def _with_rejections(
+    replicas: Replicas, state: JobState, retried: list[PodEnd], now: datetime
+) -> JobState:
+    """A bad node can reject many pods at once, so all within one back-off are one round."""
+    rounds = state.run.rejection_rounds
+    if any(end.outcome.was_rejected for end in retried):
+        return state.with_run(rejection_rounds=rounds + attempts.may_replace(state, Timer(now)))
+    return state.with_run(rejection_rounds=0) if rounds and not replicas.not_started else state
 
 
 def _with_startup(job: Job, replicas: Replicas, state: JobState, now: datetime) -> JobState:

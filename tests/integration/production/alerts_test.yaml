@@ -80,6 +80,7 @@ tests:
   - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="two-causes", cause="GpuUnavailable"}', values: '_x30 0 1x29'}
   - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="two-leaders", cause="GpuFault", pod="a"}', values: '_x10 0 1x9 stale'}
   - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="two-leaders", cause="GpuFault", pod="b"}', values: '_x30 0 1x29'}
+  - {series: 'trainwarden_node_failures_total{job="trainwarden", service="sick", node="rejects", cause="UnexpectedAdmissionError"}', values: '_x30 0 2x29'}
   - {series: 'trainwarden_node_failures_total{job="trainwarden", service="well", node="once", cause="GpuFault"}', values: '_x10 0 1x49'}
   - {series: 'trainwarden_node_failures_total{job="trainwarden", service="well", node="bad-code", cause="Exception"}', values: '_x10 0 4x49'}
   promql_expr_test:
@@ -90,6 +91,7 @@ tests:
     - {labels: '{alertname="TrainwardenNodeFailsJobs", node="twice"}', value: 1}
     - {labels: '{alertname="TrainwardenNodeFailsJobs", node="two-causes"}', value: 1}
     - {labels: '{alertname="TrainwardenNodeFailsJobs", node="two-leaders"}', value: 1}
+    - {labels: '{alertname="TrainwardenNodeFailsJobs", node="rejects"}', value: 1}
 
 - interval: 1m
   input_series: []

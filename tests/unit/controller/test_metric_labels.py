@@ -60,6 +60,12 @@ def test_a_node_that_a_template_names_counts_only_if_its_kubelet_answered(status
     assert counted(departed=[gone]) == expected
 
 
+def test_a_rejected_pod_counts_against_its_node():
+    rejected = pod(WORKER, "Failed", reason="UnexpectedAdmissionError", attempt=1)
+
+    assert counted(rejected) == [(ITS_NODE, "UnexpectedAdmissionError")]
+
+
 def labels_of(collector, name):
     samples = (sample for metric in collector.collect() for sample in metric.samples)
     return [sample.labels for sample in samples if sample.name.startswith(name)]
