@@ -10,14 +10,17 @@ from enum import StrEnum
 from controller.api.objects import Stored
 from controller.api.times import AwareTime, after
 
+# The class of error of a process that got SIGKILL.
+KILLED = "Killed"
 # The classes that say how a process ended, but not why.
-UNEXPLAINED = ("Crash", "Killed", "Exit")
+UNEXPLAINED = ("Crash", KILLED, "Exit")
 # These stand in for the line of an error where a container logged none.
 OOM_KILLED, NO_ERROR = "ran out of memory (OOMKilled)", "failed and logged no error"
 # In the job's ConfigMap of errors: every rank's stack at the latest stall.
 STACKS_KEY = "stacks.log"
 # A shell reports death by signal N as 128 + N.
 _FIRST_SIGNAL_CODE = 128
+SIGKILL_CODE = _FIRST_SIGNAL_CODE + 9
 # The reason of an outcome that stands for a whole job that ran past its hang timeout.
 HUNG = "Hung"
 # A kubelet rejects a pod with this reason when it cannot allocate its devices, as for a lost GPU.

@@ -3,7 +3,16 @@
 Logs are the tenant's text. So what they show steers only the job that wrote them.
 """
 
-from controller.api.cause import DEVICES_REFUSED, HUNG, UNEXPLAINED, Disruption, Incident, Outcome
+from controller.api.cause import (
+    DEVICES_REFUSED,
+    HUNG,
+    KILLED,
+    SIGKILL_CODE,
+    UNEXPLAINED,
+    Disruption,
+    Incident,
+    Outcome,
+)
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.pod import Pod
 from controller.api.state import JobState, StopReason, SuspectNode
@@ -112,9 +121,16 @@ def _verdict(outcome: Outcome, *, is_second: bool) -> tuple[str, bool] | None:
         return None
     if cause and known and known.blames_node:
         return shorten(f"showed a {known.name}: {cause.error.line}", _MAX_WHY), True
-    if cause_of(outcome) not in _NO_KNOWN_CAUSE:
+    if cause_of(outcome) not in _NO_KNOWN_CAUSE or _may_have_run_out_of_memory(outcome):
         return None
     return f"had the failing rank {'twice' if is_second else 'once'}, for no known cause", is_second
+
+
+def _may_have_run_out_of_memory(outcome: Outcome) -> bool:
+    """SIGKILL most often means that, and containerd does not always add the reason OOMKilled."""
+    if cause := outcome.root_cause:
+        return cause.error.error_class == KILLED
+    return outcome.exit is not None and outcome.exit.code == SIGKILL_CODE
 
 
 def _sick_nodes(snapshot: Snapshot, replicas: Replicas, state: JobState) -> dict[str, str]:

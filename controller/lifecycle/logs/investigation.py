@@ -13,7 +13,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api import commands
-from controller.api.cause import NO_ERROR, UNEXPLAINED, Block, Cause, Outcome, RootCause
+from controller.api.cause import (
+    KILLED,
+    NO_ERROR,
+    SIGKILL_CODE,
+    UNEXPLAINED,
+    Block,
+    Cause,
+    Outcome,
+    RootCause,
+)
 from controller.api.logs import FinalReport, LogRequest
 from controller.api.pod import Exit
 from controller.api.schema import Json
@@ -145,6 +154,9 @@ def _root_cause(
     job, error, pod = snapshot.job, best.error, best.pod
     if error is None or (error.line == NO_ERROR and not any(e.is_secondary for e in evidence)):
         return None  # Its exit code says all that we know.
+    if not error.was_logged and error.error_class in UNEXPLAINED and _was_killed(best.exit):
+        # Under cgroup v2 an OOM kill takes the launcher too, so no log reports the signal.
+        error = replace(error, error_class=KILLED)
     # mpirun relays the errors of ranks that run in other pods.
     host = snapshot.pods.get(best.report.host.partition(".")[0]) if best.report else None
     launchers = (p.uid for p in snapshot.known_pods if p.role and p.role.rule.launches)
@@ -192,6 +204,10 @@ def _failed_runs(snapshot: Snapshot, hidden: Collection[str]) -> Iterator[Contai
 
 def _lost_memory(exit_: Exit) -> bool:
     return exit_.reason == "OOMKilled"
+
+
+def _was_killed(exit_: Exit | None) -> bool:
+    return exit_ is not None and exit_.exit_code == SIGKILL_CODE
 
 
 def _live_runs(snapshot: Snapshot, failed: set[str]) -> Iterator[ContainerRun]:
