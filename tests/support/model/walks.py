@@ -5,6 +5,7 @@
 
 import inspect
 import random
+import re
 from pathlib import Path
 
 from tests.support.model.machine import PROGRAMS, RECOVERIES, SHAPES, OneJob
@@ -60,7 +61,8 @@ def transcript(seed):
         if line != last:
             lines.append(f"{(now - NOW).total_seconds():.0f} s {line}")
         last = line
-    return "\n".join(lines)
+    # The digest in the name of the agent's ConfigMap changes with every edit of the agent.
+    return re.sub(r"-agent-[0-9a-f]+", "-agent", "\n".join(lines))
 
 
 if __name__ == "__main__":
