@@ -18,6 +18,8 @@ from controller.lifecycle.snapshot import Snapshot
 from controller.logs.errors.root_cause import Evidence
 
 _IDLE = (StallKind.BEHIND, StallKind.OUTLIER, StallKind.FROZEN)
+# In any other sort of stall, no rank is known to be the one that others wait for.
+_AWAITED = (*_IDLE, StallKind.BUSY, StallKind.UNHEARD)
 _TIMEOUT = "CollectiveTimeout"
 # Once one rank has given up, the others lose it, and their launchers cannot reach it either.
 _EFFECTS = (_TIMEOUT, "PeerLost", RENDEZVOUS_FAILED)
@@ -32,7 +34,7 @@ def stored_in(snapshot: Snapshot, state: JobState, ranks: RankFindings) -> JobSt
         return state
     name = f"{snapshot.job.name}-{stall.replica}" if stall else ""
     live = (pod for pod in snapshot.all_pods if pod.replica == name and not pod.has_ended)
-    if stall and (pod := next(live, None)):
+    if stall and stall.kind in _AWAITED and (pod := next(live, None)):
         where = stall.replica, pod.name, pod.spec.node_name
         message = shorten(stall.message, _MAX_LINE)
         new = StalledRank(*where, message, stall.kind in _IDLE, snapshot.now)

@@ -113,10 +113,11 @@ def test_which_rules_match(requirement, kind, matches, scope):
     assert story.shown == ("Failed/ReplicaFailed" if matches else "Restarting")
 
 
-def test_the_timeout_itself_may_end_the_stall_before_any_pod_has_failed():
+@pytest.mark.parametrize("afterwards", [None, StallKind.NONE_WAITS])
+def test_the_timeout_itself_may_end_the_stall_before_any_pod_has_failed(afterwards):
     story = stalled().at(580).prints(MASTER, 580, WATCHDOG)
 
-    story.at(590).agents_show(None).at(640).exit(MASTER).until(660)
+    story.at(590).agents_show(afterwards).at(640).exit(MASTER).until(660)
 
     assert (story.cause.pod, story.cause.is_hang) == (SUSPECT, True)
 
