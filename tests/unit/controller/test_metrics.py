@@ -1,8 +1,12 @@
-"""Counters begin at 0, or Prometheus would miss their first increase."""
+"""Counters begin at 0, so that Prometheus sees their first increase, and alerts select them."""
 
+import re
+
+from controller.api.cause import DEVICES_REFUSED, Disruption
+from controller.api.error_classes import ERROR_CLASSES
 from controller.api.status import Phase
 from controller.runtime.metrics import Metrics
-from tests.support.jobs import pytorch
+from tests.support.jobs import ROOT, pytorch
 from tests.support.observations import parsed
 
 
@@ -31,3 +35,12 @@ def test_a_namespaces_count_of_failed_jobs_is_0_while_its_first_job_runs():
     metrics.job_became(job, Phase.FAILED)
 
     assert scrape(metrics, name) == {("ns", "pytorch"): 1}
+
+
+def test_the_node_alert_has_every_cause_that_points_at_a_node():
+    alerts = (ROOT / "deploy/monitoring/alerts.yaml").read_text()
+    classes = {name for name, each in ERROR_CLASSES.items() if each.blames_node}
+
+    [causes] = re.findall(r'node_failures_total\{.*cause=~"(.*)"\}', alerts)
+
+    assert set(causes.split("|")) == {*classes, Disruption.NODE_LOST, DEVICES_REFUSED}
