@@ -1,7 +1,6 @@
 """Adds the agent to a pod, and builds the ConfigMap that carries its files."""
 
-import re
-from collections.abc import Iterator
+from fnmatch import fnmatch
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -10,24 +9,24 @@ from controller.api import labels
 from controller.api.job import Job
 from controller.api.logs import STACKS_REQUEST
 from controller.api.roles import RestartPolicy, Role, RoleType
-from controller.api.schema import Json, SpecWarning
+from controller.api.schema import Json
 
 SHELL = "/bin/sh"
 STALL_SECONDS = 30
 
-_FILES = ("run.sh", "sitecustomize.py", "trainwarden_probe.py")
-_AGENT, _CONTROL, _GATE = (f"/trainwarden/{name}" for name in ("agent", "control", "gate"))
+_FILE_PATTERNS = ("*.sh", "sitecustomize.py", "trainwarden_*.py")
+_ROOT = "/trainwarden"
+_AGENT, _CONTROL, _GATE = (f"{_ROOT}/{name}" for name in ("agent", "control", "gate"))
+# Each Python looks for the user's site-packages under its own version. "t" is free-threaded.
+_PYTHONS = ("2.7", *(f"3.{n}" for n in range(5, 19)), *(f"3.{n}t" for n in range(13, 19)))
 _CONTROL_FILES = {
     "attempt": labels.ATTEMPT,
     "run": labels.ATTEMPT_RUN,
     "stop": labels.STOP_ATTEMPT,
     "stacks": STACKS_REQUEST,
 }
-_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _DEFAULT_GRACE_SECONDS = 30
 NOT_ADDED = "AgentNotAdded"
-
-_FROZEN_ATTEMPT = "$(TRAINWARDEN_ATTEMPT)"
 
 
 def config_map_name(job: Job) -> str:
@@ -51,13 +50,20 @@ def stall_seconds(job: Job) -> float:
 
 
 def why_left_out(job: Job, pod: Json) -> str:
-    """Empty if the pod can have the agent."""
-    main = _main_container(job, pod)
+    """The reason and its remedy. Empty if the pod can have the agent."""
+    main = main_container(job, pod)
     if not main.get("command"):
-        return f"container {main.get('name')} has no command, and only its image knows what it runs"
-    names = (each.get("name", "") for each in main.get("env", ()))
-    if odd := next((name for name in names if not _SHELL_NAME.fullmatch(name)), None):
-        return f"the agent's shell would drop the variable {odd}"
+        return (
+            f"container {main.get('name')} has no command, and only its image knows what it runs. "
+            "Set `command` to the image's entrypoint, or to the program if the image has none"
+        )
+    for mount in main.get("volumeMounts", ()):
+        path = str(mount.get("mountPath")).rstrip("/")
+        if path in (_ROOT, _AGENT, _CONTROL, _GATE):
+            return f"the agent's files go under {_ROOT}. Mount {mount.get('name')} elsewhere"
+    for volume in pod["spec"].get("volumes", ()):
+        if volume.get("name") in map(_volume_name, (_AGENT, _CONTROL, _GATE)):
+            return f"the agent needs the name of the volume {volume['name']}. Rename that volume"
     return ""
 
 
@@ -65,7 +71,7 @@ def why_not_kept(job: Job, role: Role, pod: Json) -> str:
     """Empty if a pod with the agent can restart in place."""
     if len(pod["spec"]["containers"]) > 1:
         return "they have several containers, and only one would restart"
-    main = _main_container(job, pod)
+    main = main_container(job, pod)
     if main.get("restartPolicy") or main.get("restartPolicyRules"):
         return f"container {main.get('name')} has restart rules of its own"
     if role.after or role.rule.type is RoleType.LAUNCHER:
@@ -78,7 +84,7 @@ def add_agent(job: Job, role: Role, pod: Json) -> None:
     handling = job.state.run.handling
     if not handling.agent or role.rule.auxiliary or why_left_out(job, pod):
         return
-    spec, main = pod["spec"], _main_container(job, pod)
+    spec, main = pod["spec"], main_container(job, pod)
     annotations = {labels.AGENT: "true", labels.MAIN_CONTAINER: main["name"]}
     env = {"TRAINWARDEN_CONTROL": _CONTROL, "TRAINWARDEN_STALL_SECONDS": f"{stall_seconds(job):g}"}
     items = [
@@ -86,7 +92,7 @@ def add_agent(job: Job, role: Role, pod: Json) -> None:
         for path, key in _CONTROL_FILES.items()
     ]
     volumes: dict[str, Json] = {
-        _AGENT: {"configMap": {"name": config_map_name(job)}},
+        _AGENT: {"configMap": {"name": config_map_name(job), "items": _agent_items(role)}},
         _CONTROL: {"downwardAPI": {"items": items}},
     }
     if handling.keeps_pods and not why_not_kept(job, role, pod):
@@ -100,12 +106,26 @@ def add_agent(job: Job, role: Role, pod: Json) -> None:
     main["command"] = [SHELL, f"{_AGENT}/run.sh", *main["command"]]
     main["env"] = [*main.get("env", ()), *({"name": k, "value": v} for k, v in env.items())]
     for path, source in volumes.items():
-        name = path.strip("/").replace("/", "-")
+        name = _volume_name(path)
         spec["volumes"] = [*spec.get("volumes", ()), {"name": name, **source}]
         main["volumeMounts"] = [*main.get("volumeMounts", ()), {"name": name, "mountPath": path}]
 
 
-def _main_container(job: Job, pod: Json) -> Json:
+def _volume_name(path: str) -> str:
+    return path.strip("/").replace("/", "-")
+
+
+def _agent_items(role: Role) -> list[Json]:
+    """Where the files go. sitecustomize.py explains its copies."""
+    # A launcher may hand all its variables to ranks in pods without the agent. They would look
+    # for the user's packages in our folder, so run.sh must find no reason to name it.
+    versions = () if role.rule.launches else _PYTHONS
+    copies = (f"lib/python{version}/site-packages/usercustomize.py" for version in versions)
+    items = [{"key": name, "path": name} for name in _sources()]
+    return items + [{"key": "sitecustomize.py", "path": path} for path in copies]
+
+
+def main_container(job: Job, pod: Json) -> Json:
     containers: list[Json] = pod["spec"]["containers"]
     marked = pod["metadata"].get("annotations", {}).get(labels.MAIN_CONTAINER)
     name = job.kind.main_container or marked
@@ -114,35 +134,11 @@ def _main_container(job: Job, pod: Json) -> Json:
 
 @cache
 def _sources() -> dict[str, str]:
-    return {name: files(__package__).joinpath(name).read_text("utf-8") for name in _FILES}
+    found = sorted(files(__package__).iterdir(), key=lambda file: file.name)
+    shipped = (file for file in found if any(fnmatch(file.name, p) for p in _FILE_PATTERNS))
+    return {file.name: file.read_text("utf-8") for file in shipped}
 
 
 @cache
 def _sources_digest() -> bytes:
     return sha256("".join(_sources().values()).encode()).digest()
-
-
-def of_agent(job: Job) -> Iterator[SpecWarning]:
-    """The job has no faults."""
-    handling = job.recovery.handling
-    # As a default it is meant for those jobs that can use it.
-    if not handling.keeps_pods and handling.in_place and _is_asked(job, labels.RESTART_IN_PLACE):
-        problem = f'has no effect without {labels.AGENT}: "true" and {labels.RESTART_SCOPE}: job'
-        yield SpecWarning(f"metadata.annotations[{labels.RESTART_IN_PLACE}]", problem)
-    for role in job.roles.values() if handling.agent else ():
-        if role.rule.auxiliary or not role.replicas:
-            continue
-        pod = job.kind.pod(job, role, 0)
-        if why := why_left_out(job, pod):
-            yield SpecWarning(role.path, f"runs without the agent: {why}", NOT_ADDED)
-        elif not handling.keeps_pods or role.rule.launches:
-            continue
-        elif why := why_not_kept(job, role, pod):
-            yield SpecWarning(role.path, f"has its pods replaced in a restart: {why}")
-        elif _FROZEN_ATTEMPT in str(pod["spec"]["containers"]):
-            problem = f"uses {_FROZEN_ATTEMPT}, which a restart in place does not change"
-            yield SpecWarning(role.path, f"{problem}; have the program read the variable")
-
-
-def _is_asked(job: Job, annotation: str) -> bool:
-    return annotation in job.metadata.annotations

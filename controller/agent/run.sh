@@ -1,98 +1,163 @@
-# Runs a container's command with the agent. It is POSIX sh, and needs no program but sleep.
+# Runs a container's command with the agent. It works in dash, busybox ash and bash.
+#
+# The container's variables are this shell's variables too. So whatever is set before the command
+# starts is local to a function that has returned by then, or is named TRAINWARDEN_*.
 
-agent=${0%/*}
-export PYTHONPATH="$agent${PYTHONPATH:+:$PYTHONPATH}"
-# A launcher may redirect or prefix what its ranks print, so they write to the container's log.
-export TRAINWARDEN_OUT="/proc/$$/fd/1" TRAINWARDEN_LOG="/proc/$$/fd/2"
-if [ -n "$TRAINWARDEN_GATE" ]; then
-    # This shell then stays, and its own stderr is silenced while it waits.
-    exec 4>&2
-    TRAINWARDEN_LOG="/proc/$$/fd/4"
-fi
+# bash takes these options from the container's SHELLOPTS.
+{ set +aeuvx; } 2>/dev/null
 
-if [ "${1##*/}" = sshd ]; then
-    # An SSH session inherits no variables. Ours would hide a SetEnv of the image's own.
-    session="SetEnv=PYTHONPATH=$agent TRAINWARDEN_LOG=$TRAINWARDEN_LOG"
-    session="$session TRAINWARDEN_OUT=$TRAINWARDEN_OUT TRAINWARDEN_CONTROL=$TRAINWARDEN_CONTROL"
-    session="$session TRAINWARDEN_STALL_SECONDS=$TRAINWARDEN_STALL_SECONDS"
-    case $("$@" -T 2>/dev/null) in
-    *setenv*) echo "trainwarden: sshd has a SetEnv, so its ranks run without the agent" >&2 ;;
-    *) "$@" -t -o "$session" 2>/dev/null && set -- "$@" -o "$session" ;;
+# Runs a program even if the container's PATH leaves out the system's folders.
+utility() {
+    PATH="$PATH:/usr/bin:/bin" command "$@"
+}
+
+# The agent writes to the container's log, whatever a script or a launcher does with descriptors 1
+# and 2. The targets let sitecustomize.py notice a script that has reused 7 or 8.
+publish_log() {
+    exec 7>&1 8>&2
+    export TRAINWARDEN_OUT="/proc/$$/fd/7" TRAINWARDEN_LOG="/proc/$$/fd/8"
+    TRAINWARDEN_OUT_TARGET=$(utility readlink "$TRAINWARDEN_OUT" 2>/dev/null)
+    TRAINWARDEN_LOG_TARGET=$(utility readlink "$TRAINWARDEN_LOG" 2>/dev/null)
+    export TRAINWARDEN_OUT_TARGET TRAINWARDEN_LOG_TARGET
+}
+
+# Python finds the agent by either of two variables. sitecustomize.py says why there are two.
+publish_agent() {
+    local agent="${0%/*}"
+    if [ -d "$agent/lib" ] && [ -z "${PYTHONUSERBASE+set}" ]; then
+        export PYTHONUSERBASE="$agent"
+    fi
+    if [ -n "$PYTHONPATH" ]; then
+        export PYTHONPATH="$agent:$PYTHONPATH"
+        return
+    fi
+    case "$*" in
+    # The command has a default for PYTHONPATH, which any value of ours would displace.
+    *'${PYTHONPATH:'[-=][!}]*) ;;
+    *) export PYTHONPATH="$agent" TRAINWARDEN_PYTHONPATH_WAS_EMPTY=1 ;;
     esac
-    unset session
+}
+
+# Prints the option that gives the agent to the sessions of an sshd, which inherit no variables.
+# Fails if that sshd cannot take it.
+sshd_option() (
+    agent=${0%/*}
+    config=$("$@" -T 2>/dev/null)
+    case $config in *setenv*)
+        # sshd heeds only the first SetEnv, so ours would hide the image's.
+        echo "trainwarden: sshd has a SetEnv, so its ranks run without the agent" >&2
+        return 1
+        ;;
+    esac
+    # sshd closes all but its standard descriptors.
+    [ -n "$TRAINWARDEN_GATE" ] || TRAINWARDEN_OUT="/proc/$$/fd/1" TRAINWARDEN_LOG="/proc/$$/fd/2"
+    option="SetEnv=TRAINWARDEN_OUT=$TRAINWARDEN_OUT TRAINWARDEN_LOG=$TRAINWARDEN_LOG"
+    # MPICH and Intel MPI overwrite those two with the launcher's, which mean nothing in this pod.
+    option="$option TRAINWARDEN_OUT_OF_SSHD=$TRAINWARDEN_OUT"
+    option="$option TRAINWARDEN_LOG_OF_SSHD=$TRAINWARDEN_LOG"
+    option="$option TRAINWARDEN_CONTROL=$TRAINWARDEN_CONTROL"
+    option="$option TRAINWARDEN_STALL_SECONDS=$TRAINWARDEN_STALL_SECONDS"
+
+    # SetEnv would also override a value that sessions get from these files or from the client.
+    config=$config$(
+        utility cat /etc/environment /etc/security/pam_env.conf ~/.ssh/environment 2>/dev/null
+    )
+    case $config in
+    *PYTHONPATH* | *'acceptenv PYTHON'* | *'acceptenv *'*) ;;
+    *) option="$option PYTHONPATH=$agent TRAINWARDEN_PYTHONPATH_WAS_EMPTY=1" ;;
+    esac
+    case $config in
+    *PYTHONUSERBASE*) ;;
+    *) [ -d "$agent/lib" ] && option="$option PYTHONUSERBASE=$agent" ;;
+    esac
+    "$@" -t -o "$option" 2>/dev/null && echo "$option"
+)
+
+# Prints why the container runtime could not have started this program, or nothing.
+why_not_runnable() (
+    case $1 in
+    */*)
+        [ -f "$1" ] && [ -x "$1" ] && return
+        [ -e "$1" ] && echo "$1: Permission denied" && return
+        ;;
+    *)
+        set -f
+        IFS=:
+        for folder in ${PATH:-/usr/bin:/bin}; do
+            [ -f "${folder:-.}/$1" ] && [ -x "${folder:-.}/$1" ] && return
+        done
+        ;;
+    esac
+    echo "$1: command not found"
+)
+
+# Ends as a container that cannot start does, because a failure policy may match its exit code.
+exit_unless_runnable() {
+    set -- "$(why_not_runnable "$1")"
+    [ -n "$1" ] || return 0
+    printf '%s\n' "$1" >&2
+    [ -w /dev/termination-log ] && printf '%s' "$1" >/dev/termination-log
+    exit 128
+}
+
+# True for a name that some shell drops, or sets by itself.
+is_altered_by_shells() {
+    case $1 in
+    *[!A-Za-z0-9_]* | [0-9]* | _ | BASH* | COMP_WORDBREAKS | DIRSTACK | EPOCH* | FUNCNAME) ;;
+    GROUPS | HISTCMD | IFS | LINENO | OLDPWD | OPTARG | OPTERR | OPTIND | PATH | PIPESTATUS) ;;
+    POSIXLY_CORRECT | PPID | PS[124] | PWD | RANDOM | SECONDS | SHELLOPTS | SHLVL | SRANDOM) ;;
+    *) return 1 ;;
+    esac
+}
+
+# Replaces this shell with the command. env puts back the variables that the shell has altered,
+# from the kernel's copy of those that the container started with.
+start() {
+    exit_unless_runnable "$1"
+    # A shell cannot hold the NUL that ends each entry. No UTF-8 text has the byte 0377.
+    TRAINWARDEN_ENTRIES=$(utility tr '\000' '\377' 2>/dev/null <"/proc/$$/environ")
+    if [ -z "$TRAINWARDEN_ENTRIES" ] || [ ! -x /usr/bin/env ]; then
+        echo "trainwarden: without tr and /usr/bin/env, a variable such as a.b may be lost" >&2
+        exec "$@"
+    fi
+    # env would take such a program for a variable or an option.
+    case $1 in *=* | -) set -- nice -n 0 "$@" ;; esac
+
+    TRAINWARDEN_OPTIONS="-u _ -u OLDPWD -u PATH -u POSIXLY_CORRECT -u PWD -u SHLVL"
+    TRAINWARDEN_REFERENCES=
+    # dash and busybox make a background command ignore these signals, and no trap undoes that.
+    if [ -n "$TRAINWARDEN_GATE" ] && /usr/bin/env --default-signal=INT -i 2>/dev/null; then
+        TRAINWARDEN_OPTIONS="$TRAINWARDEN_OPTIONS --default-signal=INT,QUIT"
+    fi
+    # A node's audit log may record arguments, so values go by reference where env has -S.
+    /usr/bin/env -S -i 2>/dev/null && TRAINWARDEN_COUNT=0 || TRAINWARDEN_COUNT=
+
+    set -f
+    IFS=$(printf '\377')
+    for TRAINWARDEN_ENTRY in $TRAINWARDEN_ENTRIES; do
+        is_altered_by_shells "${TRAINWARDEN_ENTRY%%=*}" || continue
+        if [ -z "$TRAINWARDEN_COUNT" ]; then
+            set -- "$TRAINWARDEN_ENTRY" "$@"
+            continue
+        fi
+        TRAINWARDEN_COUNT=$((TRAINWARDEN_COUNT + 1))
+        export "TRAINWARDEN_ENTRY_$TRAINWARDEN_COUNT=$TRAINWARDEN_ENTRY"
+        TRAINWARDEN_OPTIONS="$TRAINWARDEN_OPTIONS -u TRAINWARDEN_ENTRY_$TRAINWARDEN_COUNT"
+        TRAINWARDEN_REFERENCES="$TRAINWARDEN_REFERENCES \${TRAINWARDEN_ENTRY_$TRAINWARDEN_COUNT}"
+    done
+    IFS=' '
+    [ -n "$TRAINWARDEN_COUNT" ] || exec /usr/bin/env $TRAINWARDEN_OPTIONS -- "$@"
+    exec /usr/bin/env -S "$TRAINWARDEN_OPTIONS -- $TRAINWARDEN_REFERENCES" "$@"
+}
+
+publish_log
+publish_agent "$@"
+if [ "${1##*/}" = sshd ] && TRAINWARDEN_SSHD_OPTION=$(sshd_option "$@"); then
+    set -- "$@" -o "$TRAINWARDEN_SSHD_OPTION"
 fi
+[ -n "$TRAINWARDEN_GATE" ] || start "$@"
 
-[ -n "$TRAINWARDEN_GATE" ] || exec "$@"
-
-# The rest is for restarts in place. The kubelet restarts a container as soon as it fails, so
-# each container waits at a gate until the controller has given it an attempt.
-
-# Sets `number` from a file, or to $2 if the file is missing or holds something else.
-read_number() {
-    number=
-    [ -r "$1" ] && read -r number <"$1"
-    case $number in '' | *[!0-9]*) number=$2 ;; esac
-}
-
-pause() {
-    sleep "$1" 2>/dev/null || sleep 1
-}
-
-is_told_to_stop() {
-    read_number "$TRAINWARDEN_CONTROL/stop" 0
-    [ "$number" -ge "$TRAINWARDEN_ATTEMPT" ]
-}
-
-# An attempt is given to one container, by its restart count, and no later one may take it up.
-is_open() {
-    read_number "$TRAINWARDEN_CONTROL/run" 0
-    [ "$number" -ge "$own_run" ] || return 1
-    read_number "$TRAINWARDEN_CONTROL/attempt" 1
-    [ "$number" -gt "$last_attempt" ]
-}
-
-read_number "$TRAINWARDEN_GATE/run" -1
-own_run=$((number + 1))
-echo "$own_run" >"$TRAINWARDEN_GATE/run"
-read_number "$TRAINWARDEN_GATE/attempt" 0
-last_attempt=$number
-
-last_words="this container only waited for another attempt. trainwarden explain has the last error"
-trap 'echo "trainwarden: $last_words" >&2; exit 143' TERM INT
-until is_open; do pause 0.05; done
-export TRAINWARDEN_ATTEMPT="$number"
-echo "$number" >"$TRAINWARDEN_GATE/attempt"
-
-# A background command would otherwise ignore two signals, and lose its input.
-exec 3<&0
-(
-    trap - INT QUIT
-    exec "$@" <&3 3<&- 4>&-
-) &
-child=$!
-for signal in TERM INT HUP QUIT USR1 USR2; do
-    trap "is_interrupted=1; kill -$signal $child 2>/dev/null" "$signal"
-done
-
-(
-    until is_told_to_stop; do pause 0.25; done
-    kill -TERM "$child"
-    sleep "$TRAINWARDEN_GRACE_SECONDS"
-    kill -KILL "$child"
-) >/dev/null 2>&1 3<&- 4>&- &
-watcher=$!
-
-while :; do
-    is_interrupted=
-    wait "$child" 2>/dev/null
-    code=$?
-    # A trapped signal ends the wait too, with a code above 128 that is not the child's.
-    [ -n "$is_interrupted" ] && [ "$code" -gt 128 ] || break
-done
-# A shell that has only just been forked can lose any other signal.
-# The wait keeps bash from announcing the kill in the job's log.
-{ kill -KILL "$watcher"; wait "$watcher"; } 2>/dev/null
-
-# After an exit 0 the kubelet would end the pod, and not restart its container.
-[ "$code" -eq 0 ] && is_told_to_stop && exit 143
-exit "$code"
+. "${0%/*}/stop.sh"
+. "${0%/*}/gate.sh"
+pass_gate
+supervise "$@"

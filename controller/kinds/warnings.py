@@ -5,7 +5,7 @@ These apply to every kind, and only to a job without faults. A kind adds its own
 
 from collections.abc import Iterator
 
-from controller.agent.injection import of_agent
+from controller.agent.spec_warnings import of_agent
 from controller.api import commands, labels
 from controller.api.failure_policy import Action
 from controller.api.job import Job

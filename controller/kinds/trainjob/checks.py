@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from controller.agent.injection import of_agent
+from controller.agent.spec_warnings import of_agent
 from controller.api.job import Job
 from controller.api.recovery import compile_pattern
 from controller.api.schema import (
