@@ -34,7 +34,7 @@ def test_it_restarts_in_place_under_pod_security_restricted(cluster, api, contro
     # In the first attempt one rank fails, and the other takes SIGTERM for a reason to exit with 0.
     program = """
         trap 'echo stopped >> /cache/attempts; exit 0' TERM
-        tr '\\0' ' ' < /proc/$$/environ | grep -q 'a[.]b=kept' || echo lost a variable
+        tr '\\0' ' ' < /proc/$$$$/environ | grep -q 'a[.]b=kept' || echo lost a variable
         echo $TRAINWARDEN_ATTEMPT >> /cache/attempts; cat /cache/attempts
         [ $TRAINWARDEN_ATTEMPT = 2 ] && exit 0
         [ ${HOSTNAME##*-} = 1 ] && until nc j-worker-0 8080 </dev/null; do sleep 1; done && exit 7
