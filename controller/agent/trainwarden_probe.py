@@ -1,14 +1,12 @@
 """Runs inside a training process, and says in marked log lines whether its rank is moving.
 
-It is one file for Python 3.8 and later. Its thread imports nothing, because a fork during an
-import would leave the child with a lock that nobody releases. It reads no variables of the
-program. If anything here fails, the thread ends and training goes on.
+It is for Python 3.8 and later. It imports no module that Python has not already loaded, since even
+pathlib would cost every start more than the whole probe does. Its thread imports nothing at all,
+because a fork during an import would leave the child with a lock that nobody releases. It reads no
+variables of the program. If anything here fails, the thread ends and training goes on.
 
 `controller.logs.ranks.reports` reads the lines and describes their fields.
 """
-
-# pathlib and contextlib would cost every start more than all of this file does.
-# ruff: noqa: PTH123
 
 from __future__ import annotations
 
@@ -21,23 +19,23 @@ from _json import encode_basestring_ascii
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from controller.agent import trainwarden_activity as activities
+    from controller.agent import trainwarden_torch as pytorch
+    from controller.agent.trainwarden_activity import Stack
+else:
+    import trainwarden_activity as activities
+    import trainwarden_torch as pytorch
 
-    # File, line and function. A stack has the innermost first.
-    Frame = tuple[str, int, str]
-    Stack = tuple[Frame, ...]
-    # The last collective entered and the last completed, by recorder and process group.
-    Counters = dict[tuple[str, str], tuple[int, int]]
-
-_MARK = "[trainwarden] "
+# The newline ends the line that a progress bar has left open. The container runtime then hands
+# the bar over, which it would otherwise hold back until 16 KiB had built up.
+_MARK = "\n[trainwarden] "
 # A pipe keeps a write whole up to 4096 bytes.
 _MAX_LINE = 4000
 _MAX_FRAMES = 40
-# Less is taken for logging. This also keeps the probe's own few reads and lines from counting.
-_BUSY_BYTES_PER_SECOND = 32 * 1024
-_BUSY_CPU_SHARE = 0.05
-# A retry loop is now and then caught printing. It takes two odd samples in this many to move.
-_ODD_SAMPLE_SPAN = 20
+# A rank that keeps a pace has stalled after this many of its steps, but not within these seconds.
+_STALL_STEPS, _SHORTEST_STALL = 5, 10
+# The pace is the third longest of the latest gaps between moves, so an evaluation does not set it.
+_GAPS_KEPT, _GAPS_NEEDED = 20, 6
 
 _RANKS = (
     "RANK",
@@ -60,43 +58,49 @@ _SIZES = (
 )
 # Holds the rank variables of the nearest Python ancestor. A child with the same is its helper.
 _ANCESTOR = "TRAINWARDEN_PROBED"
-_LAUNCHER_COMMANDS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
-_LAUNCHER_COMMANDS |= {"accelerate", "deepspeed", "horovodrun", "paddle.distributed.launch"}
-_LAUNCHER_FILES = (
-    "/torch/distributed/launcher/",
-    "/torch/multiprocessing/spawn.py",
-    "/deepspeed/launcher/",
-)
-_CPU_RECORDER = "_dump_fr_trace_json"
-_RECORDERS = (_CPU_RECORDER, "_dump_nccl_trace_json")
-_STDLIB = os.__file__.rpartition("/")[0] + "/"
-_CHILD_WAITS = (_STDLIB + "subprocess.py", _STDLIB + "multiprocessing/")
+_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed"}
+_LAUNCHERS |= {"accelerate", "accelerate-launch", "accelerate.commands.launch", "horovodrun"}
+_LAUNCHERS |= {"deepspeed.launcher.launch", "paddle.distributed.launch"}
+# A script with these in its stack has become a launcher.
+_LAUNCHER_FILES = ("/torch/distributed/launcher/", "/torch/multiprocessing/spawn.py")
 
 
 def start() -> None:
     """Called once, on the main thread, before the program runs."""
+    is_launcher = _program(activities.read("/proc/self/cmdline").split("\0")[1:]) in _LAUNCHERS
     identity = ",".join(os.environ.get(name, "") for name in (*_RANKS, "LOCAL_RANK"))
-    is_helper = os.environ.get(_ANCESTOR) == identity
-    os.environ[_ANCESTOR] = identity
-    words = _read("/proc/self/cmdline").split("\0")[1:4]
-    if not any(word.rpartition("/")[2] in _LAUNCHER_COMMANDS for word in words):
-        probe = _Probe(is_helper)
-        atexit.register(probe.stop)
-        _thread.start_new_thread(probe.run, ())
+    is_helper = os.environ.pop(_ANCESTOR, None) == identity and not is_launcher
+    if not is_launcher:
+        os.environ[_ANCESTOR] = identity
+    sys.meta_path.insert(0, pytorch.RecorderSwitch)
+    os.register_at_fork(after_in_child=_start_after_fork)
+    _Probe(is_helper=is_helper, is_launcher=is_launcher).start()
 
 
-def _read(path: str) -> str:
+def _program(arguments: list[str]) -> str:
+    """The module or the script's name in Python's arguments. The script's own do not count."""
+    words = iter(arguments)
+    for word in words:
+        if word in ("-W", "-X"):
+            next(words, "")
+        elif not word.startswith("-"):
+            return word.rpartition("/")[2]
+        elif word.startswith("-m") and word != "-m":
+            return word[2:]
+    return ""
+
+
+def _starts_ranks(stack: Stack) -> bool:
+    return any(part in path for path, _, _ in stack for part in _LAUNCHER_FILES)
+
+
+def _start_after_fork() -> None:
+    """Covers data loaders' workers and forked ranks. Other forks, as before an exec, are left."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(4096).decode(errors="replace")
-    except OSError:
-        return ""
-
-
-def _numbers(path: str, *names: str) -> int:
-    """The sum of the named fields of a file in /proc."""
-    fields = (line.partition(":") for line in _read(path).splitlines())
-    return sum(int(value) for name, _, value in fields if name in names)
+        if "/multiprocessing/" in sys._getframe(1).f_code.co_filename:
+            _Probe(is_helper=True, parent=pytorch.joined_group()).start()
+    except Exception:
+        pass
 
 
 def _from_environment(names: tuple[str, ...]) -> int | None:
@@ -107,170 +111,70 @@ def _from_environment(names: tuple[str, ...]) -> int | None:
 def _json(value: object) -> str:
     """Importing `json` would add ten milliseconds to every start."""
     if isinstance(value, dict):
-        pairs = (f"{_json(key)}:{_json(each)}" for key, each in value.items() if each is not None)
-        return "{" + ",".join(pairs) + "}"
+        pairs = ((key, each) for key, each in value.items() if not (each is None or each is False))
+        return "{" + ",".join(f"{_json(key)}:{_json(each)}" for key, each in pairs) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_json, value)) + "]"
     return encode_basestring_ascii(value[:160]) if isinstance(value, str) else str(value).lower()
 
 
-def _stack_of(thread: int) -> Stack:
-    frames: list[Frame] = []
-    frame = sys._current_frames().get(thread)
-    while frame is not None and len(frames) < 200:
-        frames.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
-        frame = frame.f_back
-    return tuple(frames)
-
-
-def _shown(frame: Frame) -> str:
-    path, line, function = frame
-    _, is_installed, inside = path.rpartition("-packages/")
-    return f"{function} ({inside if is_installed else path.rpartition('/')[2]}:{line})"
-
-
-def _own_frame(stack: Stack) -> str:
-    """The innermost frame of the user's code, which may itself be an installed package."""
-    frames = [each for each in stack if not each[0].startswith("<frozen")]
-    installed = [each for each in frames if "-packages/" in each[0] and "/torch/" not in each[0]]
-    own = [each for each in frames if "-packages/" not in each[0] and _STDLIB not in each[0]]
-    return next(map(_shown, own or installed or stack), "")
-
-
-def _collective_in(stack: Stack) -> str:
-    """The function of torch.distributed that the program is in, or ""."""
-    names = (name for path, _, name in stack[::-1] if path.endswith("/distributed_c10d.py"))
-    return next(names, "")
-
-
-def _joined_group() -> tuple[int, int] | None:
-    """The rank and the world's size, if the program has initialised torch.distributed."""
+def _write(variable: str, line: str) -> bool:
+    """Opens the container's stream each time, since the program may close any descriptor."""
+    flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
     try:
-        c10d = vars(sys.modules["torch.distributed.distributed_c10d"])
-        return int(c10d["get_rank"]()), int(c10d["get_world_size"]())
-    except Exception:
-        return None
-
-
-def _dump(recorder: str, *, entries: bool) -> Any:
-    module = sys.modules["torch._C"]._distributed_c10d
-    return sys.modules["json"].loads(getattr(module, recorder)(entries, False))
-
-
-def _counters() -> Counters:
-    """Empty if PyTorch's private flight recorder is absent, off or changed."""
-    counters: Counters = {}
-    for recorder in _RECORDERS:
-        try:
-            for group, status in _dump(recorder, entries=False)["pg_status"].items():
-                entered = int(status["last_enqueued_collective"])
-                if entered > 0:
-                    counters[recorder, group] = entered, int(status["last_completed_collective"])
-        except Exception:
-            pass
-    return counters
-
-
-def _is_waiting(stack: Stack, counters: Counters) -> bool:
-    behind = {recorder for (recorder, _), (last, done) in counters.items() if done < last}
-    # Gloo completes DDP's buckets in any order, so its counts can differ with nothing under way.
-    if not any("/torch/autograd/" in path for path, _, _ in stack[:1]):
-        behind.discard(_CPU_RECORDER)
-    return bool(behind or _collective_in(stack))
-
-
-def _position(counters: Counters) -> dict[str, object]:
-    """How far the rank is in each group, and the collective that it has not completed.
-
-    Each process numbers its own groups, so only the first has the same number everywhere. The
-    recorder's entries have the names that ranks share. They take some 50 ms to read, so this is
-    done once per stall. NCCL's are never read: that queries a GPU which may be hung.
-    """
-    entries: list[Any] = []
+        stream = os.open(os.environ.get(variable, ""), flags)
+    except OSError:
+        return False
     try:
-        entries = [e for e in _dump(_CPU_RECORDER, entries=True)["entries"] if not e["is_p2p"]]
-        groups = {str(e["process_group"][0]): int(e["collective_seq_id"]) for e in entries}
-        unfinished = [
-            (str(e["process_group"][0]), int(e["collective_seq_id"]), str(e["profiling_name"]))
-            for e in entries
-            if not e["retired"]
-        ]
+        os.write(stream, line.encode())
+    except OSError:
+        pass
+    finally:
+        os.close(stream)
+    return True
+
+
+def _has_bar_on_stdout() -> bool:
+    """tqdm draws on stderr, unless it is told otherwise, as it is by Lightning."""
+    try:
+        bars = list(sys.modules["tqdm.std"].tqdm._instances)
+        return any(bar.fp.fileno() == 1 for bar in bars)
     except Exception:
-        entries, groups, unfinished = [], {}, []
-    for (recorder, number), (entered, completed) in counters.items():
-        if recorder != _CPU_RECORDER or not entries:
-            name = recorder if number == "0" else ""
-            if name:
-                groups[name] = entered
-            if completed < entered:
-                unfinished.append((name, max(completed, 0) + 1, ""))
-    position: dict[str, object] = {"groups": dict(list(groups.items())[:12])}
-    if unfinished:
-        # Collectives are asynchronous, and the oldest holds up the rest.
-        group, sequence, operation = unfinished[0]
-        position.update(waits=True, group=group, number=sequence)
-        if operation:
-            position["op"] = operation.rpartition(":")[2]
-    return position
-
-
-class _Activity:
-    """When the process last showed that it is doing something."""
-
-    def __init__(self, now: float) -> None:
-        self.stack: Stack = ()
-        self.stack_at = self.io_at = self.awake_at = self._measured_at = now
-        self._since_odd = _ODD_SAMPLE_SPAN
-        self._bytes = self._wakes = 0
-        self._cpu = 0.0
-        self._main_clock = time.pthread_getcpuclockid(_thread.get_ident())
-
-    def sample(self, stack: Stack, now: float, *, is_strict: bool) -> None:
-        self._since_odd += 1
-        if stack != self.stack:
-            if is_strict or self._since_odd < _ODD_SAMPLE_SPAN:
-                self.stack, self.stack_at = stack, now
-            self._since_odd = 0
-        # A child may be uploading a checkpoint, and its I/O is not in our counts.
-        if any(path == _CHILD_WAITS[0] for path, _, _ in stack[:3]):
-            self.io_at = now
-
-    def measure(self, now: float) -> None:
-        seconds, self._measured_at = now - self._measured_at, now
-        moved = _numbers("/proc/self/io", "rchar", "wchar")
-        wakes = _numbers("/proc/self/status", "voluntary_ctxt_switches")
-        # The main thread's own time says nothing, because MPI spins while it waits.
-        cpu = time.process_time() - time.clock_gettime(self._main_clock) - time.thread_time()
-        if moved - self._bytes > _BUSY_BYTES_PER_SECOND * seconds:
-            self.io_at = now
-        if wakes != self._wakes or cpu - self._cpu > _BUSY_CPU_SHARE * seconds:
-            self.awake_at = now
-        self._bytes, self._wakes, self._cpu = moved, wakes, cpu
+        return False
 
 
 class _Probe:
-    def __init__(self, is_helper: bool) -> None:
-        self._is_helper = is_helper
-        self._pid, self._main = os.getpid(), _thread.get_ident()
+    def __init__(
+        self, *, is_helper: bool, is_launcher: bool = False, parent: tuple[int, int] | None = None
+    ) -> None:
+        """`parent` is the rank and world's size that a forked process has only inherited."""
+        self._is_helper, self._is_launcher, self._parent = is_helper, is_launcher, parent
+        self._pid = os.getpid()
         self._limit = max(float(os.environ.get("TRAINWARDEN_STALL_SECONDS") or 30), 0.2)
-        self._log = os.environ.get("TRAINWARDEN_LOG", "")
         self._requests = os.environ.get("TRAINWARDEN_CONTROL", "/trainwarden/control") + "/stacks"
-        self._request = _read(self._requests).strip()
+        self._request = activities.read(self._requests).strip()
         # Held during a sample, so that Python does not shut down while we are inside PyTorch.
         self._sampling = _thread.allocate_lock()
         self._is_stopped = False
         self._lines = 0
         self._joined: tuple[int, int] | None = None
-        self._counters: Counters = {}
+        self._counters: pytorch.Counters = {}
+        # True while it only starts ranks or waits for its children, and so is no rank itself.
+        self._launches = False
         now = time.monotonic()
-        self._activity = _Activity(now)
-        self._moved_at = self._checked_at = now
-        # Both are set while the rank is stalled.
+        self._activity = activities.Activity(now, self._limit)
+        self._moved_at = self._checked_at = self._said_at = now
+        self._gaps: list[float] = []
+        # Both are set while the process is stalled.
         self._position: dict[str, object] | None = None
         self._repeat_at = 0.0
         self._begin_window(now)
 
-    def run(self) -> None:
+    def start(self) -> None:
+        atexit.register(self._stop)
+        _thread.start_new_thread(self._run, ())
+
+    def _run(self) -> None:
         try:
             # A signal that landed on this thread would not interrupt the main one's sleep.
             signals = sys.modules["_signal"]
@@ -278,17 +182,18 @@ class _Probe:
             pause, sleep = min(max(self._limit / 40, 0.04), 0.25), time.sleep
             while not self._is_stopped:
                 # Uneven pauses keep the samples out of step with the training loop.
-                sleep(pause * (0.5 + time.monotonic_ns() % 997 / 997))
+                sleep(pause * (3 if self._is_helper else 1) * (0.5 + time.time_ns() % 997 / 997))
                 with self._sampling:
                     if not self._is_stopped:
                         self._sample(time.monotonic())
         except BaseException:
             pass
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         self._is_stopped = True
         try:
-            if os.getpid() == self._pid and self._sampling.acquire(timeout=0.1) and self._lines:
+            is_ours = os.getpid() == self._pid and self._sampling.acquire(timeout=0.1)
+            if is_ours and self._lines and not self._is_helper:
                 self._say("exited", {}, may_block=False)
         except Exception:
             pass
@@ -298,78 +203,134 @@ class _Probe:
         self._places: dict[str, int] = {}
 
     def _sample(self, now: float) -> None:
-        joined = _joined_group()
-        self._joined = joined or self._joined
-        if self._is_helper and not self._joined:
-            return
-        stack, activity = _stack_of(self._main), self._activity
-        if not self._joined and any(part in f[0] for f in stack for part in _LAUNCHER_FILES):
-            self._beat(now, is_parent=True)
-            return
-        before, self._counters = self._counters, _counters() if joined else {}
-        activity.sample(stack, now, is_strict=not self._counters)
-        if now - self._checked_at >= min(self._limit / 4, 1):
-            self._checked_at = now
-            activity.measure(now)
-            self._answer(stack)
+        stack = self._activity.sample(now)
+        # A fork may have copied PyTorch's locks while they were held, so its groups are not read.
+        joined = None if self._parent else pytorch.joined_group()
+        is_joining = not self._parent and pytorch.collective_in(stack) == "init_process_group"
+        if joined or is_joining:
+            self._is_helper = self._is_launcher = False
+        may_launch = not (joined or is_joining or self._joined)
+        if self._is_helper:
+            self._sample_helper(now)
+        elif self._is_launcher or (may_launch and _starts_ranks(stack)):
+            self._sample_launcher(stack, now)
+        else:
+            self._sample_rank(stack, joined, now)
 
-        self._samples += 1
-        if _is_waiting(stack, self._counters):
-            self._waits += 1
-        elif len(self._places) < 1000:
-            place = _own_frame(stack)
-            self._places[place] = self._places.get(place, 0) + 1
+    def _sample_helper(self, now: float) -> None:
+        """Only a data loader's worker speaks, and only while it is stuck in its dataset."""
+        activity = self._activity
+        is_stuck = now - activity.stack_at >= min(self._limit, _SHORTEST_STALL) / 2
+        if not is_stuck:
+            self._moved_at, self._repeat_at = now, 0.0
+        elif now >= self._repeat_at and (stack := pytorch.in_dataset(activity.stack)):
+            self._repeat_at = now + self._limit
+            self._say("loading", {}, stack)
 
-        # A process that only waits for its children leaves the talking to them.
-        is_parent = not self._joined and any(f[0].startswith(_CHILD_WAITS) for f in stack[:3])
-        if self._counters != before or (not self._counters and activity.stack_at == now):
-            self._moved_at = now
-            # A rank that loses its counters says so, or its silence would look like a freeze.
-            if self._position is not None or bool(self._counters) != bool(before):
-                self._position, self._repeat_at = None, 0.0
-                self._begin_window(now)
+    def _sample_launcher(self, stack: Stack, now: float) -> None:
+        """It speaks only while it waits for other nodes, and to take back what it said before."""
+        if not pytorch.is_in_rendezvous(stack):
+            has_news = self._position is not None or (self._lines and not self._launches)
+            self._moved_at, self._position, self._launches = now, None, True
+            if has_news:
                 self._say("moving", {})
-        if is_parent or now - self._moved_at < self._limit:
-            self._beat(now, is_parent=is_parent)
+        elif now - self._moved_at >= self._limit and now >= self._repeat_at:
+            self._position, self._launches, self._repeat_at = {}, True, now + self._limit / 2
+            seconds = round(now - self._moved_at, 1)
+            self._say("stalled", {"waits": True, "stalled": seconds, "still": seconds}, stack)
+
+    def _sample_rank(self, stack: Stack, joined: tuple[int, int] | None, now: float) -> None:
+        activity, before = self._activity, (bool(self._joined), self._counters)
+        self._joined = joined or self._joined
+        self._counters = pytorch.counters() if joined else {}
+        has_moved = self._counters != before[1] or (not self._counters and activity.stack_at == now)
+        if has_moved:
+            self._gaps = [*self._gaps[1 - _GAPS_KEPT :], now - self._moved_at]
+            self._moved_at = now
+        if now - self._checked_at >= min(self._limit / 4, 1):
+            is_needed, self._checked_at = self._moved_at <= self._checked_at, now
+            loads = pytorch.waits_for_loader(activity.stack)
+            activity.measure(now, is_needed=is_needed, feeds_on_workers=loads)
+            self._launches = not (self._joined or loads) and activities.waits_for_child(stack)
+            self._answer(stack)
+        self._count_sample(stack)
+
+        # A rank that gains or loses its counters says so, or its silence would be misread.
+        has_changed = (bool(self._joined), bool(self._counters)) != (before[0], bool(before[1]))
+        if has_changed:
+            self._gaps = []
+        if has_changed or (has_moved and self._position is not None):
+            self._moved_at, self._position, self._repeat_at = now, None, 0.0
+            self._begin_window(now)
+            self._say("moving", {"works": True})
+        patience = max(_STALL_STEPS * self._pace(), _SHORTEST_STALL) if self._pace() else 1e9
+        if self._launches or now - self._moved_at < min(self._limit, patience):
+            self._beat(now)
         elif now >= self._repeat_at:
             self._report_stall(now)
 
-    def _beat(self, now: float, *, is_parent: bool) -> None:
-        """A process that has spoken keeps speaking, because its silence means that it is frozen."""
-        if now - self._window_at < self._limit:
-            return
-        is_rank = not is_parent and (self._joined or _from_environment(_RANKS) is not None)
-        if is_rank or self._lines:
-            share = round(self._waits / self._samples, 2) if self._counters else None
-            self._say("heartbeat", {"waiting": share, "where": self._most_sampled()})
-        self._begin_window(now)
+    def _pace(self) -> float:
+        """The usual seconds between its moves, or 0 if it has made too few."""
+        return sorted(self._gaps)[-3] if len(self._gaps) >= _GAPS_NEEDED else 0
 
-    def _most_sampled(self) -> str:
-        return max(self._places, key=self._places.__getitem__, default="")
+    def _count_sample(self, stack: Stack) -> None:
+        self._samples += 1
+        if pytorch.is_waiting(stack, self._counters):
+            self._waits += 1
+        elif len(self._places) < 1000:
+            place = activities.own_frame(stack)
+            self._places[place] = self._places.get(place, 0) + 1
+
+    def _worked_at(self, *, waits: bool) -> float:
+        """When the process last did something that a hung one would not."""
+        activity = self._activity
+        moments = [self._moved_at, activity.worked_at]
+        if not self._counters:
+            moments.append(activity.awake_at)
+        # NCCL's threads spin while the rank waits, and without counters it is not known if it does.
+        if not (waits or (self._joined and not self._counters)):
+            moments.append(activity.threads_at)
+        return max(moments)
+
+    def _beat(self, now: float) -> None:
+        """A process keeps speaking, because its silence means that it is frozen."""
+        if now - self._window_at >= self._limit:
+            fields: dict[str, object] = {
+                "works": self._worked_at(waits=False) > self._said_at,
+                "waiting": round(self._waits / self._samples, 2) if self._counters else None,
+                "where": max(self._places, key=self._places.__getitem__, default=""),
+            }
+            self._say("heartbeat", fields)
+            self._begin_window(now)
 
     def _report_stall(self, now: float) -> None:
-        activity, stalled = self._activity, now - self._moved_at
+        stack, stalled = self._activity.stack, now - self._moved_at
         if self._position is None:
-            self._position = _position(self._counters) if self._counters else {}
-        active_at = max(activity.stack_at, activity.io_at)
-        if not self._counters:
-            # A healthy loop may be on one line at every sample, but its threads wake and work.
-            active_at = max(active_at, activity.awake_at)
-        pause = min(max(stalled / 4, self._limit / 2), 60)
+            self._position = pytorch.position(self._counters) if self._counters else {}
+        waits = pytorch.is_waiting(stack, self._counters) or "waits" in self._position
+        # Without counters, a backward pass that has stopped is the only sign of DDP's all-reduce.
+        waits |= bool(self._joined and not self._counters and pytorch.is_in_backward(stack))
+        worked_at = active_at = self._worked_at(waits=waits)
+        if not (waits or self._counters):
+            active_at = max(worked_at, self._activity.threads_at)
+        pause = min(max(stalled / 4, min(stalled, self._limit / 2)), self._limit)
         self._repeat_at = now + pause
-        operation = _collective_in(activity.stack)
         fields = {
-            "waits": bool(operation),
-            "op": operation,
+            "waits": waits,
+            "op": pytorch.collective_in(stack),
             **self._position,
+            "loads": pytorch.waits_for_loader(stack),
+            "works": now - worked_at < min(self._limit, stalled) / 2,
+            "pace": round(self._pace(), 2),
             "stalled": round(stalled, 1),
             "still": round(now - active_at, 1),
+            "stood": round(now - worked_at, 1),
             "again": round(pause, 1),
         }
-        self._say("stalled", fields, activity.stack)
+        self._say("stalled", fields, stack)
 
     def _answer(self, stack: Stack) -> None:
-        request = _read(self._requests).strip()
+        request = activities.read(self._requests).strip()
         if request and request != self._request:
             self._request = request
             self._say("stacks", {"request": request}, stack)
@@ -378,8 +339,11 @@ class _Probe:
         self, event: str, fields: dict[str, object], stack: Stack = (), *, may_block: bool = True
     ) -> None:
         self._lines += 1
-        rank, world = self._joined or (_from_environment(_RANKS), _from_environment(_SIZES))
-        frames = [_shown(frame) for frame in stack[:_MAX_FRAMES]]
+        if event != "stacks":
+            self._said_at = time.monotonic()
+        inherited = self._parent or (_from_environment(_RANKS), _from_environment(_SIZES))
+        rank, world = self._joined or inherited
+        frames = [activities.shown(frame) for frame in stack[:_MAX_FRAMES]]
         record = {
             "event": event,
             "host": os.uname().nodename,
@@ -389,26 +353,20 @@ class _Probe:
             "serial": self._lines,
             "joined": bool(self._joined),
             "counted": bool(self._counters),
+            "launches": self._launches,
+            "again": min(self._limit, 60),
             **fields,
-            **({"where": _own_frame(stack), "stack": frames} if stack else {}),
+            **({"where": activities.own_frame(stack), "stack": frames} if stack else {}),
         }
         while len(line := f"{_MARK}{_json(record)}\n") > _MAX_LINE:
             if not frames:
                 return
             frames.pop()
-        self._write(line.encode(), may_block)
-
-    def _write(self, line: bytes, may_block: bool) -> None:
-        """Opens the log each time, since the program may close or reuse any descriptor."""
-        try:
-            log = os.open(self._log, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
-        except OSError:
-            log = None
-        try:
-            if log is not None or may_block:
-                os.write(2 if log is None else log, line)
-        except OSError:
-            pass
-        finally:
-            if log is not None:
-                os.close(log)
+        # A line of stdout is ended only when that matters, because a program may be half-way
+        # through a line of data: if a bar is known to be there, or one could disprove a hang.
+        if _has_bar_on_stdout() or (
+            event == "stalled" and not (fields["waits"] or fields["works"])
+        ):
+            _write("TRAINWARDEN_OUT", _MARK + "{}\n")
+        if not _write("TRAINWARDEN_LOG", line) and may_block:
+            os.write(2, line.encode())

@@ -287,6 +287,8 @@ class Hint(StrEnum):
     RANK_BUSY = "RankBusy"
     RANK_FROZEN = "RankFrozen"
     RANK_BEHIND = "RankBehind"
+    RANK_UNKNOWN = "RankUnknown"
+    RENDEZVOUS = "Rendezvous"
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,8 +18,6 @@ from controller.api.times import AwareTime, parse_time
 
 # Each line of the probe has this, and then JSON.
 MARK = "[trainwarden] "
-# In the lines of a rank whose collectives are counted.
-COUNTED = '"counted":true'
 # A pod's annotation. Each new value makes its ranks print their stacks.
 STACKS_REQUEST = "trainwarden.io/stacks-request"
 
@@ -39,6 +37,23 @@ class RankWatch:
     hang_timeout: float | None
     # The replicas that have ended for good. Their ranks still count in the world's size.
     ended: tuple[str, ...] = ()
+    # The job's progress pattern, or "".
+    pattern: str = ""
+
+
+class BlindSpot(StrEnum):
+    """Something that a job has asked for, and that cannot work as things stand. It is stored."""
+
+    # The agent was added, but no process has reported.
+    AGENT = "AgentSilent"
+    # The progress pattern has matched no line.
+    PATTERN = "PatternNotMatched"
+    # The hang timeout cannot act, since a progress bar could explain the job's silence.
+    TIMEOUT = "HangTimeoutNotArmed"
+
+
+# Whether the job has each of them. One that is left out has yet to be judged.
+BlindSpots = Mapping[BlindSpot, bool]
 
 
 class StallKind(StrEnum):
@@ -58,6 +73,8 @@ class StallKind(StrEnum):
     UNREADABLE = "Unreadable"
     # Every rank that is left waits in a collective.
     ALL_WAIT = "AllWait"
+    # A launcher waits for the other nodes, and they do not come.
+    RENDEZVOUS = "Rendezvous"
     # The ranks are idle, and none waits for another.
     NONE_WAITS = "NoneWaits"
 
@@ -75,6 +92,8 @@ class Stall:
     since: datetime | None = None
     # None unless the agents' records showed the stall.
     kind: StallKind | None = None
+    # False if the hang timeout does not apply, because the job may be at work.
+    may_time_out: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +112,7 @@ class RankFindings:
     slow: SlowRank | None = None
     # False until enough has been read to say that there is no stall.
     is_settled: bool = False
+    blind_spots: BlindSpots = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +175,8 @@ class ProgressWatch:
     longest_silence: float
     # True if the job's status already says that it is silent.
     is_reported: bool
+    # Those that the job's state already has.
+    blind_spots: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,12 +196,17 @@ class Silence:
     outputs: tuple[LastOutput, ...] = ()
     found_at: datetime | None = None
     is_past_timeout: bool = False
+    # True if a progress bar that the container runtime holds back could explain it.
+    may_be_bar: bool = False
+    # True if only the job's pattern is silent, while its agents see its ranks at work.
+    is_working: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Activity:
     silence: Silence | None = None
     longest_silence: float = 0
+    blind_spots: BlindSpots = field(default_factory=dict)
 
 
 class Slot(StrEnum):

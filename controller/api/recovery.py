@@ -159,7 +159,8 @@ def read_recovery(
         RecoveryPolicy(
             values.get(labels.RESTART_SCOPE, Scope.POD),
             values.get(labels.FAILURE_POLICY, ()),
-            agent=values.get(labels.AGENT, False),
+            # Without the agent, a silence is seldom proof of a hang.
+            agent=values.get(labels.AGENT, bool(values.get(labels.HANG_TIMEOUT))),
             in_place=values.get(labels.RESTART_IN_PLACE, False),
             avoids_nodes=values.get(labels.AVOID_BAD_NODES, False),
         ),

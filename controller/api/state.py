@@ -253,6 +253,8 @@ class Run(Stored, frozen=True):
     # What the agents say of the rank that the others keep waiting for, and its replica.
     slow_rank: str = ""
     slow_replica: str = ""
+    # The `BlindSpot`s of its hang detection.
+    blind_spots: tuple[str, ...] = ()
     # True if pods only prefer other nodes to the avoided ones, since no other had room.
     avoids_loosely: bool = False
     wait: Wait | None = None

@@ -186,7 +186,7 @@ def _go_on(snapshot: Snapshot, found: Assessment) -> Plan:
         plan.state = attempts.stop(plan.state, stop, snapshot.now, has_gates=snapshot.has_gates)
         plan.replacements += stop.reason.restarts
     barrier.give_up_if_late(snapshot, plan)
-    found.stall.follow_slow_rank(plan)
+    found.stall.report(snapshot, plan)
     if job.policy.suspend:
         plan.state, plan.status = plan.state.with_run(wait=None), conditions.suspend(snapshot)
         return plan

@@ -16,9 +16,9 @@ from functools import cache
 
 import msgspec
 
-from controller.api.logs import COUNTED, MARK
 from controller.api.text import shorten
 from controller.api.times import parse_time
+from controller.logs.records import without_records
 from controller.masking import mask, without_escape_codes
 
 # `split_lines` reads no more than this, whatever it is given.
@@ -73,8 +73,6 @@ class RawLine(msgspec.Struct, frozen=True):
 
     @property
     def shown(self) -> str:
-        if MARK in self.text:
-            return "(a line of the agent)"
         text = _visible_parts(self.text)[-1]
         masked = _cleaned([(self.at, text[:_MAX_QUOTED])])[-1].full_text
         if self.is_cut or len(text) > _MAX_QUOTED:
@@ -82,9 +80,9 @@ class RawLine(msgspec.Struct, frozen=True):
         return shorten(masked, 80)
 
     @property
-    def is_output(self) -> bool:
-        """False for the records of an agent that counts no collectives: they prove no progress."""
-        return MARK not in self.text or COUNTED in self.text
+    def is_bar(self) -> bool:
+        """True if the line was redrawn, as a progress bar is."""
+        return "\r" in self.text.rstrip("\r")
 
 
 class LogLine(msgspec.Struct, frozen=True):
@@ -111,10 +109,22 @@ class LogLine(msgspec.Struct, frozen=True):
         return (self.at - other.at).total_seconds() if self.at and other.at else 0.0
 
 
-def lines_of(data: bytes) -> list[RawLine]:
-    """The lines that have a timestamp. A kubelet's own error messages have none."""
+def lines_of(data: bytes, since: datetime | None = None) -> list[RawLine]:
+    """The lines that have a timestamp. A kubelet's own error messages have none.
+
+    A reply to `sinceTime` may begin in the middle of a long line, which then has no timestamp
+    either. If others follow, it is given `since`.
+    """
     rows = _rows(data)
+    if any(at for at, _ in rows):
+        rows[0] = rows[0][0] or since, rows[0][1]
     return [RawLine(at, text, n == len(rows)) for n, (at, text) in enumerate(rows, 1) if at]
+
+
+def output_in(lines: Iterable[RawLine]) -> list[RawLine]:
+    """What the program itself wrote, but for blank lines."""
+    rows = without_records((line, line.text) for line in lines)
+    return [RawLine(line.at, text, line.is_cut) for line, text in rows if text.strip()]
 
 
 def split_lines(data: bytes) -> list[LogLine]:
@@ -125,7 +135,7 @@ def split_lines(data: bytes) -> list[LogLine]:
         # The first line has lost its start, which may have had the label that marks a secret.
         del rows[0]
     # The agent's records are left out, because they can land inside a traceback.
-    return _cleaned(row for row in rows if MARK not in row[1])
+    return _cleaned(without_records(rows))
 
 
 def _rows(data: bytes) -> list[tuple[datetime | None, str]]:

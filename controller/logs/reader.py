@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 from controller.api.logs import ProgressWatch, RankWatch
 from controller.api.times import format_time
 from controller.kube.client import Query
-from controller.logs.lines import RawLine, lines_of
+from controller.logs.lines import RawLine, lines_of, output_in
 
 # Requests the log of the pod with this name. Returns None if it cannot be read.
 Fetch = Callable[[str, Query], bytes | None]
@@ -33,6 +33,9 @@ class Depth(NamedTuple):
 
 LAST_LINE = Depth(1, 1024)
 SEARCH = Depth(1000, 512 * 1024)
+# The container runtime stores a line without an end, such as a progress bar's, in parts of 16 KiB,
+# and the kubelet counts each part as a line.
+_LAST_PARTS = Depth(2, 64 * 1024)
 
 
 @dataclass(slots=True)
@@ -124,10 +127,13 @@ class LogReader:
     def _advance(self, replica: str, log: PodLog) -> Chunk | None:
         if log.depth == LAST_LINE:
             lines = self.peek(replica, LAST_LINE)
-            if lines and not lines[-1].is_output:
-                log.depth = SEARCH  # An agent's records hide the program's last line.
+            if lines and not output_in(lines):
+                log.depth = SEARCH  # An agent's record or a blank line hides the program's last.
         if log.depth != LAST_LINE:
             lines, log.is_cut = self._request(replica, log.depth, log.cursor)
+            # Within one endless line the cursor would never move, so it skips to the log's end.
+            if log.is_cut and not (lines and lines[-1].at != log.cursor):
+                lines, log.is_cut = self._request(replica, _LAST_PARTS, None)
         # A log that has become empty has been rotated.
         log.is_readable = lines is not None and bool(lines or not log.cursor)
         if lines is None or not log.is_readable:
@@ -143,13 +149,15 @@ class LogReader:
     def _request(
         self, replica: str, depth: Depth, since: datetime | None
     ) -> tuple[list[RawLine] | None, bool]:
-        """The lines, and whether the reply reached its limit on bytes."""
+        """The lines, and whether the reply lacks the log's end or has no timestamp at all."""
         watch = next(each.watch for each in self._due if replica in each.watch.pods)
         pod = watch.pods[replica]
         query = {**depth.query, "container": pod.main_status(watch.main_container).name}
         data = self._fetch(pod.name, {**query, "sinceTime": format_time(since)} if since else query)
         if data is None:
             return None, False
-        lines = lines_of(data[: depth.bytes])
+        lines = lines_of(data[: depth.bytes], since)
         # A kubelet that cannot find a log may say so with code 200, and without a timestamp.
-        return lines if lines or not data else None, len(data) >= depth.bytes
+        if data and not lines:
+            return None, True
+        return lines, len(data) >= depth.bytes

@@ -17,6 +17,7 @@ from controller.api.cause import (
 )
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.job import Job
+from controller.api.logs import BlindSpot
 from controller.api.status import Phase
 from controller.api.times import format_duration
 from controller.diagnosis.causes import fatal_error
@@ -132,6 +133,12 @@ _OF_HINT: Mapping[Hint | None, str] = {
     Hint.RANK_FROZEN: "`py-spy dump` in that pod shows where it is. {hang_timeout}",
     Hint.RANK_BEHIND: "The others wait for that rank, so start at its line. `trainwarden stacks "
     "{job}` shows where each rank is now. {hang_timeout}",
+    Hint.RANKS_IDLE: "Unless the ranks wait for something outside the job, it hangs. Start at "
+    "their lines. `trainwarden stacks {job}` shows where each rank is now. {hang_timeout}",
+    Hint.RANK_UNKNOWN: "Read that replica's log with `trainwarden logs {job}`. No hang-timeout "
+    "acts while a rank may be at work, so if it is stuck, use `trainwarden restart {job}`.",
+    Hint.RENDEZVOUS: "The replicas have missed each other, or cannot reach each other. "
+    "`trainwarden restart {job}` starts them together. {hang_timeout}",
     Hint.OLD_TEMPLATE: "Delete that pod, and it is created again from the present template.",
     Hint.NEVER_FITS: "Waiting will not help. Make the job smaller, or have the quota raised.",
     Hint.DEACTIVATED: "`trainwarden resume {job}` queues it again. If Kueue itself deactivated it, "
@@ -224,13 +231,16 @@ def advise(
         uid=job.metadata.uid,
         running=running,
         replicas=job.total_replicas,
-        hang_timeout=_of_hang_timeout(job.recovery.hang_timeout),
+        hang_timeout=_of_hang_timeout(job),
     )
 
 
-def _of_hang_timeout(seconds: float | None) -> str:
+def _of_hang_timeout(job: Job) -> str:
+    seconds = job.recovery.hang_timeout
     if seconds is None:
         return "With trainwarden.io/hang-timeout, a hang counts as a failure."
+    if job.hint is Hint.SILENT and BlindSpot.TIMEOUT in job.state.run.blind_spots:
+        return "Its hang-timeout is not armed, so if it hangs, use `trainwarden restart`."
     return f"A hang counts as a failure after the job's hang-timeout of {format_duration(seconds)}."
 
 

@@ -10,6 +10,7 @@ from controller.api import expiry, labels
 from controller.api.cause import HUNG, Block, Failure, Hint, Incident
 from controller.api.history import KEPT_FIRST, RESTART, History, Period, RunState
 from controller.api.job import Job
+from controller.api.logs import BlindSpot
 from controller.api.objects import OpenMetadata, OwnerReference, Slim
 from controller.api.pod import ContainerStatus, Exit, Pod
 from controller.api.recovery import SETTINGS
@@ -24,6 +25,7 @@ from controller.diagnosis.wording import (
 )
 from controller.lifecycle.attempts import shown_restart
 from controller.lifecycle.history import as_of
+from controller.lifecycle.logs import blind_spots
 from controller.lifecycle.runs import was_stopped_by_us
 from controller.logs.lines import RawLine
 from controller.views.advice import advise
@@ -37,7 +39,7 @@ GAP = "..."
 UNKNOWN = "Unknown"
 _FIRST_PASS_SECONDS = 60
 _MAX_WARNINGS = 5
-_OF_PAST_STATES = ("PodsLeftRunning", "SlowRank")
+_OF_PAST_STATES = ("PodsLeftRunning", "SlowRank", *BlindSpot)
 _WAITS_FOR_ROOM = (Block.UNSCHEDULABLE, Block.QUOTA_EXCEEDED, Block.GANG_NOT_ADMITTED)
 
 _Crash = tuple[Pod, ContainerStatus, Exit]
@@ -328,7 +330,10 @@ def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
         if event.reason.removeprefix(job.kind.name) not in (*Phase, *Block, *Failure)
         if event.reason not in _OF_PAST_STATES and not event.reason.startswith("FailedCreate")
     )
-    return tuple(dict.fromkeys(messages))[-_MAX_WARNINGS:]
+    # These come from the job's state, since an event expires, and outlasts what it warned of.
+    spots = () if job.status.finished else job.state.run.blind_spots
+    standing = (blind_spots.MESSAGES[each] for each in spots if each in blind_spots.MESSAGES)
+    return (*standing, *tuple(dict.fromkeys(messages))[-_MAX_WARNINGS:])
 
 
 def _settings_of(job: Job) -> Iterator[Setting]:

@@ -56,10 +56,10 @@ class Logs:
 
 
 def install_agent(folder):
-    """As the ConfigMap has it: the two files, and not the package around them."""
+    """As the ConfigMap has it: the agent's own files, and not the package around them."""
     folder.mkdir(exist_ok=True)
-    for name in ("sitecustomize.py", "trainwarden_probe.py"):
-        shutil.copy(Path(controller.__path__[0], "agent", name), folder)
+    for path in Path(controller.__path__[0], "agent").glob("[st]*.py"):
+        shutil.copy(path, folder)
     return folder
 
 

@@ -10,10 +10,10 @@ import click
 from controller.api import labels
 from controller.api.cause import Block, Failure
 from controller.api.job import Job
-from controller.api.logs import MARK
 from controller.api.pod import Pod
 from controller.api.status import Condition
 from controller.kube.errors import KubeError
+from controller.logs.records import without_records
 from controller.reconcile.logs.pool import fetch_log
 from controller.views.pods import short_name, slot_of
 from controller.views.replicas import replicas_of
@@ -126,8 +126,9 @@ class Stage:
         log = fetch_log(self._session.client, job.namespace, pod.name, {})
         if not isinstance(log, bytes):
             return []  # It has not started, or has just gone.
-        *lines, _ = log.decode(errors="replace").split("\n")
+        rows = enumerate(log.decode(errors="replace").split("\n")[:-1])
+        lines = [text for _, text in without_records(rows)]
         run = pod.name, sum(each.restart_count for each in pod.status.container_statuses)
         shown = self._lines_shown.get(run, 0)
         self._lines_shown[run] = max(shown, len(lines))
-        return [line for line in lines[shown:] if MARK not in line]
+        return lines[shown:]

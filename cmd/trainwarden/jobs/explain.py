@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from controller.api.cause import Block
 from controller.api.job import Job
-from controller.api.logs import MARK, Slot
+from controller.api.logs import Slot
 from controller.api.pod import Pod
 from controller.api.status import Phase
 from controller.api.text import shorten
 from controller.kube.client import Query
 from controller.kube.errors import KubeError
 from controller.kube.resources import PODS
-from controller.logs.lines import RawLine, lines_of, split_lines
+from controller.logs.lines import RawLine, lines_of, output_in, split_lines
 from controller.logs.reader import LAST_LINE
 from controller.reconcile.logs.pool import fetch_log
 from controller.views.advice import FREE_IDLE_GPUS, NO_CONTROLLER
@@ -107,7 +107,7 @@ def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, RawL
         log = fetch_log(session.client, session.namespace, pod.name, query)
         if not isinstance(log, bytes) or len(log) >= _LOG_BYTES:
             return []  # The limit cuts off a log's end.
-        return [line for line in lines_of(log) if MARK not in line.text][-1:]
+        return output_in(lines_of(log))[-1:]
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
         found = zip(running, pool.map(last_line, running), strict=True)

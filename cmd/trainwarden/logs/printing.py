@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from http import HTTPStatus
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from math import ceil, inf
 from typing import NamedTuple
 
@@ -19,13 +19,14 @@ import click
 
 from controller.api.history import RunState
 from controller.api.job import Job
-from controller.api.logs import MARK, KeptEnd
+from controller.api.logs import KeptEnd
 from controller.api.pod import ContainerStatus, Pod
 from controller.api.status import Phase
-from controller.api.times import parse_time
+from controller.api.times import format_time, parse_time
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
+from controller.logs.records import without_records
 from controller.views.pods import main_container, names_of, short_name
 from controller.views.summary import summarize
 from trainwarden.jobs.kept import Kept
@@ -168,14 +169,14 @@ class Logs:
         query = {**query, "container": self._container_of(pod), "timestamps": True}
         latest = 0.0
         with self._session.client.stream(path, query=query, deadline_seconds=_DAY) as lines:
-            for line in lines:
-                stamp, _, text = (whole := line.decode(errors="replace")).partition(" ")
+            rows = _stamped(line.decode(errors="replace") for line in lines)
+            for stamp, text in without_records(rows):
                 if (at := parse_time(stamp)) is None:
                     # These are the kubelet's own words, which it sends with code 200.
                     if not (latest or after):
-                        raise ApiError(HTTPStatus.GONE, message=whole)
-                    self.write(Line(0, "", f"The kubelet of {name} says: {whole}"))
-                elif stamp > after and MARK not in text:
+                        raise ApiError(HTTPStatus.GONE, message=text)
+                    self.write(Line(0, "", f"The kubelet of {name} says: {text}"))
+                elif stamp > after:
                     # A pod's two streams are stamped apart, but their lines keep their order.
                     latest = max(latest, pod.cluster_time(at).timestamp())
                     # A progress bar redraws itself after each carriage return.
@@ -275,6 +276,22 @@ class Logs:
             f"no pod that was asked for has a previous log: {job.name}'s replaced pods took "
             "theirs with them"
         )
+
+
+def _stamped(lines: Iterator[str]) -> Iterator[tuple[str, str]]:
+    """Each line's timestamp, or "" if the kubelet gave it none, and its text.
+
+    A reply from a given time on may begin in the middle of a long line, such as a progress bar's.
+    That part has no timestamp, so it takes the next line's, or else the present time.
+    """
+    parts = ((*line.partition(" ")[::2], line) for line in lines)
+    rows = ((stamp, text) if parse_time(stamp) else ("", line) for stamp, text, line in parts)
+    head = list(islice(rows, 1))
+    if head and not head[0][0]:
+        head += islice(rows, 1)
+        now = format_time(datetime.now(UTC)) if "\r" in head[0][1] else ""
+        head[0] = head[-1][0] or now, head[0][1]
+    return chain(head, rows)
 
 
 def restart_marks(job: Job) -> Iterator[Line]:

@@ -10,6 +10,7 @@ from controller.api.cause import HUNG, STACKS_KEY, Block, Cause, Hint, Outcome
 from controller.api.job import Job
 from controller.api.logs import (
     Activity,
+    BlindSpot,
     ProgressWatch,
     RankFindings,
     RankWatch,
@@ -22,7 +23,7 @@ from controller.api.state import JobState
 from controller.api.status import Phase
 from controller.api.times import after, format_duration, format_time
 from controller.lifecycle.failure_policy import ReplicaState, action_on
-from controller.lifecycle.logs import stalled_rank
+from controller.lifecycle.logs import blind_spots, stalled_rank
 from controller.lifecycle.plan import KeptLog, Plan
 from controller.lifecycle.replicas import PodEnd, Replica, Replicas
 from controller.lifecycle.snapshot import PodView, Snapshot
@@ -38,6 +39,7 @@ _HINTS: Mapping[StallKind | None, Hint] = {
     StallKind.BUSY: Hint.RANK_BUSY,
     StallKind.FROZEN: Hint.RANK_FROZEN,
     StallKind.BEHIND: Hint.RANK_BEHIND,
+    StallKind.RENDEZVOUS: Hint.RENDEZVOUS,
 }
 
 
@@ -76,7 +78,19 @@ class StallCheck(Struct, frozen=True):
             return state.with_lifetime(longest_silence=int(longest))
         return state
 
-    def follow_slow_rank(self, plan: Plan) -> None:
+    def report(self, snapshot: Snapshot, plan: Plan) -> None:
+        """Stores and announces what does not block the job."""
+        self._follow_slow_rank(plan)
+        activity, recovery = snapshot.facts.activity, snapshot.job.recovery
+        found = {**(activity.blind_spots if activity else {}), **self.ranks.blind_spots}
+        asked = {
+            BlindSpot.AGENT: plan.state.run.handling.agent,
+            BlindSpot.PATTERN: recovery.progress_pattern,
+            BlindSpot.TIMEOUT: recovery.hang_timeout,
+        }
+        blind_spots.follow(plan, found | {spot: False for spot in asked if not asked[spot]})
+
+    def _follow_slow_rank(self, plan: Plan) -> None:
         """The message is stored once for each slow replica, since its figures keep changing."""
         state, slow = plan.state, self.ranks.slow
         if slow and not state.restarting:
@@ -93,11 +107,15 @@ def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
     of_output, of_ranks = _watch_of(job, running), _rank_watch(job, replicas, running)
     is_current = reading and of_ranks and reading.run == of_ranks.run
     ranks = reading if reading and is_current else RankFindings()
-    stall, hint = _silence_of(snapshot, of_output) if of_output else None, Hint.SILENT
+    stall = _silence_of(snapshot, of_output) if of_output else None
+    hint = Hint.SILENT
     told = _reported_hint(job)
     if ranks.stall:
         # The agents know better than the output does: they can tell a checkpoint from a hang.
-        stall, hint = ranks.stall, _HINTS.get(ranks.stall.kind, Hint.RANKS_IDLE)
+        otherwise = Hint.RANKS_IDLE if ranks.stall.may_time_out else Hint.RANK_UNKNOWN
+        stall, hint = ranks.stall, _HINTS.get(ranks.stall.kind, otherwise)
+    elif stall and not stall.may_time_out:
+        hint = Hint.RANK_BUSY
     elif of_ranks and told and told is not Hint.SILENT and not (stall or ranks.is_settled):
         # An earlier controller found it, and we have yet to read enough to say that it is over.
         stall, hint = Stall(_reported(job), "", "", is_past_timeout=False), told
@@ -152,6 +170,7 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
         job.recovery.progress_pattern,
         job.state.lifetime.longest_silence,
         is_reported=_reported_hint(job) is Hint.SILENT,
+        blind_spots=job.state.run.blind_spots,
     )
 
 
@@ -166,7 +185,8 @@ def _silence_of(snapshot: Snapshot, watch: ProgressWatch) -> Stall | None:
     message = _describe(job, silence) if silence.outputs else _reported(job)
     found_at = silence.found_at if silence.outputs else None
     since = found_at and after(found_at, -silence.outputs[0].age)
-    return Stall(message, "", "", silence.is_past_timeout, since) if message else None
+    stall = Stall(message, "", "", silence.is_past_timeout, since, None, not silence.is_working)
+    return stall if message else None
 
 
 def _as_failure(job: Job, replicas: Replicas, running: list[Replica], stall: Stall) -> PodEnd:
@@ -184,7 +204,8 @@ def _as_failure(job: Job, replicas: Replicas, running: list[Replica], stall: Sta
 
 def is_news(watch: ProgressWatch, before: Activity, now: Activity) -> bool:
     is_longer = _is_worth_storing(now.longest_silence, watch.longest_silence, watch.report_after)
-    return now.silence != before.silence or is_longer
+    is_stored = all(has == (spot in watch.blind_spots) for spot, has in now.blind_spots.items())
+    return now.silence != before.silence or is_longer or not is_stored
 
 
 def _reported(job: Job) -> str:
@@ -216,7 +237,10 @@ def _describe(job: Job, silence: Silence) -> str:
         lines.append(f"and {len(outputs) - len(shown)} more")
     when = f" up to {format_time(silence.found_at)}" if silence.found_at else ""
     silent = format_duration(outputs[0].age)
-    return f"No replica wrote {what} in the {silent}{when}. Last lines and ages: {'; '.join(lines)}"
+    doubt = ", unless the container runtime holds a progress bar back" * silence.may_be_bar
+    doubt += ", though its ranks are at work" * silence.is_working
+    last = f"Last lines and ages: {'; '.join(lines)}"
+    return f"No replica wrote {what} in the {silent}{when}{doubt}. {last}"
 
 
 def _rank_watch(job: Job, replicas: Replicas, running: list[Replica]) -> RankWatch | None:
@@ -235,4 +259,5 @@ def _rank_watch(job: Job, replicas: Replicas, running: list[Replica]) -> RankWat
             for each in replicas.all
             if each.state in _ENDED and not each.role.rule.auxiliary
         ),
+        pattern=job.recovery.progress_pattern,
     )

@@ -9,17 +9,21 @@ import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from controller.api.logs import RankFindings, RankWatch, Stall
+import msgspec
+
+from controller.api.logs import BlindSpot, RankFindings, RankWatch, Stall
 from controller.api.text import shorten
 from controller.api.times import after
-from controller.logs.ranks import stalls
-from controller.logs.ranks.reports import Rank, Roster, bounded, fold, text_of
+from controller.logs.ranks import stalls, stragglers
+from controller.logs.ranks.reports import bounded, fold, text_of
+from controller.logs.ranks.roster import Output, Rank, Roster
 from controller.logs.ranks.stalls import StallDiagnosis
 from controller.logs.reader import Chunk, Depth, LogReader
 
 _MIN_PERIOD_SECONDS = 0.25
 # These are multiples of the stall limit.
 _SETTLES_AFTER = 2
+_SILENT_AFTER = 3
 _NO_LONGER_BUSY = 4
 _LONGEST_STALL_PAUSE, _LONGEST_SLOW_PAUSE = 2, 10
 
@@ -55,7 +59,7 @@ class RankDetector:
         self.findings = RankFindings(watch.run)
         limit = watch.stall_seconds
         self.period = max(limit / 2, _MIN_PERIOD_SECONDS)
-        self._roster = Roster()
+        self._roster, self._output = Roster(), Output()
         self._stall_sweeps = _Sweeps(self.period / 2, _LONGEST_STALL_PAUSE * limit)
         self._slow_sweeps = _Sweeps(limit, _LONGEST_SLOW_PAUSE * limit)
         self._polls = 0
@@ -64,24 +68,27 @@ class RankDetector:
         # For how many seconds the ranks have been followed.
         self._watched = 0.0
         self._diagnosis: StallDiagnosis | None = None
+        # When the present stall will pass the hang timeout. From then on, each poll reads all pods.
+        self._ends_at = math.inf
 
     def take(self, replica: str, chunk: Chunk) -> None:
         self._roster.take(replica, chunk, self.watch.pods)
+        self._output.take(replica, chunk, self.watch.pattern)
 
     def poll(self, reader: LogReader, monotonic: float, now: datetime) -> float:
         roster, limit, slow = self._roster, self.watch.stall_seconds, self.findings.slow
         was_read = reader.read(self._next_pod()).is_readable
         ranks = roster.ranks
-        has_sign = any(stalls.is_stalled(each, limit) for each in ranks)
-        for_stall = self._stall_sweeps.is_due(has_sign, monotonic)
-        seems_slow = bool(slow) or any(map(stalls.waits_much, ranks))
+        has_sign = any(stalls.is_stalled(e, limit) for e in (*ranks, *roster.joining.values()))
+        for_stall = self._stall_sweeps.is_due(has_sign, monotonic) or monotonic >= self._ends_at
+        seems_slow = bool(slow) or any(map(stragglers.waits_much, ranks))
         for_slow = self._slow_sweeps.is_due(seems_slow, monotonic)
         is_sweep = for_stall or for_slow
         if is_sweep:
             for name in self.watch.pods:
                 was_read |= reader.read(name).is_readable
             ranks = roster.ranks
-            slow = stalls.find_straggler(ranks, slow)
+            slow = stragglers.find_straggler(ranks, slow)
 
         # A stall is reported only after all pods have been read, but one moving rank ends it.
         stall = self.findings.stall
@@ -89,9 +96,9 @@ class RankDetector:
         heard = [each for each in ranks if each.heard_at > self._polled_until]
         self._polled_until = reader.clock()
         if was_read and any(stalls.is_moving(each, limit) for each in heard):
-            stall = self._diagnosis = None
+            stall, self._diagnosis, self._ends_at = None, None, math.inf
         elif was_read and (is_sweep or not (has_sign or unreadable)):
-            stall = self._stall(ranks, unreadable, now)
+            stall = self._stall(ranks, unreadable, reader.clock(), now)
         elif stall and not was_read:
             stall = replace(stall, is_past_timeout=False)
 
@@ -100,8 +107,14 @@ class RankDetector:
         is_undecided = since is not None and not stall and monotonic - since < 2 * limit
         has_seen_enough = self._watched > _SETTLES_AFTER * limit and not is_undecided
         is_settled = self.findings.is_settled or bool(stall) or has_seen_enough
-        self.findings = RankFindings(self.watch.run, stall, None if stall else slow, is_settled)
+        slow, spots = None if stall else slow, self._blind_spots(unreadable)
+        self.findings = RankFindings(self.watch.run, stall, slow, is_settled, spots)
         return self.period / 2 if is_undecided else self.period
+
+    def _blind_spots(self, unreadable: list[str]) -> dict[BlindSpot, bool]:
+        is_heard = bool(self._roster.speakers)
+        is_overdue = self._watched > _SILENT_AFTER * self.watch.stall_seconds and not unreadable
+        return {BlindSpot.AGENT: not is_heard} if is_heard or is_overdue else {}
 
     def _next_pod(self) -> str:
         """The pod that was asked longest ago. Those without records get one turn in four."""
@@ -112,13 +125,19 @@ class RankDetector:
         self._asked_at[name] = self._polls
         return name
 
-    def _stall(self, ranks: list[Rank], unreadable: list[str], now: datetime) -> Stall | None:
-        diagnosis, told = stalls.diagnose(ranks, unreadable, self.watch), self._diagnosis
+    def _stall(
+        self, ranks: list[Rank], unreadable: list[str], monotonic: float, now: datetime
+    ) -> Stall | None:
+        joining, told = list(self._roster.joining.values()), self._diagnosis
+        diagnosis = stalls.diagnose(ranks, joining, unreadable, self._output, self.watch, monotonic)
+        self._ends_at = math.inf
         if diagnosis is None:
             self._diagnosis = None
             return None
         timeout, stall = self.watch.hang_timeout, self.findings.stall
         is_past_timeout = timeout is not None and diagnosis.still >= timeout
+        if timeout and diagnosis.is_conclusive and not (diagnosis.is_busy or is_past_timeout):
+            self._ends_at = monotonic + timeout - diagnosis.still
         if stall and told and told.key == diagnosis.key:
             # Each new message is a status write, so it changes only if a busy rank has stopped.
             is_still = diagnosis.still >= _NO_LONGER_BUSY * self.watch.stall_seconds
@@ -127,8 +146,23 @@ class RankDetector:
                     return stall
                 diagnosis = told
         self._diagnosis = diagnosis
-        stacks = bounded(text_of(fold(each for each in ranks if each.report.event != "exited")))
-        idle = stalls.without_progress(ranks, self.watch.stall_seconds)
-        since = after(now, -max(diagnosis.still, idle))
-        message = shorten(diagnosis.message)
-        return Stall(message, diagnosis.replica, stacks, is_past_timeout, since, diagnosis.kind)
+        live = [*(each for each in ranks if each.report.event != "exited"), *joining]
+        idle = stalls.without_progress(live, self.watch.stall_seconds)
+        idle = min(idle, monotonic - self._output.stepped_at)
+        return Stall(
+            shorten(diagnosis.message),
+            diagnosis.replica,
+            bounded(text_of(fold(map(_with_loader, live)))),
+            is_past_timeout,
+            after(now, -max(diagnosis.still, idle)),
+            diagnosis.kind,
+            may_time_out=diagnosis.is_conclusive and not diagnosis.is_busy,
+        )
+
+
+def _with_loader(rank: Rank) -> Rank:
+    """The stack of a rank that waits for its data loader goes on in that loader's worker."""
+    if rank.loader is None:
+        return rank
+    stack = (*rank.loader.report.stack, "(in a DataLoader's worker, for:)", *rank.report.stack)
+    return replace(rank, report=msgspec.structs.replace(rank.report, stack=stack))

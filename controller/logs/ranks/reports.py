@@ -1,4 +1,4 @@
-"""Parses the records of the agent's probes, keeps each rank's latest, and folds their stacks.
+"""Parses the records of the agent's probes, and folds their stacks.
 
 A record is a tenant's text, so each field is checked, masked and cut.
 """
@@ -12,32 +12,25 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from controller.api.logs import MARK
 from controller.api.pod import Pod
 from controller.api.text import name_some, shorten
 from controller.logs.lines import RawLine
-from controller.logs.reader import Chunk, PodLog
+from controller.logs.records import split_record
 from controller.masking import mask
 
-_MAX_LINE, _MAX_TEXT = 4096, 160
-_START = MARK + "{"
+_MAX_TEXT = 160
 _MAX_STACKS_BYTES = 16 * 1024
 _CUT = "\n..."
-# A log can claim any number of ranks, and must not be able to use up our memory.
-_MAX_RANKS_PER_POD = 256
-# Each heartbeat covers one window of time. This many are kept for each rank.
-WINDOWS = 3
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e9)]
-# A process's replica, its rank, and whether it has initialised torch.distributed.
-_Key = tuple[str, int | None, bool]
 
 
 class Report(msgspec.Struct, frozen=True):
     """One record of one process."""
 
-    event: Literal["moving", "heartbeat", "stalled", "stacks", "exited"]
+    # "loading" comes from a data loader's worker that is stuck in its dataset.
+    event: Literal["moving", "heartbeat", "stalled", "stacks", "loading", "exited"]
     host: str = ""
     rank: _Count | None = None
     world: _Count | None = None
@@ -47,6 +40,11 @@ class Report(msgspec.Struct, frozen=True):
     # True if it has initialised torch.distributed, and if that counts its collectives.
     joined: bool = False
     counted: bool = False
+    # True if it is no rank, but starts ranks or waits for its children. If it has stalled, it
+    # waits for the other nodes.
+    launches: bool = False
+    # True if it has lately done something that a hung process would not.
+    works: bool = False
     # A frame of the user's code: the current one, or in a heartbeat the most sampled.
     where: str = ""
     # The innermost frame first.
@@ -60,12 +58,29 @@ class Report(msgspec.Struct, frozen=True):
     op: str = ""
     group: str = ""
     number: _Count = 0
-    # For how long it has made no progress, and for how long its stack and I/O have been still.
+    # True if it waits for a batch from its data loader's workers.
+    loads: bool = False
+    # True if its GPU has started none of the collectives that are queued for it.
+    gpu_behind: bool = False
+    # The usual seconds between its moves before it stalled, or 0 if it had made too few.
+    pace: _Seconds = 0
+    # For how long it has made no progress, and for how long it has shown no sign of work.
     stalled: _Seconds = 0
     still: _Seconds = 0
-    # The seconds until its next record, while it is stalled.
+    # The same as `still`, but without threads that may only be spinning.
+    stood: _Seconds = 0
+    # The most seconds until its next record.
     again: Annotated[float, Meta(ge=0, le=60)] = 0
     request: str = ""
+
+    @property
+    def counts_moves(self) -> bool:
+        """True if its count of collectives has moved lately."""
+        return self.counted and self.event in ("moving", "heartbeat")
+
+    @property
+    def shows_work(self) -> bool:
+        return self.works or self.counts_moves
 
 
 _DECODER = msgspec.json.Decoder(Report)
@@ -74,12 +89,10 @@ _DECODER = msgspec.json.Decoder(Report)
 def reports_of(lines: Iterable[RawLine]) -> list[Report]:
     """They are not masked. Masking is slow, so call `cleaned` only on those that are kept."""
     reports = []
-    for text in (line.text for line in lines):
-        # A launcher may add a prefix, and a progress bar may have left its line open.
-        start = text.find(_START, max(len(text) - _MAX_LINE, 0))
-        if start >= 0:
+    for line in lines:
+        if record := split_record(line.text)[1]:
             try:
-                reports.append(_DECODER.decode(text[start + len(MARK) : text.rfind("}") + 1]))
+                reports.append(_DECODER.decode(record))
             except (msgspec.DecodeError, ValueError, RecursionError):
                 continue
     return reports
@@ -125,65 +138,6 @@ def one_per_rank(reporters: Iterable[R]) -> list[R]:
     kept = [*joined.values(), *others]
     ranked = [each for each in kept if each.report.rank is not None]
     return sorted(ranked or kept, key=lambda each: (each.report.rank or 0, each.replica))
-
-
-@dataclass(slots=True)
-class Rank:
-    replica: str
-    report: Report
-    # The share of time that it spent waiting in each of its latest windows.
-    waiting: tuple[float, ...]
-    # False for a record that was there at our first read, and so may be of any age.
-    is_live: bool
-    heard_at: float
-    log: PodLog
-
-    @property
-    def quiet(self) -> float:
-        """For how many seconds it has certainly reported nothing."""
-        return (self.log.read_at or 0) - max(self.heard_at, self.log.whole_since)
-
-
-class Roster:
-    """Remembers what each rank reported last."""
-
-    def __init__(self) -> None:
-        self._ranks: dict[_Key, Rank] = {}
-        # The replicas whose logs have had a record.
-        self.speakers: set[str] = set()
-
-    @property
-    def ranks(self) -> list[Rank]:
-        ranks = one_per_rank(sorted(self._ranks.values(), key=lambda each: each.heard_at))
-        # An elastic job that has shrunk leaves records of ranks that no longer exist.
-        joined = [each for each in ranks if each.report.joined]
-        world = max(joined, key=lambda each: each.heard_at).report.world if joined else None
-        return [each for each in ranks if not world or (each.report.rank or 0) < world]
-
-    def take(self, logged_by: str, chunk: Chunk, pods: Mapping[str, Pod]) -> None:
-        by_rank: dict[_Key, list[Report]] = {}
-        for report in reports_of(chunk.lines):
-            if report.event != "stacks":
-                key = replica_of(report, logged_by, pods), report.rank, report.joined
-                by_rank.setdefault(key, []).append(report)
-        for key, reports in by_rank.items():
-            self.speakers.add(logged_by)
-            if key in self._ranks or len(self._ranks) < _MAX_RANKS_PER_POD * len(pods):
-                self._update(key, reports, chunk)
-
-    def _update(self, key: _Key, reports: list[Report], chunk: Chunk) -> None:
-        old = self._ranks.get(key)
-        # Reads overlap, so skip the records up to the one that is already known.
-        known = old and (old.report.pid, old.report.serial)
-        start = max((n for n, r in enumerate(reports, 1) if (r.pid, r.serial) == known), default=0)
-        waiting = old.waiting if old else ()
-        for report in reports[start:]:
-            waiting = (*waiting, report.waiting)[-WINDOWS:] if report.event == "heartbeat" else ()
-        if reports[start:]:
-            last, log = cleaned(reports[-1]), chunk.log
-            self._ranks[key] = Rank(
-                key[0], last, waiting, not chunk.is_first, log.read_at or 0, log
-            )
 
 
 @dataclass(frozen=True, slots=True)

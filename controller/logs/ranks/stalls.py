@@ -1,21 +1,21 @@
-"""Decides from the ranks' last records whether a job is stalled or slow, and for whom it waits."""
+"""Decides from the ranks' last records whether a job is stalled, and for whom it waits."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median
 
-from controller.api.logs import RankWatch, SlowRank, StallKind
+from controller.api.logs import RankWatch, StallKind
 from controller.api.text import count, name_some
-from controller.logs.ranks.reports import WINDOWS, Rank, Report, name_of
+from controller.logs.ranks.reports import Report, name_of
+from controller.logs.ranks.roster import Output, Rank
 
 # A rank that is not stalled reports once per stall limit. It is overdue after this many limits.
 _OVERDUE = 1.25
-# By number of windows: a straggler waits this much less than the others in each of them, as a
-# share of all time. A single pause that is too short to be a stall cannot fill half of two windows.
-_GAP_BY_WINDOWS = {2: 0.5, WINDOWS: 0.35}
-# A straggler stays one until the gap falls below this, so that a borderline case does not flap.
-_GAP_TO_STAY = 0.2
+# Idle ranks that had kept a pace are reported after this many of their steps, or these seconds.
+_MISSED_STEPS, _MISSED_SECONDS = 10, 19
+# A step that is logged this soon after a rank's first report of a stall was drawn before it.
+_SLACK_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,8 @@ class StallDiagnosis:
     replica: str = ""
     # For how long the job has stalled with its suspects idle. The hang timeout applies to this.
     still: float = 0
+    # False if too little is known of some rank for the hang timeout to apply.
+    is_conclusive: bool = True
 
     @property
     def is_busy(self) -> bool:
@@ -41,8 +43,7 @@ def is_stalled(rank: Rank, limit: float) -> bool:
 
 def is_moving(rank: Rank, limit: float) -> bool:
     """True if the rank's count of collectives has moved lately, or may have. It needs counters."""
-    is_recent = rank.log.is_readable and rank.quiet <= _OVERDUE * limit
-    return rank.report.counted and rank.report.event in ("moving", "heartbeat") and is_recent
+    return rank.report.counts_moves and rank.log.is_readable and not _is_frozen(rank, limit)
 
 
 def without_progress(ranks: Sequence[Rank], limit: float) -> float:
@@ -55,12 +56,51 @@ def without_progress(ranks: Sequence[Rank], limit: float) -> float:
 
 
 def diagnose(
-    ranks: Sequence[Rank], unreadable: Sequence[str], watch: RankWatch
+    ranks: Sequence[Rank],
+    launchers: Sequence[Rank],
+    unreadable: Sequence[str],
+    output: Output,
+    watch: RankWatch,
+    monotonic: float,
 ) -> StallDiagnosis | None:
+    """`launchers` are those that wait for other nodes. Any sign of progress outranks a stall."""
     limit = watch.stall_seconds
     stalled = [each for each in ranks if is_stalled(each, limit)]
-    if not stalled or any(is_moving(each, limit) for each in ranks):
+    joining = [each for each in launchers if is_stalled(each, limit)]
+    if any(is_moving(each, limit) for each in ranks):
         return None
+    # A rank without counters reports its pace while it loads, too.
+    is_training = output.has_stepped or any(each.report.counted for each in stalled)
+    found = _of_ranks(ranks, stalled, unreadable, watch, is_training) if stalled else None
+    if joining and not (found and found.is_conclusive):
+        found = _of_rendezvous(ranks, joining, watch)
+    if found is None:
+        return None
+    if _duration([*stalled, *joining]) < limit and (found.is_busy or not is_training):
+        return None
+
+    # Counters stand still in a healthy job too, as when it replays a CUDA graph.
+    reported_at = max((each.stalled_at for each in stalled), default=-math.inf) + _SLACK_SECONDS
+    advanced_at = output.stepped_at
+    if found.kind is StallKind.NONE_WAITS and not (watch.pattern or stalled[0].report.counted):
+        advanced_at = max(advanced_at, output.wrote_at)  # The work may be done elsewhere.
+    if advanced_at <= reported_at:
+        # The output gets a moment to disprove the stall before the timeout may act.
+        is_new = monotonic < reported_at + limit / 2 and advanced_at > -math.inf
+        return replace(found, still=0) if is_new else found
+    since = monotonic - advanced_at
+    patience = min(max(limit, 3 * output.step_gap), watch.hang_timeout or math.inf)
+    return replace(found, still=min(found.still, since)) if since >= patience else None
+
+
+def _of_ranks(
+    ranks: Sequence[Rank],
+    stalled: list[Rank],
+    unreadable: Sequence[str],
+    watch: RankWatch,
+    is_training: bool,
+) -> StallDiagnosis | None:
+    limit = watch.stall_seconds
     waiters = [each for each in stalled if each.report.waits]
     if waiters and (diagnosis := _behind(stalled, waiters, limit)):
         return diagnosis
@@ -76,17 +116,42 @@ def diagnose(
             return _absent(ranks, absent, waiters, unreadable, watch)
         # The other ranks may be at work, so this stall never counts towards the timeout. A job
         # without counters is left to the silence detector.
-        diagnosis = _without_suspect(stalled, ranks, watch) if stalled[0].report.counted else None
-        return diagnosis and replace(diagnosis, still=0)
+        if not stalled[0].report.counted:
+            return None
+        diagnosis = _without_suspect(stalled, ranks, watch, is_training=False)
+        return diagnosis and replace(diagnosis, still=0, is_conclusive=False)
 
     odd = [each for each in stalled if each.report.stack != usual]
     if odd and waiters and 2 * len(crowd) > len(stalled):
-        report, place = odd[0].report, crowd[0].report.where
+        report, place = odd[0].report, _place(crowd[0])
         rest = f", unlike {count(len(crowd), 'rank')} in {place}"
+        if report.joined and not report.counted:
+            rest += ". Only stacks show this, because PyTorch counts no collectives here"
         if report.counted or not _is_busy(odd[0], limit) or _is_late(stalled, watch):
             return _blame(StallKind.OUTLIER, odd, stalled, rest, limit)
         return None
-    return _without_suspect(stalled, ranks, watch)
+    return _without_suspect(stalled, ranks, watch, is_training=is_training)
+
+
+def _of_rendezvous(
+    ranks: Sequence[Rank], joining: list[Rank], watch: RankWatch
+) -> StallDiagnosis | None:
+    """It is a hang only if no pod is still on its way, so every one must be known to be idle."""
+    limit, live = watch.stall_seconds, [each for each in ranks if each.report.event != "exited"]
+    idle = [each for each in live if is_stalled(each, limit) and not _is_busy(each, limit)]
+    verb = "waits" if len(joining) == 1 else "wait"
+    message = f"{name_some([each.replica for each in joining])} {verb} in torchrun's rendezvous"
+    late = _unheard([*ranks, *joining], watch) + [e.replica for e in live if e not in idle]
+    if late:
+        message = f"{message} for {name_some(list(dict.fromkeys(late)))}, which may be starting"
+        found = StallDiagnosis(StallKind.UNHEARD, message, (message,), late[0], is_conclusive=False)
+        return found if _is_late(joining, watch) else None
+    for each in idle[:1]:
+        place = each.report.op or _place(each)
+        message += f", while {name_of(each.replica, each.report)} is in {place}"
+    everyone = [*joining, *idle]
+    key = "rendezvous", joining[0].replica
+    return StallDiagnosis(StallKind.RENDEZVOUS, message, key, still=_still(everyone, everyone))
 
 
 def _presumed_waiters(
@@ -97,7 +162,10 @@ def _presumed_waiters(
     They are a majority that is idle in one place, or else all the others if a rank is frozen.
     """
     is_majority = 2 * len(crowd) > world and crowd[0].report.rank is not None
-    if is_majority and not any(_is_busy(each, limit) for each in crowd):
+    # NCCL's threads spin while a rank waits, so they do not show that it is at work.
+    if is_majority and all(
+        each.report.stood >= limit / 2 or not _is_busy(each, limit) for each in crowd
+    ):
         return crowd
     # A rank without counters may look busy while it spins in MPI.
     is_working = any(each.report.counted and _is_busy(each, limit) for each in stalled)
@@ -126,7 +194,12 @@ def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> StallDiag
     suspects.sort(key=lambda each: (not missed(each), sum(each.report.groups.values())))
     awaited = missed(suspects[0]) or waiters[0].report
     others = sum(each is not suspects[0] for each in waiters)
-    rest = f" and has not entered {_collective(awaited)}; {_wait(others)} for it"
+    if suspects[0].report.gpu_behind:
+        rest = f", and its GPU has not started the collective; {_wait(others)} for it"
+    elif awaited.number:
+        rest = f" and has not entered {_collective(awaited)}; {_wait(others)} for it"
+    else:
+        rest = f"; {_wait(others)} for it in {_collective(awaited)}"
     return _blame(StallKind.BEHIND, suspects, stalled, rest, limit)
 
 
@@ -137,10 +210,15 @@ def _blame(
     first = suspects[0]
     name = name_of(first.replica, first.report)
     kind, verb = (StallKind.BUSY, "is busy in") if _is_busy(first, limit) else (kind, "is in")
-    message = f"{name} {verb} {first.report.where}{rest}"
-    return StallDiagnosis(
-        kind, message, _key(name, stalled), first.replica, _still(suspects, stalled)
-    )
+    key = *_key(name, stalled), first.loader is None
+    message = f"{name} {verb} {_place(first)}{rest}"
+    return StallDiagnosis(kind, message, key, first.replica, _still(suspects, stalled))
+
+
+def _place(rank: Rank) -> str:
+    if rank.loader:
+        return f"its DataLoader's worker, at {rank.loader.report.where}"
+    return rank.report.where
 
 
 def _absent(
@@ -163,7 +241,8 @@ def _absent(
         return None
     if unreadable:
         message = f"{waiting}; the log of {name_some(unreadable)} cannot be read"
-        return StallDiagnosis(StallKind.UNREADABLE, message, _key("unreadable", waiters))
+        key = _key("unreadable", waiters)
+        return StallDiagnosis(StallKind.UNREADABLE, message, key, is_conclusive=False)
     if absent:
         replica, name = absent[0].replica, name_of(absent[0].replica, absent[0].report)
         message = f"{name} is busy in {absent[0].report.where or 'its own code'}; {waiting}"
@@ -174,7 +253,8 @@ def _absent(
     replica = unheard[0] if len(unheard) == 1 else ""
     name = f"{replica} (rank {number})" if replica else f"rank {number}"
     message = f"{name} is busy or does not answer; {waiting}"
-    return StallDiagnosis(StallKind.UNHEARD, message, _key(name, waiters), replica)
+    key = _key(name, waiters)
+    return StallDiagnosis(StallKind.UNHEARD, message, key, replica, is_conclusive=False)
 
 
 def _unheard(ranks: Sequence[Rank], watch: RankWatch) -> list[str]:
@@ -183,7 +263,7 @@ def _unheard(ranks: Sequence[Rank], watch: RankWatch) -> list[str]:
 
 
 def _without_suspect(
-    stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch
+    stalled: list[Rank], ranks: Sequence[Rank], watch: RankWatch, *, is_training: bool
 ) -> StallDiagnosis | None:
     report, still = stalled[0].report, _still(stalled, stalled)
     is_busy = any(_is_busy(each, watch.stall_seconds) for each in stalled)
@@ -194,15 +274,22 @@ def _without_suspect(
         rest = f", but {name_some(gone)} exited" if gone else "; no rank stands out"
         message = f"{_wait(len(stalled))} in {name_some(collectives)}{rest}"
         return StallDiagnosis(StallKind.ALL_WAIT, message, _key("all", stalled), still=still)
-    # Without counters, this is also what a healthy loop around one long call looks like.
-    if not _is_late(stalled, watch) or (is_busy and not report.counted):
+    if is_busy:
+        # This is what an evaluation looks like, and without counters any healthy loop.
+        is_due = report.counted and _duration(stalled) >= (watch.report_after or math.inf)
+    else:
+        pace = max(each.report.pace for each in stalled)
+        is_off_pace = pace and _duration(stalled) >= max(_MISSED_STEPS * pace, _MISSED_SECONDS)
+        is_due = _is_late(stalled, watch) or bool(is_training and is_off_pace)
+    if not is_due:
         return None
-    places = name_some(sorted({each.report.where for each in stalled}))
+    places = name_some(sorted(set(map(_place, stalled))))
     is_alone = len(stalled) == 1
     who = f"{name_of(stalled[0].replica, report)} is" if is_alone else f"{len(stalled)} ranks are"
     message = f"{who}{' busy' * is_busy} in {places}; no rank waits for another"
     kind = StallKind.BUSY if is_busy else StallKind.NONE_WAITS
-    return StallDiagnosis(kind, message, _key("none", stalled), still=still)
+    replica = stalled[0].replica if is_alone else ""
+    return StallDiagnosis(kind, message, _key("none", stalled), replica, still)
 
 
 def _is_late(stalled: list[Rank], watch: RankWatch) -> bool:
@@ -212,11 +299,11 @@ def _is_late(stalled: list[Rank], watch: RankWatch) -> bool:
 
 def _is_frozen(rank: Rank, limit: float) -> bool:
     """True if a rank that is not stalled has missed its heartbeat."""
-    return rank.log.is_readable and rank.quiet > _OVERDUE * limit
+    return rank.log.is_readable and rank.quiet > _OVERDUE * max(limit, rank.report.again)
 
 
 def _is_busy(rank: Rank, limit: float) -> bool:
-    return rank.report.still < limit / 2
+    return rank.report.still < min(limit, rank.report.stalled) / 2
 
 
 def _duration(stalled: list[Rank]) -> float:
@@ -239,30 +326,3 @@ def _collective(report: Report) -> str:
 
 def _wait(ranks: int) -> str:
     return "1 rank waits" if ranks == 1 else f"{ranks} ranks wait"
-
-
-def waits_much(rank: Rank) -> bool:
-    return any(_stands_out([rank.waiting], (0,) * WINDOWS))
-
-
-def find_straggler(ranks: Sequence[Rank], known: SlowRank | None) -> SlowRank | None:
-    """The rank that waits least in collectives. It is `known` for as long as that rank is slow."""
-    measured = [each for each in ranks if len(each.waiting) > 1 and each.log.is_readable]
-    if len(measured) < max(len(ranks), 2):
-        return None
-    slowest, *others = sorted(measured, key=lambda each: sum(each.waiting))
-    replica, report = slowest.replica, slowest.report
-    if known and (known.replica, known.rank) == (replica, report.rank):
-        gap = median(median(each.waiting) for each in others) - median(slowest.waiting)
-        return known if gap >= _GAP_TO_STAY else None
-    if not any(_stands_out([each.waiting for each in others], slowest.waiting)):
-        return None
-    place = f", mostly in {report.where}" if report.where else ""
-    message = f"{name_of(replica, report)} is slow{place}; the other ranks keep waiting for it"
-    return SlowRank(message, replica, report.rank)
-
-
-def _stands_out(others: Sequence[Sequence[float]], own: Sequence[float]) -> Iterator[bool]:
-    for windows, gap in _GAP_BY_WINDOWS.items():
-        if all(len(each) >= windows for each in (*others, own)):
-            yield median(min(each[-windows:]) for each in others) - max(own[-windows:]) >= gap

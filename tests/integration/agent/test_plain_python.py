@@ -91,12 +91,30 @@ def test_a_rank_that_waits_for_a_child_goes_on_answering(tmp_path):
         eventually(lambda: [r.event for r in job.reports("worker-0")[-4:]] == ["heartbeat"] * 4)
 
 
-def test_a_healthy_loop_that_is_always_on_one_line_is_no_stall(tmp_path):
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "def step(): time.sleep(0.2)\nwhile 1: step()",
+        "while 1: sum(range(10**5)); time.sleep(0.2)",
+        "for n in range(10**6): print('uploaded', n); time.sleep(0.3)",
+    ],
+    ids=["calls", "computes", "prints"],
+)
+def test_a_healthy_loop_that_is_always_on_one_line_is_no_stall(tmp_path, loop):
     with Processes(tmp_path, "worker-0") as job:
-        job.start("worker-0", sys.executable, "-c", "import time\nwhile 1: time.sleep(0.1)")
+        job.start("worker-0", sys.executable, "-c", f"import time\n{loop}")
         tracker = job.tracker(1, report_after=1, hang_timeout=1)
-        seen = job.follow(tracker, lambda _: any(r.stalled > 2 for r in job.reports("worker-0")))
-    assert not any(each.stall for each in seen)
+        seen = job.follow(tracker, lambda _: len(job.reports("worker-0")) > 2)
+    assert not any(each.stall and each.stall.is_past_timeout for each in seen)
+
+
+def test_a_loop_that_only_sleeps_is_hung_whatever_its_arguments(tmp_path):
+    (tmp_path / "train.py").write_text("import time\nwhile 1: time.sleep(0.5)")
+    with Processes(tmp_path, "worker-0") as job:
+        job.start("worker-0", sys.executable, "train.py", "--strategy", "deepspeed")
+        tracker = job.tracker(1, hang_timeout=2)
+        stall = job.follow(tracker, lambda f: f.stall and f.stall.is_past_timeout)[-1].stall
+    assert stall.message == "worker-0 is in <module> (train.py:2); no rank waits for another"
 
 
 def test_a_deep_stack_fits_in_one_atomic_write(tmp_path):
@@ -104,7 +122,8 @@ def test_a_deep_stack_fits_in_one_atomic_write(tmp_path):
     program = f"import time\ndef {name}(n): {name}(n - 1) if n else time.sleep(1e6)\n{name}(500)"
     with Processes(tmp_path, "worker-0") as job:
         job.start("worker-0", sys.executable, "-c", program)
-        assert eventually(lambda: job.reports("worker-0"))[0].stack[0].startswith(name)
+        stalled = eventually(lambda: [each for each in job.reports("worker-0") if each.stack])
+        assert stalled[0].stack[0].startswith(name)
     assert max(len(text.encode()) for _, text in job.lines["worker-0"]) < 4096
 
 

@@ -73,8 +73,17 @@ def test_a_hang_is_named_with_its_line_until_it_ends(job, fault):
     job.follow(tracker, lambda findings: not findings.stall)
 
 
-def test_a_rank_that_saves_a_checkpoint_is_busy_and_never_past_the_timeout(job):
-    (job.folder / "fault").write_text("checkpoint")
+def test_a_stuck_data_loader_is_named_by_its_workers_own_line(job):
+    (job.folder / "fault").write_text("loader")
+    stall = job.follow(job.tracker(1, hang_timeout=2), past_timeout)[-1].stall
+    place = r"its DataLoader's worker, at __getitem__ \(train.py:\d+\)"
+    assert re.fullmatch(rf"worker-1 \(rank 2\) is in {place} {WAITED_FOR}", stall.message)
+    assert stall.stacks.startswith("worker-1 (rank 2):\n  __getitem__ (train.py:")
+
+
+@pytest.mark.parametrize("work", ["checkpoint", "pool", "shell", "child", "evaluate"])
+def test_a_rank_at_work_is_busy_and_never_past_the_timeout(job, work):
+    (job.folder / "fault").write_text(work)
     tracker = job.tracker(1, hang_timeout=1.5)
     seen = job.follow(tracker, lambda _: job.reports("worker-1")[-1].stalled > 3)
     (message,) = messages(seen)
@@ -119,9 +128,18 @@ def test_under_torchrun_only_the_ranks_speak(torch_python, tmp_path):
         r"node-0 \(rank 1\) is in load_batch \S+ and has not entered all_reduce \d; 1 rank waits.*",
         seen[-1].stall.message,
     )
-    pids = {each.pid for each in job.reports("node-0")}
+    pids = {each.pid for each in job.reports("node-0") if each.joined}
     assert len(pids) == 2
-    assert job.processes["node-0"].pid not in pids
+    assert job.processes["node-0"].pid not in {each.pid for each in job.reports("node-0")}
+
+
+def test_torchrun_says_that_it_is_stuck_in_its_rendezvous(torch_python, tmp_path):
+    with Processes(tmp_path, "node-0") as job:
+        flags = ("--nnodes=2", f"--master-port={rendezvous()['MASTER_PORT']}")
+        job.start("node-0", torch_python, "-m", "torch.distributed.run", *flags, SCRIPT)
+        stall = job.follow(job.tracker(1, hang_timeout=2), past_timeout)[-1].stall
+        job.processes["node-0"].kill()  # It handles no signal while it waits.
+    assert stall.message == "node-0 waits in torchrun's rendezvous"
 
 
 def test_stacks_name_the_rank_if_the_private_api_has_changed(torch_python, tmp_path):
@@ -134,5 +152,5 @@ def test_stacks_name_the_rank_if_the_private_api_has_changed(torch_python, tmp_p
             job.start(name, torch_python, "-c", program, RANK=rank, WORLD_SIZE=2, **meeting)
         seen = job.follow(job.tracker(1), lambda f: f.stall and "load_batch" in f.stall.message)
     assert seen[-1].stall.replica == "worker-0"
-    assert seen[-1].stall.message.endswith("has not entered all_reduce; 1 rank waits for it")
+    assert seen[-1].stall.message.endswith("; 1 rank waits for it in all_reduce")
     assert not any(each.counted for each in job.reports("master-0"))

@@ -1,6 +1,7 @@
 """A quiet training loop. The last rank does whatever the file `fault` says at the time."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -27,7 +28,39 @@ def load_batch():
     while fault() == "chatter":
         print("retrying")
         time.sleep(0.2)
+    if fault() == "pool":
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(work_lightly)
+    if fault() == "shell":
+        os.system("while [ -s fault ]; do sleep 0.1; done")
+    if fault() == "child":
+        child = subprocess.Popen(["sh", "-c", "while [ -s fault ]; do :; done"])
+        while child.poll() is None:
+            time.sleep(0.5)
+    while fault() == "evaluate":
+        evaluate_batch()
+    if fault() == "loader":
+        next(iter(torch.utils.data.DataLoader(Stuck(), num_workers=1)))
     return torch.ones(4)
+
+
+def work_lightly():
+    while fault() == "pool":
+        time.sleep(0.2)
+
+
+def evaluate_batch():
+    time.sleep(0.3)
+
+
+class Stuck(list):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        while Path("fault").stat().st_size:
+            time.sleep(1)
+        return 0
 
 
 def save():
@@ -52,6 +85,9 @@ while True:
     if rank < dist.get_world_size() - 1:
         dist.barrier(others)
     batch = load_batch()
+    # The first two ranks have many more operations than the last, as a pipeline's stages do.
+    if dist.get_world_size() > 2 and rank < 2:
+        (dist.recv if rank else dist.send)(batch, 1 - rank)
     dist.all_reduce(batch)
     model(batch).sum().backward()
     save()

@@ -59,7 +59,9 @@ def test_explain_shows_the_programs_last_lines_and_not_the_agents(
     assert "step 3 loss 0.7" in output and "heartbeat" not in output
 
 
-def test_jobs_that_log_from_one_rank_or_never_cost_no_write(api, start_controller, logs):
+def test_jobs_that_log_from_one_rank_or_never_cost_no_periodic_write(
+    api, start_controller, logs, cli
+):
     start_controller(SOON)
     jobs = [api.create(recovering(pytorch(name), hang_timeout="3s")) for name in ("one", "never")]
     logs.chatter["one-worker-1"] = "step {}"
@@ -69,7 +71,8 @@ def test_jobs_that_log_from_one_rank_or_never_cost_no_write(api, start_controlle
     def polls():
         return [pod for pod in logs.requests if pod == "never-master-0"]
 
-    wait_for_more(polls, 2)
+    eventually(lambda: "hang-timeout is not armed" in cli("explain", "never").stdout)
+    assert "not armed" not in cli("explain", "one").stdout
     before = [api.refresh(job) for job in jobs]
     wait_for_more(polls, 12)  # That is twice the timeout.
 
@@ -77,9 +80,11 @@ def test_jobs_that_log_from_one_rank_or_never_cost_no_write(api, start_controlle
     assert [api.refresh(job) for job in jobs] == before
 
 
-def test_a_pod_with_the_agent_and_a_hang_timeout_is_polled_once_per_period(api, controller, logs):
+def test_a_hang_timeout_brings_the_agent_along_and_its_pod_is_polled_once_per_period(
+    api, controller, logs
+):
     master = role(1, "Never", container={"command": ["t"]})
-    job = api.create(recovering(pytorch(roles={"Master": master}), agent="true", hang_timeout="2s"))
+    job = api.create(recovering(pytorch(roles={"Master": master}), hang_timeout="2s"))
     period = 0.5
     logs.chatter["j-master-0"] = "step {}"
     wait_until_running(api, job, 1)
@@ -96,9 +101,10 @@ def test_a_hang_timeout_restarts_all_pods_and_is_charged(api, controller, logs):
     job = api.create(recovering(pytorch(policy={"backoffLimit": 1}), hang_timeout="2s"))
     wait_until_running(api, job)
     worker = existing(api, "j-worker-1")
-    logs.write("j-master-0", "connecting")
+    logs.write("j-master-0", f"{STEPS}\nconnecting")
 
     replacement(api, worker)
+    logs.write("j-master-0", f"{STEPS}\nconnecting")
 
     [cause] = restarts(api, job)[1]
     assert cause["charged"]

@@ -126,7 +126,7 @@ def test_a_long_start_is_no_silence_but_an_endless_one_is():
         return Run().logs("master-0", range(8), "Loading shard {} of 8")
 
     assert compiling().logs("master-0", range(HOUR, 3 * HOUR, 20)).until(3 * HOUR) is None
-    assert 2 * HOUR <= compiling().until(5 * HOUR) <= 2.2 * HOUR
+    assert 4 * HOUR <= compiling().until(5 * HOUR) <= 4.2 * HOUR
 
 
 def test_the_limit_follows_the_gaps_that_the_job_has_come_back_from():

@@ -131,7 +131,7 @@ def test_a_busy_rank_keeps_its_first_line_and_is_never_past_the_timeout():
     ],
 )
 def test_a_stall_carries_its_kind(ranks, kind):
-    assert stalls(Job(*ranks, hang_timeout=60).run(120))[-1].kind is kind
+    assert stalls(Job(*ranks, report_after=60, hang_timeout=60).run(120))[-1].kind is kind
 
 
 def test_a_rank_that_waits_in_another_group_is_not_blamed():
@@ -188,7 +188,7 @@ def test_without_counters_a_rank_is_busy_until_it_stops(later, words):
     ids=["saves beside a frozen one", "is still beside an unheard one"],
 )
 def test_a_rank_that_waits_for_nobody_is_only_reported(ranks, words):
-    found = stalls(Job(*ranks, hang_timeout=60).run(300))
+    found = stalls(Job(*ranks, report_after=60, hang_timeout=60).run(300))
     assert {(each.message, each.is_past_timeout) for each in found} == {
         (f"worker-0 (rank 0) {words} load (a.py:9); no rank waits for another", False)
     }
@@ -235,6 +235,83 @@ def test_an_old_line_alone_never_times_a_job_out():
     job.restart_controller()
     first, *_, last = stalls(job.run(40))
     assert (first.is_past_timeout, last.is_past_timeout) == (False, True)
+
+
+def since(began, rank):
+    """It trains at a step a second until `began`, and says that it has stalled 10 s later."""
+
+    def say(now):
+        if now < began + 10:
+            return healthy()(now)
+        return {**rank(now), "stalled": now - began, "still": now - began, "pace": 1}
+
+    return say
+
+
+def test_a_rank_that_breaks_its_pace_is_named_before_the_stall_limit():
+    job = Job(since(51, waits()), since(51, stalled()))
+    assert not stalls(job.run(60))
+    assert stalls(job.run(15))[0].replica == "worker-1"
+
+
+def test_a_short_checkpoint_is_not_reported():
+    def saving(now):
+        return {**since(51, stalled())(now), "still": 0}
+
+    assert not stalls(Job(since(51, waits()), saving).run(80))
+
+
+def test_an_evaluation_in_every_rank_is_not_reported_at_the_timeout():
+    ranks = [stalled(still=0)] * 2
+    assert not stalls(Job(*ranks, report_after=600, hang_timeout=60).run(500))
+
+
+def test_ranks_without_numbers_are_told_apart_by_who_waits():
+    waiter = stalled("step (a.py:3)", groups={}, waits=True, op="recv")
+    [stall, *_] = stalls(Job(waiter, waiter, stalled(groups={})).run(5))
+    assert stall.message == "worker-2 (rank 2) is in load (a.py:9); 2 ranks wait for it in recv"
+
+
+def test_a_gpu_that_has_not_started_the_collective_is_named():
+    waiter = stalled("step (a.py:3)", groups={}, waits=True)
+    [stall, *_] = stalls(Job(waiter, stalled("step (a.py:3)", groups={}, gpu_behind=True)).run(5))
+    assert stall.replica == "worker-1"
+    assert "its GPU has not started the collective" in stall.message
+
+
+def test_spinning_threads_do_not_clear_a_majority_that_stands_on_one_line():
+    spins = stalled("step (a.py:3)", counted=False, still=0, stood=40)
+    last = stalls(Job(spins, spins, stalled(counted=False), hang_timeout=60).run(120))[-1]
+    assert (last.replica, last.is_past_timeout) == ("worker-2", True)
+    assert last.message.endswith("because PyTorch counts no collectives here")
+
+
+IN_RENDEZVOUS = stalled("_rendezvous (api.py:1)", launches=True, waits=True, **UNCOUNTED)
+JOINS = stalled("<module> (a.py:2)", waits=True, op="init_process_group", **UNCOUNTED)
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (IN_RENDEZVOUS, "worker-0, worker-1 wait in torchrun's rendezvous"),
+        (JOINS, "worker-0 waits in torchrun's rendezvous, while worker-1 (rank 1) is in init_"),
+    ],
+)
+def test_a_job_that_is_stuck_in_a_rendezvous_times_out(other, words):
+    last = stalls(Job(IN_RENDEZVOUS, other, hang_timeout=60).run(100))[-1]
+    assert (last.message[: len(words)], last.is_past_timeout) == (words, True)
+
+
+@pytest.mark.parametrize("other", [lambda _: None, healthy(**UNCOUNTED)], ids=["silent", "busy"])
+def test_a_rendezvous_with_a_pod_that_may_be_starting_never_times_out_and_says_so(other):
+    found = stalls(Job(IN_RENDEZVOUS, other, hang_timeout=60).run(300))
+    assert {(each.replica, each.is_past_timeout, each.may_time_out) for each in found} == {
+        ("worker-1", False, False)
+    }
+
+
+def test_a_spare_node_of_an_elastic_job_may_wait_for_ever():
+    assert not stalls(Job(IN_RENDEZVOUS, healthy(), hang_timeout=60).run(300))
 
 
 def test_a_slow_rank_is_named_after_three_windows_and_until_it_recovers():

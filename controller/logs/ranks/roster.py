@@ -1,0 +1,153 @@
+"""Remembers what each of a job's processes reported last, and when its output last advanced."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from controller.api.pod import Pod
+from controller.logs.lines import RawLine, output_in
+from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, reports_of
+from controller.logs.reader import Chunk, PodLog
+from controller.logs.steps import last_steps
+
+# A log can claim any number of ranks, and must not be able to use up our memory.
+_MAX_RANKS_PER_POD = 256
+# Each heartbeat covers one window of time. This many are kept for each rank.
+WINDOWS = 3
+
+# A process's replica, its rank, and whether it has initialised torch.distributed.
+_Key = tuple[str, int | None, bool]
+
+
+@dataclass(slots=True)
+class Rank:
+    replica: str
+    report: Report
+    # The share of time that it spent waiting in each of its latest windows.
+    waiting: tuple[float, ...]
+    # False for a record that was there at our first read, and so may be of any age.
+    is_live: bool
+    heard_at: float
+    log: PodLog
+    # When it first reported its present stall, on our clock.
+    stalled_at: float = math.inf
+    # The worker of its data loader that it waits for, if that has reported.
+    loader: "Rank | None" = None
+
+    @property
+    def quiet(self) -> float:
+        """For how many seconds it has certainly reported nothing."""
+        return (self.log.read_at or 0) - max(self.heard_at, self.log.whole_since)
+
+
+class Roster:
+    def __init__(self) -> None:
+        self._ranks: dict[_Key, Rank] = {}
+        self._loaders: dict[tuple[str, int | None], Rank] = {}
+        # By replica, the launcher that waits there for the other nodes.
+        self.joining: dict[str, Rank] = {}
+        # The replicas whose logs have had a record.
+        self.speakers: set[str] = set()
+
+    @property
+    def ranks(self) -> list[Rank]:
+        ranks = one_per_rank(sorted(self._ranks.values(), key=lambda each: each.heard_at))
+        # An elastic job that has shrunk leaves records of ranks that no longer exist.
+        joined = [each for each in ranks if each.report.joined]
+        world = max(joined, key=lambda each: each.heard_at).report.world if joined else None
+        for each in ranks:
+            loader = self._loaders.get((each.replica, each.report.rank))
+            is_current = loader and loader.quiet <= 2 * loader.report.again
+            each.loader = loader if is_current and each.report.loads else None
+        return [each for each in ranks if not world or (each.report.rank or 0) < world]
+
+    def take(self, logged_by: str, chunk: Chunk, pods: Mapping[str, Pod]) -> None:
+        by_rank: dict[_Key, list[tuple[RawLine, Report]]] = {}
+        has_room = len(self._ranks) + len(self._loaders) < _MAX_RANKS_PER_POD * len(pods)
+        for line, report in ((each, r) for each in chunk.lines for r in reports_of([each])):
+            self.speakers.add(logged_by)
+            replica = replica_of(report, logged_by, pods)
+            if report.event == "loading":
+                if has_room or (replica, report.rank) in self._loaders:
+                    self._loaders[replica, report.rank] = _heard(replica, report, chunk)
+            elif report.launches and report.event != "stacks":
+                self._take_launcher(_heard(replica, report, chunk), by_rank)
+            elif report.event != "stacks":
+                self.joining.pop(replica, None)
+                by_rank.setdefault((replica, report.rank, report.joined), []).append((line, report))
+        for key, reports in by_rank.items():
+            if key in self._ranks or len(self._ranks) < _MAX_RANKS_PER_POD * len(pods):
+                self._update(key, reports, chunk)
+
+    def _take_launcher(
+        self, launcher: Rank, unread: dict[_Key, list[tuple[RawLine, Report]]]
+    ) -> None:
+        """It may have passed for a rank until now. While it waits, its pod has no ranks at all."""
+        replica, pid = launcher.replica, launcher.report.pid
+        is_joining = launcher.report.event == "stalled"
+        latest = {key: rank.report for key, rank in self._ranks.items() if key[0] == replica}
+        latest |= {key: reports[-1][1] for key, reports in unread.items() if key[0] == replica}
+        for key in [key for key, report in latest.items() if is_joining or report.pid == pid]:
+            self._ranks.pop(key, None)
+            unread.pop(key, None)
+        known = self.joining.get(replica)
+        if not is_joining:
+            if known and known.report.pid == pid:
+                del self.joining[replica]
+        elif not known or known.report != launcher.report:
+            self.joining[replica] = launcher
+
+    def _update(self, key: _Key, reports: list[tuple[RawLine, Report]], chunk: Chunk) -> None:
+        old = self._ranks.get(key)
+        # Reads overlap, so skip the records up to the one that is already known.
+        known = old and (old.report.pid, old.report.serial)
+        places = (n for n, (_, each) in enumerate(reports, 1) if (each.pid, each.serial) == known)
+        new = reports[max(places, default=0) :]
+        waiting, stalled_at = (old.waiting, old.stalled_at) if old else ((), math.inf)
+        for line, report in new:
+            waiting = (*waiting, report.waiting)[-WINDOWS:] if report.event == "heartbeat" else ()
+            is_stalled = report.event == "stalled"
+            stalled_at = min(stalled_at, _time_of(line, chunk)) if is_stalled else math.inf
+        if new:
+            rank = self._ranks[key] = _heard(key[0], new[-1][1], chunk)
+            rank.waiting, rank.stalled_at = waiting, stalled_at
+
+
+def _heard(replica: str, report: Report, chunk: Chunk) -> Rank:
+    return Rank(replica, cleaned(report), (), not chunk.is_first, chunk.log.read_at or 0, chunk.log)
+
+
+def _time_of(line: RawLine, chunk: Chunk) -> float:
+    """The latest moment on our clock at which the line can have been written."""
+    return (chunk.log.read_at or 0) - (chunk.lines[-1].at - line.at).total_seconds()
+
+
+class Output:
+    """When the program last showed a new step, and when it last wrote at all, on our clock."""
+
+    def __init__(self) -> None:
+        self.stepped_at = self.wrote_at = -math.inf
+        # The seconds between the last two steps that were seen, or 0.
+        self.step_gap = 0.0
+        self.has_stepped = False
+        self._last_steps: dict[str, object] = {}
+        self._last_lines: dict[str, object] = {}
+
+    def take(self, replica: str, chunk: Chunk, pattern: str) -> None:
+        output = output_in(chunk.lines)
+        for line in output[-1:]:
+            if self._last_lines.get(replica) != (identity := (line.at, len(line.text))):
+                self._last_lines[replica] = identity
+                self.wrote_at = max(self.wrote_at, _time_of(line, chunk))
+        steps = last_steps(output, pattern, 2)
+        if not steps or steps[-1].value == self._last_steps.get(replica):
+            return
+        # A single line proves nothing, since a hung job may repeat it.
+        has_changed = replica in self._last_steps or steps[0].value != steps[-1].value
+        self._last_steps[replica] = steps[-1].value
+        if has_changed and (at := _time_of(steps[-1].line, chunk)) > self.stepped_at:
+            earlier = max(
+                self.stepped_at, *(_time_of(e.line, chunk) for e in steps[:-1]), -math.inf
+            )
+            self.step_gap = at - earlier if earlier > -math.inf else 0
+            self.stepped_at, self.has_stepped = at, True
