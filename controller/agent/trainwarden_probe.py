@@ -118,11 +118,11 @@ def _json(value: object) -> str:
     return encode_basestring_ascii(value[:160]) if isinstance(value, str) else str(value).lower()
 
 
-def _write(variable: str, line: str) -> bool:
+def _write(path: str, line: str) -> bool:
     """Opens the container's stream each time, since the program may close any descriptor."""
     flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
     try:
-        stream = os.open(os.environ.get(variable, ""), flags)
+        stream = os.open(path, flags)
     except OSError:
         return False
     try:
@@ -151,6 +151,8 @@ class _Probe:
         self._is_helper, self._is_launcher, self._parent = is_helper, is_launcher, parent
         self._pid = os.getpid()
         self._limit = max(float(os.environ.get("TRAINWARDEN_STALL_SECONDS") or 30), 0.2)
+        self._stdout = os.environ.get("TRAINWARDEN_OUT", "")
+        self._stderr = os.environ.get("TRAINWARDEN_LOG", "")
         self._requests = os.environ.get("TRAINWARDEN_CONTROL", "/trainwarden/control") + "/stacks"
         self._request = activities.read(self._requests).strip()
         # Held during a sample, so that Python does not shut down while we are inside PyTorch.
@@ -367,6 +369,6 @@ class _Probe:
         if _has_bar_on_stdout() or (
             event == "stalled" and not (fields["waits"] or fields["works"])
         ):
-            _write("TRAINWARDEN_OUT", _MARK + "{}\n")
-        if not _write("TRAINWARDEN_LOG", line) and may_block:
+            _write(self._stdout, _MARK + "{}\n")
+        if not _write(self._stderr, line) and may_block:
             os.write(2, line.encode())

@@ -94,6 +94,8 @@ class Stall:
     kind: StallKind | None = None
     # False if the hang timeout does not apply, because the job may be at work.
     may_time_out: bool = True
+    # The suspect's rank, if it has reported one.
+    rank: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

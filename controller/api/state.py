@@ -172,6 +172,7 @@ class StalledRank(Stored, frozen=True):
     named_at: AwareTime
     # When the agents stopped showing that stall.
     over_at: AwareTime | None = None
+    rank: int | None = None
 
 
 class Wait(Stored, frozen=True):

@@ -37,7 +37,7 @@ def stored_in(snapshot: Snapshot, state: JobState, ranks: RankFindings) -> JobSt
     if stall and stall.kind in _AWAITED and (pod := next(live, None)):
         where = stall.replica, pod.name, pod.spec.node_name
         message = shorten(stall.message, _MAX_LINE)
-        new = StalledRank(*where, message, stall.kind in _IDLE, snapshot.now)
+        new = StalledRank(*where, message, stall.kind in _IDLE, snapshot.now, rank=stall.rank)
         is_known = old is not None and replace(new, named_at=old.named_at) == old
         return state if is_known else state.with_attempt(stalled_rank=new)
     if old and old.over_at is None:
@@ -57,7 +57,7 @@ def as_cause(state: JobState, evidence: Sequence[Evidence], first: RootCause) ->
     if not any(_ended_the_stall(each, stalled) for each in timeouts):
         return None
     # The class stays that of the logs, so that a rule with `onErrors` matches as without a stall.
-    error = ProgramError(first.error.error_class, stalled.message)
+    error = ProgramError(first.error.error_class, stalled.message, rank=stalled.rank)
     where = stalled.replica, stalled.pod, stalled.node
     return RootCause(*where, error, first.at, first.attempt, certain=stalled.is_idle, stalled=True)
 

@@ -139,9 +139,10 @@ class RankDetector:
         if timeout and diagnosis.is_conclusive and not (diagnosis.is_busy or is_past_timeout):
             self._ends_at = monotonic + timeout - diagnosis.still
         if stall and told and told.key == diagnosis.key:
-            # Each new message is a status write, so it changes only if a busy rank has stopped.
+            # Each new message is a status write, so it changes only if the rank has begun to work,
+            # or has long stopped.
             is_still = diagnosis.still >= _NO_LONGER_BUSY * self.watch.stall_seconds
-            if not (told.is_busy and (is_still or is_past_timeout)):
+            if not ((is_still or is_past_timeout) if told.is_busy else diagnosis.is_busy):
                 if is_past_timeout == stall.is_past_timeout:
                     return stall
                 diagnosis = told
@@ -157,6 +158,7 @@ class RankDetector:
             after(now, -max(diagnosis.still, idle)),
             diagnosis.kind,
             may_time_out=diagnosis.is_conclusive and not diagnosis.is_busy,
+            rank=diagnosis.rank,
         )
 
 

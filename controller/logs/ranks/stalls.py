@@ -29,6 +29,7 @@ class StallDiagnosis:
     still: float = 0
     # False if too little is known of some rank for the hang timeout to apply.
     is_conclusive: bool = True
+    rank: int | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -212,7 +213,8 @@ def _blame(
     kind, verb = (StallKind.BUSY, "is busy in") if _is_busy(first, limit) else (kind, "is in")
     key = *_key(name, stalled), first.loader is None
     message = f"{name} {verb} {_place(first)}{rest}"
-    return StallDiagnosis(kind, message, key, first.replica, _still(suspects, stalled))
+    still = _still(suspects, stalled)
+    return StallDiagnosis(kind, message, key, first.replica, still, rank=first.report.rank)
 
 
 def _place(rank: Rank) -> str:
@@ -235,7 +237,8 @@ def _absent(
         message = f"{name} does not answer, so it holds the GIL or is frozen; {waiting}"
         still = min(_duration(waiters), *(each.quiet for each in frozen))
         key = _key(f"frozen {name}", waiters)
-        return StallDiagnosis(StallKind.FROZEN, message, key, frozen[0].replica, still)
+        replica, rank = frozen[0].replica, frozen[0].report.rank
+        return StallDiagnosis(StallKind.FROZEN, message, key, replica, still, rank=rank)
     # The other ranks may have stopped a moment later, and be about to say so.
     if _duration(waiters) < _OVERDUE * watch.stall_seconds:
         return None

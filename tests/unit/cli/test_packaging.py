@@ -48,7 +48,9 @@ def test_every_imported_library_is_a_requirement():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    libraries = imported - sys.stdlib_module_names - set(option("packages"))
+    # In a pod, the agent's files import each other from one folder.
+    agent = {path.stem for path in folder_of("controller.agent").glob("*.py")}
+    libraries = imported - sys.stdlib_module_names - set(option("packages")) - agent
 
     distributions = packages_distributions()
     needed = {canonicalize_name(distributions[library][0]) for library in libraries}

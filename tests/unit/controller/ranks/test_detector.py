@@ -91,6 +91,7 @@ def test_a_stall_keeps_its_message_and_times_out():
         "worker-2 (rank 2) is in load (a.py:9) and has not entered all_reduce 6; "
         "2 ranks wait for it"
     }
+    assert seen[-1].stall.rank == 2
     assert [each.stall.is_past_timeout for each in (seen[15], seen[-1])] == [False, True]
 
 
@@ -252,6 +253,13 @@ def test_a_rank_that_breaks_its_pace_is_named_before_the_stall_limit():
     job = Job(since(51, waits()), since(51, stalled()))
     assert not stalls(job.run(60))
     assert stalls(job.run(15))[0].replica == "worker-1"
+
+
+def test_a_suspect_that_begins_to_work_is_no_longer_called_idle():
+    job = Job(waits(), stalled())
+    assert stalls(job.run(20))[-1].kind is StallKind.BEHIND
+    job.ranks[1] = stalled(still=0)
+    assert stalls(job.run(30))[-1].kind is StallKind.BUSY
 
 
 def test_a_short_checkpoint_is_not_reported():
