@@ -31,8 +31,12 @@ publish_agent() {
         export PYTHONPATH="$agent:$PYTHONPATH"
         return
     fi
-    case "$*" in
-    # The command has a default for PYTHONPATH, which any value of ours would displace.
+    local word text="$*"
+    for word; do
+        case $word in *.sh | *.bash) [ -f "$word" ] && text=$text$(utility cat "$word") ;; esac
+    done 2>/dev/null
+    case $text in
+    # The command or its script has a default for PYTHONPATH, which ours would displace.
     *'${PYTHONPATH:'[-=][!}]*) ;;
     *) export PYTHONPATH="$agent" TRAINWARDEN_PYTHONPATH_WAS_EMPTY=1 ;;
     esac

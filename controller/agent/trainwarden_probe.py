@@ -134,6 +134,12 @@ def _write(path: str, line: str) -> bool:
     return True
 
 
+def _is_log(descriptor: int) -> bool:
+    """False if a script has redirected it from the container's log, as to a file."""
+    target = os.environ.get("TRAINWARDEN_LOG_TARGET")
+    return not target or os.readlink(f"/proc/self/fd/{descriptor}") == target  # noqa: PTH115
+
+
 def _has_bar_on_stdout() -> bool:
     """tqdm draws on stderr, unless it is told otherwise, as it is by Lightning."""
     try:
@@ -370,5 +376,5 @@ class _Probe:
             event == "stalled" and not (fields["waits"] or fields["works"])
         ):
             _write(self._stdout, _MARK + "{}\n")
-        if not _write(self._stderr, line) and may_block:
+        if not _write(self._stderr, line) and may_block and _is_log(2):
             os.write(2, line.encode())

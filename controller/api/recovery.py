@@ -79,6 +79,8 @@ class Recovery:
     hang_timeout: float | None = None
     # Empty means that every line of output is progress.
     progress_pattern: str = ""
+    # True if the agent was asked for by name, and does not only come with the hang timeout.
+    needs_agent: bool = False
 
 
 NO_RECOVERY = Recovery(RecoveryPolicy())
@@ -171,6 +173,7 @@ def read_recovery(
         trust_exit_zero=values.get(labels.TRUST_EXIT_ZERO, False),
         hang_timeout=values.get(labels.HANG_TIMEOUT),
         progress_pattern=values.get(labels.PROGRESS_PATTERN, ""),
+        needs_agent=values.get(labels.AGENT, False),
     )
 
 

@@ -249,8 +249,8 @@ class Run(Stored, frozen=True):
     rejoin: Rejoin | None = None
     # Rounds of replacement for pods that a kubelet rejected, since every replica last started.
     rejection_rounds: _Count = 0
-    # True if an image turned out to lack the shell that the agent needs.
-    lacks_shell: bool = False
+    # True if an image turned out to lack the agent's shell, or the agent's ConfigMap was refused.
+    lacks_agent: bool = field(default=False, name="lacksShell")
     # What the agents say of the rank that the others keep waiting for, and its replica.
     slow_rank: str = ""
     slow_replica: str = ""

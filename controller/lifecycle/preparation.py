@@ -6,8 +6,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from controller.agent.injection import SHELL
-from controller.api.cause import Incident
+from controller.agent.injection import SHELL, config_map_name
+from controller.api.cause import Block, Incident
 from controller.api.job import Job
 from controller.api.pod import Pod, number_in
 from controller.api.recovery import RecoveryPolicy
@@ -16,6 +16,7 @@ from controller.api.status import Phase
 from controller.api.times import LONG_AGO, Timer, format_time
 from controller.lifecycle import attempts
 from controller.lifecycle.children import attachments, barrier, parking
+from controller.lifecycle.children.stopping import lasting_refusal
 from controller.lifecycle.facts import Facts
 from controller.lifecycle.roles import kept_results, roles_after_bad_edit
 from controller.lifecycle.snapshot import Snapshot, view_pods
@@ -48,6 +49,8 @@ def snapshot_of(facts: Facts, timer: Timer) -> Snapshot:
 
 def _brought_up_to_date(facts: Facts, job: Job, pods: Mapping[str, Pod], timer: Timer) -> Job:
     state = _upgraded(facts, job, attempts.under_way(job.state))
+    if _is_agent_refused(facts, job):
+        state = state.with_run(lacks_agent=True, handling=replace(state.run.handling, agent=False))
     state = _in_present_attempt(facts, job, state, pods, timer)
     state = _without_unusable_agent(state, facts.all_pods, facts.now)
     status, is_held = job.status, job.policy.suspend or attachments.is_unadmitted(job, facts)
@@ -73,7 +76,7 @@ def _in_present_attempt(
         state = attempts.next_attempt(job, state)
     # A pod that has gone must first be judged by the rules that it ran under.
     may_change = not (job.faults or state.attempt.live or state.settling or staying)
-    return state.with_run(handling=_possible_handling(facts, job)) if may_change else state
+    return state.with_run(handling=_possible_handling(facts, job, state)) if may_change else state
 
 
 def _restored(facts: Facts, job: Job, state: JobState, pods: Sequence[Pod]) -> JobState:
@@ -85,25 +88,42 @@ def _restored(facts: Facts, job: Job, state: JobState, pods: Sequence[Pod]) -> J
         return state
     # A launcher Job keeps its ended pods through a suspension, so the state may be further on.
     state = state.with_attempt(number=max(*numbers, state.attempt.number))
-    return state.with_run(handling=_possible_handling(facts, job))
+    return state.with_run(handling=_possible_handling(facts, job, state))
 
 
-def _possible_handling(facts: Facts, job: Job) -> RecoveryPolicy:
+def _possible_handling(facts: Facts, job: Job, state: JobState) -> RecoveryPolicy:
     wanted = job.recovery.handling
-    lacks_agent = job.state.run.lacks_shell or not facts.may_add_agent
+    lacks_agent = state.run.lacks_agent or not facts.may_add_agent
     return replace(wanted, agent=False) if wanted.agent and lacks_agent else wanted
 
 
 def _without_unusable_agent(state: JobState, pods: Sequence[Pod], now: datetime) -> JobState:
     """Only a container that fails to start shows that its image has no shell."""
     for pod in pods if state.run.handling.agent and not state.restarting else ():
-        exit_ = pod.main_status(None).last_exit if pod.metadata.annotations.agent else None
-        if exit_ and exit_.reason == "StartError" and f'"{SHELL}"' in exit_.message:
+        if pod.metadata.annotations.agent and _lacks_shell(pod):
             why = f"the agent could not start: the image of pod {pod.name} has no {SHELL}"
             incident = Incident(note=f"{why}. The job runs without it")
             stop = attempts.Stop(StopReason.NO_SHELL, incident)
-            return attempts.stop(state, stop, now).with_run(lacks_shell=True)
+            return attempts.stop(state, stop, now).with_run(lacks_agent=True)
     return state
+
+
+def _lacks_shell(pod: Pod) -> bool:
+    """containerd fails as it starts the container, and CRI-O as it creates it."""
+    status = pod.main_status(None)
+    return any(
+        f'"{SHELL}"' in each.message or f"`{SHELL}`" in each.message
+        for each in (status.last_exit, status.state.waiting)
+        if each and each.reason in ("StartError", "CreateContainerError")
+    )
+
+
+def _is_agent_refused(facts: Facts, job: Job) -> bool:
+    """A job that never asked for the agent must not wait for its files, as under a full quota."""
+    refusal = lasting_refusal(facts)
+    if refusal is None or job.recovery.needs_agent or facts.all_pods:
+        return False
+    return refusal.name == config_map_name(job) and refusal.reason is not Block.WEBHOOK_UNAVAILABLE
 
 
 def _started_at(facts: Facts) -> datetime:

@@ -21,12 +21,17 @@ def of_remark(remark: Remark) -> JobEvent:
 
 
 def of_missing_agent(snapshot: Snapshot) -> list[JobEvent]:
-    job = snapshot.job
-    is_missing = job.recovery.handling.agent and not snapshot.facts.may_add_agent
-    if not is_missing or job.status.holds(Phase.CREATED):
+    job, facts = snapshot.job, snapshot.facts
+    is_new_lack = job.state.run.lacks_agent and not facts.job.state.run.lacks_agent
+    if is_new_lack and facts.refusal and not job.state.restarting:
+        why = facts.refusal.message
+    elif job.recovery.handling.agent and not (
+        facts.may_add_agent or job.status.holds(Phase.CREATED)
+    ):
+        why = "the controller was started with --no-read-logs, so no hang is detected"
+    else:
         return []
-    message = "The job runs without the agent: the controller was started with --no-read-logs"
-    return [JobEvent("Warning", NOT_ADDED, message)]
+    return [JobEvent("Warning", NOT_ADDED, f"The job runs without the agent: {why}")]
 
 
 def changed_conditions(old: JobStatus, new: JobStatus) -> list[Condition]:

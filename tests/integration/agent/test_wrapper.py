@@ -366,6 +366,11 @@ def test_the_probe_starts_and_python_has_the_same_paths(container, tmp_path, scr
     assert ours == plain | {"probed": True}
 
 
+def test_a_default_for_pythonpath_in_a_script_file_still_applies(container, tmp_path):
+    (tmp_path / "train.sh").write_text('echo "${PYTHONPATH:-/src}"')
+    assert container.run("sh", "train.sh") == ("/src\n", "", 0)
+
+
 @one_shell
 @pytest.mark.parametrize("script", ["python show.py", "PYTHONPATH=/src python show.py"])
 @pytest.mark.parametrize("version", ["2.7", "3.8"])

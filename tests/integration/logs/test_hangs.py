@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support.admission import limit_pods
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import existing, replacement, restarts, states
 from tests.support.outcomes import wait_for_more, wait_until_running
@@ -95,6 +96,20 @@ def test_a_hang_timeout_brings_the_agent_along_and_its_pod_is_polled_once_per_pe
 
     assert len(logs.requests) - before <= 1 + (time.monotonic() - began) / period
     assert states(api, job) == ["Created", "Running"]
+
+
+def test_only_a_job_that_asked_for_the_agent_waits_for_its_files(api, controller):
+    limit_pods(api, {"configmaps": "0"})
+    roles = {"Master": role(1, "Never", container={"command": ["t"]})}
+    job = api.create(recovering(pytorch(roles=roles), hang_timeout="5m"))
+    asks = api.create(recovering(pytorch("asks", roles), agent="true"))
+
+    wait_until_running(api, job, 1)
+
+    assert existing(api, "j-master-0")["spec"]["containers"][0]["command"] == ["t"]
+    [warning] = eventually(lambda: [e for e in api.events(job) if e["reason"] == "AgentNotAdded"])
+    assert "exceeded quota" in warning["message"]
+    api.wait_for(asks, "Blocked", "QuotaExceeded")
 
 
 def test_a_hang_timeout_restarts_all_pods_and_is_charged(api, controller, logs):

@@ -9,6 +9,7 @@ from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.observations import (
     actions,
     condition,
+    container,
     created,
     deleted,
     ended,
@@ -22,6 +23,7 @@ from tests.support.observations import (
     stamp,
     status_of,
     stored,
+    waiting,
 )
 
 M, W0, W1 = ALL = ["j-master-0", "j-worker-0", "j-worker-1"]
@@ -173,6 +175,26 @@ def test_a_job_is_left_alone_if_it_is_being_deleted_or_is_multikueues_from_the_s
     assert not is_ours_to_run(observe(going, *UP))
     assert not is_ours_to_run(observe(theirs))
     assert is_ours_to_run(observe(theirs, *UP))
+
+
+@pytest.mark.parametrize(
+    ("state", "lacks_shell"),
+    [
+        (waiting("CreateContainerError", 'runc create failed: exec: "/bin/sh": stat'), True),
+        (waiting("CreateContainerError", "executable file `/bin/sh` not found"), True),
+        (waiting("CreateContainerError", "context deadline exceeded"), False),
+    ],
+)
+def test_cri_o_shows_a_missing_shell_as_it_creates_the_container(state, lacks_shell):
+    job = recovering(pytorch(roles={"Master": role(command="train")}), hang_timeout="5m")
+    job = stored(job, plan_for(job, logs={}, may_add_agent=True))
+    master = pod(M, "Pending", container(state))
+    marks = replace(master.metadata.annotations, agent="1")
+    master = replace(master, metadata=replace(master.metadata, annotations=marks))
+
+    state = plan_for(job, master, logs={}, may_add_agent=True).state
+
+    assert (state.restarting, state.run.lacks_agent) == (lacks_shell, lacks_shell)
 
 
 def test_what_outlives_a_pass_holds_no_template():
