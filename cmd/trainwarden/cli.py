@@ -19,7 +19,7 @@ _COMMANDS = {
         "Check that the cluster can run jobs, and say what to fix.",
     ),
     "exec": ("actions.execution:exec_", "Open a shell in a replica, or run a command in all."),
-    "explain": ("jobs.explain:explain", "Say what a job is doing, why, and what to try next."),
+    "explain": ("jobs.explain:explain", "Say what a job is doing and why, or explain a saved log."),
     "install": ("install.installing:install", "Install or upgrade the controller."),
     "jobs": ("jobs.listing:jobs", "List jobs, with the cause of each that is stuck or failed."),
     "logs": ("logs.command:logs", "Print the logs of a job's replicas, merged by time."),

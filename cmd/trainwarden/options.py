@@ -64,6 +64,7 @@ def _job_names(context: click.Context, _: click.Parameter, begun: str) -> list[s
 FILE = click.Path(allow_dash=True, readable=False)
 files_argument = click.argument("files", nargs=-1, required=True, type=FILE)
 job_argument = click.argument("name", shell_complete=_job_names)
+optional_job_argument = click.argument("name", required=False, shell_complete=_job_names)
 jobs_choice = stacked(
     click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_job_names),
     click.option("-l", "--selector", help="Jobs with these labels, as in sweep=lr."),

@@ -45,6 +45,8 @@ class ProgramError(Stored, frozen=True):
     # As in "train.py:8": the innermost frame that is not a library's. At most 80 characters.
     location: str = ""
     rank: int | None = None
+    # True for an `Exception` of a type that a mistake in the code or in its input raises.
+    blames_code: bool = False
 
     @property
     def was_logged(self) -> bool:

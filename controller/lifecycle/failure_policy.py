@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from controller.api.cause import Disruption, Outcome
+from controller.api.error_classes import is_among
 from controller.api.failure_policy import Action, ExitCodes, Reason, Rule
 from controller.api.job import Job
 from controller.api.recovery import Scope
@@ -102,7 +103,7 @@ def _matches(rule: Rule, role: Role, outcome: Outcome) -> bool:
     if rule.on_pod_conditions and outcome.disruption in (None, Disruption.DELETED):
         return False
     cause = outcome.root_cause
-    if rule.on_errors and not (cause and cause.error.error_class in rule.on_errors):
+    if rule.on_errors and not (cause and is_among(cause.error.error_class, rule.on_errors)):
         return False
     return not rule.on_reasons or _reason(outcome) in rule.on_reasons
 

@@ -7,7 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from controller.api.cause import ProgramError
-from controller.api.error_classes import ERROR_CLASSES, PEER_IS_GONE, RENDEZVOUS_FAILED
+from controller.api.error_classes import (
+    ERROR_CLASSES,
+    PEER_IS_GONE,
+    RENDEZVOUS_FAILED,
+    WORKERS_UNREACHABLE,
+)
 from controller.api.job import Job
 from controller.api.logs import LogRequest, StepTimes
 from controller.api.pod import ContainerStatus, Exit, Pod, number_in
@@ -101,7 +106,9 @@ def error_of_exit(snapshot: Snapshot, pod: PodView) -> ProgramError | None:
 def misses_a_peer(error: ProgramError | None) -> bool:
     """True if the error says only that another replica has gone, or cannot be reached."""
     return error is not None and (
-        ERROR_CLASSES[error.error_class].is_secondary or error.line.startswith(PEER_IS_GONE)
+        ERROR_CLASSES[error.error_class].is_secondary
+        or error.error_class == WORKERS_UNREACHABLE
+        or error.line.startswith(PEER_IS_GONE)
     )
 
 

@@ -4,8 +4,8 @@ A `RawLine` is what the container wrote. Polls search those, because masking all
 would be slow, and would change the text that the job's own pattern is matched against. Text may
 be shown or stored only once `_cleaned` has made a `LogLine` of it.
 
-A new log format belongs here: in `_PREFIX` if it labels lines, or in `_visible_parts` if it
-redraws or joins them.
+A log format that redraws or joins lines belongs in `_visible_parts`. One that puts a prefix before
+them needs no code, since `errors/prefixes.py` learns prefixes from the log.
 """
 
 import re
@@ -37,14 +37,12 @@ def lazy_regex(pattern: str) -> Callable[[], re.Pattern[str]]:
 
 
 _TIMESTAMP = lazy_regex(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d))(?: |$)")
-# mpirun's --tag-output, torchrun's --tee, and PyTorch's own prefix. They nest in this order.
-_PREFIX = lazy_regex(
-    r"(?:\[[^\],]{1,100}+,(?P<mpi>\d{1,7})\]<std(?:out|err)>:(?: (?=\S|  \S|    +\S))?)?"
-    r"(?:\[default\d{1,4}\]:)?"
-    r"(?:\[rank(?P<torch>\d{1,7})\]: ?)?"
-)
-# A progress bar leaves its line open, so a traceback may begin on the same line.
+# A progress bar leaves its line open, so an error may begin on the same line.
 _GLUED = lazy_regex(r"(?:\[rank\d{1,7}\]: )?Traceback \(most recent call last\):$")
+_BAR_END = lazy_regex(
+    r"\[[\d:]{5,10}+(?:<[\d:?]{1,10}+)?, +[\d.?]{1,12}+ ?\w{0,20}+/\w[^\[\]]{0,300}+\]"
+    r" {0,200}+(?=\S)"
+)
 
 _WARNING = lazy_regex(
     r"(?i:\bwarn(?:ing)?\b)|Warning:|^\[?W\d{3,4} |^\[W |^[\d:. -]{19,30}: W "
@@ -53,13 +51,19 @@ _WARNING = lazy_regex(
 # What libraries and launchers write by themselves, also while a program is going down.
 _LIBRARY = lazy_regex(
     r"[-=*]{5}|wandb:|\[(?:proxy:|mpiexec@)|\[?[IWEF]\d{3,4} |[\d:. -]{19,30}: [IWEF] "
-    r"| ?\[[\w.-]{1,253}+:\d{1,8}\] |\S{1,100}+ \[\d{1,3}\] NCCL "
+    r"|\[?[IWEF] \S{1,300}:\d| ?\[[\w.-]{1,253}+:\d{1,8}\] |\S{1,100}+ \[\d{1,3}\] (?:\S++ )?NCCL "
+    r"|srun: |slurmstepd|pdsh@|(?:\[[\d:, -]{19,30}\] |[A-Z]{4,7}:)?torch\.distributed\.[\w.]++:"
+    r"(?: \[[A-Z]|(?=\S))|(?:\[[\d:, -]{19,30}\] )?\[[A-Z]{4,7}\] \[launch\.py"
+    r"|terminate called |Fatal Python error|Extension modules: |\*\*\* [A-Z]|Exception raised from "
+    r"|\w{3,4} kernel errors might|For debugging consider|Compile with `TORCH_USE|Search for `"
+    r"|Set the environment variable HYDRA_FULL_ERROR|Error executing job with overrides"
 )
 _STEP = lazy_regex(
-    r"(?i)(?<![a-z])(?:step|epoch|iter|iteration|batch|loss)\W{0,4}\d|\d(?:it/s|s/it|m?s/step)"
+    r"(?i)(?<![a-z])(?:step|epoch|iter|iteration|batch|loss)\W{0,4}\d[\d.]{0,20}+"
+    r"|\d{1,20}+(?:it/s|s/it|m?s/step)"
 )
 _SAVE = lazy_regex(r"(?i)sav(?:ed|ing)")
-_GOING_DOWN = lazy_regex(r"(?i)sav(?:ed|ing)|fail|error|abort|exit|stopp|crash|interrupt")
+_GOING_DOWN = lazy_regex(r"(?i)sav(?:ed|ing)|fail|error|abort|exit|stopp|crash|interrupt|cancel")
 
 
 class RawLine(msgspec.Struct, frozen=True):
@@ -95,14 +99,23 @@ class LogLine(msgspec.Struct, frozen=True):
     full_text: str
     # What follows the prefix, cut to `MAX_SEARCHED`. It is for matching, and is never shown.
     text: str
-    # The label that a launcher or PyTorch puts before every line of one rank.
+    # All that launchers and loggers have put before the line. It is empty until it is learned.
     prefix: str = ""
+    # The part of the prefix that tells one process's lines from another's, such as a host's name.
+    label: str = ""
+    # As in "[rank3]:". PyTorch puts it only before its own messages and uncaught exceptions.
+    tag: str = ""
     rank: int | None = None
 
     @property
     def body(self) -> str:
         """What follows the prefix, uncut."""
         return self.full_text[len(self.prefix) :]
+
+    @property
+    def source(self) -> tuple[str, str]:
+        """The same for all lines of one traceback."""
+        return self.label, self.tag
 
     def seconds_after(self, other: "LogLine") -> float:
         """0 if either line has no time."""
@@ -138,6 +151,11 @@ def split_lines(data: bytes) -> list[LogLine]:
     return _cleaned(without_records(rows))
 
 
+def all_lines(data: bytes) -> list[LogLine]:
+    """Like `split_lines`, for a log that has its start, and whose size the caller has limited."""
+    return _cleaned(without_records(_rows(data))) if data else []
+
+
 def _rows(data: bytes) -> list[tuple[datetime | None, str]]:
     rows = []
     for text in data.decode(errors="replace").split("\n"):
@@ -150,7 +168,7 @@ def _cleaned(rows: Iterable[tuple[datetime | None, str]]) -> list[LogLine]:
     parts = [(at, part) for at, text in rows for part in _visible_parts(text)]
     # They are masked together, because a private key spans lines.
     masked = mask("\n".join(part for _, part in parts)).split("\n")
-    return [_line(number, at, masked[number]) for number, (at, _) in enumerate(parts)]
+    return [LogLine(n, at, masked[n], masked[n][:MAX_SEARCHED]) for n, (at, _) in enumerate(parts)]
 
 
 def _visible_parts(row: str) -> list[str]:
@@ -159,18 +177,14 @@ def _visible_parts(row: str) -> list[str]:
     text = versions[-1].expandtabs(1)
     if not text.isprintable():
         text = "".join(filter(str.isprintable, text))
+    if bar := _BAR_END().search(text, 0, MAX_SEARCHED):
+        return [text[: bar.end()].rstrip(), text[bar.end() :]]
     glued = _GLUED().search(text, max(0, len(text) - 60))
-    if glued and text[: glued.start()].rstrip().endswith(("]", "%", "|", ".")):
-        return [text[: glued.start()], glued[0]]
+    before = text[: glued.start()].rstrip() if glued else ""
+    # A prefix may end as a bar does, but has no percentage or ellipsis in it.
+    if glued and before.endswith(("]", "%", "|", ".")) and ("%" in before or before[-1] == "."):
+        return [before, glued[0]]
     return [text]
-
-
-def _line(number: int, at: datetime | None, text: str) -> LogLine:
-    prefix = _PREFIX().match(text)
-    assert prefix  # Every part of it is optional.
-    rank = prefix["torch"] or prefix["mpi"]
-    searched = text[prefix.end() : prefix.end() + MAX_SEARCHED]
-    return LogLine(number, at, text, searched, prefix[0], int(rank) if rank else None)
 
 
 def is_warning(line: LogLine) -> bool:
@@ -192,6 +206,12 @@ def is_from_library(line: LogLine) -> bool:
 def is_progress(line: LogLine) -> bool:
     """True if the line reports a step of training."""
     return bool(_STEP().search(line.text)) and not _GOING_DOWN().search(line.text)
+
+
+def step_in(text: str) -> str | None:
+    """The words that name a step of training, as in "step 7"."""
+    found = _STEP().search(text)
+    return found and found[0]
 
 
 def is_save(line: LogLine) -> bool:

@@ -15,7 +15,7 @@ from controller.api.cause import (
     Failure,
     Hint,
 )
-from controller.api.error_classes import ERROR_CLASSES
+from controller.api.error_classes import ERROR_CLASSES, advice_for
 from controller.api.job import Job
 from controller.api.logs import BlindSpot
 from controller.api.status import Phase
@@ -249,9 +249,10 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
     cause = fatal_error(job)
     if not (job.status.finished or summary.state == Phase.SUSPENDED) and has_recent_error(job, now):
         cause = job.state.run.root_cause
-    if (found := ERROR_CLASSES.get(cause.error.error_class) if cause else None) is None:
+    if cause is None or (found := ERROR_CLASSES.get(cause.error.error_class)) is None:
         return []
-    steps = [_OF_STALLED_RANK[cause.certain] if cause and cause.stalled else found.advice]
+    advice = advice_for(cause.error, is_in_pod=True)
+    steps = [_OF_STALLED_RANK[cause.certain] if cause.stalled else advice]
     if summary.restarts and not found.retry_helps and not job.state.run.handling.rules:
         rule = "[{{action: FailJob, onErrors: [" + found.name + "]}}]"
         steps.append(

@@ -35,7 +35,8 @@ from trainwarden.installs import find_installs, leader_of
 from trainwarden.jobs.events import events_of, events_of_deleted
 from trainwarden.jobs.kept import Kept
 from trainwarden.jobs.report import print_explanation
-from trainwarden.options import job_argument, json_option, with_cluster
+from trainwarden.jobs.saved_log import explain_log
+from trainwarden.options import FILE, json_option, optional_job_argument, with_cluster
 from trainwarden.session import NoSuchJobError, Session, suppress_forbidden, wait_until, with_pods
 from trainwarden.terminal import warn
 
@@ -52,12 +53,31 @@ _PATIENCE_SECONDS = 5.0
 
 
 @click.command()
-@job_argument
+@optional_job_argument
+@click.option("--log", type=FILE, help="Explain this saved log, or - for stdin, and not a job.")
+@click.option(
+    "--exit-code",
+    type=click.IntRange(-64, 255),
+    metavar="N",
+    help="With --log: the program's exit code, or minus the signal that ended it.",
+)
 @json_option
 @with_cluster
-def explain(session: Session, name: str, as_json: bool) -> None:
-    """Say what a job is doing, why, and what to try next. NAME may be KIND/NAME, or a pod's."""
-    print_explanation(_investigate(session, name), as_json=as_json)
+def explain(
+    session: Session, name: str | None, log: str | None, exit_code: int | None, as_json: bool
+) -> None:
+    """Say what a job is doing, why, and what to try next. NAME may be KIND/NAME, or a pod's.
+
+    With --log, say why the program that wrote a log failed. That needs no cluster.
+    """
+    if log is not None and name is None:
+        explain_log(log, exit_code, as_json=as_json)
+    elif log is not None or name is None:
+        raise click.UsageError("give either a job's NAME or --log FILE")
+    elif exit_code is not None:
+        raise click.UsageError("--exit-code needs --log")
+    else:
+        print_explanation(_investigate(session, name), as_json=as_json)
 
 
 def _investigate(session: Session, reference: str) -> JobView:

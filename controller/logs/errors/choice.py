@@ -1,127 +1,53 @@
-"""Finds the error that ended a program, in three steps.
+"""Chooses, among the errors that a program did not survive, the one that ended it."""
 
-`find_errors` collects every error in the log, `not_survived` drops those after which the program
-went on, and `choose` picks one of the rest.
-"""
-
-from bisect import bisect_right
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from controller.logs.errors.launchers import RankExit, footer_lines, quoted_tracebacks
-from controller.logs.errors.logged_error import Certainty, LoggedError
-from controller.logs.errors.messages import find_messages
-from controller.logs.errors.tracebacks import error_of, read_chains
-from controller.logs.lines import LogLine, is_own_output, is_progress
+from controller.logs.errors.launchers import RankExit
+from controller.logs.errors.logged_error import LED_TO, Certainty, LoggedError
+from controller.logs.errors.survival import CLEANUP_LINES, Activity, is_common
 
-# Standard output and standard error are separate pipes, so their lines can swap places.
-_REORDER_SECONDS = 0.05
-# Other ranks in the same log take their steps until the launcher stops them.
-_STOP_SECONDS = 2.0
-# A failing program may save, upload and say goodbye for this long, and in this many lines.
-_CLEANUP_SECONDS = 60.0
-_CLEANUP_LINES = 5
-# SIGKILL, SIGSEGV and SIGTERM. No handler that has logged an error exits in these ways.
-_SUDDEN_CODES = (137, 139, 143)
-
-_KILLED = 137
+_ABORTED, _KILLED, _TERMINATED = 134, 137, 143
 # The codes that follow an uncaught exception in Python and in C++, and an abort in MPI.
-_EXCEPTION_CODES = (1, 134, None)
+_EXCEPTION_CODES = (1, _ABORTED, None)
 # How long before a crash the error that led to it may have been logged.
 _LEAD_SECONDS = 30
+# After a fault of the hardware, ranks wait for their process group's timeout of up to 30 minutes.
+_HARDWARE, _HARDWARE_SECONDS = ("GpuFault", "FabricFault"), 1900
+# A scheduler's word on why it ended the job.
+_STOPS = ("TimeLimit", "Terminated")
+_VERDICTS = (*_STOPS, "OutOfMemory")
+
+_OF_A_DEVICE = ("GpuFault", "GpuAssertion", "GpuIncompatible", "GpuOutOfMemory")
+_OF_NCCL = (*_OF_A_DEVICE, "FabricFault", "SharedMemoryFull", "GpuKernelError", "NcclSetup")
+# A call often fails with a bare status, after a library has logged the reason by itself. By the
+# class of the status, these are the classes of such reasons, the most telling first.
+_REASONS: Mapping[str, tuple[str, ...]] = {
+    "GpuKernelError": _OF_A_DEVICE,
+    "GpuAssertion": ("GpuAssertion",),
+    "GpuUnavailable": ("GpuFault", "GpuIncompatible"),
+    "CudaSetup": _OF_A_DEVICE,
+    "NcclSetup": (*_OF_NCCL, "GpuUnavailable"),
+    "NetworkError": (*_OF_NCCL, "NetworkError"),
+    "CollectiveTimeout": (*_OF_A_DEVICE, "FabricFault", "GpuKernelError", "NetworkError"),
+    "PeerLost": (*_OF_A_DEVICE, "FabricFault", "WorkersUnreachable", "NetworkError"),
+    "WorkersUnreachable": ("WorkersUnreachable", "FileNotFound", "ImportError"),
+    "StorageError": ("DiskFull",),
+    "CheckpointWriteFailed": ("DiskFull", "StorageError"),
+    "Exception": ("GpuFault", "GpuAssertion"),
+}
 
 
-def find_errors(lines: Sequence[LogLine]) -> tuple[list[LoggedError], set[int]]:
-    """Every error in order, and the numbers of the lines that are not the program's own output."""
-    reports = footer_lines(lines)
-    chains = read_chains([line for line in lines if line.number not in reports])
-    chains += read_chains(list(quoted_tracebacks(lines)))
-    for chain in chains:
-        reports.update(range(chain[0].first.number, chain[-1].message[0].number + 1))
-    errors = [error for chain in chains if (error := error_of(chain))]
-    errors += find_messages(lines, reports)
-    for error in errors:
-        if error.certainty > Certainty.MESSAGE:
-            reports.update(range(error.first, error.last + 1))
-    return sorted(errors, key=lambda error: error.line.number), reports
-
-
-def not_survived(
-    errors: Sequence[LoggedError],
-    lines: Sequence[LogLine],
-    reports: Container[int],
-    exits: Sequence[RankExit],
-    exit_code: int | None,
-) -> Iterator[LoggedError]:
-    """`errors` are in order. `reports` has the numbers of the lines that report an error."""
-    rest = [line for line in lines if line.number not in reports]
-    output = [line for line in rest if is_own_output(line)]
-    steps = [line for line in rest if is_progress(line)]
-    failed_ranks = {each.rank for each in exits} - {None}
-    code = exits[0].code if exits else exit_code
-    is_running = exit_code is None and not exits
-
-    def went_on(error: LoggedError) -> bool:
-        line_count, line_seconds = _after(output, lines[error.last])
-        step_count, step_seconds = _after(steps, lines[error.last])
-        if error.certainty is Certainty.FATAL:
-            has_failed = error.rank in failed_ranks
-            return not has_failed and step_count > 1 and step_seconds > _STOP_SECONDS
-        if is_running or code in _SUDDEN_CODES:
-            if error.certainty is Certainty.TOP_LEVEL:
-                return max(line_seconds, step_seconds) > _REORDER_SECONDS
-            # A step that reports a NaN loss is still a step.
-            is_step = error.certainty is Certainty.MESSAGE and is_progress(error.line)
-            return not is_running or is_step or max(line_seconds, step_seconds) > _REORDER_SECONDS
-        is_long = line_count > _CLEANUP_LINES
-        if error.certainty is Certainty.TOP_LEVEL:
-            grace = _STOP_SECONDS if exits and code == 1 else _REORDER_SECONDS
-            has_trained = step_count > 1 and step_seconds > grace
-            return has_trained or (is_long and line_seconds > _CLEANUP_SECONDS)
-        if step_seconds > _REORDER_SECONDS or line_seconds > _CLEANUP_SECONDS:
-            return True
-        return is_long and (error.certainty is Certainty.MESSAGE or line_seconds > _STOP_SECONDS)
-
-    return (each for each in _mark_caught(errors, bool(exits)) if not went_on(each))
-
-
-def _mark_caught(errors: Sequence[LoggedError], has_launcher: bool) -> Iterator[LoggedError]:
-    """Marks a traceback from the top as caught, if a later one shows that the program ran on."""
-    tracebacks = [each for each in errors if each.is_uncaught_exception]
-    for error in errors:
-        if error.certainty is Certainty.TOP_LEVEL:
-            last = tracebacks[-1]
-            # Once ranks have joined, PyTorch puts a prefix on whatever they do not catch.
-            has_joined = last.certainty is Certainty.FATAL
-            is_one_process = not has_launcher and last.line.prefix == error.line.prefix
-            is_later = last.line.seconds_after(error.line) > _STOP_SECONDS
-            if has_joined or (is_one_process and is_later and not last.follows_from_another):
-                error = replace(error, certainty=Certainty.CAUGHT)
-        yield error
-
-
-def _after(lines: Sequence[LogLine], error: LogLine) -> tuple[int, float]:
-    """How many of these lines follow the error, and how much later the last one came."""
-    count = len(lines) - bisect_right(lines, error.number, key=lambda line: line.number)
-    if not count:
-        return 0, 0.0
-    # If the log has no timestamps, count each line as one second.
-    return count, lines[-1].seconds_after(error) if lines[-1].at and error.at else float(count)
-
-
-def choose(errors: Sequence[LoggedError], exits: Sequence[RankExit]) -> LoggedError | None:
+def choose(
+    errors: Sequence[LoggedError], exits: Sequence[RankExit], activity: Activity
+) -> LoggedError | None:
     """`errors` are in the order printed."""
-    ended = [each for each in errors if each.certainty >= Certainty.TOP_LEVEL]
-    logged = [each for each in errors if each.certainty < Certainty.TOP_LEVEL]
-    if causes := [each for each in ended if not each.is_secondary]:
-        return _best_cause(causes, errors)
-    # A rank that failed without printing why comes before those that only lost their peer.
-    unexplained = (each for each in exits if not any(_fits(error, each) for error in ended))
-    if silent := next(unexplained, None):
-        own = [each for each in logged if _fits(each, silent)]
-        return _likeliest_handled(own) or _from_exit(silent)
-    return ended[0] if ended else _likeliest_handled(logged)
+    # Whatever is raised after a scheduler's stop follows from that.
+    stop = next((each.last for each in errors if each.error_class in _STOPS), None)
+    errors = [each for each in errors if stop is None or each.first <= stop]
+    error = _ending(errors, exits, activity)
+    return error and _with_reason(error, errors)
 
 
 def exit_of(
@@ -141,35 +67,172 @@ def exit_of(
     return None
 
 
-def _best_cause(causes: Sequence[LoggedError], errors: Sequence[LoggedError]) -> LoggedError:
-    if telling := [each for each in causes if not each.follows_from_another]:
-        fatal = [each for each in telling if each.certainty is Certainty.FATAL]
-        # Without a fatal error, take the last, since the program outlived the earlier ones.
-        return fatal[0] if fatal else telling[-1]
-    # These errors say only that something died, so look for the reason just before the first.
-    first = causes[0]
+def _ending(
+    errors: Sequence[LoggedError], exits: Sequence[RankExit], activity: Activity
+) -> LoggedError | None:
+    ended = [each for each in errors if each.has_ended]
+    logged = [each for each in errors if not each.has_ended]
+    if causes := [each for each in ended if not (each.is_secondary or each.is_vague)]:
+        return _first_of_last_failure(causes, logged, bool(exits), activity)
+    secondary = [each for each in ended if each.is_secondary]
+    # A parent that reports its child's failure says less than anything else in the log.
+    parents = [e for e in ended if e.is_vague and e.error_class in ("Exception", "Exit")]
+    deaths = [e for e in ended if e.is_vague and e.error_class not in ("Exception", "Exit")]
+    if deaths:
+        lead = _lead_to(deaths[0], errors) or deaths[0]
+        if not lead.is_secondary:
+            return lead
+        secondary = secondary or [lead]
+    # A rank that failed without printing why comes before those that only lost their peer.
+    if silent := next((each for each in exits if _is_silent(each, exits, secondary)), None):
+        own = [each for each in logged if _fits(each, silent)]
+        return _likeliest_handled(own) or next(iter(parents[: silent.code == 1]), _of_exit(silent))
+    if secondary:
+        return _of_another_rank(secondary[0], logged, bool(exits), activity) or secondary[0]
+    handled = _likeliest_handled(logged)
+    if parents and (handled is None or handled.is_vague):
+        return parents[0]
+    return handled
+
+
+def _first_of_last_failure(
+    causes: Sequence[LoggedError],
+    logged: Sequence[LoggedError],
+    has_launcher: bool,
+    activity: Activity,
+) -> LoggedError:
+    """One failure's first error is its cause, but a log may hold several failures."""
+    chosen = causes[0]
+    for later in causes[1:]:
+        if _supersedes(later, chosen, has_launcher, activity):
+            chosen = later
+    if chosen.is_exception or chosen.error_class in _VERDICTS:
+        return chosen
+    # A process often aborts on its way out, just after a handler has printed the exception.
+    above = (
+        each
+        for each in logged
+        if each.is_exception and not (each.is_secondary or each.is_vague)
+        if each.last < chosen.first and not activity.between(each, chosen).lines
+        if chosen.line.seconds_after(each.line) < _LEAD_SECONDS
+    )
+    return next(above, chosen)
+
+
+def _supersedes(
+    later: LoggedError, earlier: LoggedError, has_launcher: bool, activity: Activity
+) -> bool:
+    gap = activity.between(earlier, later)
+    # Where ranks write at once, an exception's name may be parted from its message.
+    is_garbled = earlier.is_exception and not earlier.says[0].partition(":")[2].strip()
+    if gap.steps > 1 or (is_garbled and later.says[0].startswith(earlier.says[0].rstrip(": "))):
+        return True
+    is_unexplained = earlier.error_class == "Exception" and not earlier.blames_code
+    if is_unexplained and later.error_class in _VERDICTS and not later.is_exception:
+        return True
+    if earlier.certainty is Certainty.FATAL:
+        return False
+    # A handler at the top of the program may have printed the earlier one, and gone on.
+    is_alone = later.is_exception and not has_launcher and later.line.source == earlier.line.source
+    if is_alone and (gap.lines or earlier.error_class == "ImportError"):
+        return True
+    is_far = later.line.seconds_after(earlier.line) > _LEAD_SECONDS
+    return gap.lines > CLEANUP_LINES and (later.is_exception or is_far)
+
+
+def _lead_to(death: LoggedError, errors: Sequence[LoggedError]) -> LoggedError | None:
+    """The error that says why a process died."""
+    if death.error_class == "TimeLimit":
+        # A rank failed, and the others waited for it until the time was up.
+        return next((each for each in errors if each.has_ended and each.last < death.first), None)
     leads = [
         each
         for each in errors
-        if each.last < first.first and first.line.seconds_after(each.line) < _LEAD_SECONDS
-        if _is_telling(each) and not each.follows_from_another
-        if each.rank in (first.rank, None) or first.rank is None
+        # The lines of a Ray actor may arrive after the driver's report of its death.
+        if each.last < death.first or each.line.label != death.line.label
+        if abs(death.line.seconds_after(each.line)) < _LEAD_SECONDS
+        if _is_telling(each) and not each.is_vague
+        if each.rank in (death.rank, None) or death.rank is None
         # An error about a lost peer can explain a crash only on the same host.
-        if not (each.is_secondary and each.host != first.host)
+        if not (each.is_secondary and each.host != death.host)
+        if death.error_class != "Killed" or each.error_class == "OutOfMemory"
     ]
-    return leads[-1] if leads else first
+    return _likeliest_handled(leads)
+
+
+def _is_silent(
+    rank_exit: RankExit, exits: Sequence[RankExit], secondary: Sequence[LoggedError]
+) -> bool:
+    """True if no error about a lost peer accounts for this exit."""
+    if any(_fits(error, rank_exit) for error in secondary):
+        return False
+    if not secondary:
+        return True
+    # NCCL's watchdog aborts every rank that waits, and not all of them get to say so.
+    is_by_watchdog = rank_exit.code == _ABORTED and any(
+        not (error.is_exception or error.host) for error in secondary
+    )
+    is_one_of_many = rank_exit.code == 1 and rank_exit is not exits[0]
+    return not (is_by_watchdog or is_one_of_many or rank_exit.code == _TERMINATED)
+
+
+def _of_another_rank(
+    secondary: LoggedError, logged: Sequence[LoggedError], has_launcher: bool, activity: Activity
+) -> LoggedError | None:
+    """The exception that a handler in another process printed just before its peers lost it."""
+    may_be_any_rank = has_launcher and secondary.rank is None
+    leads = [
+        each
+        for each in logged
+        if each.is_exception and not (each.is_secondary or each.is_vague)
+        if each.error_class != "ImportError"
+        if may_be_any_rank or each.line.label != secondary.line.label
+        if abs(secondary.line.seconds_after(each.line)) < _LEAD_SECONDS
+        if activity.between(each, secondary).lines <= CLEANUP_LINES
+    ]
+    return _likeliest_handled(leads)
+
+
+def _with_reason(error: LoggedError, errors: Sequence[LoggedError]) -> LoggedError:
+    """If the error is a bare status, puts the reason that a library logged for it in front."""
+    for name in () if error.blames_code else _REASONS.get(error.error_class, ()):
+        seconds = _HARDWARE_SECONDS if name in _HARDWARE else _LEAD_SECONDS
+        for each in errors:
+            is_inside = error.first <= each.first <= error.last
+            is_news = each.is_note or not (each.is_secondary or name == error.error_class)
+            is_near = abs(error.line.seconds_after(each.line)) < seconds
+            if each.error_class == name and is_news and is_near and not is_inside:
+                return _explained(error, each)
+    return error
+
+
+def _explained(error: LoggedError, reason: LoggedError) -> LoggedError:
+    is_said = reason.says[0].removeprefix("NCCL WARN ") in "".join(error.says)
+    says = (reason.says[0].rstrip("."), LED_TO + error.says[0], *error.says[1:])
+    return replace(
+        error,
+        error_class=reason.error_class,
+        says=error.says if is_said else says,
+        first=min(reason.first, error.first),
+        last=max(reason.last, error.last),
+        location=reason.location or error.location,
+        rank=error.rank if reason.rank is None else reason.rank,
+    )
 
 
 def _likeliest_handled(logged: Sequence[LoggedError]) -> LoggedError | None:
-    def weight(each: LoggedError) -> tuple[bool, bool, Certainty, int]:
-        return _is_telling(each), not each.is_secondary, each.certainty, each.last
+    def weight(each: LoggedError) -> tuple[int, ...]:
+        is_cause = not (each.is_secondary or each.is_vague)
+        is_stated = not (is_common(each) or each.is_note)
+        is_telling = _is_telling(each), not is_common(each)
+        return *is_telling, is_cause, each.certainty, is_stated, each.is_exception, each.last
 
     return max(logged, key=weight, default=None)
 
 
 def _is_telling(error: LoggedError) -> bool:
     """False for a line that merely calls itself an error."""
-    return error.certainty > Certainty.MESSAGE or error.error_class != "Exception"
+    return error.is_exception or error.error_class != "Exception"
 
 
 def _is_same_host(error: LoggedError, rank_exit: RankExit) -> bool:
@@ -195,8 +258,8 @@ def _fits(error: LoggedError, rank_exit: RankExit) -> bool:
     return not error.is_secondary or rank_exit.code in _EXCEPTION_CODES
 
 
-def _from_exit(rank_exit: RankExit) -> LoggedError:
+def _of_exit(rank_exit: RankExit) -> LoggedError:
     name = "Killed" if rank_exit.code == _KILLED else "Exit"
-    line, text = rank_exit.line, rank_exit.statement
+    line, says = rank_exit.line, (rank_exit.statement,)
     last = line.number + rank_exit.length - 1
-    return LoggedError(name, Certainty.FATAL, line, text, line.number, last, rank=rank_exit.rank)
+    return LoggedError(name, Certainty.FATAL, line, says, line.number, last, rank=rank_exit.rank)

@@ -1,6 +1,7 @@
-"""Reads what torchrun, mpirun and their like report about the ranks that failed."""
+"""Reads what torchrun, mpirun, srun and their like report about the ranks that failed."""
 
 import signal
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -8,13 +9,29 @@ import msgspec
 from controller.logs.lines import LogLine, is_progress, lazy_regex
 
 _TORCHRUN_NOTICE = lazy_regex(r"failed \(exitcode: (-?\d{1,3})\) local_rank: \d{1,7} \(pid: (\d++)")
+# The process that logs a line of torchrun's.
+_TORCHRUN_AGENT = lazy_regex(r"E\d{4} [\d:.]{8,20} (\d{1,20}) ")
 _TORCHRUN_STOPS = lazy_regex(r"Sending process (\d{1,10}) closing signal")
-_TORCHRUN_RANK = lazy_regex(r"  rank +: (\d{1,7}) ")
-_TORCHRUN_CODE = lazy_regex(r"  exitcode +: (-?\d{1,3}) \(pid: (\d++)")
+_TORCHRUN_SUMMARY = "errors.ChildFailedError:"
+_TORCHRUN_RANK = lazy_regex(r" {0,4}rank *: (\d{1,7}) \(local_rank")
+_TORCHRUN_CODE = lazy_regex(r" {0,4}exitcode *: (-?\d{1,3}) \(pid: (\d++)")
 _SPAWN = lazy_regex(
     r"ProcessExitedException: process \d{1,7} terminated with (?:exit code (\d{1,3})|signal (\w++))"
 )
 _DEEPSPEED = lazy_regex(r"\] exits with return code = (-?\d{1,3})")
+_SRUN = lazy_regex(
+    r"srun: error: \S{1,300}+ tasks? [\d,-]{1,300}+: "
+    r"(?:Exited with exit code (\d{1,3})|(Killed|Aborted|Segmentation|Bus|Illegal|Floating))"
+)
+# srun names a signal by its description.
+_SRUN_SIGNALS = {
+    "Illegal": 4,
+    "Aborted": 6,
+    "Bus": 7,
+    "Floating": 8,
+    "Killed": 9,
+    "Segmentation": 11,
+}
 
 _MPI_START = lazy_regex(
     r"(?:prterun|mpirun|mpiexec|orterun)\S{0,20} (?:noticed|detected|has exited)"
@@ -56,34 +73,57 @@ class RankExit(msgspec.Struct, frozen=True):
 
 def read_exits(lines: Sequence[LogLine]) -> list[RankExit]:
     """The failed ranks, beginning with the one that the launcher blames."""
-    return _torchrun_exits(lines) or _mpi_exits(lines) or list(_other_exits(lines))
+    by_launcher = _torchrun_exits(lines) or _mpi_exits(lines) or list(_other_exits(lines))
+    return by_launcher or _srun_exits(lines)
 
 
 def last_run(lines: Sequence[LogLine]) -> Sequence[LogLine]:
     """The lines since torchrun or a shell loop last started the ranks again, numbered from 0."""
-    last_step = next((line for line in reversed(lines) if is_progress(line)), None)
     notices = [line for line in lines if _TORCHRUN_NOTICE().search(line.text)]
-    reports = [*notices, *(line for line in lines if _MPI_START().match(line.text))]
-    # torchrun prints one notice each time that its ranks fail.
-    earlier = notices[:-1] + [
-        line for line in reports if last_step and last_step.seconds_after(line) > _RESTART_SECONDS
-    ]
+    others = (line for line in lines if _MPI_START().match(line.text) or _SRUN().match(line.text))
+    reports = sorted([*notices, *others], key=lambda line: line.number)
+    if not reports:
+        return lines
+    steps = [line for line in lines[reports[0].number :] if is_progress(line)]
+    earlier = _before_restarts(lines, notices)
+    if steps and steps[-1].at:
+        earlier += [line for line in reports if steps[-1].seconds_after(line) > _RESTART_SECONDS]
+    elif sum(step.number > reports[-1].number for step in steps) > 1:
+        # Without times, steps between two reports may be those of another node.
+        earlier.append(reports[-1])
     if not earlier:
         return lines
     rest = lines[max(line.number for line in earlier) + 1 :]
     return [msgspec.structs.replace(line, number=number) for number, line in enumerate(rest)]
 
 
+def _before_restarts(lines: Sequence[LogLine], notices: Sequence[LogLine]) -> list[LogLine]:
+    """The notices after which torchrun started its ranks again.
+
+    It prints one each time that they fail, and a summary only when it gives up. A log that several
+    nodes share has a notice and a summary from each.
+    """
+    summaries = Counter(line.label for line in lines if line.text.endswith(_TORCHRUN_SUMMARY))
+    by_agent = defaultdict(list)
+    for line in notices:
+        agent = _TORCHRUN_AGENT().match(line.text)
+        by_agent[line.label, agent and agent[1]].append(line)
+    return [
+        line for (label, _), own in by_agent.items() for line in own[: -max(1, summaries[label])]
+    ]
+
+
 def footer_lines(lines: Sequence[LogLine]) -> set[int]:
     """The numbers of the lines in torchrun's summary and in mpirun's reports of an exit."""
     numbers: set[int] = set()
-    rules = 2
+    # A summary stands between two rules. This has how many are still to come, by label.
+    rules: Counter[str] = Counter()
     for line in lines:
-        if line.text.endswith("errors.ChildFailedError:"):
-            rules = 0
-        elif rules < 2:
+        if line.text.endswith(_TORCHRUN_SUMMARY):
+            rules[line.label] = 2
+        elif rules[line.label] and not line.tag:
             numbers.add(line.number)
-            rules += line.text.startswith("=====")
+            rules[line.label] -= line.text.startswith("=====")
         elif _MPI_START().match(line.text):
             numbers.update(each.number for each in _mpi_report(lines, line))
     return numbers
@@ -100,14 +140,22 @@ def quoted_tracebacks(lines: Sequence[LogLine]) -> Iterator[LogLine]:
 
     torchrun quotes them if the script uses @record, even when the ranks' output went to a file.
     """
-    rank, is_inside = None, False
+    # By the label of each summary that is inside a traceback.
+    inside: set[str] = set()
+    ranks: dict[str, int] = {}
     for line in lines:
         if found := _TORCHRUN_RANK().match(line.text):
-            rank = int(found[1])
-        is_start = line.text.startswith("  traceback : Traceback")
-        is_inside = is_start or (is_inside and not line.text.startswith(("[", "-----", "=====")))
-        if is_inside:
-            yield msgspec.structs.replace(line, text=line.text[2:], prefix="  ", rank=rank)
+            ranks[line.label] = int(found[1])
+        if line.text.startswith("  traceback : Traceback"):
+            inside.add(line.label)
+        elif line.text.startswith(("[", "-----", "=====")):
+            inside.discard(line.label)
+        if line.label in inside and not line.tag:
+            indent = line.text[:2] if line.text.startswith("  ") else ""
+            text, prefix = line.text[len(indent) :], line.prefix + indent
+            yield msgspec.structs.replace(
+                line, text=text, prefix=prefix, rank=ranks.get(line.label)
+            )
 
 
 def _exit(line: LogLine, code: int, rank: int | None = None, host: str = "") -> RankExit:
@@ -115,21 +163,40 @@ def _exit(line: LogLine, code: int, rank: int | None = None, host: str = "") -> 
 
 
 def _torchrun_exits(lines: Sequence[LogLine]) -> list[RankExit]:
-    stopped, notice, rank = set(), None, None
-    summary: list[tuple[str, RankExit]] = []
+    """A log that several nodes share has a report from each. The first comes first."""
+    stopped: set[tuple[str, str]] = set()
+    ranks: dict[str, int] = {}
+    # These are by label and process ID.
+    notices: dict[tuple[str, str], RankExit] = {}
+    listed: dict[tuple[str, str], RankExit] = {}
+    # For each label, the line that begins its latest report, and the last rank in its summary.
+    starts: dict[str, LogLine] = {}
+    last_listed: dict[str, tuple[str, str]] = {}
     for line in lines:
         if found := _TORCHRUN_STOPS().search(line.text):
-            stopped.add(found[1])
+            stopped.add((line.label, found[1]))
         elif found := _TORCHRUN_NOTICE().search(line.text):
-            notice, summary = _exit(line, int(found[1])), []
+            notices.setdefault((line.label, found[2]), _exit(line, int(found[1])))
+            starts[line.label] = line
         elif found := _TORCHRUN_RANK().match(line.text):
-            rank = int(found[1])
+            ranks[line.label] = int(found[1])
         elif found := _TORCHRUN_CODE().match(line.text):
-            summary.append((found[2], _exit(notice.line if notice else line, int(found[1]), rank)))
-    # The summary ends with the rank that it calls the root cause.
-    ordered = summary[-1:] + summary[:-1]
-    failed = [each for pid, each in ordered if not (pid in stopped and each.is_signal)]
-    return failed or ([notice] if notice else [])
+            process = last_listed[line.label] = line.label, found[2]
+            start = notices[process].line if process in notices else starts.get(line.label, line)
+            listed.setdefault(process, _exit(start, int(found[1]), ranks.get(line.label)))
+    # A summary ends with the rank that it calls the root cause.
+    blamed = [*last_listed.values(), *notices] if len(notices) < 2 else notices
+    exits = {process: listed.get(process) or notices[process] for process in (*blamed, *listed)}
+    failed = [e for process, e in exits.items() if not (process in stopped and e.is_signal)]
+    return failed or list(notices.values())
+
+
+def _srun_exits(lines: Sequence[LogLine]) -> list[RankExit]:
+    """The first failed task only, since srun may then kill the others. A task may not be a rank."""
+    for line in lines:
+        if found := _SRUN().match(line.text):
+            return [_exit(line, int(found[1]) if found[1] else -_SRUN_SIGNALS[found[2]])]
+    return []
 
 
 def _mpi_exits(lines: Sequence[LogLine]) -> list[RankExit]:

@@ -1,14 +1,14 @@
-"""An error that a log shows, which may or may not have ended the program, and its class."""
+"""An error that a log shows, which may or may not have ended the program."""
 
-import re
-from collections.abc import Iterable
 from enum import IntEnum
-from functools import cache
 
 import msgspec
 
 from controller.api.error_classes import ERROR_CLASSES
 from controller.logs.lines import LogLine
+
+# These join the parts of an error's text.
+LED_TO, CAUSED_BY = ", which led to ", ", caused by "
 
 
 class Certainty(IntEnum):
@@ -31,8 +31,9 @@ class LoggedError(msgspec.Struct, frozen=True):
     certainty: Certainty
     # The line that states it.
     line: LogLine
-    # The error's message, uncut. It may join several lines, so it must be masked again.
-    text: str
+    # The error's text, uncut, in parts that are each worth showing. Each later part begins with
+    # the words that join it on. A part may join several lines, so it must be masked again.
+    says: tuple[str, ...]
     # The numbers of the first and last lines of all that was printed for it.
     first: int
     last: int
@@ -40,48 +41,24 @@ class LoggedError(msgspec.Struct, frozen=True):
     rank: int | None = None
     # The host that Open MPI puts before a rank's own report.
     host: str = ""
+    # True for a Python exception, even if its stack is missing.
+    is_exception: bool = False
+    # True if it is an exception that a mistake in the code or in its input raises.
+    blames_code: bool = False
+    # True if it says only that a process or thread died, which may have said why before.
+    is_vague: bool = False
+    # True for a library's own note of why a call is about to fail, such as a kernel's assertion.
+    is_note: bool = False
 
     @property
     def is_secondary(self) -> bool:
         return ERROR_CLASSES[self.error_class].is_secondary
 
     @property
-    def is_uncaught_exception(self) -> bool:
-        is_prefixed = self.certainty is Certainty.FATAL and "[rank" in self.line.prefix
-        return is_prefixed or self.certainty is Certainty.TOP_LEVEL
+    def has_ended(self) -> bool:
+        """True if its form says that it ended a process."""
+        return self.certainty >= Certainty.TOP_LEVEL
 
     @property
-    def follows_from_another(self) -> bool:
-        """True if it says only that a process or thread died, which may have said why before."""
-        is_missed = self.text.startswith(("subprocess.CalledProcessError", "_queue.Empty"))
-        return is_missed or self.error_class in ("Crash", "DataLoaderDied")
-
-
-def classify(texts: Iterable[str]) -> str | None:
-    """The name of the first class that has a pattern in one of these lines."""
-    lines = [f"\n{text.strip().lower()}" for text in texts]
-    joined = "".join(lines)
-    for name, start, pattern in _patterns():
-        # The substring test rules out most patterns, which then need not be compiled.
-        if start in joined and any(_regex(pattern).match(line) for line in lines):
-            return name
-    return None
-
-
-@cache
-def _patterns() -> list[tuple[str, str, str]]:
-    """Each pattern, after its class's name and the plain text that it starts with."""
-    return [
-        (name, pattern.replace("^", "\n").removesuffix("$").partition("*")[0], pattern)
-        for name, error_class in ERROR_CLASSES.items()
-        for pattern in error_class.patterns
-    ]
-
-
-@cache
-def _regex(pattern: str) -> re.Pattern[str]:
-    parts = [re.escape(part) for part in pattern.replace("^", "\n").removesuffix("$").split("*")]
-    if pattern.endswith("$"):
-        parts[-1] += r"\b"
-    # An atomic group keeps the first place at which it finds its part, so nothing is tried twice.
-    return re.compile("".join(f"(?>.*?{part})" for part in parts), re.DOTALL)
+    def is_uncaught_exception(self) -> bool:
+        return self.is_exception and self.has_ended

@@ -1,4 +1,7 @@
-"""Reads one container's log, and reports how its program ended."""
+"""Reads one log, and reports how its program ended.
+
+It collects every error in the log, drops those that the program survived, and chooses one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +10,22 @@ from itertools import pairwise
 
 from controller.api.cause import ProgramError
 from controller.api.logs import FinalReport, StepTimes
-from controller.logs.errors.choice import choose, exit_of, find_errors, not_survived
-from controller.logs.errors.launchers import RankExit, final_report_end, last_run, read_exits
-from controller.logs.errors.logged_error import LoggedError
+from controller.logs.errors.chains import error_of
+from controller.logs.errors.choice import choose, exit_of
+from controller.logs.errors.launchers import (
+    RankExit,
+    final_report_end,
+    footer_lines,
+    last_run,
+    quoted_tracebacks,
+    read_exits,
+)
+from controller.logs.errors.logged_error import Certainty, LoggedError
+from controller.logs.errors.messages import find_messages
+from controller.logs.errors.prefixes import with_prefixes
+from controller.logs.errors.survival import Activity, is_common, not_survived
+from controller.logs.errors.tracebacks import read_chains
+from controller.logs.errors.wording import one_line
 from controller.logs.lines import (
     LogLine,
     is_own_output,
@@ -19,7 +35,6 @@ from controller.logs.lines import (
     lazy_regex,
     split_lines,
 )
-from controller.masking import mask
 
 # A shell script that goes on after a failure may echo this much, at once, before it exits.
 _ECHOED_LINES, _ECHO_SECONDS = 3, 0.5
@@ -36,11 +51,8 @@ _LINES_BEFORE = 5
 _LAST_LINES = 40
 # Longer lines are shortened, so that a printed tensor does not push out the traceback.
 _MAX_LINE = 2000
-# The place in a library's C++ source or graph. It is removed, since it would fill the line.
-_INTERNALS = lazy_regex(
-    r"\[(?:enforce fail at )?[\w./+-]{1,300}\.(?:cc|cpp|h):\d{1,6}\] (?:\. )?"
-    r"|\{\{function_node [^}]{1,300}+\}\} "
-)
+# An error's line goes into a job's state and conditions. That of a saved log is only printed.
+_MAX_STORED_ERROR, _MAX_PRINTED_ERROR = 200, 600
 
 
 @dataclass(frozen=True)
@@ -67,34 +79,64 @@ class LogReport:
 
 def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
     """`data` is a log's tail with timestamps. `exit_code` is None while the container runs."""
-    whole = split_lines(data)
+    return _report(split_lines(data), exit_code, exit_code is not None, _MAX_STORED_ERROR)
+
+
+def read_saved_log(lines: Sequence[LogLine], *, exit_code: int | None) -> LogReport:
+    """The program has ended. `exit_code` is None if it is not known."""
+    return _report(lines, exit_code, True, _MAX_PRINTED_ERROR)
+
+
+def _report(
+    log: Sequence[LogLine], exit_code: int | None, has_ended: bool, limit: int
+) -> LogReport:
+    whole = with_prefixes(log)
     lines, steps = last_run(whole), _step_times(whole)
-    exits = read_exits(lines)
-    found, reports = find_errors(lines)
+    found, reports = _find_tracebacks(lines)
     final = _final_report(lines, found) if exit_code == 0 else None
     if exit_code == 0 and final is None:
         return LogReport(excerpt=_excerpt_of(whole, None), steps=steps)
-    errors = list(not_survived(found, lines, reports, exits, 1 if final else exit_code))
-    error = choose(errors, exits)
+    found = sorted([*found, *find_messages(lines, reports)], key=lambda error: error.line.number)
+    for each in found:
+        if not (
+            each.certainty is Certainty.MESSAGE and (is_common(each) or is_progress(each.line))
+        ):
+            reports.update(range(each.first, each.last + 1))
+    exits, activity = read_exits(lines), Activity(lines, reports)
+    errors = not_survived(found, activity, exits, 1 if final else exit_code, has_ended=has_ended)
+    error = choose(errors, exits, activity)
     if error is None:
-        has_peers = exit_code is None and _has_peers_elsewhere(lines)
+        has_peers = not has_ended and _has_peers_elsewhere(lines)
         excerpt = _excerpt_of(whole, None)
         return LogReport(excerpt=excerpt, final=final, steps=steps, has_peers_elsewhere=has_peers)
     rank_exit = exit_of(error, errors, exits) or RankExit(error.line)
     return LogReport(
         error=ProgramError(
             error_class=error.error_class,
-            line=_one_line(error.text, 200),
-            location=_one_line(error.location, 80),
+            line=one_line(error.says, limit),
+            location=one_line([error.location], 80),
             rank=rank_exit.rank if error.rank is None else error.rank,
+            blames_code=error.blames_code,
         ),
         rank_exit_code=rank_exit.code,
-        host=_one_line(rank_exit.host or error.host, 253),
+        host=one_line([rank_exit.host or error.host], 253),
         logged_at=error.line.at,
         excerpt=_excerpt_of(lines, error),
         final=final,
         steps=steps,
     )
+
+
+def _find_tracebacks(lines: Sequence[LogLine]) -> tuple[list[LoggedError], set[int]]:
+    """Their errors, and the numbers of the lines that they and launchers' reports take up."""
+    reports = footer_lines(lines)
+    chains = read_chains([line for line in lines if line.number not in reports])
+    chains += read_chains(list(quoted_tracebacks(lines)))
+    for chain in chains:
+        first = chain[0].first
+        span = lines[first.number : chain[-1].message[0].number + 1]
+        reports.update(line.number for line in span if line.label == first.label)
+    return [error for chain in chains if (error := error_of(chain))], reports
 
 
 def _final_report(lines: Sequence[LogLine], errors: Sequence[LoggedError]) -> FinalReport | None:
@@ -129,13 +171,6 @@ def _has_peers_elsewhere(lines: Sequence[LogLine]) -> bool:
     return min((int(match[1]) for match in matches), default=0) > 0
 
 
-def _one_line(text: str, limit: int) -> str:
-    # Joining two lines may have put a secret next to its label.
-    text = mask(" ".join(text.split()))[:_MAX_LINE]
-    text = _INTERNALS().sub("", text, count=1)
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
-
-
 def _excerpt_of(lines: Sequence[LogLine], error: LoggedError | None) -> str:
     """The error with the lines before it, or else the last lines."""
     if error is None:
@@ -145,7 +180,9 @@ def _excerpt_of(lines: Sequence[LogLine], error: LoggedError | None) -> str:
         context = _LINES_BEFORE if error.location else _LAST_LINES
         shown = lines[max(0, error.first - context) : error.last + 1]
         if error.line.rank is not None:
-            shown = [line for line in shown if line.rank in (None, error.line.rank)]
+            shown = [line for line in shown if line.rank in (None, error.line.rank, error.rank)]
+        if error.certainty > Certainty.MESSAGE and error.is_exception and error.line.label:
+            shown = [line for line in shown if line.label in ("", error.line.label)]
     text = "\n".join(_shorten(line.full_text) for line in shown).strip("\n")
     encoded = text.encode()
     if len(encoded) <= MAX_EXCERPT_BYTES:

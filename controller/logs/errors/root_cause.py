@@ -11,6 +11,8 @@ from controller.logs.errors.report import LogReport
 
 # SIGABRT, SIGBUS, SIGKILL and SIGSEGV. A rank that only lost its peer seldom ends in these ways.
 _CRASH_CODES = (134, 135, 137, 139)
+# These may also follow from a peer's failure, as when the peer is the service that is gone.
+_MAY_BE_SECONDARY = ("Exception", "ServiceError", "ActorLost", "WorkersUnreachable")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +59,8 @@ def _order(evidence: Evidence) -> tuple[int, datetime]:
         rank = 4
     elif name == "Exit" and not crashed:
         rank = 3
-    elif name == "Exception":
-        rank = 2  # An exception of no known class may also follow from a peer's failure.
+    elif name in _MAY_BE_SECONDARY:
+        rank = 2
     else:
         rank = int(name in UNEXPLAINED)
     logged_at = report.logged_at if report else None

@@ -70,7 +70,7 @@ spec:
       # Only the causes that point at the node.
       expr: |
         sum by (service, node) (
-          increase(trainwarden_node_failures_total{job="trainwarden", cause=~"GpuFault|GpuUnavailable|NodeLost|UnexpectedAdmissionError"}[1h])
+          increase(trainwarden_node_failures_total{job="trainwarden", cause=~"FabricFault|GpuFault|GpuUnavailable|NodeLost|UnexpectedAdmissionError"}[1h])
         ) >= 2
       # Just after a series begins, `increase` can extrapolate one failure to two.
       for: 2m

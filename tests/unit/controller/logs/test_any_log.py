@@ -20,6 +20,7 @@ OPENERS = [
     *(b"bearer ", b"-----BEGIN PRIVATE KEY-----", b"-----END PRIVATE KEY-----", b"gloo "),
     *(b'  File "a", line 1\nKeyError: 1\n', b"terminate called \n", b"MPI_ABORT was invoked\n"),
     b"Traceback (most recent call last):",
+    *(b"0: ", b"[00:01<", b"KeyError", b'a1 File "a", line 1\n', b"NCCL error\nLast error:\n"),
 ]
 
 quick = settings(derandomize=True, database=None, deadline=None, phases=[Phase.generate])

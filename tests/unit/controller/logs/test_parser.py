@@ -1,44 +1,25 @@
 """The parser's rules, one at a time, on the forms of log that the corpus lacks."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from controller.logs.errors.report import LogReport, read_log
+from tests.support.failures import (
+    CAUSED,
+    DURING,
+    ECHO,
+    LIBRARY,
+    START,
+    STEPS,
+    log,
+    notice,
+    traceback,
+)
 
 CORPUS = Path(__file__).parent / "corpus"
-START = datetime(2026, 1, 5, 10, tzinfo=UTC)
 TOKEN = "hf_" + "aB3xK9" * 6
-ECHO = "RuntimeError: Connection closed by peer [10.0.0.1]:4000"
-STEPS = (1, "step 7", 1, "step 8", 1, "step 9")
-CAUSED = "\nThe above exception was the direct cause of the following exception:\n"
-DURING = "\nDuring handling of the above exception, another exception occurred:\n"
-LIBRARY = "/usr/lib/python3.12/site-packages/lib.py"
-
-
-def log(*parts):
-    """A log with timestamps. A number among the parts is a pause, in seconds."""
-    now, rows = START, []
-    for part in parts:
-        if isinstance(part, str):
-            rows += [f"{now:%Y-%m-%dT%H:%M:%S.%f}000Z {row}\n" for row in part.split("\n")]
-        else:
-            now += timedelta(seconds=part)
-    return "".join(rows).encode()
-
-
-def traceback(error, *, caught=False, rank=None, path="/app/train.py"):
-    top = [] if caught else ['  File "/app/train.py", line 20, in <module>', "    main()"]
-    rows = ["Traceback (most recent call last):", *top]
-    rows += [f'  File "{path}", line 8, in main', "    work()", error]
-    return "\n".join(row if rank is None else f"[rank{rank}]: {row}" for row in rows)
-
-
-def notice(code):
-    return (
-        f"E0105 10:00:00.0 1 api.py:1] failed (exitcode: {code}) local_rank: 0 (pid: 9) of binary"
-    )
 
 
 def line_of(*parts, exit_code=1):
@@ -128,7 +109,12 @@ def test_an_error_before_a_restart_by_torchrun_is_over():
 @pytest.mark.parametrize(
     ("first", "link", "last", "cause"),
     [
-        (traceback("KeyError: 1", caught=True), CAUSED, "ValueError: 2", "KeyError: 1"),
+        (
+            traceback("KeyError: 1", caught=True),
+            CAUSED,
+            "ValueError: 2",
+            "KeyError: 1, which led to ValueError: 2",
+        ),
         (traceback("KeyError: 1", caught=True), DURING, "ValueError: 2", "ValueError: 2"),
         (traceback("KeyError: 1", caught=True), DURING, ECHO, "KeyError: 1"),
         (traceback("KeyError: 1"), DURING, "NameError: 2", "KeyError: 1"),
@@ -214,7 +200,7 @@ def test_a_wrapper_script_passes_the_blame_to_its_child():
 @pytest.mark.parametrize(
     "error",
     [
-        "ConnectionResetError: [Errno 104] Connection reset by peer",
+        "ValueError: Graph disconnected: no value for the input",
         "KeyError: 'nan loss'",
         "ValueError: the loss is information",
     ],

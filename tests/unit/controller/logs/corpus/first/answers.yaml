@@ -6,7 +6,7 @@ dataset-error.master-0: {class: Exception, says: list index out of range, at: "t
 fallback-fails.master-0: {class: Exception, says: ZeroDivisionError, at: "train.py:4"}
 full-shm.master-0: {class: SharedMemoryFull, says: unable to allocate shared memory, at: "train.py:3"}
 jax-killed.worker-0: {class: PeerLost, says: Gloo all-reduce failed, at: "train.py:14"}
-jax-killed.worker-1: null
+jax-killed.worker-1: {class: Killed, says: Killed}
 jax-shapes.worker-0: {class: PeerLost, says: another task died}
 jax-shapes.worker-1: {class: Exception, says: "TypeError: dot_general", at: "train.py:10"}
 key-error.master-0: {class: PeerLost, says: Connection closed by peer, at: "train.py:12", rank: 0}
@@ -31,7 +31,7 @@ spawn.master-0: {class: Exception, says: no data for this rank, at: "train.py:4"
 survived-running.master-0: null
 survived-then-exit.master-0: null
 survived-then-peer-lost.master-0: {class: PeerLost, says: by peer, at: "train.py:8", rank: 0}
-survived-then-peer-lost.worker-0: null
+survived-then-peer-lost.worker-0: {class: Killed, says: Killed}
 syntax.master-0: {class: SyntaxError, says: "expected ':'", at: "train.py:1"}
 tf-graph-error.worker-0: {class: PeerLost, says: Collective ops is aborted, at: "train.py:11"}
 tf-graph-error.worker-1: {class: Exception, says: "7 is not in [0, 3)", at: "train.py:7"}

@@ -2,7 +2,7 @@
 anomaly.master-0: {class: NotFinite, says: returned nan values, at: "train.py:9", rank: 0}
 cleanup-fails.master-0: {class: PeerLost, says: Connection closed by peer, at: "train.py:6", rank: 0}
 cleanup-fails.worker-0: {class: Exception, says: Target 7 is out of bounds, at: "train.py:5", rank: 1}
-download-fails.master-0: {class: Exception, says: Connection refused, at: "train.py:4"}
+download-fails.master-0: {class: ServiceError, says: Connection refused, at: "train.py:4"}
 empty-checkpoint.master-0: {class: BadCheckpoint, says: EOFError, at: "train.py:9", rank: 0}
 jax-memory.worker-0: {class: OutOfMemory, says: Out of memory allocating, at: "train.py:10"}
 memory-limit.master-0: {class: Killed, says: signal 9, rank: 0, code: 137}
