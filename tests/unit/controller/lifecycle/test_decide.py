@@ -1,5 +1,6 @@
 """The state machine: the conditions, counts and steps of a start, a suspension and a resume."""
 
+import pytest
 from msgspec.structs import replace
 
 from controller.kinds.fields import MULTIKUEUE
