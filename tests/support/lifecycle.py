@@ -200,7 +200,11 @@ def wait_for_pass(api, controller, build=pytorch):
 
 def restarts(api, job):
     """The job's public record: how many restarts, and the latest causes."""
-    annotations = api.refresh(job)["metadata"].get("annotations", {})
+    return restarts_of(api.refresh(job))
+
+
+def restarts_of(version):
+    annotations = version["metadata"].get("annotations", {})
     causes = json.loads(annotations.get("trainwarden.io/restart-causes", "[]"))
     return int(annotations.get("trainwarden.io/restart-count", 0)), causes
 
