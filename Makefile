@@ -12,7 +12,7 @@ PARTS := --jobs=$(JOBS) --keep-going --output-sync=target --no-print-directory
 UPSTREAM := $(wildcard ../shared/upstream)
 RUNNING_CASES := tests/upstream/test_running_cases.py
 
-.PHONY: demo test test-rest test-full test-unit test-integration test-e2e test-nodes test-frameworks test-upstream soak bench bench-recovery lint format generate bytecode downloads
+.PHONY: demo test test-rest test-full test-unit test-integration test-e2e test-nodes test-frameworks test-gpu test-upstream soak bench bench-recovery lint format generate bytecode downloads
 .PHONY: integration-shared integration-alone e2e-shared e2e-alone upstream-alone nodes-alone two-clusters
 
 demo: $(RUNNABLE)
@@ -76,6 +76,11 @@ downloads: $(INSTALLED)
 # Not part of `test-full`: its first run installs several gigabytes.
 test-frameworks: $(INSTALLED)
 	$(BIN)/pytest tests/frameworks
+
+# GPU_PYTHON is a Python with a CUDA build of PyTorch. The scripts' logs stay under build/gpu.
+test-gpu: $(INSTALLED)
+	mkdir -p build
+	$(BIN)/pytest tests/gpu -rfsP --basetemp=build/gpu
 
 soak: $(INSTALLED)
 	SOAK_FULL_SIZE=1 $(PYTEST) -n 2 -rfP tests/soak \
