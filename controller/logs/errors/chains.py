@@ -42,6 +42,8 @@ _MISTAKE = lazy_regex(
 _OF_ANOTHER = lazy_regex(
     r"CalledProcessError|queue\.Empty|Trials did not complete|TrainingFailedError|RayTaskError"
     r"|EngineDeadError|initialization failed. See root cause|Engine process failed to start"
+    r"|(?i:(?:process|worker|rank|child|task|job)(?:e?s)?\b.{0,60}?\b(?:exited|terminated|failed)"
+    r" (?:with (?:an? )?(?:non-zero|(?:exit |return )?(?:code|status)|signal)|unexpectedly))"
 )
 _NODE_IS_GONE = lazy_regex(r"(?i:node (?:has|was|died)|NodeDied)")
 _PIPE_ERRORS = ("EOFError", "BrokenPipeError", "ConnectionResetError", "ConnectionRefusedError")
@@ -74,6 +76,12 @@ class _Raised(msgspec.Struct, frozen=True):
     def is_internal(self) -> bool:
         return all(frame.is_library for frame in self.traceback.frames)
 
+    @property
+    def replaces_earlier(self) -> bool:
+        """True if the code meant to raise it in place of the one printed before it."""
+        link = self.traceback.link
+        return link is Link.CAUSE or (link is Link.CONTEXT and self.traceback.is_deliberate)
+
 
 def error_of(chain: Sequence[Traceback]) -> LoggedError | None:
     """None if Python ignored the exception, or if it says only that a process was stopped."""
@@ -94,10 +102,14 @@ def error_of(chain: Sequence[Traceback]) -> LoggedError | None:
     of_outer = outer.error_class if outer and not outer.is_secondary else None
     error_class = cause.error_class or of_outer or "Exception"
     says = cause.says
-    if position and read[0].error_class == error_class and read[0].is_guess:
-        says += _joined(CAUSED_BY, read[0], to=cause)
+    if inner := _translated(read[: position + 1]):
+        says += _joined(CAUSED_BY, inner, to=cause)
     if outer:
         says += _joined(LED_TO, outer, to=cause)
+    # If a library has passed on the exception of the one that died, that says why.
+    is_vague = says_only_that_another_died(error_class, "".join((inner or cause).says)) or (
+        error_class == "Exception" and _is_on_a_pipe(cause.traceback)
+    )
     # Without times, only the layout tells where a message ends and other output begins.
     end = chain[-1].message[-1] if chain[-1].first.at else _last_detail(chain[-1])
     return LoggedError(
@@ -110,9 +122,8 @@ def error_of(chain: Sequence[Traceback]) -> LoggedError | None:
         location=next(filter(None, locations), ""),
         rank=cause.traceback.rank,
         is_exception=True,
-        blames_code=error_class == "Exception" and is_mistake(cause.says[0]),
-        is_vague=says_only_that_another_died(error_class, "".join(cause.says))
-        or (error_class == "Exception" and _is_on_a_pipe(cause.traceback)),
+        blames_code=error_class == "Exception" and not is_vague and is_mistake(cause.says[0]),
+        is_vague=is_vague,
     )
 
 
@@ -147,12 +158,23 @@ def _true_cause(chain: Sequence[_Raised]) -> int:
     return len(chain) - 1
 
 
+def _translated(chain: Sequence[_Raised]) -> _Raised | None:
+    """The innermost exception that a library turned into the last. It often has the particulars."""
+    position, name = len(chain) - 1, chain[-1].error_class
+    while position and (
+        chain[position].replaces_earlier
+        or (name is not None and chain[position - 1].error_class == name)
+    ):
+        position -= 1
+    is_found = position < len(chain) - 1 and chain[position].is_internal
+    return chain[position] if is_found else None
+
+
 def _raised_from(chain: Sequence[_Raised]) -> _Raised | None:
     """What was deliberately raised in place of the first: the program's own words, if any."""
     raised = []
     for each in chain[1:]:
-        link = each.traceback.link
-        if not (link is Link.CAUSE or (link is Link.CONTEXT and each.traceback.is_deliberate)):
+        if not each.replaces_earlier:
             break
         raised.append(each)
     own = [each for each in raised if not any(f.is_library for f in each.traceback.frames[-1:])]

@@ -208,7 +208,7 @@ def _with_reason(error: LoggedError, errors: Sequence[LoggedError]) -> LoggedErr
 
 def _explained(error: LoggedError, reason: LoggedError) -> LoggedError:
     is_said = reason.says[0].removeprefix("NCCL WARN ") in "".join(error.says)
-    says = (reason.says[0].rstrip("."), LED_TO + error.says[0], *error.says[1:])
+    says = (reason.says[0], LED_TO + error.says[0], *error.says[1:])
     return replace(
         error,
         error_class=reason.error_class,

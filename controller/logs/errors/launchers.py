@@ -16,7 +16,7 @@ _TORCHRUN_SUMMARY = "errors.ChildFailedError:"
 _TORCHRUN_RANK = lazy_regex(r" {0,4}rank *: (\d{1,7}) \(local_rank")
 _TORCHRUN_CODE = lazy_regex(r" {0,4}exitcode *: (-?\d{1,3}) \(pid: (\d++)")
 _SPAWN = lazy_regex(
-    r"ProcessExitedException: process \d{1,7} terminated with (?:exit code (\d{1,3})|signal (\w++))"
+    r"Exception: process \d{1,7} terminated with (?:exit code (\d{1,3})|signal (\w++))"
 )
 _DEEPSPEED = lazy_regex(r"\] exits with return code = (-?\d{1,3})")
 _SRUN = lazy_regex(

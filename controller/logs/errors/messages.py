@@ -46,6 +46,7 @@ _NOT_AN_ERROR = lazy_regex(
 )
 # NCCL calls all its errors warnings, and PyTorch so calls the loss of its store.
 _ONLY_CALLED_A_WARNING = lazy_regex(r"NCCL WARN |TCPStore server has shut down")
+_RETRIES = lazy_regex(r"(?i).{0,100}\b(?:retrying|will retry|trying again)\b")
 _NOTE = lazy_regex(r"NCCL WARN |Assertion|assertion|^ssh: |\(publickey|Host key")
 # The time and the source file that a C++ logger, NCCL or a GPU's kernel puts first.
 _SOURCE = lazy_regex(
@@ -101,6 +102,8 @@ def _plain_message(line: LogLine, lines: Sequence[LogLine]) -> LoggedError | Non
     if _NOT_AN_ERROR().match(text):
         return None
     if is_warning(line) and not (_ONLY_CALLED_A_WARNING().search(text) or exception_name(text)):
+        return None
+    if any(_RETRIES().match(each.text) for each in lines[line.number + 1 : line.number + 2]):
         return None
     details = _nccls_details(_following(lines, line)) if "NCCL error" in text else []
     texts = [text, *(each.text for each in details)]

@@ -19,6 +19,8 @@ _RANK_TAG = lazy_regex(
     r"\[[^\],]{1,100}+,(\d{1,7})\]<std(?:out|err)>:(?: (?=\S|  \S|    +\S))?"
     r"|\[rank(\d{1,7})\]: ?"
 )
+# A rank's number in any other label, as in "[rank=3]". A local rank counts only within its node.
+_NAMED_RANK = lazy_regex(r"(?i)(?<![a-z_])(?<!local.)rank[ =:_]?(\d{1,7})\b")
 _ENDS_WITH_TAG = lazy_regex(r"\[rank\d{1,7}\]:$")
 
 _TIME = r"\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?"
@@ -98,6 +100,8 @@ class _Log:
             for (index, _), rest, sender in zip(found, rests, senders, strict=True):
                 self.rests[index] = rest[gap:]
                 self._labels[index] += "" if is_counter else sender
+                if named := _NAMED_RANK().search(sender):
+                    self._ranks[index] = int(named[1])
         return bool(shapes)
 
     def lines(self) -> list[LogLine]:

@@ -27,7 +27,9 @@ _SUDDEN_CODES = (137, 139, 143)
 # Healthy programs often print lines of these classes, as when they look for an optional tool.
 _COMMON_CLASSES = ("Exception", "FileNotFound", "AccessDenied", "ImportError", "ServiceError")
 _BAR_POSITION = lazy_regex(r"\| *(\d{1,12}/\d{1,12}) \[")
-_SUCCESS = lazy_regex(r"(?i)^done\b|\b(?:completed?|finished|succeeded|successfully)\b")
+_SUCCESS = lazy_regex(
+    r"(?i)^done\b|\b(?:completed?|finished|succeeded|successfully|train_runtime)\b"
+)
 
 
 class Output(NamedTuple):

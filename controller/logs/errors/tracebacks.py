@@ -56,6 +56,7 @@ def parse_frame(text: str) -> Frame | None:
         return None
     function = found["function"] or found["rich_function"] or ""
     path, line = found["path"] or found["rich_path"], found["line"] or found["rich_line"]
+    path = path.replace("\\", "/")  # Windows writes its paths with backslashes.
     return Frame(path, int(line), function, found["comma"] == "", bool(_LIBRARY().search(path)))
 
 

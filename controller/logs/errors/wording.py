@@ -23,6 +23,7 @@ _BOILERPLATE = lazy_regex(
 def one_line(parts: Sequence[str], limit: int) -> str:
     """At most `limit` characters, of which every part gets a fair share."""
     texts = [_cleaned(part) for part in parts]
+    texts[:-1] = [text.removesuffix(".") for text in texts[:-1]]
     room = limit
     # The shortest come first, so that the room that they leave goes to the longer ones.
     for left, index in enumerate(sorted(range(len(texts)), key=lambda each: len(texts[each]))):

@@ -102,6 +102,13 @@ def test_a_prefix_is_learned_without_a_traceback(error_in, prefix):
     assert (error.error_class, error.line) == ("Crash", "Check failed: ok()")
 
 
+@pytest.mark.parametrize(
+    ("prefix", "rank"), [("a1 [rank=6] || ", 6), ("[RANK 6] ", 6), ("[local_rank=6] ", None)]
+)
+def test_a_prefix_may_name_the_rank(error_in, prefix, rank):
+    assert error_in(prefixed(prefix, traceback("KeyError: 1"))).rank == rank
+
+
 @pytest.mark.parametrize("prefixes", [("0: ", "1: "), ("a-qzv main ", "a-wxk main ")])
 def test_prefixes_tell_interleaved_tracebacks_apart(error_in, prefixes):
     echo = prefixed(prefixes[0], traceback(ECHO, path="/app/sync.py")).split("\n")
@@ -462,6 +469,28 @@ FAILURES = {
         ],
         "Exception",
         ["KeyError: 1"],
+    ),
+    "a-launchers-own-exception": (
+        [
+            prefixed("[1]<stderr>:", traceback("KeyError: 1", caught=True)),
+            traceback("RuntimeError: one or more processes exited with non-zero status"),
+        ],
+        "Exception",
+        ["KeyError: 1"],
+    ),
+    "an-old-spawns-report-of-a-kill": (
+        [traceback("Exception: process 1 terminated with signal SIGKILL")],
+        "Killed",
+        ["SIGKILL"],
+    ),
+    "a-librarys-headline-over-its-own-cause": (
+        [
+            inside("rows/writer.py", "rows.SchemaError: no column is given"),
+            CAUSED,
+            through("rows/builder.py", "rows.BuildError: cannot build the table"),
+        ],
+        "Exception",
+        ["cannot build the table", "no column is given"],
     ),
     "two-nodes-whose-reports-are-mixed": (
         [

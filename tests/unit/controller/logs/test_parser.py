@@ -66,6 +66,7 @@ def test_an_error_after_which_training_goes_on_is_no_cause(error, exit_code):
     [
         "WARNING: CUDA out of memory",
         "Too many requests, retrying in 5 s",
+        "HTTP Error 502 from the hub\nRetrying in 1s",
         "lib.py:3: UserWarning: No such file or directory",
         "Exception ignored in: <function Loader.__del__>\n" + traceback("KeyError: 1", caught=True),
         traceback("KeyboardInterrupt"),
@@ -123,7 +124,7 @@ def test_an_error_before_a_restart_by_torchrun_is_over():
             traceback("OSError: 1", caught=True, path=LIBRARY),
             CAUSED,
             "a.Refused: 2",
-            "a.Refused: 2",
+            "a.Refused: 2, caused by OSError: 1",
         ),
     ],
     ids=["from", "fallback", "echo-in-cleanup", "bug-in-cleanup", "victim", "translated"],
@@ -215,6 +216,12 @@ def test_a_traceback_whose_start_is_cut_off():
     error = read_log(data[data.index(b"    main") :], exit_code=1).error
 
     assert (error.line, error.location) == ("KeyError: 1", "train.py:8")
+
+
+def test_a_path_of_windows():
+    data = log(traceback("KeyError: 1", path=r"C:\app\data.py"))
+
+    assert read_log(data, exit_code=1).error.location == "data.py:8"
 
 
 def test_a_traceback_drawn_by_rich():
