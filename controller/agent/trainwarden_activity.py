@@ -23,8 +23,10 @@ _MAX_DEPTH = 200
 # Less is taken for logging.
 _BUSY_BYTES_PER_SECOND = 32 * 1024
 _BUSY_CPU_SHARE = 0.05
-# A loop that only sleeps and wakes uses less than this share of a core.
-_AWAKE_CPU_SHARE = 0.005
+# A loop that only checks, prints and sleeps uses less CPU than this between two measurements.
+_AWAKE_CPU_SECONDS = 0.004
+# A thread that runs, or waits for a core, for more than this share of the time never rests.
+_SPINNING_SHARE = 0.9
 # Threads and children must keep a rate up for this long, since monitors work in short bursts.
 _SUSTAINED_SECONDS = 10
 # A retry loop is now and then caught printing. It takes two odd samples in this many to move.
@@ -156,8 +158,9 @@ class Activity:
         self.stack: Stack = ()
         self.stack_at = now
         self._worked_at = self._measured_at = now
-        # When the other threads last worked, and when the main one both computed and slept.
-        self.threads_at = self.awake_at = now
+        # When the other threads last worked, when the main one last ran Python, and when it did
+        # so with rests in between.
+        self.threads_at = self.ran_at = self.ran_and_rested_at = now
         self._since_odd = _ODD_SAMPLE_SPAN
         self._main = _thread.get_ident()
         self._main_clock = time.pthread_getcpuclockid(self._main)
@@ -204,7 +207,7 @@ class Activity:
         return tuple(frames), has_new_call
 
     def _begin_measuring(self) -> None:
-        self._totals: tuple[int, int, float] | None = None
+        self._totals: tuple[int, int, float, float] | None = None
         self._threads = _Rate(_BUSY_CPU_SHARE, self._sustained)
         self._children = _Children(self._sustained)
 
@@ -219,12 +222,16 @@ class Activity:
             return
         moved, ours = (_numbers(f"/proc/{e}/io", "rchar", "wchar") for e in ("self", "thread-self"))
         cpu = time.clock_gettime(self._main_clock)
-        before, self._totals = self._totals, (moved - ours, _wakes_of("self"), cpu)
+        queued = sum(map(int, read("/proc/self/schedstat").split()[1:2])) / 1e9
+        before, self._totals = self._totals, (moved - ours, _wakes_of("self"), cpu, cpu + queued)
         if before and self._totals[0] - before[0] > _BUSY_BYTES_PER_SECOND * seconds:
             self._worked_at = now
         # CPU time alone says nothing, because CUDA and MPI spin while they wait.
-        if before and self._totals[1] != before[1] and cpu - before[2] > _AWAKE_CPU_SHARE * seconds:
-            self.awake_at = now
+        has_woken = before and self._totals[1] != before[1] and not feeds_on_workers
+        if before and has_woken and cpu - before[2] > _AWAKE_CPU_SECONDS:
+            self.ran_at = now
+            if self._totals[3] - before[3] < _SPINNING_SHARE * seconds:
+                self.ran_and_rested_at = now
         if self._threads.is_high(time.process_time() - cpu - time.thread_time(), now):
             self.threads_at = now
         are_awaited = waits_for_child(self.stack) or waits_in(self.stack, _FUTURES)

@@ -167,6 +167,7 @@ class _Probe:
         self._lines = 0
         self._joined: tuple[int, int] | None = None
         self._counters: pytorch.Counters = {}
+        self._issued = 0
         # True while it only starts ranks or waits for its children, and so is no rank itself.
         self._launches = False
         now = time.monotonic()
@@ -251,7 +252,10 @@ class _Probe:
         activity, before = self._activity, (bool(self._joined), self._counters)
         self._joined = joined or self._joined
         self._counters = pytorch.counters() if joined else {}
-        has_moved = self._counters != before[1] or (not self._counters and activity.stack_at == now)
+        has_moved = self._counters != before[1]
+        if not self._counters:
+            issued, self._issued = self._issued, pytorch.issued_collectives() if joined else 0
+            has_moved |= activity.stack_at == now or issued != self._issued
         if has_moved:
             self._gaps = [*self._gaps[1 - _GAPS_KEPT :], now - self._moved_at]
             self._moved_at = now
@@ -293,8 +297,9 @@ class _Probe:
         """When the process last did something that a hung one would not."""
         activity = self._activity
         moments = [self._moved_at, activity.worked_at]
-        if not self._counters:
-            moments.append(activity.awake_at)
+        if not waits:
+            # Without counters, a loop that keeps a GPU busy is not told from an endless one.
+            moments.append(activity.ran_and_rested_at if self._counters else activity.ran_at)
         # NCCL's threads spin while the rank waits, and without counters it is not known if it does.
         if not (waits or (self._joined and not self._counters)):
             moments.append(activity.threads_at)

@@ -97,6 +97,15 @@ def counters() -> Counters:
     return found
 
 
+def issued_collectives() -> int:
+    """A total that rises with each collective, and needs no recorder. It shows no waiting."""
+    try:
+        groups = vars(sys.modules["torch.distributed.distributed_c10d"])["_pg_map"]
+        return sum(int(each._get_sequence_number_for_group()) for each in list(groups))
+    except Exception:
+        return 0
+
+
 def _unfinished(counters: Counters, recorder: str) -> list[tuple[int, int, int]]:
     """Transfers have a sequence of their own in the same fields, so any difference counts."""
     return [each for (name, _), each in counters.items() if name == recorder and each[0] != each[2]]

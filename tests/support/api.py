@@ -92,8 +92,11 @@ class Api:
         selector = f"involvedObject.uid={job['metadata']['uid']}"
         return list(self.list(EVENTS, field_selector=selector).values())
 
-    def history(self, job):
-        """Every version of the job after `job`, up to the present one or to its deletion."""
+    def history(self, job, *, may_skip=False):
+        """Every version of the job after `job`, up to the present one or to its deletion.
+
+        With `may_skip`, it is only the present one if the API server has forgotten `job`'s.
+        """
         present = self.refresh(job)
         last = present and present["metadata"]["resourceVersion"]
         query = {
@@ -107,6 +110,8 @@ class Api:
         path = resource_of(job).path(self.namespace)
         with self.client.stream(path, query=query, deadline_seconds=60) as lines:
             for event in map(json.loads, lines):
+                if may_skip and event["type"] == "ERROR" and event["object"]["code"] == 410:
+                    return [present]
                 assert event["type"] != "ERROR", event
                 versions.append(event["object"])
                 is_last = versions[-1]["metadata"]["resourceVersion"] == last

@@ -62,7 +62,7 @@ class Run:
         """Returns whether `until()` came true. If not, the test's assertions say what is amiss."""
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
-            for version in self.api.history(self.job):
+            for version in self.api.history(self.job, may_skip=True):
                 self._add(version)
             if until():
                 return True

@@ -87,9 +87,11 @@ CLASSES = (
             "oom when allocating*gpu",
             "gpu_*_bfc) ran out of memory",
             "resource_exhausted: out of memory while trying to allocate",
-            "resource_exhausted*hbm",
-            "resource_exhausted*attempting to allocate",
-            "resource_exhausted*attempting to reserve",
+            *(
+                f"{status}{rest}"
+                for status in ("resource_exhausted", "resource exhausted")
+                for rest in ("*hbm", "*attempting to allocate", "*attempting to reserve")
+            ),
             "resource_exhausted: failed to allocate request",
             "ran out of memory in memory space",
             "no available memory for the cache blocks",

@@ -26,6 +26,8 @@ _OF_NCCL = (*_OF_A_DEVICE, "FabricFault", "SharedMemoryFull", "GpuKernelError", 
 _REASONS: Mapping[str, tuple[str, ...]] = {
     "GpuKernelError": _OF_A_DEVICE,
     "GpuAssertion": ("GpuAssertion",),
+    # After a kernel's assertion, cuBLAS fails to create its handle, and calls that an allocation.
+    "GpuOutOfMemory": ("GpuAssertion",),
     "GpuUnavailable": ("GpuFault", "GpuIncompatible"),
     "CudaSetup": _OF_A_DEVICE,
     "NcclSetup": (*_OF_NCCL, "GpuUnavailable"),

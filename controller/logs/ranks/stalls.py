@@ -16,6 +16,8 @@ _OVERDUE = 1.25
 _MISSED_STEPS, _MISSED_SECONDS = 10, 19
 # A step that is logged this soon after a rank's first report of a stall was drawn before it.
 _SLACK_SECONDS = 1
+# Ranks that wait for a busy one to join them are reported after this long.
+_START_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,10 @@ def diagnose(
         found = _of_rendezvous(ranks, joining, watch)
     if found is None:
         return None
+    # Ranks often start minutes apart.
+    if found.is_busy and any(each.report.op == "init_process_group" for each in stalled):
+        limit_to_start = min(watch.report_after or math.inf, _START_SECONDS)
+        return found if _duration(stalled) >= limit_to_start else None
     if _duration([*stalled, *joining]) < limit and (found.is_busy or not is_training):
         return None
 

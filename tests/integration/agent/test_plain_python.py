@@ -95,7 +95,7 @@ def test_a_rank_that_waits_for_a_child_goes_on_answering(tmp_path):
     "loop",
     [
         "def step(): time.sleep(0.2)\nwhile 1: step()",
-        "while 1: sum(range(10**5)); time.sleep(0.2)",
+        "while 1: sum(range(10**6)); time.sleep(0.2)",
         "for n in range(10**6): print('uploaded', n); time.sleep(0.3)",
     ],
     ids=["calls", "computes", "prints"],

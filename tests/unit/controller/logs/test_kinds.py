@@ -41,6 +41,13 @@ def error_in(request):
     return lambda *parts, exit_code=1: read_log(request.param(*parts), exit_code=exit_code).error
 
 
+def test_a_kernels_assertion_outranks_the_allocation_that_fails_after_it(error_in):
+    status = inside(
+        "torch/nn/functional.py", "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED"
+    )
+    assert error_in(ASSERTION, status).error_class == "GpuAssertion"
+
+
 def inside(path, error, function="call"):
     """A traceback that a library caught, and so has only that library's frames."""
     frame = f'  File "{SITE}/{path}", line 5, in {function}'
@@ -148,6 +155,7 @@ def test_what_stands_before_only_the_header_is_no_prefix(error_in, heading):
             "vmem",
             "GpuOutOfMemory",
         ),
+        ("RuntimeError: Resource exhausted: Attempting to allocate 2G", "GpuOutOfMemory"),
         ("jax.errors.JaxRuntimeError: INTERNAL: Core halted unexpectedly", "GpuKernelError"),
         (
             "RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasGemmEx`",

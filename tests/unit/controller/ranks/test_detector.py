@@ -318,6 +318,12 @@ def test_a_rendezvous_with_a_pod_that_may_be_starting_never_times_out_and_says_s
     }
 
 
+def test_a_rank_that_is_slow_to_start_is_reported_only_after_minutes():
+    job = Job(JOINS, healthy(**UNCOUNTED), hang_timeout=60)
+    assert not stalls(job.run(240))
+    assert stalls(job.run(100))[-1].kind is StallKind.BUSY
+
+
 def test_a_spare_node_of_an_elastic_job_may_wait_for_ever():
     assert not stalls(Job(IN_RENDEZVOUS, healthy(), hang_timeout=60).run(300))
 
