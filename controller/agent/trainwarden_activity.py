@@ -84,6 +84,12 @@ def waits_for_child(stack: Stack) -> bool:
     return waits_in(stack, _SUBPROCESS, *_POOLS) or read("/proc/self/wchan") == "do_wait"
 
 
+def is_awaited_script(stack: Stack) -> bool:
+    """True if the parent only waits for this process, as a wrapper such as `conda run` does."""
+    is_worker = any("/multiprocess" in path for path, _, _ in stack)
+    return not is_worker and read(f"/proc/{os.getppid()}/wchan") == "do_wait"
+
+
 class _Rate:
     """Follows a total, and tells when it is rising fast and has been for a while."""
 
@@ -161,6 +167,8 @@ class Activity:
         # When the other threads last worked, when the main one last ran Python, and when it did
         # so with rests in between.
         self.threads_at = self.ran_at = self.ran_and_rested_at = now
+        # When it last waited for a subprocess, whose work can be invisible from here.
+        self.subprocess_at = now
         self._since_odd = _ODD_SAMPLE_SPAN
         self._main = _thread.get_ident()
         self._main_clock = time.pthread_getcpuclockid(self._main)
@@ -183,9 +191,8 @@ class Activity:
             self._since_odd = 0
         elif has_new_call:
             self.stack_at = now
-        # What a subprocess does can be invisible from here, as when a server copies a checkpoint.
         if waits_in(stack, _SUBPROCESS):
-            self._worked_at = now
+            self.subprocess_at = now
         return stack
 
     def _main_stack(self) -> tuple[Stack, bool]:

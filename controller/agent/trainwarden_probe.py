@@ -218,6 +218,8 @@ class _Probe:
         is_joining = not self._parent and pytorch.collective_in(stack) == "init_process_group"
         if joined or is_joining:
             self._is_helper = self._is_launcher = False
+        elif self._is_helper and not self._parent and activities.is_awaited_script(stack):
+            self._is_helper = False
         may_launch = not (joined or is_joining or self._joined)
         if self._is_helper:
             self._sample_helper(now)
@@ -297,6 +299,8 @@ class _Probe:
         """When the process last did something that a hung one would not."""
         activity = self._activity
         moments = [self._moved_at, activity.worked_at]
+        if not self._launches:
+            moments.append(activity.subprocess_at)
         if not waits:
             # Without counters, a loop that keeps a GPU busy is not told from an endless one.
             moments.append(activity.ran_and_rested_at if self._counters else activity.ran_at)

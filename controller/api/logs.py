@@ -39,6 +39,8 @@ class RankWatch:
     ended: tuple[str, ...] = ()
     # The job's progress pattern, or "".
     pattern: str = ""
+    # The replica that only starts the ranks of others, if there is one.
+    launcher: str = ""
 
 
 class BlindSpot(StrEnum):
@@ -179,6 +181,8 @@ class ProgressWatch:
     is_reported: bool
     # Those that the job's state already has.
     blind_spots: tuple[str, ...] = ()
+    # The replica that only starts the ranks of others, if there is one.
+    launcher: str = ""
 
 
 @dataclass(frozen=True, slots=True)

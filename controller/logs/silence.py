@@ -130,8 +130,7 @@ class SilenceDetector:
     @property
     def _has_agents(self) -> bool:
         """An MPI launcher has no ranks, and so no agent that speaks."""
-        pods = self.watch.pods
-        return bool(self._agents) and all(e in self._agents or e == "launcher" for e in pods)
+        return bool(self._agents) and self.watch.pods.keys() <= {*self._agents, self.watch.launcher}
 
     @property
     def _is_armed(self) -> bool:

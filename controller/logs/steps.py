@@ -1,6 +1,8 @@
 """Finds steps of training in a job's output: in progress bars, and in lines of their own."""
 
+import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from controller.api.recovery import compile_pattern
@@ -10,6 +12,7 @@ from controller.logs.lines import MAX_SEARCHED, RawLine, lazy_regex
 _MAX_REDRAWS = 50
 # Our own patterns are slower than a job's, so they search only this many of the last lines.
 _MAX_LINES = 200
+_MAX_MATCHES, _MAX_VALUE = 200, 200
 # A count of steps, as in "step 10", "iteration 10/500" or "[10/500] loss 0.3".
 _COUNT = lazy_regex(
     r"(?i)(?<![a-z])(?:step|iter|iteration|batch|round)\W{0,12}(\d+)"
@@ -34,10 +37,9 @@ def step_in(line: RawLine, pattern: str) -> Step | None:
     """The latest step that the line shows. A job's own pattern replaces ours."""
     for text in line.text.rstrip("\r").rsplit("\r", _MAX_REDRAWS)[::-1][:_MAX_REDRAWS]:
         if pattern:
-            matches = list(compile_pattern(pattern).finditer(text))
-            if matches:
-                value = matches[-1][1] if matches[-1].groups() else None
-                value = value or (line.at, len(line.text))
+            if match := _last_match(pattern, text):
+                group = (match.groups() or ("",))[0]
+                value = group[:_MAX_VALUE] if group else (line.at, len(line.text))
                 return Step(line, value, None if line.is_bar else "")
         elif not line.is_bar and (count := _COUNT().search(text, 0, MAX_SEARCHED)):
             label = _DIGITS().sub("", text[: count.end()])
@@ -45,6 +47,15 @@ def step_in(line: RawLine, pattern: str) -> Step | None:
         elif signs := _SIGN().findall(text, 0, MAX_SEARCHED):
             return Step(line, signs)
     return None
+
+
+def _last_match(pattern: str, text: str) -> re.Match[str] | None:
+    """Each search may read the whole text, so only a few are made, and only near its end."""
+    compiled = compile_pattern(pattern)
+    if (first := compiled.search(text)) is None:
+        return None
+    later = compiled.finditer(text, max(first.end(), len(text) - MAX_SEARCHED))
+    return [first, *islice(later, _MAX_MATCHES)][-1]
 
 
 def last_steps(lines: Sequence[RawLine], pattern: str, most: int) -> list[Step]:

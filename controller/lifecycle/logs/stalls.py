@@ -137,6 +137,10 @@ def _by_replica(job: Job, replicas: Iterable[Replica]) -> dict[str, PodView]:
     return {each.name[len(job.name) + 1 :]: each.pod for each in replicas if each.pod}
 
 
+def _launcher_of(job: Job, running: Iterable[Replica]) -> str:
+    return next(iter(_by_replica(job, (each for each in running if each.role.rule.launches))), "")
+
+
 def _without_roles(pods: Mapping[str, PodView]) -> dict[str, Pod]:
     """A watch outlives its pass, and through a view's role it would keep the parsed template."""
     return {name: Pod(p.metadata, p.spec, p.status, p.timeline) for name, p in pods.items()}
@@ -171,6 +175,7 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
         job.state.lifetime.longest_silence,
         is_reported=_reported_hint(job) is Hint.SILENT,
         blind_spots=job.state.run.blind_spots,
+        launcher=_launcher_of(job, running),
     )
 
 
@@ -260,4 +265,5 @@ def _rank_watch(job: Job, replicas: Replicas, running: list[Replica]) -> RankWat
             if each.state in _ENDED and not each.role.rule.auxiliary
         ),
         pattern=job.recovery.progress_pattern,
+        launcher=_launcher_of(job, running),
     )

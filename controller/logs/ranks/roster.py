@@ -15,8 +15,9 @@ _MAX_RANKS_PER_POD = 256
 # Each heartbeat covers one window of time. This many are kept for each rank.
 WINDOWS = 3
 
-# A process's replica, its rank, and whether it has initialised torch.distributed.
-_Key = tuple[str, int | None, bool]
+# A process's replica and rank, and its ID unless it has initialised torch.distributed. Until then,
+# any other Python process in the container has the same rank variables.
+_Key = tuple[str, int | None, int | None]
 
 
 @dataclass(slots=True)
@@ -51,9 +52,13 @@ class Roster:
 
     @property
     def ranks(self) -> list[Rank]:
-        ranks = one_per_rank(sorted(self._ranks.values(), key=lambda each: each.heard_at))
+        """One process for each rank."""
+        by_place: dict[tuple[str, int | None], Rank] = {}
+        for each in sorted(self._ranks.values(), key=_standing):
+            by_place[each.replica, each.report.rank] = each
+        ranks = one_per_rank(sorted(by_place.values(), key=lambda each: each.heard_at))
         # An elastic job that has shrunk leaves records of ranks that no longer exist.
-        joined = [each for each in ranks if each.report.joined]
+        joined = [each for each in ranks if each.report.joined and each.report.event != "exited"]
         world = max(joined, key=lambda each: each.heard_at).report.world if joined else None
         for each in ranks:
             loader = self._loaders.get((each.replica, each.report.rank))
@@ -74,10 +79,22 @@ class Roster:
                 self._take_launcher(_heard(replica, report, chunk), by_rank)
             elif report.event != "stacks":
                 self.joining.pop(replica, None)
-                by_rank.setdefault((replica, report.rank, report.joined), []).append((line, report))
+                key = replica, report.rank, None if report.joined else report.pid
+                by_rank.setdefault(key, []).append((line, report))
         for key, reports in by_rank.items():
             if key in self._ranks or len(self._ranks) < _MAX_RANKS_PER_POD * len(pods):
                 self._update(key, reports, chunk)
+        self._forget_preludes()
+
+    def _forget_preludes(self) -> None:
+        """Drops processes that exited without joining, and what a rank said before it joined."""
+        joined = {(e.replica, e.report.pid) for e in self._ranks.values() if e.report.joined}
+        self._ranks = {
+            key: each
+            for key, each in self._ranks.items()
+            if each.report.joined
+            or not (each.report.event == "exited" or (each.replica, each.report.pid) in joined)
+        }
 
     def _take_launcher(
         self, launcher: Rank, unread: dict[_Key, list[tuple[RawLine, Report]]]
@@ -111,6 +128,13 @@ class Roster:
         if new:
             rank = self._ranks[key] = _heard(key[0], new[-1][1], chunk)
             rank.waiting, rank.stalled_at = waiting, stalled_at
+
+
+def _standing(rank: Rank) -> tuple[bool, bool, bool, float]:
+    """Among processes of one rank, a live one that has joined wins, or else the most active."""
+    report = rank.report
+    is_overdue = bool(report.again) and rank.quiet > 2 * report.again
+    return report.event != "exited", report.joined, not is_overdue, -report.still
 
 
 def _heard(replica: str, report: Report, chunk: Chunk) -> Rank:

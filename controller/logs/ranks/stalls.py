@@ -72,6 +72,9 @@ def diagnose(
     joining = [each for each in launchers if is_stalled(each, limit)]
     if any(is_moving(each, limit) for each in ranks):
         return None
+    if joining or not all(each.report.joined for each in stalled):
+        # These belong to a later stage of the script than a rank that has exited.
+        ranks = [each for each in ranks if each.report.event != "exited"]
     # A rank without counters reports its pace while it loads, too.
     is_training = output.has_stepped or any(each.report.counted for each in stalled)
     found = _of_ranks(ranks, stalled, unreadable, watch, is_training) if stalled else None
@@ -89,11 +92,14 @@ def diagnose(
     # Counters stand still in a healthy job too, as when it replays a CUDA graph.
     reported_at = max((each.stalled_at for each in stalled), default=-math.inf) + _SLACK_SECONDS
     advanced_at = output.stepped_at
-    if found.kind is StallKind.NONE_WAITS and not (watch.pattern or stalled[0].report.counted):
+    is_unsure = not any(each.report.counted or each.report.waits for each in stalled)
+    if found.kind in (StallKind.NONE_WAITS, StallKind.FROZEN) and is_unsure and not watch.pattern:
         advanced_at = max(advanced_at, output.wrote_at)  # The work may be done elsewhere.
     if advanced_at <= reported_at:
         # The output gets a moment to disprove the stall before the timeout may act.
         is_new = monotonic < reported_at + limit / 2 and advanced_at > -math.inf
+        if is_new and found.is_busy and not any(each.report.waits for each in stalled):
+            return None
         return replace(found, still=0) if is_new else found
     since = monotonic - advanced_at
     patience = min(max(limit, 3 * output.step_gap), watch.hang_timeout or math.inf)
@@ -109,13 +115,15 @@ def _of_ranks(
 ) -> StallDiagnosis | None:
     limit = watch.stall_seconds
     waiters = [each for each in stalled if each.report.waits]
-    if waiters and (diagnosis := _behind(stalled, waiters, limit)):
+    absent = [e for e in ranks if e.report.event != "exited" and not is_stalled(e, limit)]
+    # A rank without counters that has not stalled is at work, and all others may wait for that.
+    is_one_at_work = any(e.log.is_readable and not _is_frozen(e, limit) for e in absent)
+    if waiters and not is_one_at_work and (diagnosis := _behind(stalled, waiters, limit)):
         return diagnosis
 
     usual = Counter(each.report.stack for each in stalled).most_common(1)[0][0]
     crowd = [each for each in stalled if each.report.stack == usual]
     world = max(each.report.world or 0 for each in stalled) or len(watch.pods)
-    absent = [e for e in ranks if e.report.event != "exited" and not is_stalled(e, limit)]
     waiters = waiters or _presumed_waiters(stalled, crowd, absent, world, limit)
     is_whole = len(ranks) >= world or (watch.ended and not _unheard(ranks, watch))
     if absent or not is_whole:
@@ -144,11 +152,11 @@ def _of_rendezvous(
     ranks: Sequence[Rank], joining: list[Rank], watch: RankWatch
 ) -> StallDiagnosis | None:
     """It is a hang only if no pod is still on its way, so every one must be known to be idle."""
-    limit, live = watch.stall_seconds, [each for each in ranks if each.report.event != "exited"]
-    idle = [each for each in live if is_stalled(each, limit) and not _is_busy(each, limit)]
+    limit = watch.stall_seconds
+    idle = [each for each in ranks if is_stalled(each, limit) and not _is_busy(each, limit)]
     verb = "waits" if len(joining) == 1 else "wait"
     message = f"{name_some([each.replica for each in joining])} {verb} in torchrun's rendezvous"
-    late = _unheard([*ranks, *joining], watch) + [e.replica for e in live if e not in idle]
+    late = _unheard([*ranks, *joining], watch) + [e.replica for e in ranks if e not in idle]
     if late:
         message = f"{message} for {name_some(list(dict.fromkeys(late)))}, which may be starting"
         found = StallDiagnosis(StallKind.UNHEARD, message, (message,), late[0], is_conclusive=False)
@@ -213,8 +221,8 @@ def _behind(stalled: list[Rank], waiters: list[Rank], limit: float) -> StallDiag
 def _blame(
     kind: StallKind, suspects: list[Rank], stalled: list[Rank], rest: str, limit: float
 ) -> StallDiagnosis:
-    """Names the first suspect. The timeout waits while any is busy, as when each saves a shard."""
-    first = suspects[0]
+    """Names the first suspect, or else one that is busy, since the timeout waits for that."""
+    first = next((each for each in suspects if _is_busy(each, limit)), suspects[0])
     name = name_of(first.replica, first.report)
     kind, verb = (StallKind.BUSY, "is busy in") if _is_busy(first, limit) else (kind, "is in")
     key = *_key(name, stalled), first.loader is None
@@ -238,7 +246,9 @@ def _absent(
 ) -> StallDiagnosis | None:
     report = waiters[0].report
     waiting = f"{_wait(len(waiters))} in {_collective(report) if report.waits else report.where}"
-    if frozen := [each for each in absent if _is_frozen(each, watch.stall_seconds)]:
+    frozen = [each for each in absent if _is_frozen(each, watch.stall_seconds)]
+    absent = [each for each in absent if each not in frozen]
+    if frozen and not any(each.log.is_readable for each in absent):
         name = name_of(frozen[0].replica, frozen[0].report)
         message = f"{name} does not answer, so it holds the GIL or is frozen; {waiting}"
         still = min(_duration(waiters), *(each.quiet for each in frozen))
@@ -268,7 +278,7 @@ def _absent(
 
 def _unheard(ranks: Sequence[Rank], watch: RankWatch) -> list[str]:
     heard = {each.replica for each in ranks}
-    return [name for name in watch.pods if name not in heard and name != "launcher"]
+    return [name for name in watch.pods if name not in heard and name != watch.launcher]
 
 
 def _without_suspect(
@@ -282,7 +292,9 @@ def _without_suspect(
         gone = [*exited, *watch.ended]
         rest = f", but {name_some(gone)} exited" if gone else "; no rank stands out"
         message = f"{_wait(len(stalled))} in {name_some(collectives)}{rest}"
-        return StallDiagnosis(StallKind.ALL_WAIT, message, _key("all", stalled), still=still)
+        kind = StallKind.BUSY if is_busy else StallKind.ALL_WAIT
+        message += ", and some are still at work" * is_busy
+        return StallDiagnosis(kind, message, _key("all", stalled), still=still)
     if is_busy:
         # This is what an evaluation looks like, and without counters any healthy loop.
         is_due = report.counted and _duration(stalled) >= (watch.report_after or math.inf)

@@ -117,6 +117,16 @@ def test_a_loop_that_only_sleeps_is_hung_whatever_its_arguments(tmp_path):
     assert stall.message == "worker-0 is in <module> (train.py:2); no rank waits for another"
 
 
+def test_a_script_is_covered_under_a_python_wrapper(tmp_path):
+    (tmp_path / "train.py").write_text("import time\ntime.sleep(1e6)")
+    wrapper = "import subprocess, sys; subprocess.run([sys.executable, 'train.py'])"
+    with Processes(tmp_path, "worker-0") as job:
+        job.start("worker-0", sys.executable, "-c", wrapper, RANK=0)
+        tracker = job.tracker(1, hang_timeout=2)
+        stall = job.follow(tracker, lambda f: f.stall and f.stall.is_past_timeout)[-1].stall
+    assert stall.message.startswith("worker-0 (rank 0) is in <module> (train.py:2)")
+
+
 def test_a_deep_stack_fits_in_one_atomic_write(tmp_path):
     name = "é" * 100
     program = f"import time\ndef {name}(n): {name}(n - 1) if n else time.sleep(1e6)\n{name}(500)"

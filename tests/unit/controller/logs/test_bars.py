@@ -5,11 +5,12 @@ import json
 import pytest
 
 from controller.api.logs import MARK, BlindSpot, ProgressWatch, RankWatch
-from controller.logs.lines import split_lines
+from controller.logs.lines import RawLine, split_lines
 from controller.logs.ranks.detector import RankDetector
 from controller.logs.reader import LogReader
 from controller.logs.records import without_records
 from controller.logs.silence import SilenceDetector
+from controller.logs.steps import step_in
 from tests.support.container_log import ContainerLog
 from tests.support.observations import at, condition, pod
 
@@ -211,6 +212,20 @@ def test_once_the_agents_have_exited_what_runs_next_is_not_judged_by_them():
             yield from agent()(now)
 
     assert Job(exits, timeout=MINUTE, has_agent=True).run(600).ended_at is None
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "value"),
+    [
+        ("step 1 step 2 step 3", r"step (\d+)", "3"),
+        ("step 7 " + "x" * 100_000, r"^step (\d+)", "7"),
+        # Each of its matches would search the whole line.
+        ("a" * 1_000_000, "(a.*b|a)", "a"),
+    ],
+    ids=["several", "long", "quadratic"],
+)
+def test_a_pattern_gives_its_last_match_at_a_bounded_cost(text, pattern, value):
+    assert step_in(RawLine(at(0), text), pattern).value == value
 
 
 RECORD = MARK + '{"event":"heartbeat"}'

@@ -324,6 +324,40 @@ def test_a_rank_that_is_slow_to_start_is_reported_only_after_minutes():
     assert stalls(job.run(100))[-1].kind is StallKind.BUSY
 
 
+@pytest.mark.parametrize("waiter", [IN_RENDEZVOUS, JOINS], ids=["torchrun", "python"])
+@pytest.mark.parametrize("earlier", [{}, UNCOUNTED], ids=["a first stage", "pip"])
+def test_a_pod_whose_earlier_python_has_exited_may_still_be_on_its_way(waiter, earlier):
+    def exits(now):
+        return {"event": "exited", **earlier} if now == 1 else None
+
+    found = stalls(Job(waiter, exits, hang_timeout=60).run(600))
+    assert {(each.is_past_timeout, each.may_time_out) for each in found} == {(False, False)}
+
+
+@pytest.mark.parametrize("last", [0, 1])
+def test_an_idle_process_in_the_background_does_not_stand_for_a_working_rank(last):
+    processes = healthy(pid=7, **UNCOUNTED), stalled(pid=8, **UNCOUNTED)
+    job = Job(lambda now: processes[(now // 15 + last) % 2](now), hang_timeout=60)
+    job.run(31)
+    assert not stalls(job.run(600))
+
+
+def test_a_rank_that_polls_is_not_blamed_while_another_works_without_counters():
+    waiter = stalled(waits=True, op="barrier", counted=False)
+    job = Job(healthy(counted=False), stalled(counted=False), waiter, hang_timeout=60)
+    assert {(each.replica, each.kind) for each in stalls(job.run(300))} == {
+        ("worker-0", StallKind.BUSY)
+    }
+
+
+@pytest.mark.parametrize(
+    "ranks", [(waits(), waits(still=0)), (waits(), stalled(), stalled(still=0))]
+)
+def test_a_stall_that_a_busy_rank_keeps_from_timing_out_says_so(ranks):
+    found = stalls(Job(*ranks, hang_timeout=60).run(300))
+    assert {(each.is_past_timeout, each.may_time_out) for each in found} == {(False, False)}
+
+
 def test_a_spare_node_of_an_elastic_job_may_wait_for_ever():
     assert not stalls(Job(IN_RENDEZVOUS, healthy(), hang_timeout=60).run(300))
 
