@@ -212,14 +212,15 @@ class _Probe:
         self._places: dict[str, int] = {}
 
     def _sample(self, now: float) -> None:
+        is_first = not self._activity.stack
         stack = self._activity.sample(now)
         # A fork may have copied PyTorch's locks while they were held, so its groups are not read.
         joined = None if self._parent else pytorch.joined_group()
         is_joining = not self._parent and pytorch.collective_in(stack) == "init_process_group"
         if joined or is_joining:
             self._is_helper = self._is_launcher = False
-        elif self._is_helper and not self._parent and activities.is_awaited_script(stack):
-            self._is_helper = False
+        elif is_first and not self._parent and activities.is_awaited_script(stack):
+            self._is_helper = False  # Later, its parent may be waiting for another child.
         may_launch = not (joined or is_joining or self._joined)
         if self._is_helper:
             self._sample_helper(now)

@@ -40,7 +40,7 @@ def test_only_the_trainers_silence_is_a_hang(api, start_controller, logs, nodes)
     assert restarts(api, job)[0] == 0
     assert "j-download-0-0" not in logs.requests
 
-    logs.write("j-node-0-0", "step 1")
+    logs.write("j-node-0-0", "step 1\nstep 2")
     nodes.exit("j-download-0-0", 0)
     wait_until_healthy(api, job, attempt=1)
     assert "a hang" in restarts(api, job)[1][0]["cause"]
