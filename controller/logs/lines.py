@@ -43,6 +43,7 @@ _BAR_END = lazy_regex(
     r"\[[\d:]{5,10}+(?:<[\d:?]{1,10}+)?, +[\d.?]{1,12}+ ?\w{0,20}+/\w[^\[\]]{0,300}+\]"
     r" {0,200}+(?=\S)"
 )
+_SPACE = lazy_regex(r"[\xa0\u2000-\u200a\u202f\u3000]")
 
 _WARNING = lazy_regex(
     r"(?i:\bwarn(?:ing)?\b)|Warning:|^\[?W\d{3,4} |^\[W |^[\d:. -]{19,30}: W "
@@ -176,7 +177,8 @@ def _visible_parts(row: str) -> list[str]:
     versions = without_escape_codes(row).rstrip().rsplit("\r", 1)
     text = versions[-1].expandtabs(1)
     if not text.isprintable():
-        text = "".join(filter(str.isprintable, text))
+        # A log that was pasted from a web page has spaces of other kinds.
+        text = "".join(filter(str.isprintable, _SPACE().sub(" ", text)))
     if bar := _BAR_END().search(text, 0, MAX_SEARCHED):
         return [text[: bar.end()].rstrip(), text[bar.end() :]]
     glued = _GLUED().search(text, max(0, len(text) - 60))

@@ -27,6 +27,7 @@ from controller.kube.client import Query
 from controller.kube.errors import ApiError
 from controller.kube.resources import PODS
 from controller.logs.records import without_records
+from controller.masking import without_escape_codes
 from controller.views.pods import main_container, names_of, short_name
 from controller.views.summary import summarize
 from trainwarden.jobs.kept import Kept
@@ -179,8 +180,7 @@ class Logs:
                 elif stamp > after:
                     # A pod's two streams are stamped apart, but their lines keep their order.
                     latest = max(latest, pod.cluster_time(at).timestamp())
-                    # A progress bar redraws itself after each carriage return.
-                    yield stamp, Line(latest, name, text.rstrip().rpartition("\r")[2])
+                    yield stamp, Line(latest, name, last_redraw(text))
 
     def write(self, line: Line) -> None:
         """Our own remarks go to stderr, so that stdout has only the replicas' lines."""
@@ -276,6 +276,12 @@ class Logs:
             f"no pod that was asked for has a previous log: {job.name}'s replaced pods took "
             "theirs with them"
         )
+
+
+def last_redraw(text: str) -> str:
+    """A progress bar redraws itself after each carriage return, and moves the cursor by codes."""
+    text = text.rstrip()
+    return without_escape_codes(text).rstrip().rpartition("\r")[2] if "\r" in text else text
 
 
 def _stamped(lines: Iterator[str]) -> Iterator[tuple[str, str]]:

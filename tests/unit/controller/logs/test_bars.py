@@ -13,6 +13,7 @@ from controller.logs.silence import SilenceDetector
 from controller.logs.steps import step_in
 from tests.support.container_log import ContainerLog
 from tests.support.observations import at, condition, pod
+from trainwarden.logs.printing import last_redraw
 
 MINUTE, HOUR = 60, 3600
 FOREVER = 10**9
@@ -243,6 +244,15 @@ RECORD = MARK + '{"event":"heartbeat"}'
 )
 def test_only_our_record_is_cut_out(written, shown):
     assert [text for _, text in without_records(enumerate(written))] == shown
+
+
+def test_logs_shows_a_nested_bars_last_redraw_without_its_cursor_codes():
+    assert last_redraw("\r1/2\x1b[A\r2/2\x1b[A\r\x1b[A") == "2/2"
+    assert last_redraw("no bar \x1b[A\r") == "no bar \x1b[A"
+
+
+def test_spaces_from_a_web_page_still_part_words():
+    assert split_lines("KeyError:\u00a0'a\u2003b'".encode())[0].text == "KeyError: 'a b'"
 
 
 def test_a_record_inside_a_traceback_leaves_it_whole():
