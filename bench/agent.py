@@ -45,14 +45,17 @@ def overhead() -> dict[str, float]:
     assert environment is not None
     python = conda.install(environment, no_progress) / "bin/python"
     with TemporaryDirectory() as folder:
-        for name in ("sitecustomize.py", "trainwarden_probe.py"):
-            shutil.copy(Path(controller.__path__[0], "agent", name), folder)
+        agent = Path(controller.__path__[0], "agent")
+        for path in (agent / "sitecustomize.py", *agent.glob("trainwarden_*.py")):
+            shutil.copy(path, folder)
         plain = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
         # In a pod the folder is read-only, so each start compiles the probe.
         plain["PYTHONDONTWRITEBYTECODE"] = "1"
         probed = {**plain, "PYTHONPATH": folder, "TRAINWARDEN_LOG": os.devnull}
         starts = [(_start(python, plain), _start(python, probed)) for _ in range(_STARTS)]
         steps = [(_train(python, plain), _train(python, probed)) for _ in range(_TRAININGS)]
+    if not all(with_[1] for _, with_ in steps):
+        raise RuntimeError("the probe's thread did not run")
     return {
         "start_ms": 1000 * median(without for without, _ in starts),
         "start_added_ms": 1000 * median(with_ - without for without, with_ in starts),

@@ -152,7 +152,7 @@ ROWS = (
     _restart("Restart in place, against new pods: peers exit", "exit"),
     Row("Useful time with a crash and a hang: no annotation", "%", "useful.none.share"),
     Row("The same: gang restart and hang timeout", "%", "useful.gang.share"),
-    Row("The same: with the agent, in place", "%", "useful.all.share"),
+    Row("The same: with restarts in place", "%", "useful.all.share"),
     Row(
         "4,000 pods until all run, against 400: CPU per pod",
         " ms",
