@@ -19,8 +19,8 @@ OOM_KILLED, NO_ERROR = "ran out of memory (OOMKilled)", "failed and logged no er
 # In the job's ConfigMap of errors: every rank's stack at the latest stall.
 STACKS_KEY = "stacks.log"
 # A shell reports death by signal N as 128 + N.
-_FIRST_SIGNAL_CODE = 128
-SIGKILL_CODE = _FIRST_SIGNAL_CODE + 9
+FIRST_SIGNAL_CODE = 128
+SIGKILL_CODE = FIRST_SIGNAL_CODE + 9
 # The reason of an outcome that stands for a whole job that ran past its hang timeout.
 HUNG = "Hung"
 # A kubelet rejects a pod with this reason when it cannot allocate its devices, as for a lost GPU.
@@ -122,7 +122,7 @@ class ContainerExit(Stored, frozen=True):
 
     @property
     def was_killed(self) -> bool:
-        return self.code >= _FIRST_SIGNAL_CODE
+        return self.code >= FIRST_SIGNAL_CODE
 
 
 class Outcome(Stored, frozen=True):

@@ -210,7 +210,7 @@ def is_progress(line: LogLine) -> bool:
     return bool(_STEP().search(line.text)) and not _GOING_DOWN().search(line.text)
 
 
-def step_in(text: str) -> str | None:
+def step_words_in(text: str) -> str | None:
     """The words that name a step of training, as in "step 7"."""
     found = _STEP().search(text)
     return found and found[0]

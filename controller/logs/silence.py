@@ -110,12 +110,9 @@ class SilenceDetector:
         elapsed = min(monotonic - self._polled_at, self.period * (2 if self._quiet else 1))
         self._polled_at = monotonic
         self._began_at = monotonic if self._began_at is None else self._began_at
-        pause = self.period
         try:
             if self._speaker is None:
                 self._find_speaker(reader, now)
-                if self._speaker is None and self.watch.hang_timeout:
-                    pause = max(self.period, len(self.watch.pods) * _REST_SECONDS_PER_POD)
             elif not self._has_spoken(reader, self._speaker):
                 self._quiet, self._idle = self._quiet + elapsed, self._idle + elapsed
                 if self._quiet >= self._next_sweep:
@@ -124,8 +121,9 @@ class SilenceDetector:
             return self.period
         self._find_blind_spots(monotonic - self._began_at)
         if self._speaker is None:
-            return pause
-        return min(pause, max(self._next_sweep - self._quiet, _MIN_PERIOD_SECONDS / 10))
+            rest = len(self.watch.pods) * _REST_SECONDS_PER_POD if self.watch.hang_timeout else 0
+            return max(self.period, rest)
+        return min(self.period, max(self._next_sweep - self._quiet, _MIN_PERIOD_SECONDS / 10))
 
     @property
     def _has_agents(self) -> bool:

@@ -43,7 +43,7 @@ class OutputStyle:
         # Bars before the first step, as for a download, say nothing about the training.
         if self._counts_in_lines and counted:
             self._draws_bars |= any(e.is_bar and e.at > counted[0].line.at for e in output)
-        # A controller follows thousands of jobs, so it keeps no text.
+        # A controller follows thousands of jobs, so it does not keep the lines themselves.
         self._steps[replica] = [
             each._replace(line=RawLine(each.line.at, "")) for each in steps[1 - _REGULAR_STEPS :]
         ]

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 import msgspec
 
+from controller.api.cause import FIRST_SIGNAL_CODE, KILLED, SIGKILL_CODE
 from controller.api.error_classes import ERROR_CLASSES, advice_for
 from controller.logs.errors.digest import digest
 from controller.logs.errors.report import read_saved_log
 
-_FIRST_SIGNAL_CODE = 128
 _NO_ERROR = "The log shows no error that ended the program."
 _BY_EXIT_CODE = {
     0: "It exited with 0.",
-    137: ERROR_CLASSES["Killed"].advice,
+    SIGKILL_CODE: ERROR_CLASSES[KILLED].advice,
     139: ERROR_CLASSES["Crash"].advice,
     143: "Signal 15 means that something asked it to stop, such as a scheduler or a launcher.",
 }
@@ -38,7 +38,7 @@ class LogView(msgspec.Struct, frozen=True, rename="camel"):
 def view_of_log(chunks: Iterable[bytes], exit_code: int | None) -> LogView:
     """`chunks` are the log as UTF-8. A negative `exit_code` is a signal's number."""
     if exit_code is not None and exit_code < 0:
-        exit_code = _FIRST_SIGNAL_CODE - exit_code
+        exit_code = FIRST_SIGNAL_CODE - exit_code
     report = read_saved_log(digest(chunks), exit_code=exit_code)
     if (error := report.error) is None:
         advice = _without_error(report.excerpt, exit_code)

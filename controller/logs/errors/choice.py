@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from controller.api.cause import KILLED, SIGKILL_CODE
 from controller.logs.errors.launchers import RankExit
 from controller.logs.errors.logged_error import LED_TO, Certainty, LoggedError
 from controller.logs.errors.survival import CLEANUP_LINES, Activity, is_common
 
-_ABORTED, _KILLED, _TERMINATED = 134, 137, 143
+_ABORTED, _TERMINATED = 134, 143
 # The codes that follow an uncaught exception in Python and in C++, and an abort in MPI.
 _EXCEPTION_CODES = (1, _ABORTED, None)
 # How long before a crash the error that led to it may have been logged.
@@ -157,7 +158,7 @@ def _lead_to(death: LoggedError, errors: Sequence[LoggedError]) -> LoggedError |
         if each.rank in (death.rank, None) or death.rank is None
         # An error about a lost peer can explain a crash only on the same host.
         if not (each.is_secondary and each.host != death.host)
-        if death.error_class != "Killed" or each.error_class == "OutOfMemory"
+        if death.error_class != KILLED or each.error_class == "OutOfMemory"
     ]
     return _likeliest_handled(leads)
 
@@ -261,7 +262,7 @@ def _fits(error: LoggedError, rank_exit: RankExit) -> bool:
 
 
 def _of_exit(rank_exit: RankExit) -> LoggedError:
-    name = "Killed" if rank_exit.code == _KILLED else "Exit"
+    name = KILLED if rank_exit.code == SIGKILL_CODE else "Exit"
     line, says = rank_exit.line, (rank_exit.statement,)
     last = line.number + rank_exit.length - 1
     return LoggedError(name, Certainty.FATAL, line, says, line.number, last, rank=rank_exit.rank)

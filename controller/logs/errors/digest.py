@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from controller.logs.errors.messages import TROUBLE
 from controller.logs.errors.phrases import classify
-from controller.logs.lines import MAX_SEARCHED, LogLine, all_lines, lazy_regex, step_in
+from controller.logs.lines import MAX_SEARCHED, LogLine, all_lines, lazy_regex, step_words_in
 from controller.masking import mask
 
 # Rows are searched a block at a time, and the last two blocks are kept whole.
@@ -123,7 +123,7 @@ def _ends_in_training(block: list[bytes]) -> bool:
         return False  # A traceback's source lines may read like steps.
     steps = set()
     for row in reversed(rows):
-        steps.add(step_in(row[-MAX_SEARCHED:].decode(errors="replace")))
+        steps.add(step_words_in(row[-MAX_SEARCHED:].decode(errors="replace")))
         if len(steps - {None}) >= _STEPS:
             return True
     return False

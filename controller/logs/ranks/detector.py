@@ -136,7 +136,7 @@ class RankDetector:
             return None
         timeout, stall = self.watch.hang_timeout, self.findings.stall
         is_past_timeout = timeout is not None and diagnosis.still >= timeout
-        if timeout and diagnosis.is_conclusive and not (diagnosis.is_busy or is_past_timeout):
+        if timeout and diagnosis.may_time_out and not is_past_timeout:
             self._ends_at = monotonic + timeout - diagnosis.still
         if stall and told and told.key == diagnosis.key:
             # Each new message is a status write, so it changes only if the rank has begun to work,
@@ -157,7 +157,7 @@ class RankDetector:
             is_past_timeout,
             after(now, -max(diagnosis.still, idle)),
             diagnosis.kind,
-            may_time_out=diagnosis.is_conclusive and not diagnosis.is_busy,
+            may_time_out=diagnosis.may_time_out,
             rank=diagnosis.rank,
         )
 

@@ -86,16 +86,17 @@ class Report(msgspec.Struct, frozen=True):
 _DECODER = msgspec.json.Decoder(Report)
 
 
+def report_in(line: RawLine) -> Report | None:
+    """It is not masked. Masking is slow, so call `cleaned` only on those that are kept."""
+    record = split_record(line.text)[1]
+    try:
+        return _DECODER.decode(record) if record else None
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+
+
 def reports_of(lines: Iterable[RawLine]) -> list[Report]:
-    """They are not masked. Masking is slow, so call `cleaned` only on those that are kept."""
-    reports = []
-    for line in lines:
-        if record := split_record(line.text)[1]:
-            try:
-                reports.append(_DECODER.decode(record))
-            except (msgspec.DecodeError, ValueError, RecursionError):
-                continue
-    return reports
+    return list(filter(None, map(report_in, lines)))
 
 
 def cleaned(report: Report) -> Report:

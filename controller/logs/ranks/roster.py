@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from controller.api.pod import Pod
 from controller.logs.lines import RawLine, output_in
-from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, reports_of
+from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, report_in
 from controller.logs.reader import Chunk, PodLog
 from controller.logs.steps import last_steps
 
@@ -69,7 +69,9 @@ class Roster:
     def take(self, logged_by: str, chunk: Chunk, pods: Mapping[str, Pod]) -> None:
         by_rank: dict[_Key, list[tuple[RawLine, Report]]] = {}
         has_room = len(self._ranks) + len(self._loaders) < _MAX_RANKS_PER_POD * len(pods)
-        for line, report in ((each, r) for each in chunk.lines for r in reports_of([each])):
+        for line in chunk.lines:
+            if (report := report_in(line)) is None:
+                continue
             self.speakers.add(logged_by)
             replica = replica_of(report, logged_by, pods)
             if report.event == "loading":
@@ -153,9 +155,12 @@ class Output:
         self.stepped_at = self.wrote_at = -math.inf
         # The seconds between the last two steps that were seen, or 0.
         self.step_gap = 0.0
-        self.has_stepped = False
         self._last_steps: dict[str, object] = {}
         self._last_lines: dict[str, object] = {}
+
+    @property
+    def has_stepped(self) -> bool:
+        return self.stepped_at > -math.inf
 
     def take(self, replica: str, chunk: Chunk, pattern: str) -> None:
         output = output_in(chunk.lines)
@@ -170,8 +175,6 @@ class Output:
         has_changed = replica in self._last_steps or steps[0].value != steps[-1].value
         self._last_steps[replica] = steps[-1].value
         if has_changed and (at := _time_of(steps[-1].line, chunk)) > self.stepped_at:
-            earlier = max(
-                self.stepped_at, *(_time_of(e.line, chunk) for e in steps[:-1]), -math.inf
-            )
+            earlier = max([self.stepped_at, *(_time_of(each.line, chunk) for each in steps[:-1])])
             self.step_gap = at - earlier if earlier > -math.inf else 0
-            self.stepped_at, self.has_stepped = at, True
+            self.stepped_at = at

@@ -37,6 +37,10 @@ class StallDiagnosis:
     def is_busy(self) -> bool:
         return self.kind in (StallKind.BUSY, StallKind.UNHEARD)
 
+    @property
+    def may_time_out(self) -> bool:
+        return self.is_conclusive and not self.is_busy
+
 
 def is_stalled(rank: Rank, limit: float) -> bool:
     """True if the rank reports a stall, and keeps repeating that report."""
