@@ -33,6 +33,7 @@ class Metadata(_Model):
     annotations: dict[str, str] = field(default_factory=dict)
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None
+    finalizers: list[str] = field(default_factory=list)
 
 
 class Container(_Model):

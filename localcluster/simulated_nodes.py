@@ -148,6 +148,9 @@ class SimulatedNodes:
         pod = self._pods.store.get(key)
         if pod is None or pod.spec.node_name not in NAMES:
             return None
+        if _is_about_to_go(pod):
+            # The API server would answer a patch by deleting whichever pod has that name by then.
+            return None
         now = datetime.now(UTC)
         simulation, script = self._admit(pod, now)
         if (
@@ -213,6 +216,12 @@ class SimulatedNodes:
         reserved = 2  # The network's own address, and the gateway's.
         usable = self._pod_range.num_addresses - reserved - 1
         return str(self._pod_range[reserved + next(self._pods_admitted) % usable])
+
+
+def _is_about_to_go(pod: Pod) -> bool:
+    metadata = pod.metadata
+    is_held = metadata.deletion_grace_period_seconds or metadata.finalizers
+    return metadata.deletion_timestamp is not None and not is_held
 
 
 def _work(
