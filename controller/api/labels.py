@@ -19,6 +19,7 @@ KUEUE_JOB_UID: Final = "kueue.x-k8s.io/job-uid"
 RUNTIME_SUPPORT: Final = "trainer.kubeflow.org/support"
 
 OUR_PREFIX: Final = "trainwarden.io/"
+RECOVERY: Final = "trainwarden.io/recovery"
 RESTART_SCOPE: Final = "trainwarden.io/restart-scope"
 FAILURE_POLICY: Final = "trainwarden.io/failure-policy"
 START_TIMEOUT: Final = "trainwarden.io/start-timeout"
@@ -31,6 +32,10 @@ PROGRESS_PATTERN: Final = "trainwarden.io/progress-pattern"
 AGENT: Final = "trainwarden.io/agent"
 RESTART_IN_PLACE: Final = "trainwarden.io/restart-in-place"
 AVOID_BAD_NODES: Final = "trainwarden.io/avoid-bad-nodes"
+SAVE_BEFORE_STOP: Final = "trainwarden.io/save-before-stop"
+SAVE_SIGNAL: Final = "trainwarden.io/save-signal"
+SAVE_PERIODICALLY: Final = "trainwarden.io/save-periodically"
+RESUME: Final = "trainwarden.io/resume"
 # These are for a Namespace alone. Each is the default of a field in its jobs' run policy.
 TTL_AFTER_FINISHED: Final = "trainwarden.io/ttl-after-finished"
 ACTIVE_DEADLINE: Final = "trainwarden.io/active-deadline"
@@ -46,6 +51,7 @@ RUN_POLICY_FIELDS: Final = {
 # affected. They have a prefix of their own, which an earlier controller ignores.
 CANCEL: Final = "action.trainwarden.io/cancel"
 RESTART: Final = "action.trainwarden.io/restart"
+CHECKPOINT: Final = "action.trainwarden.io/checkpoint"
 # What we write on a job. The last two repeat a part of the first, for others to read.
 STATE: Final = "trainwarden.io/state"
 RESTART_COUNT: Final = "trainwarden.io/restart-count"
@@ -57,6 +63,9 @@ ATTEMPT: Final = "trainwarden.io/attempt"
 # and the latest attempt that has to stop.
 ATTEMPT_RUN: Final = "trainwarden.io/attempt-run"
 STOP_ATTEMPT: Final = "trainwarden.io/stop-attempt"
+# On a pod whose ranks are to save: the request's number, a space, and for how many seconds they
+# then wait to be stopped.
+SAVE_REQUEST: Final = "trainwarden.io/save-request"
 # On a pod that we have told to stop: when we did.
 STOP_REQUESTED_AT: Final = "trainwarden.io/stop-requested-at"
 # On a pod whose kubelet was asked to show that it is alive. It is also the key of a toleration.

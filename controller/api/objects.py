@@ -53,6 +53,7 @@ class Annotations(Slim, frozen=True):
     attempt_run: str = field(default="", name=labels.ATTEMPT_RUN)
     stop_attempt: str = field(default="", name=labels.STOP_ATTEMPT)
     stop_requested_at: str = field(default="", name=labels.STOP_REQUESTED_AT)
+    save_request: str = field(default="", name=labels.SAVE_REQUEST)
     asked_at: str = field(default="", name=labels.ASKED_AT)
     parked_image: str = field(default="", name=labels.PARKED_IMAGE)
     first_run: str = field(default="", name=labels.FIRST_RUN)

@@ -18,7 +18,10 @@ from controller.api.times import parse_duration
 
 MAX_PATTERN_LENGTH = 1000
 _MAX_MEMORY_BYTES = 256 * 1024
-OFF = "off"
+AUTO, OFF = "auto", "off"
+_SAVE_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP")
+# A script that has saved may train on, and is then waited for in vain. Slurm allows as long.
+_SIGNAL_SECONDS = 60.0
 _INT32_MAX = 2**31 - 1
 
 
@@ -52,6 +55,11 @@ class RecoveryPolicy(Stored, frozen=True):
     agent: bool = False
     in_place: bool = False
     avoids_nodes: bool = False
+    # What the agent does about checkpoints. With a signal, such as "USR1", the script saves itself.
+    saves_before_stop: bool = False
+    save_signal: str = ""
+    saves_periodically: bool = False
+    resumes: bool = False
 
     @property
     def managed(self) -> bool:
@@ -81,6 +89,8 @@ class Recovery:
     progress_pattern: str = ""
     # True if the agent was asked for by name, and does not only come with the hang timeout.
     needs_agent: bool = False
+    # The longest that a stop waits for a save.
+    save_timeout: float | None = None
 
 
 NO_RECOVERY = Recovery(RecoveryPolicy())
@@ -115,7 +125,13 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _signal(text: str) -> str:
+    name = text.upper().removeprefix("SIG")
+    return "" if text == OFF else name if name in _SAVE_SIGNALS else _one_of(text, *_SAVE_SIGNALS)
+
+
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
+    labels.RECOVERY: lambda text: _one_of(text, AUTO, OFF) == AUTO,
     labels.RESTART_SCOPE: lambda text: Scope(_one_of(text, *Scope)),
     labels.FAILURE_POLICY: lambda text: () if text == OFF else parse_rules(text),
     labels.START_TIMEOUT: _timeout,
@@ -127,7 +143,28 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     labels.AGENT: _boolean,
     labels.RESTART_IN_PLACE: _boolean,
     labels.AVOID_BAD_NODES: _boolean,
+    labels.SAVE_BEFORE_STOP: _timeout,
+    labels.SAVE_SIGNAL: _signal,
+    labels.SAVE_PERIODICALLY: _boolean,
+    labels.RESUME: _boolean,
 }
+# What `recovery: auto` stands for, where no finer annotation says otherwise.
+_UNDER_AUTO: Mapping[str, Any] = {
+    labels.AGENT: True,
+    labels.RESTART_SCOPE: Scope.JOB,
+    labels.RESTART_IN_PLACE: True,
+    labels.AVOID_BAD_NODES: True,
+    labels.SAVE_BEFORE_STOP: 300.0,
+    labels.SAVE_PERIODICALLY: True,
+    labels.RESUME: True,
+}
+# These need the agent. Without it, for one, a silence is seldom proof of a hang.
+_WITH_AGENT = (
+    labels.HANG_TIMEOUT,
+    labels.SAVE_BEFORE_STOP,
+    labels.SAVE_PERIODICALLY,
+    labels.RESUME,
+)
 SETTINGS = tuple(_PARSERS)
 
 
@@ -157,14 +194,21 @@ def read_recovery(
             faults.append(Fault(f"metadata.annotations[{key}]", str(error)))
     if not values:
         return NO_RECOVERY
+    if values.get(labels.SAVE_SIGNAL):
+        values.setdefault(labels.SAVE_BEFORE_STOP, _SIGNAL_SECONDS)
+    if values.get(labels.RECOVERY):
+        values = {**_UNDER_AUTO, **values}
     return Recovery(
         RecoveryPolicy(
             values.get(labels.RESTART_SCOPE, Scope.POD),
             values.get(labels.FAILURE_POLICY, ()),
-            # Without the agent, a silence is seldom proof of a hang.
-            agent=values.get(labels.AGENT, bool(values.get(labels.HANG_TIMEOUT))),
+            agent=values.get(labels.AGENT, any(map(values.get, _WITH_AGENT))),
             in_place=values.get(labels.RESTART_IN_PLACE, False),
             avoids_nodes=values.get(labels.AVOID_BAD_NODES, False),
+            saves_before_stop=bool(values.get(labels.SAVE_BEFORE_STOP)),
+            save_signal=values.get(labels.SAVE_SIGNAL, ""),
+            saves_periodically=values.get(labels.SAVE_PERIODICALLY, False),
+            resumes=values.get(labels.RESUME, False),
         ),
         start_timeout=values.get(labels.START_TIMEOUT),
         force_delete_after=values.get(labels.FORCE_DELETE_AFTER),
@@ -174,6 +218,7 @@ def read_recovery(
         hang_timeout=values.get(labels.HANG_TIMEOUT),
         progress_pattern=values.get(labels.PROGRESS_PATTERN, ""),
         needs_agent=values.get(labels.AGENT, False),
+        save_timeout=values.get(labels.SAVE_BEFORE_STOP),
     )
 
 

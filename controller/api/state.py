@@ -20,7 +20,9 @@ from controller.api.cause import Ending, Hint, Incident, Loss, Outcome, RootCaus
 from controller.api.history import History
 from controller.api.objects import Stored
 from controller.api.pod import Pod
+from controller.api.progress import Progress
 from controller.api.recovery import Defaults, RecoveryPolicy
+from controller.api.saves import Save
 from controller.api.schema import MAX_REPLICAS
 from controller.api.status import Condition
 from controller.api.times import AwareTime
@@ -217,6 +219,8 @@ class Lifetime(Stored, frozen=True):
     # The token of the latest request for a restart that we have answered.
     restart_request: str = ""
     held_ending: HeldEnding | None = None
+    progress: Progress = Progress()
+    latest_save: Save | None = None
 
     def restarts_of(self, pods: Iterable[Pod]) -> tuple[dict[str, int], int]:
         return unpack_counts(self.container_restarts, self.more_container_restarts, pods)

@@ -1,0 +1,39 @@
+"""A request that a job's ranks save a checkpoint, and what came of it."""
+
+from enum import StrEnum
+
+from controller.api.objects import Stored
+from controller.api.progress import Checkpoint, StepNumber
+from controller.api.times import AwareTime
+
+
+class SaveResult(StrEnum):
+    SAVED = "Saved"
+    FAILED = "Failed"
+    # The script is not training, or trains in a way that the agent cannot save.
+    DECLINED = "Declined"
+    # The script was sent the signal that it named. Only it knows whether it has saved.
+    SIGNALLED = "Signalled"
+    NO_ANSWER = "NoAnswer"
+    TIMED_OUT = "TimedOut"
+    # A rank ended first.
+    INTERRUPTED = "Interrupted"
+
+
+class Save(Stored, frozen=True):
+    # It rises with each request, so that no answer to an earlier one is taken for its own.
+    number: StepNumber
+    attempt: StepNumber
+    asked_at: AwareTime
+    # True if the ranks then wait to be stopped, and false if they train on.
+    before_stop: bool = False
+    # The token of the `trainwarden checkpoint` that it answers.
+    request: str = ""
+    # True once an agent has said that it has begun.
+    is_accepted: bool = False
+    # These are set when it is over.
+    result: SaveResult | None = None
+    ended_at: AwareTime | None = None
+    checkpoint: Checkpoint | None = None
+    # Why it was declined or has failed.
+    why: str = ""

@@ -1,0 +1,1 @@
+"""Reads from logs how far a job has trained."""
