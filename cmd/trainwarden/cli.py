@@ -12,6 +12,7 @@ from click.shell_completion import BashComplete, FishComplete, ShellComplete, Zs
 # so that help and completion are quick.
 _COMMANDS = {
     "cancel": ("actions.changes:cancel", "End jobs and free their GPUs, but keep their logs."),
+    "checkpoint": ("actions.changes:checkpoint", "Save a checkpoint now, and train on."),
     "convert": ("convert.manifest:convert", "Print a job as a TrainJob and its TrainingRuntime."),
     "demo": ("demo.command:demo", "Train and diagnose five jobs on a local cluster."),
     "doctor": (

@@ -111,7 +111,7 @@ class Session(ExitStack):
 
     def parse(self, kind: Kind, cached: JobObject) -> Job:
         """With what the job refers to, as far as the user may read that."""
-        return kind.parse(cached, live_lookup(self.client, cached.metadata.namespace)).as_decided()
+        return kind.parse(cached, live_lookup(self.client, cached.metadata.namespace)).as_shown()
 
     def parse_many(self, kind: Kind, namespace: str | None) -> Callable[[JobObject], Job]:
         """Like `parse`, with one list for each resource that the jobs refer to."""
@@ -133,7 +133,7 @@ class Session(ExitStack):
                 home = cached.metadata.namespace if resource.namespaced else ""
                 return listed(resource).get((home, name))
 
-            return kind.parse(cached.trimmed(), lookup).as_decided()
+            return kind.parse(cached.trimmed(), lookup).as_shown()
 
         return parse
 

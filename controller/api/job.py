@@ -138,7 +138,15 @@ class Job:
     @property
     def restart_request(self) -> str:
         """The token of the latest restart that a user requested. Empty if there has been none."""
-        uid, _, token = self.metadata.annotations.get(labels.RESTART, "").partition("/")
+        return self._token_in(labels.RESTART)
+
+    @property
+    def checkpoint_request(self) -> str:
+        """The same for the latest checkpoint that a user requested."""
+        return self._token_in(labels.CHECKPOINT)
+
+    def _token_in(self, annotation: str) -> str:
+        uid, _, token = self.metadata.annotations.get(annotation, "").partition("/")
         return token[:_MAX_TOKEN] if uid == self.metadata.uid else ""
 
     @property
@@ -192,6 +200,10 @@ class Job:
             self.status, conditions=held.conditions, completion_time=held.completion_time
         )
         return evolve(self, status=ended)
+
+    def as_shown(self) -> Self:
+        """For commands. A job has not ended while it saves, or a user might miss its checkpoint."""
+        return self if self.state.is_saving else self.as_decided()
 
     def replicas(self, role_name: str) -> int:
         """Zero for a role that the job does not have."""

@@ -12,6 +12,7 @@ from typing import Any, cast
 from controller.api import labels
 from controller.api.failure_policy import Rule, parse_rules
 from controller.api.objects import Stored
+from controller.api.saves import MAX_SAVE_SECONDS
 from controller.api.schema import Fault, Json, did_you_mean
 from controller.api.text import shorten
 from controller.api.times import parse_duration
@@ -125,6 +126,12 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _save_timeout(text: str) -> float | None:
+    if ((seconds := _timeout(text)) or 0) > MAX_SAVE_SECONDS:
+        raise ValueError("must be at most 1h")
+    return seconds
+
+
 def _signal(text: str) -> str:
     name = text.upper().removeprefix("SIG")
     return "" if text == OFF else name if name in _SAVE_SIGNALS else _one_of(text, *_SAVE_SIGNALS)
@@ -143,7 +150,7 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     labels.AGENT: _boolean,
     labels.RESTART_IN_PLACE: _boolean,
     labels.AVOID_BAD_NODES: _boolean,
-    labels.SAVE_BEFORE_STOP: _timeout,
+    labels.SAVE_BEFORE_STOP: _save_timeout,
     labels.SAVE_SIGNAL: _signal,
     labels.SAVE_PERIODICALLY: _boolean,
     labels.RESUME: _boolean,

@@ -6,6 +6,9 @@ from controller.api.objects import Stored
 from controller.api.progress import Checkpoint, StepNumber
 from controller.api.times import AwareTime
 
+# No save is waited for longer than this.
+MAX_SAVE_SECONDS = 3600
+
 
 class SaveResult(StrEnum):
     SAVED = "Saved"
@@ -31,6 +34,8 @@ class Save(Stored, frozen=True):
     request: str = ""
     # True once an agent has said that it has begun.
     is_accepted: bool = False
+    # When a rank was seen to have ended meanwhile.
+    lost_at: AwareTime | None = None
     # These are set when it is over.
     result: SaveResult | None = None
     ended_at: AwareTime | None = None

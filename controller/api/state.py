@@ -322,6 +322,12 @@ class JobState(msgspec.Struct, frozen=True):
         return self.phase if isinstance(self.phase, Confirming) else None
 
     @property
+    def is_saving(self) -> bool:
+        """True while a stop waits for the ranks to save."""
+        save = self.lifetime.latest_save
+        return save is not None and save.before_stop and save.result is None
+
+    @property
     def latest_restart(self) -> Restart | None:
         return next(reversed(self.lifetime.recent_restarts), None)
 

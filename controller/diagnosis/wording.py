@@ -13,9 +13,12 @@ from controller.api.cause import (
     RootCause,
 )
 from controller.api.job import Job
+from controller.api.labels import SAVE_BEFORE_STOP
 from controller.api.pod import Exit, Pod
+from controller.api.saves import Save, SaveResult
 from controller.api.state import Restart, RestartScope
 from controller.api.text import MAX_MESSAGE, abridge, count, sentences, shorten
+from controller.api.times import format_duration
 
 MAX_QUOTE, MAX_INCIDENT = 400, 900
 _RESTARTING = {
@@ -46,6 +49,36 @@ def describe_ending(job: Job, ending: Ending) -> str:
 def describe_suspension(job: Job) -> str:
     """The message of the Suspended condition, if the job waits for nothing in particular."""
     return f"{job.kind.name} {job.name} is suspended."
+
+
+def describe_save(job: Job, save: Save) -> str:
+    """What is being done, or what came of it."""
+    signal, checkpoint = job.state.run.handling.save_signal, save.checkpoint
+    seconds = ((save.ended_at or save.asked_at) - save.asked_at).total_seconds()
+    took, limit = format_duration(seconds), format_duration(job.recovery.save_timeout or 0)
+    match save.result:
+        case None if not save.before_stop:
+            return "Saving a checkpoint at a user's request"
+        case None:
+            how = (
+                f"Sending SIG{signal} so that the script saves" if signal else "Saving a checkpoint"
+            )
+            return f"{how} before its pods are stopped, which waits for at most {limit}"
+        case SaveResult.SAVED:
+            what = f"step {checkpoint.step} in {checkpoint.path}" if checkpoint else "a checkpoint"
+            return f"Saved {what}"
+        case SaveResult.SIGNALLED:
+            return f"The script had {took} to save after SIG{signal}"
+        case SaveResult.DECLINED:
+            return f"No save was possible: {save.why}"
+        case SaveResult.FAILED:
+            return f"The save failed: {save.why}"
+        case SaveResult.NO_ANSWER:
+            return f"No agent answered the request for a save within {took}"
+        case SaveResult.TIMED_OUT:
+            advice = f". Raise {SAVE_BEFORE_STOP} if a save takes longer" * save.before_stop
+            return f"The save had not finished after {took}{advice}"
+    return "The ranks were stopped before they had confirmed the save"
 
 
 def describe_remarks(remarks: tuple[Remark, ...]) -> str:

@@ -12,7 +12,7 @@ from controller.api.roles import RoleType
 from controller.api.state import StopReason
 from controller.api.status import Phase
 from controller.api.text import enumerate_within_limit, name_some, sentences
-from controller.api.times import LONG_AGO, ImpatientTimer, Timer
+from controller.api.times import LONG_AGO, ImpatientTimer, Timer, parse_time
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.refusals import Severity, launcher_refusal
 from controller.diagnosis.wording import describe_pod, quote
@@ -41,6 +41,8 @@ def succeeded_before_suspension(snapshot: Snapshot) -> bool:
     came_before = first is None or all(each.seen_before(first) for each in exits)
     if job.state.restarting or replicas.indexes_in(ReplicaState.MISSING) or not came_before:
         return False
+    if _was_signalled(job):
+        return False
     # The pods are about to go, so there is no time to read a log or to wait for a peer.
     containers = (commands.main_container(job, job.roles[each.role]) for each in exits[:1])
     if not job.recovery.trust_exit_zero and any(map(commands.has_unchecked_pipe, containers)):
@@ -48,6 +50,13 @@ def succeeded_before_suspension(snapshot: Snapshot) -> bool:
     state = update_state(replace(snapshot, timer=Timer(snapshot.now)), replicas, job.state).state
     indexes = indexes_of(snapshot, replicas, state)
     return not state.confirming and job.kind.has_succeeded(job, indexes)
+
+
+def _was_signalled(job: Job) -> bool:
+    """True if this suspension has sent the script its signal, on which it may exit with 0."""
+    save, since = job.state.lifetime.latest_save, parse_time(job.status.since(Phase.SUSPENDED))
+    is_asked = save is not None and save.before_stop and save.asked_at >= (since or LONG_AGO)
+    return is_asked and bool(job.state.run.handling.save_signal)
 
 
 def role_failure(update: Update, now: datetime) -> Ending | None:

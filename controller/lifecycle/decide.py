@@ -15,7 +15,7 @@ from controller.api.roles import ReplicaIndexes
 from controller.api.state import JobState, Wait
 from controller.api.status import JobStatus, Phase
 from controller.api.times import Timer, format_time, parse_time
-from controller.lifecycle import attempts, bad_nodes, completion, history, stops
+from controller.lifecycle import attempts, bad_nodes, completion, history, saving, stops
 from controller.lifecycle.children import (
     attachments,
     barrier,
@@ -65,6 +65,7 @@ def decide(facts: Facts) -> Plan:
         plan = _suspended(snapshot)
     else:
         plan = _under_way(snapshot)
+    saving.follow(snapshot, plan)
     if _stage(plan.status) == _stage(old.status):
         plan.steps.changes += stopping.last_resorts(snapshot, plan.steps)
     plan.demand = plan.demand or quota.holding(snapshot)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from controller.api.cause import NO_ERROR, OOM_KILLED, Ending, Hint
 from controller.api.job import Job
 from controller.api.status import Condition, Phase
+from controller.api.text import sentences
 from controller.api.times import after, parse_time
 from controller.diagnosis.causes import cause_of_failure, fatal_error
 from controller.diagnosis.wording import (
@@ -19,6 +20,7 @@ from controller.diagnosis.wording import (
     describe_incident,
     describe_remarks,
     describe_root_cause,
+    describe_save,
     describe_suspension,
 )
 from controller.lifecycle.attempts import shown_restart
@@ -123,6 +125,11 @@ def summarize_ending(namespace: str, name: str, kind: str, ending: Condition) ->
     )
 
 
+def describe_latest_save(job: Job) -> str:
+    save = job.state.lifetime.latest_save
+    return describe_save(job, save) if save else ""
+
+
 def has_recent_error(job: Job, now: datetime) -> bool:
     cause = job.state.run.root_cause
     return cause is not None and now < after(cause.at, _RECENT_SECONDS)
@@ -158,6 +165,8 @@ def _error_of(summary: JobSummary) -> tuple[str, str]:
 
 def _message(job: Job, phase: Phase, condition: Condition, now: datetime) -> str:
     """What there is to say beyond the state itself."""
+    if (save := job.state.lifetime.latest_save) and save.result is None:
+        return sentences(describe_save(job, save), condition.message * (phase is Phase.RESTARTING))
     if phase is Phase.CREATED:
         return _whose_turn(job)
     if phase is Phase.RUNNING and not job.state.confirming:
@@ -184,7 +193,7 @@ def _headline(job: Job, state: str, cause: str) -> str:
     if fatal and fatal.certain and fatal.error.line != NO_ERROR:
         at = f" at {fatal.error.location}" if fatal.error.location else ""
         return f"{fatal.error.line}{at} ({fatal.replica})"
-    if state == Phase.RESTARTING and job.state.restarting and restart:
+    if state == Phase.RESTARTING and job.state.restarting and restart and not job.state.is_saving:
         return f"after {describe_incident(restart.incident)}"
     return cause
 

@@ -1,7 +1,7 @@
 """Runs the pure core against a virtual cluster. Scenarios reach the core only through here.
 
 A pass goes as in `controller/reconcile/`: decide, store the state, act, and write the status.
-Every request succeeds, and no pod's log can be read.
+Every request succeeds, and only the logs that a test has written can be read.
 """
 
 import json
@@ -18,12 +18,14 @@ from controller.api.job import JobObject
 from controller.api.objects import ReferencedObject
 from controller.api.pod import Pod
 from controller.api.state_codec import annotations_of
+from controller.api.times import format_time
 from controller.kinds import enabled_kinds
 from controller.kube.resources import PODS
 from controller.lifecycle.decide import decide
 from controller.lifecycle.facts import Facts
 from controller.lifecycle.plan import Create, Delete, JsonPatch
 from controller.lifecycle.status.events import announce, changed_conditions
+from controller.logs.errors.report import read_log
 from controller.reconcile.caches import _CACHED_AS
 from controller.settings import JobSettings
 from tests.support.api import resource_of
@@ -56,6 +58,7 @@ class VirtualController:
         self._kinds = {(kind.resource.api_version, kind.name): kind for kind in kinds}
         self._cluster = cluster
         self._requests = []
+        self._logs = defaultdict(bytes)
         self._memories = defaultdict(_Memory)
         self._is_deciding = False
         cluster.watchers.append(self._see)
@@ -84,6 +87,9 @@ class VirtualController:
     def restart(self):
         self.kill()
         self.start()
+
+    def write_log(self, pod, line):
+        self._logs[pod] += f"{format_time(self._cluster.now)} {line}\n".encode()
 
     def requests(self, verb, resource=None, *, dry_run=False):
         """Its creations and deletions, as an audit log has them. It makes no dry runs."""
@@ -132,7 +138,7 @@ class VirtualController:
         )
         plan = decide(facts)
         memory.wake_at = plan.wake_at
-        unread = dict.fromkeys(each for each in plan.log_requests if each not in memory.logs)
+        unread = {each: self._read(each) for each in plan.log_requests if each not in memory.logs}
         memory.logs |= unread
         if plan.waits_for_logs:
             memory.waiting_for_logs_since = memory.waiting_for_logs_since or cluster.now
@@ -160,6 +166,10 @@ class VirtualController:
             self._log("delete", kind.resource, job.name)
             cluster.delete(document)
         return bool(unread) and not plan.delete_job
+
+    def _read(self, request):
+        data = self._logs.get(request.pod)
+        return data and read_log(data, exit_code=request.exit_code)
 
     def _look_up(self, resource, name):
         document = self._cluster.get(resource, name)

@@ -1,4 +1,4 @@
-"""`suspend`, `resume`, `restart` and `cancel`: each is one patch, of a job or of its Workload."""
+"""`suspend`, `resume`, `restart`, `cancel` and `checkpoint`: each is one patch, and its answer."""
 
 import sys
 import time
@@ -13,11 +13,14 @@ import click
 from controller.api import labels
 from controller.api.cause import Failure
 from controller.api.job import Job
+from controller.api.saves import MAX_SAVE_SECONDS, SaveResult
 from controller.api.schema import Json
 from controller.api.status import Phase
-from controller.api.text import count, name_some
+from controller.api.text import count, name_some, sentences
+from controller.api.times import NEVER, parse_time
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
+from controller.views.summary import describe_latest_save
 from trainwarden.jobs.live import Live, follow
 from trainwarden.options import Command, dry_run_option, jobs_choice, timeout_option, with_cluster
 from trainwarden.session import Session, suppress_forbidden
@@ -35,6 +38,7 @@ class Change:
     # The resource and name of the object, and a merge patch. None if there is nothing to do.
     patch: tuple[Resource, str, Json] | None = None
     # For a request to the controller: what to say of a later version of the job, or "" to wait.
+    # It raises `RefusedError` for bad news.
     outcome: Callable[[Job], str] | None = None
 
 
@@ -91,6 +95,30 @@ def restart(session: Session, job: Job) -> Change:
 @click.command()
 @_timeout
 @_on_jobs
+def checkpoint(session: Session, job: Job) -> Change:
+    """Save a checkpoint now, and train on. It is for jobs with `trainwarden.io/recovery: auto`."""
+    _check_under_way(job)
+    if job.policy.suspend or job.policy.runs_elsewhere or job.policy.taken_by:
+        raise RefusedError("is suspended" if job.policy.suspend else "is run by another controller")
+    token = uuid.uuid4().hex[:8]
+
+    def outcome(later: Job) -> str:
+        save = later.state.lifetime.latest_save
+        if save is None or save.request != token or save.result is None:
+            if later.status.finished:
+                raise RefusedError(f"ended as {later.status.phase} first")
+            return ""
+        if save.result is not SaveResult.SAVED:
+            raise RefusedError(f"has no new checkpoint. {describe_latest_save(later)}")
+        return f"has a new checkpoint. {describe_latest_save(later)}"
+
+    request = _annotated(job, labels.CHECKPOINT, f"{job.metadata.uid}/{token}")
+    return Change("asked to save a checkpoint", request, outcome)
+
+
+@click.command()
+@_timeout
+@_on_jobs
 def cancel(session: Session, job: Job) -> Change:
     """End jobs and free their GPUs, but keep their logs. It also stops what ended jobs left."""
     request = _annotated(job, labels.CANCEL, job.metadata.uid)
@@ -105,7 +133,12 @@ def cancel(session: Session, job: Job) -> Change:
 def _once_cancelled(job: Job) -> str:
     if (ending := job.status.ending) is None:
         return ""
-    return "cancelled" if ending.reason == Failure.CANCELLED else f"has {_ending(job)} meanwhile"
+    if ending.reason != Failure.CANCELLED:
+        return f"has {_ending(job)} meanwhile"
+    save = job.state.lifetime.latest_save
+    ended_at = parse_time(job.status.completion_time) or NEVER
+    is_of_stop = save is not None and save.before_stop and (save.ended_at or NEVER) >= ended_at
+    return sentences("cancelled", describe_latest_save(job) if is_of_stop else "")
 
 
 def _ending(job: Job) -> str:
@@ -118,6 +151,8 @@ def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
     """Kueue owns the suspend field of its jobs, so for those we switch the Workload off or on."""
     _check_under_way(job)
     resource, workload = session.workloads, None
+    may_save = job.state.run.handling.saves_before_stop and job.status.holds(Phase.RUNNING)
+    saves = ". Its pods stop once it has had the time to save" * may_save
     # Kueue may be set to admit jobs without a queue label too, so any job may have a Workload.
     with suppress_forbidden() as refusals:
         workload = session.workload_of(job)
@@ -128,7 +163,7 @@ def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
         if workload["spec"].get("active", True) is not wanted:
             is_in = "has left" if wanted else "is already in"
             return Change(f"unchanged: it {is_in} Kueue's queue")
-        words = "suspended, and out of Kueue's queue" if wanted else "back in Kueue's queue"
+        words = f"suspended, and out of Kueue's queue{saves}" if wanted else "back in Kueue's queue"
         return Change(words, (resource, name, {"spec": {"active": not wanted}}))
     if resource and job.queue:
         raise RefusedError(f"is in Kueue's queue {job.queue}, but has no Workload yet")
@@ -138,7 +173,7 @@ def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
     patch: Json = {field: wanted}
     for key in reversed(path):
         patch = {key: patch}
-    return Change("suspended" if wanted else "resumed", _of_job(job, patch))
+    return Change(f"suspended{saves}" if wanted else "resumed", _of_job(job, patch))
 
 
 def _check_under_way(job: Job) -> None:
@@ -191,33 +226,58 @@ def _carry_out(
             pending.append((job, change.outcome))
         else:
             _say(job, change.words + " (dry run)" * dry_run)
-    if pending and (late := _await(session, pending, timeout)):
-        codes.add(Exit.TIMED_OUT)
-        words = f"no controller has acted on {name_some(late)} in {timeout:g} s"
-        click.echo(f"Error: {safe(words)}. The request stays; run `trainwarden doctor`", err=True)
+    if pending:
+        codes |= _await(session, pending, timeout)
     if codes:
         sys.exit(min(codes))
 
 
 def _await(
     session: Session, pending: Sequence[tuple[Job, Callable[[Job], str]]], timeout: float
-) -> list[str]:
-    """Returns the names of the jobs whose request is still open."""
-    deadline = time.monotonic() + timeout
+) -> set[int]:
+    """Returns the exit codes of what went wrong. A save that is under way adds to the timeout."""
+    began, codes, saving = time.monotonic(), set[int](), dict[str, float]()
     with Live(session, session.namespace) as live:
         followed = follow(live, (job for job, _ in pending))
         waiting = dict(zip(followed, (outcome for _, outcome in pending), strict=True))
         live.sync()
-        while waiting and (left := deadline - time.monotonic()) > 0:
+        while waiting:
             for each, outcome in list(waiting.items()):
-                gone = each.gone
-                if words := outcome(each.job) or "has been deleted" * gone:
-                    _say(each.job, words)
+                gone, job = each.gone, each.job
+                try:
+                    if words := outcome(job) or "has been deleted" * gone:
+                        _say(job, words)
+                        del waiting[each]
+                    elif job.metadata.uid not in saving and (seconds := _time_to_save(job)):
+                        saving[job.metadata.uid] = seconds
+                        click.echo(safe(f"{_name_of(job)} is saving a checkpoint"), err=True)
+                except RefusedError as refusal:
+                    _say(job, str(refusal), is_error=True)
+                    codes.add(Exit.BAD_NEWS)
                     del waiting[each]
+            left = began + timeout + max(saving.values(), default=0) - time.monotonic()
+            if left <= 0:
+                break
             live.wait_for_change(left if waiting else 0)
-    return [each.job.name for each in waiting]
+    if waiting:
+        late = name_some([each.job.name for each in waiting])
+        words = f"no controller has acted on {late} in {timeout:g} s"
+        click.echo(f"Error: {safe(words)}. The request stays; run `trainwarden doctor`", err=True)
+        codes.add(Exit.TIMED_OUT)
+    return codes
+
+
+def _time_to_save(job: Job) -> float:
+    """The longest that the controller waits for the save that is under way, or 0."""
+    if (save := job.state.lifetime.latest_save) is None or save.result:
+        return 0
+    return (job.recovery.save_timeout or 0) if save.before_stop else MAX_SAVE_SECONDS
+
+
+def _name_of(job: Job) -> str:
+    return f"{job.kind.name.lower()}/{job.name}"
 
 
 def _say(job: Job, words: str, *, is_error: bool = False) -> None:
-    line = safe(f"{job.kind.name.lower()}/{job.name} {words}")
+    line = safe(f"{_name_of(job)} {words}")
     click.echo("Error: " * is_error + line, err=is_error)

@@ -103,7 +103,7 @@ def follow(live: Live, jobs: Iterable[Job]) -> list[Followed]:
 
     def update(cached: JobObject, *, deleted: bool = False) -> None:
         if each := by_uid.get(cached.metadata.uid):
-            each.job = each.job.kind.parse(cached, live.lookup).as_decided()
+            each.job = each.job.kind.parse(cached, live.lookup).as_shown()
             each.gone = deleted
 
     handler = Handler[JobObject](

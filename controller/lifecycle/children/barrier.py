@@ -60,8 +60,10 @@ def unreleased(job: Job, pods: Mapping[str, Pod], state: JobState) -> list[Pod]:
 def give_up_if_late(snapshot: Snapshot, plan: Plan) -> None:
     late = [pod for pod in kept(snapshot.job, snapshot.pods, plan.state) if not is_at_gate(pod)]
     since = plan.state.stopping.in_place_since if plan.state.stopping else None
-    if not late or since is None:
+    if not late or since is None or plan.state.is_saving:
         return
+    if (save := plan.state.lifetime.latest_save) and save.ended_at:
+        since = max(since, save.ended_at)  # The processes were told to stop only then.
     seconds = PATIENCE_SECONDS + max(pod.spec.termination_grace_period_seconds for pod in late)
     if snapshot.timer.passed(since, seconds):
         names = name_some(sorted(pod.name for pod in late))

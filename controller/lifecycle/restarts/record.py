@@ -211,7 +211,7 @@ def _with_startup(job: Job, replicas: Replicas, state: JobState, now: datetime) 
             state = state.with_lifetime(ran=True).with_run(starting_again=False)
         # Any remaining roles cannot start until earlier ones succeed, so their timeout is reset.
         return state.with_run(starting_since=None)
-    if job.recovery.start_timeout is None:
+    if job.recovery.start_timeout is None or state.is_saving:
         return state.with_run(starting_since=None)
     # The time counts from when the timeout first applies, so that a new default gives old jobs
     # all of it. A job restart's back-off is left out, because that delay is ours.

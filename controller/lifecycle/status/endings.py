@@ -98,7 +98,8 @@ def _left_running(snapshot: Snapshot, ended_at: datetime) -> Iterator[Remark]:
     job, running = snapshot.job, (p for p in snapshot.pods.values() if p.phase == "Running")
     pods = [pod for pod in running if not (pod.terminating or pod.was_stopped)]
     # Workers usually follow their master within moments.
-    if pods and job.leaves_pods_running and snapshot.is_overdue(ended_at):
+    is_left = job.leaves_pods_running and not job.state.is_saving
+    if pods and is_left and snapshot.is_overdue(ended_at):
         gpus = sum(pod.role.gpus for pod in pods if pod.role)
         holding = f" with {count(gpus, 'GPU')}" if gpus else ""
         what = f"{count(len(pods), 'pod')}{holding} ({name_some(sorted(p.name for p in pods))})"
@@ -108,24 +109,31 @@ def _left_running(snapshot: Snapshot, ended_at: datetime) -> Iterator[Remark]:
 
 
 def hold_back(facts: Facts, plan: Plan, timer: Timer) -> None:
-    """Keeps an ending out of the status while Kueue would answer it by deleting the launcher's log.
+    """Keeps an ending out of the status while the ranks save, or the launcher's log is at risk.
 
-    Once a job has ended, Kueue suspends its launcher's Job, which then deletes a pod that still
-    runs. So the ending goes to the stored state first, and to the status once that pod has stopped.
-    It is final all the same: every rule and command sees a finished job (`Job.as_decided`).
+    Once a job has ended, Kueue gives its quota to another. It also suspends the launcher's Job,
+    which then deletes a pod that still runs. So the ending goes to the stored state first. It is
+    final all the same: every rule sees a finished job (`Job.as_decided`).
     """
     job, ending = facts.job, plan.status
-    if job.status.finished or not ending.finished or not (pods := _with_log_at_risk(facts)):
+    if job.status.finished or not ending.finished:
         return
-    ended_at = parse_time(ending.completion_time) or LONG_AGO
+    if plan.state.is_saving or _waits_for_launcher(facts, plan, timer):
+        held = HeldEnding(ending.conditions, ending.completion_time)
+        plan.state = plan.state.with_lifetime(held_ending=held)
+        plan.status = replace(ending, conditions=job.status.conditions, completion_time=None)
+
+
+def _waits_for_launcher(facts: Facts, plan: Plan, timer: Timer) -> bool:
+    if not (pods := _with_log_at_risk(facts)):
+        return False
+    ended_at = parse_time(plan.status.completion_time) or LONG_AGO
     if all(_is_stuck(facts, pod, ended_at, timer) for pod in pods):
         plan.warn("LauncherPodDeleted", _GIVING_UP)
-        return
-    if job.state.lifetime.held_ending is None:
+        return False
+    if facts.job.state.lifetime.held_ending is None or facts.job.state.is_saving:
         plan.events.append(JobEvent("Normal", "StoppingLauncher", _HOLDING))
-    held = HeldEnding(ending.conditions, ending.completion_time)
-    plan.state = plan.state.with_lifetime(held_ending=held)
-    plan.status = replace(ending, conditions=job.status.conditions, completion_time=None)
+    return True
 
 
 def _with_log_at_risk(facts: Facts) -> list[Pod]:

@@ -4,7 +4,7 @@ It collects every error in the log, drops those that the program survived, and c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 
@@ -27,14 +27,17 @@ from controller.logs.errors.survival import Activity, is_common, not_survived
 from controller.logs.errors.tracebacks import read_chains
 from controller.logs.errors.wording import one_line
 from controller.logs.lines import (
+    MAX_BYTES,
     LogLine,
     is_own_output,
     is_progress,
     is_save,
     is_warning,
     lazy_regex,
+    lines_of,
     split_lines,
 )
+from controller.logs.saves import SaveAnswer, answer_in
 
 # A shell script that goes on after a failure may echo this much, at once, before it exits.
 _ECHOED_LINES, _ECHO_SECONDS = 3, 0.5
@@ -75,11 +78,14 @@ class LogReport:
     steps: StepTimes | None = None
     # Only while it runs: true if its ranks say that they belong to a group that spans other pods.
     has_peers_elsewhere: bool = False
+    # What its agent has answered to the latest request for a save.
+    save: SaveAnswer | None = None
 
 
 def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
     """`data` is a log's tail with timestamps. `exit_code` is None while the container runs."""
-    return _report(split_lines(data), exit_code, exit_code is not None, _MAX_STORED_ERROR)
+    report = _report(split_lines(data), exit_code, exit_code is not None, _MAX_STORED_ERROR)
+    return replace(report, save=answer_in(lines_of(data[-MAX_BYTES:])))
 
 
 def read_saved_log(lines: Sequence[LogLine], *, exit_code: int | None) -> LogReport:
