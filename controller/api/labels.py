@@ -52,6 +52,10 @@ RUN_POLICY_FIELDS: Final = {
 CANCEL: Final = "action.trainwarden.io/cancel"
 RESTART: Final = "action.trainwarden.io/restart"
 CHECKPOINT: Final = "action.trainwarden.io/checkpoint"
+# On the jobs of one `submit --set`: a label with the sweep's name, and an annotation with the job's
+# variables as JSON. The annotation is no setting, so it has a prefix of its own.
+SWEEP: Final = "trainwarden.io/sweep"
+SWEEP_VALUES: Final = "sweep.trainwarden.io/values"
 # What we write on a job. The last two repeat a part of the first, for others to read.
 STATE: Final = "trainwarden.io/state"
 RESTART_COUNT: Final = "trainwarden.io/restart-count"

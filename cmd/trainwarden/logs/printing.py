@@ -1,10 +1,6 @@
-"""Reads the logs of a job's pods, and prints their lines."""
+"""Reads the logs of jobs' pods, and prints their lines."""
 
-import sqlite3
-import sys
-import threading
-import time
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,15 +9,13 @@ from functools import cached_property
 from http import HTTPStatus
 from itertools import accumulate, chain, islice
 from math import ceil, inf
-from typing import NamedTuple
-
-import click
 
 from controller.api.history import RunState
 from controller.api.job import Job
 from controller.api.logs import KeptEnd
 from controller.api.pod import ContainerStatus, Pod
 from controller.api.status import Phase
+from controller.api.text import enumerate_within_limit
 from controller.api.times import format_time, parse_time
 from controller.kube.client import Query
 from controller.kube.errors import ApiError
@@ -32,47 +26,12 @@ from controller.views.pods import main_container, names_of, short_name
 from controller.views.summary import summarize
 from trainwarden.jobs.kept import Kept
 from trainwarden.logs.choosing import Choice, Source, latest_runs, previous_runs
+from trainwarden.logs.output import Line, Merger, Output
 from trainwarden.session import Session
-from trainwarden.terminal import Exit, NoAnswerError, clock, replica_prefix, safe, styled, warn
+from trainwarden.terminal import NoAnswerError, clock, warn
 
-_BATCH = 1000
 _PARALLEL_READS = 16
 _DAY = 86400.0
-
-
-class Line(NamedTuple):
-    # On the API server's clock, in seconds since 1970.
-    time: float
-    # Empty for a remark of ours.
-    replica: str
-    text: str
-
-
-class Merger:
-    """Sorts lines by time, on disk, since logs can be larger than memory. Any thread may add."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        # The empty name makes a temporary file.
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.execute("CREATE TABLE lines (time, replica, text)")
-
-    def add(self, lines: Iterable[Line]) -> None:
-        remaining = iter(lines)
-        while batch := list(islice(remaining, _BATCH)):
-            with self._lock:
-                self._database.executemany("INSERT INTO lines VALUES (?, ?, ?)", batch)
-
-    def earliest(self) -> float | None:
-        time: float | None = self._database.execute("SELECT min(time) FROM lines").fetchone()[0]
-        return time
-
-    def __iter__(self) -> Iterator[Line]:
-        """Lines of the same time keep the order in which they were added."""
-        return map(Line._make, self._database.execute("SELECT * FROM lines ORDER BY time, rowid"))
-
-    def close(self) -> None:
-        self._database.close()
 
 
 @dataclass(frozen=True)
@@ -82,7 +41,6 @@ class Options:
     # As with kubectl, -1 means all lines.
     tail: int = -1
     since: float | None = None
-    timestamps: bool = False
     previous: bool = False
 
     @property
@@ -92,15 +50,20 @@ class Options:
 
 
 class Logs:
-    """Any thread may read and write through it."""
+    """The logs of one job. Any thread may read and write through it."""
 
-    def __init__(self, session: Session, job: Job, options: Options) -> None:
+    def __init__(
+        self, session: Session, job: Job, options: Options, output: Output, name: str = ""
+    ) -> None:
         self._session = session
+        self._output = output
         self.job = job
         self.options = options
-        self.output = threading.Lock()
-        self.last_output = time.monotonic()
-        self._incomplete = False
+        # What its lines are marked with, among those of other jobs.
+        self.name = name or job.name
+        # By a pod's UID, the timestamp of its last line that was merged.
+        self.positions: dict[str, str] = {}
+        self._failures: list[tuple[Pod, ApiError]] = []
         # The UIDs of the pods whose missing log has been reported.
         self._reported: set[str] = set()
 
@@ -108,14 +71,8 @@ class Logs:
     def _kept(self) -> Kept:
         return Kept(self._session, self.job)
 
-    def print(self) -> None:
-        pods = self._session.pods_of(self.job, self.options.replicas)
-        if choice := self.choose(pods):
-            self.print_merged(choice)
-            if not self.options.previous:
-                self._miss_launcher(pods, choice)
-        elif not self._print_traceback():
-            raise NoAnswerError(self._why_nothing())
+    def pods(self) -> list[Pod]:
+        return self._session.pods_of(self.job, self.options.replicas)
 
     def choose(self, pods: Sequence[Pod]) -> Choice:
         container = self.options.container
@@ -128,41 +85,29 @@ class Logs:
         choose = previous_runs if self.options.previous else latest_runs
         return choose(self.job, pods, ends, self.status)
 
-    def print_merged(self, choice: Choice) -> dict[str, str]:
-        """Returns the timestamp of each pod's last line, by its UID."""
-        positions: dict[str, str] = {}
-        failures: list[tuple[Pod, ApiError]] = []
-
-        def lines_of(source: Source) -> Iterator[Line]:
-            pod, query = source.pod, {**self.options.query, "previous": source.previous or None}
-            try:
-                for stamp, line in self.read(pod, query):
-                    positions[pod.uid] = max(positions.get(pod.uid, ""), stamp)
-                    yield line
-            except ApiError as error:
-                if source.stand_in:
-                    self._reported.add(pod.uid)
-                    yield from self._lines_of_end(source.stand_in)
-                else:
-                    failures.append((pod, error))
-
+    def kept_lines(self, choice: Choice) -> Iterator[Line]:
         with_pods = {short_name(self.job, source.pod) for source in choice.sources}
-        with closing(Merger()) as merger:
-            for end in choice.ends:
-                merger.add(self._lines_of_end(end, is_followed=end.run.replica in with_pods))
-            pool = ThreadPoolExecutor(_PARALLEL_READS)
-            try:
-                list(pool.map(lambda source: merger.add(lines_of(source)), choice.sources))
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-            if not self.options.previous and (earliest := merger.earliest()) is not None:
-                merger.add(_marks_from(restart_marks(self.job), earliest))
-            for line in merger:
-                self.write(line)
-        for pod, error in failures:
-            if not self._print_traceback(short_name(self.job, pod)):
+        for end in choice.ends:
+            yield from self._lines_of_end(end, is_followed=end.run.replica in with_pods)
+
+    def lines_of(self, source: Source) -> Iterator[Line]:
+        """If the log cannot be had and none was kept, `report_failures` will say so."""
+        pod, query = source.pod, {**self.options.query, "previous": source.previous or None}
+        try:
+            for stamp, line in self.read(pod, query):
+                self.positions[pod.uid] = max(self.positions.get(pod.uid, ""), stamp)
+                yield line
+        except ApiError as error:
+            if source.stand_in:
+                self._reported.add(pod.uid)
+                yield from self._lines_of_end(source.stand_in)
+            else:
+                self._failures.append((pod, error))
+
+    def report_failures(self) -> None:
+        for pod, error in self._failures:
+            if not self.print_traceback(short_name(self.job, pod)):
                 self.report(pod, error)
-        return positions
 
     def read(self, pod: Pod, query: Query, after: str = "") -> Iterator[tuple[str, Line]]:
         """The lines after the timestamp `after`, each with its own. Raises KubeError."""
@@ -183,26 +128,12 @@ class Logs:
                     yield stamp, Line(latest, name, last_redraw(text))
 
     def write(self, line: Line) -> None:
-        """Our own remarks go to stderr, so that stdout has only the replicas' lines."""
-        if not line.replica:
-            text = styled(f"--- {line.text}", bold=True)
-        elif self.options.timestamps:
-            stamp = datetime.fromtimestamp(line.time, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-            text = f"{replica_prefix(line.replica)} {stamp} {safe(line.text)}"
-        else:
-            text = f"{replica_prefix(line.replica)} {safe(line.text)}"
-        with self.output:
-            click.echo(text, err=not line.replica)
-            self.last_output = time.monotonic()
+        self._output.write(self.name, line)
 
     def report(self, pod: Pod, error: ApiError) -> None:
         if pod.uid not in self._reported:
             self._reported.add(pod.uid)
             self._miss(short_name(self.job, pod), error.message)
-
-    def exit_if_incomplete(self) -> None:
-        if self._incomplete:
-            sys.exit(Exit.NO_ANSWER)
 
     def status(self, pod: Pod) -> ContainerStatus:
         name = self._container_of(pod)
@@ -230,7 +161,7 @@ class Logs:
             if is_followed:
                 yield Line(shown[-1].time, "", f"The kept log of {run.replica} ends here.")
 
-    def _print_traceback(self, replica: str | None = None) -> bool:
+    def print_traceback(self, replica: str | None = None) -> bool:
         """Stands in for a failed run whose end was not kept. False if there is none to show."""
         job, cause = self.job, self.job.state.run.root_cause
         if cause is None or not (self.options.previous or job.status.holds(Phase.FAILED)):
@@ -245,24 +176,23 @@ class Logs:
             self.write(Line(cause.at.timestamp(), cause.replica, text))
         return bool(lines)
 
-    def _miss_launcher(self, pods: Sequence[Pod], choice: Choice) -> None:
+    def report_missing_launcher(self, pods: Sequence[Pod], choice: Choice) -> None:
         """Reports a failed launcher whose pod is gone, since only its log shows the training."""
         job, role = self.job, self.job.launcher_role
-        if role is None or not job.status.holds(Phase.FAILED):
+        if role is None or self.options.previous or not job.status.holds(Phase.FAILED):
             return
         name = job.pod_name(role.name, 0).removeprefix(f"{job.name}-")
         shown = {short_name(job, pod) for pod in pods} | {end.run.replica for end in choice.ends}
         is_missing = job.state.lifetime.ran and name not in shown and self._is_asked_for(name, "")
-        if is_missing and not self._print_traceback():
+        if is_missing and not self.print_traceback():
             self._miss(name, "its pod was deleted")
 
     def _miss(self, replica: str, why: str) -> None:
-        with self.output:
+        with self._output.lock:
             self._kept.warn_if_refused()
-            warn(f"no log of {replica}: {why}")
-        self._incomplete = True
+        self._output.report_missing(self.name, replica, why)
 
-    def _why_nothing(self) -> str:
+    def why_nothing(self) -> str:
         job, replicas = self.job, self.options.replicas
         self._kept.warn_if_refused()
         if not self.options.previous:
@@ -276,6 +206,47 @@ class Logs:
             f"no pod that was asked for has a previous log: {job.name}'s replaced pods took "
             "theirs with them"
         )
+
+
+def print_logs(readers: Sequence[Logs], output: Output) -> None:
+    """Raises NoAnswerError if none of the jobs has anything to show."""
+    pods = {logs: logs.pods() for logs in readers}
+    choices = {logs: logs.choose(pods[logs]) for logs in readers}
+    print_merged(choices, output)
+    silent = []
+    for logs, choice in choices.items():
+        if choice:
+            logs.report_missing_launcher(pods[logs], choice)
+        elif not logs.print_traceback():
+            silent.append(logs.why_nothing())
+    if len(silent) == len(readers):
+        raise NoAnswerError(enumerate_within_limit(silent) if silent[1:] else silent[0])
+    for why in silent:
+        warn(why)
+
+
+def print_merged(choices: Mapping[Logs, Choice], output: Output) -> None:
+    with closing(Merger()) as merger:
+
+        def add(logs: Logs, source: Source) -> None:
+            merger.add(logs.name, logs.lines_of(source))
+
+        for logs, choice in choices.items():
+            merger.add(logs.name, logs.kept_lines(choice))
+        sources = [(logs, source) for logs, choice in choices.items() for source in choice.sources]
+        pool = ThreadPoolExecutor(_PARALLEL_READS)
+        try:
+            list(pool.map(lambda pair: add(*pair), sources))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        earliest = merger.earliest()
+        for logs in choices:
+            if logs.name in earliest and not logs.options.previous:
+                merger.add(logs.name, _marks_from(restart_marks(logs.job), earliest[logs.name]))
+        for name, line in merger:
+            output.write(name, line)
+    for logs in choices:
+        logs.report_failures()
 
 
 def last_redraw(text: str) -> str:

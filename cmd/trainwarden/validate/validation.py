@@ -1,8 +1,9 @@
 """`trainwarden validate`: checks the jobs in its input, and reports."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -31,6 +32,9 @@ from trainwarden.validate.online import Server
 from trainwarden.validate.references import provided_by
 
 _MAX_ISSUES_PER_OBJECT = 100
+
+# Given a job without faults and a way to parse it, returns the jobs that take its place.
+Variants = Callable[[Json, Callable[[Json], Job]], Sequence[Json]]
 
 
 @click.command()
@@ -66,7 +70,13 @@ class Validation:
     """Reads and checks the files as it is created. Raises KubeError if the server is silent."""
 
     def __init__(
-        self, session: Session, files: Sequence[str], *, server: bool, gang_scheduler: str = ""
+        self,
+        session: Session,
+        files: Sequence[str],
+        *,
+        server: bool,
+        gang_scheduler: str = "",
+        variants: Variants | None = None,
     ) -> None:
         self._session = session
         self._server = server
@@ -81,9 +91,13 @@ class Validation:
         # Every file is read first, since a job may need an object that comes after it.
         for name in files:
             self._read(name)
+        if variants:
+            self._replace_jobs(variants)
         self._check_jobs()
         by_line = (sorted(file.issues, key=lambda each: each.line) for file in self._files)
-        self.issues = list(chain.from_iterable(by_line))
+        issues = chain.from_iterable(by_line)
+        # The variants of a job share its lines, and mostly its issues.
+        self.issues = list(dict.fromkeys(issues) if variants else issues)
         self.has_errors = any(file.errors for file in self._files)
 
     def _read(self, name: str) -> None:
@@ -123,6 +137,18 @@ class Validation:
         if not isinstance(document.get("kind"), str):
             file.report(node, WARNING, [Fault("", "has no kind, and is skipped")])
         return False
+
+    def _replace_jobs(self, variants: Variants) -> None:
+        """A job with faults stays as it is, so that they are reported as the user wrote them."""
+        written, self.job_nodes = self.job_nodes, []
+        for file, node, kind in written:
+            is_faulty = self._check(kind, node.value).faults
+            made = [node.value] if is_faulty else variants(node.value, partial(self._parse, kind))
+            self.job_nodes += ((file, replace(node, value=each), kind) for each in made)
+        self.jobs += len(self.job_nodes) - len(written)
+
+    def _parse(self, kind: Kind, document: Json) -> Job:
+        return self._check(kind, document).job
 
     def _check_jobs(self) -> None:
         checked = [self._check(kind, node.value) for _, node, kind in self.job_nodes]

@@ -11,7 +11,7 @@ from controller.kube.resources import CONFIG_MAPS, EVENTS
 from tests.support import trainjobs
 from tests.support.api import condition
 from tests.support.cli import trainwarden
-from tests.support.jobs import labelled, mpi, pytorch, recovering, role
+from tests.support.jobs import env_of, labelled, mpi, pytorch, recovering, role
 from tests.support.lifecycle import becomes, phases, restarts, uids, wait_for_pass
 from tests.support.outcomes import wait_until_running
 from tests.support.waiting import eventually
@@ -75,6 +75,56 @@ def test_submit_follows_several_jobs_and_exits_as_wait_does(controller, cli, sav
 
     assert result.returncode == 1
     assert "j0: Succeeded" in result.stdout and "exited with code 3" in result.stdout
+
+
+def test_a_sweep_is_created_whole_or_not_at_all(api, controller, cli, saved):
+    file = saved(
+        SCRIPT, pytorch("a", {"Master": role()}), trainjobs.runtime(), trainjobs.trainjob()
+    )
+    for flag, words in (("RANK=0,1", "RANK cannot be set"), ("PET_NNODES=1,2", "mlPolicy sets")):
+        result = cli("submit", file, "--set", flag)
+        assert (result.returncode, result.stderr.count(words)) == (1, 1), result
+    assert not api.list(PyTorchJob.resource) and not api.get(CONFIG_MAPS, "code")
+
+    result = cli("submit", file, "--set=LR=0.1,1e-4", "--recovery")
+
+    assert result.stdout.splitlines() == [
+        "configmap/code applied",
+        "trainingruntime/r applied",
+        "pytorchjob/a-lr-0-1 created with LR=0.1",
+        "pytorchjob/a-lr-1e-4 created with LR=1e-4",
+        "trainjob/j-lr-0-1 created with LR=0.1",
+        "trainjob/j-lr-1e-4 created with LR=1e-4",
+    ]
+    assert f"trainwarden logs -l trainwarden.io/sweep=a -n {api.namespace} -f" in result.stderr
+    again = cli("resubmit", "a-lr-0-1", "--env=LR=0.2", "--env=NOTE=x,y=z")
+    assert again.stdout == "pytorchjob/a-lr-0-2 created\n"
+    waited = cli("wait", "-l", "trainwarden.io/sweep=a", "--for=Running")
+    assert (waited.returncode, len(waited.stdout.splitlines())) == (0, 5)
+    for name, expected in (("j-lr-1e-4", {"LR": "1e-4"}), ("a-lr-0-2", {"NOTE": "x,y=z"})):
+        pods = api.children({"metadata": {"name": name}}).values()
+        assert pods and all(env_of(pod).items() >= expected.items() for pod in pods)
+    annotations = api.get(PyTorchJob.resource, "a-lr-0-2")["metadata"]["annotations"]
+    assert annotations["trainwarden.io/recovery"] == "auto"
+    assert annotations["sweep.trainwarden.io/values"] == '{"LR": "0.2"}'
+    assert "already exists" in cli("submit", file, "--set=LR=0.3,0.1").stderr
+    assert len(api.list(PyTorchJob.resource)) == 3
+
+
+def test_jobs_that_would_save_in_one_folder_are_refused(api, cli, saved):
+    def job(folder):
+        mounts = {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}
+        volumes = [{"name": "v", "hostPath": {"path": "/data"}}]
+        master = role(command=f"train --output_dir {folder}", container=mounts, volumes=volumes)
+        return saved(pytorch(roles={"Master": master}))
+
+    result = cli("submit", job("/v/out"), "--set=LR=1,2")
+    assert (result.returncode, "j-lr-1 and j-lr-2 would both" in result.stderr) == (1, True)
+
+    assert cli("submit", job("/v/$(TRAINWARDEN_JOB_NAME)"), "--set=LR=1,2").returncode == 0
+    assert "overwrite" not in cli("resubmit", "j-lr-1", "--env=LR=3").stderr
+    assert cli("submit", job("/v/out")).returncode == 0
+    assert "may overwrite the files of j" in cli("resubmit", "j", "--env=LR=3").stderr
 
 
 @pytest.mark.parametrize("kind", ["PyTorchJob", "MPIJob", "TrainJob"])
