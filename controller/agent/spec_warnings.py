@@ -38,6 +38,8 @@ def of_agent(job: Job) -> Iterator[SpecWarning]:
 
 def _loss(job: Job) -> str:
     """What a job with a `hang-timeout` loses with the agent. Empty for any other job."""
+    if job.recovery.hang_timeout_is_auto:
+        return ". Without the agent, no hang is ended and nothing is saved or resumed for the job"
     if not job.recovery.hang_timeout:
         return ""
     return (

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from controller.api.objects import Stored
+from controller.api.pace import Pace, Pauses
 from controller.api.pod import Pod
 from controller.api.times import AwareTime, parse_time
 
@@ -41,6 +42,8 @@ class RankWatch:
     pattern: str = ""
     # The replica that only starts the ranks of others, if there is one.
     launcher: str = ""
+    # If this is set, it makes a timeout of the job's pace, which replaces `hang_timeout`.
+    pauses: Pauses | None = None
 
 
 class BlindSpot(StrEnum):
@@ -117,6 +120,7 @@ class RankFindings:
     # False until enough has been read to say that there is no stall.
     is_settled: bool = False
     blind_spots: BlindSpots = field(default_factory=dict)
+    pace: Pace = field(default_factory=Pace)
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +187,8 @@ class ProgressWatch:
     blind_spots: tuple[str, ...] = ()
     # The replica that only starts the ranks of others, if there is one.
     launcher: str = ""
+    # True if `hang_timeout` applies only while every pod's agent reports.
+    needs_agents: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from typing import Any, cast
 from controller.api import labels
 from controller.api.failure_policy import Rule, parse_rules
 from controller.api.objects import Stored
+from controller.api.pace import UNPACED_SECONDS
 from controller.api.saves import MAX_SAVE_SECONDS
 from controller.api.schema import Fault, Json, did_you_mean
 from controller.api.text import shorten
@@ -61,11 +62,14 @@ class RecoveryPolicy(Stored, frozen=True):
     save_signal: str = ""
     saves_periodically: bool = False
     resumes: bool = False
+    # True if a failure's cause decides whether it is retried, and not the restartPolicy alone.
+    retries_by_cause: bool = False
 
     @property
     def managed(self) -> bool:
         """True if we do every restart, since the kubelet would do one before we could judge it."""
-        return self.scope is Scope.JOB or bool(self.rules) or self.avoids_nodes
+        judges = bool(self.rules) or self.avoids_nodes or self.retries_by_cause
+        return self.scope is Scope.JOB or judges
 
     @property
     def keeps_pods(self) -> bool:
@@ -86,12 +90,16 @@ class Recovery:
     # True if an exit 0 counts at once, whatever its log and its peers show.
     trust_exit_zero: bool = False
     hang_timeout: float | None = None
+    # True if that holds only until the pace of the job's steps is known, which then sets it.
+    hang_timeout_is_auto: bool = False
     # Empty means that every line of output is progress.
     progress_pattern: str = ""
-    # True if the agent was asked for by name, and does not only come with the hang timeout.
+    # True if the agent was asked for by name, and does not only come with another setting.
     needs_agent: bool = False
     # The longest that a stop waits for a save.
     save_timeout: float | None = None
+    # The annotations, with their values, that the job has only through `recovery: auto`.
+    implied: tuple[tuple[str, str], ...] = ()
 
 
 NO_RECOVERY = Recovery(RecoveryPolicy())
@@ -119,6 +127,13 @@ def _timeout(text: str) -> float | None:
     return _duration(text) or None
 
 
+def _hang_timeout(text: str) -> float | str | None:
+    try:
+        return AUTO if text == AUTO else _timeout(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, nor {AUTO} or {OFF}") from None
+
+
 def _pattern(text: str) -> str:
     if text in ("", OFF):
         return ""
@@ -134,7 +149,10 @@ def _save_timeout(text: str) -> float | None:
 
 def _signal(text: str) -> str:
     name = text.upper().removeprefix("SIG")
-    return "" if text == OFF else name if name in _SAVE_SIGNALS else _one_of(text, *_SAVE_SIGNALS)
+    if name in _SAVE_SIGNALS:
+        return name
+    _one_of(text, *_SAVE_SIGNALS, OFF)
+    return ""
 
 
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
@@ -145,7 +163,7 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     labels.FORCE_DELETE_AFTER: _duration,
     labels.SIDECAR_GRACE: _duration,
     labels.TRUST_EXIT_ZERO: _boolean,
-    labels.HANG_TIMEOUT: _timeout,
+    labels.HANG_TIMEOUT: _hang_timeout,
     labels.PROGRESS_PATTERN: _pattern,
     labels.AGENT: _boolean,
     labels.RESTART_IN_PLACE: _boolean,
@@ -156,17 +174,18 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     labels.RESUME: _boolean,
 }
 # What `recovery: auto` stands for, where no finer annotation says otherwise.
-_UNDER_AUTO: Mapping[str, Any] = {
-    labels.AGENT: True,
-    labels.RESTART_SCOPE: Scope.JOB,
-    labels.RESTART_IN_PLACE: True,
-    labels.AVOID_BAD_NODES: True,
-    labels.SAVE_BEFORE_STOP: 300.0,
-    labels.SAVE_PERIODICALLY: True,
-    labels.RESUME: True,
+_UNDER_AUTO = {
+    labels.AGENT: "true",
+    labels.RESTART_SCOPE: Scope.JOB.value,
+    labels.RESTART_IN_PLACE: "true",
+    labels.HANG_TIMEOUT: AUTO,
+    labels.AVOID_BAD_NODES: "true",
+    labels.SAVE_BEFORE_STOP: "5m",
+    labels.SAVE_PERIODICALLY: "true",
+    labels.RESUME: "true",
 }
-# These need the agent. Without it, for one, a silence is seldom proof of a hang.
-_WITH_AGENT = (
+# Each of these turns the agent on. Without it, for one, a silence is seldom proof of a hang.
+WITH_AGENT = (
     labels.HANG_TIMEOUT,
     labels.SAVE_BEFORE_STOP,
     labels.SAVE_PERIODICALLY,
@@ -182,9 +201,16 @@ def parse_setting(key: str, text: str) -> Any:
 
 
 def read_recovery(
-    annotations: Mapping[str, str], defaults: Mapping[str, str], faults: list[Fault]
+    annotations: Mapping[str, str],
+    defaults: Mapping[str, str],
+    faults: list[Fault],
+    *,
+    outlives_losses: bool = False,
 ) -> Recovery:
-    """A setting that is at fault is off: its default might do what the job tried to forbid."""
+    """A setting that is at fault is off: its default might do what the job tried to forbid.
+
+    `outlives_losses` is true for a job that is built to train on while one replica restarts.
+    """
     values = {}
     for key, text in {**defaults, **annotations}.items():
         if not key.startswith(labels.OUR_PREFIX) or key in labels.OUR_RECORDS:
@@ -203,30 +229,45 @@ def read_recovery(
         return NO_RECOVERY
     if values.get(labels.SAVE_SIGNAL):
         values.setdefault(labels.SAVE_BEFORE_STOP, _SIGNAL_SECONDS)
-    if values.get(labels.RECOVERY):
-        values = {**_UNDER_AUTO, **values}
+    implied = _implied_by_auto(values, outlives_losses) if values.get(labels.RECOVERY) else {}
+    needs_agent = values.get(labels.AGENT, False)
+    values |= {key: parse_setting(key, text) for key, text in implied.items()}
+    hang_timeout = values.get(labels.HANG_TIMEOUT)
     return Recovery(
         RecoveryPolicy(
             values.get(labels.RESTART_SCOPE, Scope.POD),
             values.get(labels.FAILURE_POLICY, ()),
-            agent=values.get(labels.AGENT, any(map(values.get, _WITH_AGENT))),
+            agent=values.get(labels.AGENT, any(map(values.get, WITH_AGENT))),
             in_place=values.get(labels.RESTART_IN_PLACE, False),
             avoids_nodes=values.get(labels.AVOID_BAD_NODES, False),
             saves_before_stop=bool(values.get(labels.SAVE_BEFORE_STOP)),
             save_signal=values.get(labels.SAVE_SIGNAL, ""),
             saves_periodically=values.get(labels.SAVE_PERIODICALLY, False),
             resumes=values.get(labels.RESUME, False),
+            retries_by_cause=values.get(labels.RECOVERY, False),
         ),
         start_timeout=values.get(labels.START_TIMEOUT),
         force_delete_after=values.get(labels.FORCE_DELETE_AFTER),
         sidecar_grace=values.get(labels.SIDECAR_GRACE),
         restarts_alone=values.get(labels.RESTART_SCOPE) is Scope.POD,
         trust_exit_zero=values.get(labels.TRUST_EXIT_ZERO, False),
-        hang_timeout=values.get(labels.HANG_TIMEOUT),
+        hang_timeout=UNPACED_SECONDS if hang_timeout == AUTO else hang_timeout,
+        hang_timeout_is_auto=hang_timeout == AUTO,
         progress_pattern=values.get(labels.PROGRESS_PATTERN, ""),
-        needs_agent=values.get(labels.AGENT, False),
+        needs_agent=needs_agent,
         save_timeout=values.get(labels.SAVE_BEFORE_STOP),
+        implied=tuple(implied.items()),
     )
+
+
+def _implied_by_auto(given: Mapping[str, Any], outlives_losses: bool) -> dict[str, str]:
+    """Leaves out the settings that are given, and those that the given ones rule out."""
+    left_out = set(given)
+    if given.get(labels.AGENT) is False:
+        left_out |= {*WITH_AGENT, labels.RESTART_IN_PLACE}
+    if given.get(labels.RESTART_SCOPE, Scope.POD if outlives_losses else Scope.JOB) is Scope.POD:
+        left_out |= {labels.RESTART_SCOPE, labels.RESTART_IN_PLACE}
+    return {key: text for key, text in _UNDER_AUTO.items() if key not in left_out}
 
 
 class Source(StrEnum):

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from controller.api.cause import Ending, Hint, Incident, Loss, Outcome, RootCause
 from controller.api.history import History
 from controller.api.objects import Stored
+from controller.api.pace import Pauses
 from controller.api.pod import Pod
 from controller.api.progress import Progress
 from controller.api.recovery import Defaults, RecoveryPolicy
@@ -210,6 +211,8 @@ class Lifetime(Stored, frozen=True):
     root_causes: _Count = 0
     # The longest silence that the job has come back from, in seconds, if that was long.
     longest_silence: _Count = 0
+    # For `hang-timeout: auto`.
+    pauses: Pauses = Pauses()
     # True if the agents gave no stacks at the latest stall, so that any kept ones are older.
     lacks_stacks: bool = False
     suspect_nodes: tuple[SuspectNode, ...] = ()

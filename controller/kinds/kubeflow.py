@@ -91,7 +91,7 @@ class KubeflowKind(Kind):
         faults += self.faults(job)
         if not faults:
             faults += self.size_faults(job)
-        return replace(job, faults=tuple(faults)) if faults else job
+        return replace(job, faults=tuple(faults)) if faults else parse.fit_recovery(job, defaults)
 
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
         # A field at fault reads as its default, so a warning about it could be untrue.

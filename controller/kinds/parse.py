@@ -5,12 +5,12 @@ relies on a schema, and no input makes it raise.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import msgspec
 
-from controller.api import labels, recovery
+from controller.api import commands, labels, recovery
 from controller.api.job import CleanPodPolicy, Job, Kind, RunPolicy
 from controller.api.roles import RestartPolicy, Role
 from controller.api.schema import (
@@ -123,6 +123,28 @@ def read_policy(kind: Kind, state: JobState, own: Json) -> RunPolicy:
         runs_elsewhere=policy.get("managedBy") == MULTIKUEUE,
         scheduling=policy.get("schedulingPolicy", {}),
         own=own,
+    )
+
+
+def fit_recovery(job: Job, defaults: Mapping[str, str]) -> Job:
+    """`recovery: auto` restarts a job as a whole only if no replica can be spared for a while."""
+    if not (job.recovery.implied and _outlives_losses(job)):
+        return job
+    fitted = recovery.read_recovery(job.metadata.annotations, defaults, [], outlives_losses=True)
+    return replace(job, recovery=fitted)
+
+
+def _outlives_losses(job: Job) -> bool:
+    kind, roles = job.kind, (role for role in job.roles.values() if role.replicas)
+    if kind.is_elastic(job):
+        return True
+    if job.has_mpi_workers:
+        return commands.restarts_its_own_ranks(job)
+    return any(
+        role.rule.works_alone
+        or kind.outlives_loss_of(job, role)
+        or kind.survives_failure_of(job, role)
+        for role in roles
     )
 
 

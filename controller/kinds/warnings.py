@@ -10,6 +10,7 @@ from controller.api import commands, labels
 from controller.api.failure_policy import Action
 from controller.api.job import Job
 from controller.api.pod import ISTIO_PROXY
+from controller.api.recovery import AUTO, WITH_AGENT, parse_setting
 from controller.api.roles import RestartPolicy, Role, RoleType
 from controller.api.schema import Json, SpecWarning, did_you_mean
 from controller.kinds import pod_groups
@@ -29,6 +30,27 @@ def of_any_kind(job: Job) -> Iterator[SpecWarning]:
     yield from pod_groups.warnings(job)
     yield from of_istio(job)
     yield from of_agent(job)
+    yield from of_recovery(job)
+
+
+def of_recovery(job: Job) -> Iterator[SpecWarning]:
+    """Warns of the job's own annotations that another setting takes the effect from."""
+    handling, annotations = job.recovery.handling, job.metadata.annotations
+    keys = (labels.RECOVERY, labels.SAVE_SIGNAL, *WITH_AGENT)
+    own = {key: parse_setting(key, annotations[key]) for key in keys if key in annotations}
+    by_default = labels.AGENT not in annotations
+    no_agent = f'{"a default sets" if by_default else "the job has"} {labels.AGENT}: "false"'
+    for key in (key for key, value in own.items() if value):
+        path = f"metadata.annotations[{key}]"
+        if key == labels.SAVE_SIGNAL and not handling.saves_before_stop:
+            yield SpecWarning(path, f"has no effect, because {labels.SAVE_BEFORE_STOP} is off")
+        elif handling.agent or (key == labels.HANG_TIMEOUT and own[key] != AUTO):
+            continue
+        elif key != labels.RECOVERY:
+            yield SpecWarning(path, f"has no effect without the agent, and {no_agent}")
+        elif by_default:
+            lost = "neither saves, resumes nor ends a hang without the agent"
+            yield SpecWarning(path, f'{lost}, and {no_agent}; set that to "true" on the job')
 
 
 def never_ending(role: Role) -> Iterator[SpecWarning]:
@@ -88,7 +110,8 @@ def _unused_backoff_limit(job: Job) -> Iterator[SpecWarning]:
     # A limit of 0 asks for no retry, and gets none.
     if not job.policy.own.get("backoffLimit"):
         return
-    counted = any(rule.action is Action.COUNT for rule in job.recovery.handling.rules)
+    handling = job.recovery.handling
+    counted = handling.retries_by_cause or any(r.action is Action.COUNT for r in handling.rules)
     if counted or any(_may_retry(role) for role in job.roles.values() if role.replicas):
         return
     place = "spec.runPolicy" if "backoffLimit" in job.spec["runPolicy"] else "spec"

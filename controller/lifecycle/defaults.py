@@ -1,11 +1,10 @@
 """Decides which defaults a job has. A new one never ends or deletes a job that already exists."""
 
 from collections.abc import Mapping
-from math import inf
 
 from controller.api import labels
 from controller.api.job import Job
-from controller.api.recovery import Default, Defaults, Source, values_of
+from controller.api.recovery import AUTO, Default, Defaults, Source, values_of
 from controller.api.state import VERSION, JobState
 from controller.api.status import Phase
 
@@ -43,10 +42,18 @@ def to_store(job: Job, offered: Defaults, *, knows_namespace: bool) -> Defaults 
         wanted = _updated(stored or {}, offered, (labels.TTL_AFTER_FINISHED,), knows_namespace)
     else:
         kept = _from_earlier_release(job, flags) if stored is None else stored
-        wanted = _updated(kept, offered, (*_HARMLESS, *_TIME_LIMITS), knows_namespace)
+        wanted = _updated(kept, offered, _changeable(job, offered), knows_namespace)
     if stored is None:
         return wanted if (wanted or flags) and not job.status.finished else None
     return None if wanted == stored else wanted
+
+
+def _changeable(job: Job, offered: Defaults) -> tuple[str, ...]:
+    """Under `recovery: auto`, taking these away would turn on a hang timeout, or shorten one."""
+    implied = (labels.AGENT, labels.HANG_TIMEOUT) if job.recovery.handling.retries_by_cause else ()
+    values = values_of(offered) if implied else {}
+    frozen = [key for key in implied if key not in values or values[key] is True]
+    return tuple(key for key in (*_HARMLESS, *_TIME_LIMITS) if key not in frozen)
 
 
 def _from_earlier_release(job: Job, flags: Mapping[str, str]) -> Defaults:
@@ -64,11 +71,14 @@ def _updated(
     for key in keys:
         if key in kept and kept[key].source is Source.NAMESPACE and not knows_namespace:
             continue
-        if key in _HARMLESS or _limit(new.get(key)) > _limit(old.get(key)):
+        if key in _HARMLESS or _is_raised(old.get(key), new.get(key)):
             result.pop(key, None)
             result |= {key: offered[key]} if key in offered else {}
     return result
 
 
-def _limit(seconds: float | None) -> float:
-    return inf if seconds is None else seconds
+def _is_raised(old: float | str | None, new: float | str | None) -> bool:
+    """None is no limit. An `auto` may be shorter or longer than any duration."""
+    if old is None or new is None:
+        return old is not None
+    return AUTO not in (old, new) and float(new) > float(old)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from controller.api.logs import Activity, BlindSpot, LastOutput, ProgressWatch, Silence
 from controller.logs.lines import RawLine, output_in
+from controller.logs.ranks.pace import step_records_of
 from controller.logs.ranks.reports import reports_of
 from controller.logs.reader import LAST_LINE, SEARCH, Chunk, Depth, LogReader
 from controller.logs.steps import last_steps
@@ -70,8 +71,8 @@ class SilenceDetector:
         self._asked: dict[str, _Output | None] = {}
         # By replica, the most seconds between its agent's records.
         self._agents: dict[str, float] = {}
-        # By replica, the latest record that showed work.
-        self._work: dict[str, tuple[int, int]] = {}
+        # By replica and sort of record, the process and number of the latest that showed work.
+        self._work: dict[tuple[str, str], tuple[int, int]] = {}
         self._speaker: str | None = None
         self._searches = 0
         self._times_heard = 0
@@ -98,11 +99,13 @@ class SilenceDetector:
         elif of_ranks:
             self._agents[replica] = max(each.again for each in of_ranks)
         work = [(each.pid, each.serial) for each in reports if each.shows_work]
-        if work and work[-1] != self._work.get(replica):
-            self._work[replica], self._idle = work[-1], -self.period
-            if not self.watch.pattern:
-                shown = self._outputs[replica].shown if replica in self._outputs else ""
-                self._outputs[replica] = _Output(chunk.lines[-1].at, shown, work[-1])
+        steps = [(each.pid, each.step or 0) for each in step_records_of(chunk.lines)]
+        for sort, signs in (("work", work), ("step", steps)):
+            if signs and signs[-1] != self._work.get((replica, sort)):
+                self._work[replica, sort], self._idle = signs[-1], -self.period
+                if not self.watch.pattern:
+                    shown = self._outputs[replica].shown if replica in self._outputs else ""
+                    self._outputs[replica] = _Output(chunk.lines[-1].at, shown, signs[-1])
 
     def poll(self, reader: LogReader, monotonic: float, now: datetime) -> float:
         # A long wait for this poll was our own outage, and is not held against the job. A poll
@@ -144,7 +147,7 @@ class SilenceDetector:
             spots[BlindSpot.PATTERN] = False
         elif is_unheard and watched >= self._shortest:
             spots[BlindSpot.PATTERN] = True
-        if self._is_armed or not timeout:
+        if self._is_armed or self.watch.needs_agents or not timeout:
             spots[BlindSpot.TIMEOUT] = False
         elif self._quiet >= timeout or (is_unheard and watched >= timeout):
             spots[BlindSpot.TIMEOUT] = True
@@ -218,7 +221,8 @@ class SilenceDetector:
         report_after, timeout = self._report_limit(), self.watch.hang_timeout
         # The timeout may have been lowered since the agents were told how often to speak.
         patience = timeout and max([timeout, *(2 * each for each in self._agents.values())])
-        is_past_timeout = self._is_armed and self._idle >= patience if patience else False
+        may_end = self._has_agents if self.watch.needs_agents else self._is_armed
+        is_past_timeout = may_end and self._idle >= patience if patience else False
         is_due = is_past_timeout or (report_after is not None and self._quiet >= report_after)
         known = self.findings.silence
         is_news = known is None or not known.outputs or is_past_timeout != known.is_past_timeout

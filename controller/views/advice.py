@@ -239,6 +239,11 @@ def _of_hang_timeout(job: Job) -> str:
     seconds = job.recovery.hang_timeout
     if seconds is None:
         return "With trainwarden.io/hang-timeout, a hang counts as a failure."
+    if job.recovery.hang_timeout_is_auto:
+        return (
+            "If the agents report, a hang counts as a failure after a timeout that follows the "
+            "job's steps: a minute or more, and 30 minutes outside the training loop."
+        )
     if job.hint is Hint.SILENT and BlindSpot.TIMEOUT in job.state.run.blind_spots:
         return "Its hang-timeout is not armed, so if it hangs, use `trainwarden restart`."
     return f"A hang counts as a failure after the job's hang-timeout of {format_duration(seconds)}."

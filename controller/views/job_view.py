@@ -13,7 +13,7 @@ from controller.api.job import Job
 from controller.api.logs import BlindSpot
 from controller.api.objects import OpenMetadata, OwnerReference, Slim
 from controller.api.pod import ContainerStatus, Exit, Pod
-from controller.api.recovery import SETTINGS
+from controller.api.recovery import SETTINGS, WITH_AGENT
 from controller.api.status import Phase
 from controller.api.times import LONG_AGO, NEVER, parse_time
 from controller.diagnosis.wording import (
@@ -138,7 +138,7 @@ class Event(Slim, frozen=True):
 class Setting(View, frozen=True):
     name: str
     value: str
-    # "job", "namespace" or "flag".
+    # "job", "namespace", "flag", or "recovery" for what `recovery: auto` stands for.
     source: str
 
 
@@ -337,7 +337,7 @@ def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
 
 
 def _settings_of(job: Job) -> Iterator[Setting]:
-    """The settings that someone has set, and where each came from."""
+    """The settings that are in force, and where each came from."""
     policy, fields = job.policy.own, job.kind.conventions.run_policy_fields
     names = {key: key.removeprefix(labels.OUR_PREFIX) for key in SETTINGS}
     names |= {key: field for key, field in labels.RUN_POLICY_FIELDS.items() if field in fields}
@@ -347,3 +347,6 @@ def _settings_of(job: Job) -> Iterator[Setting]:
             yield Setting(name, " ".join(str(own).split()), "job")
         elif default := (job.state.lifetime.defaults or {}).get(key):
             yield Setting(name, " ".join(default.value.split()), default.source.value)
+    lost = (labels.AGENT, labels.RESTART_IN_PLACE, *WITH_AGENT) if job.state.run.lacks_agent else ()
+    implied = ((key, text) for key, text in job.recovery.implied if key not in lost)
+    yield from (Setting(names[key], text, "recovery") for key, text in implied)

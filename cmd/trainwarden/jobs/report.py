@@ -31,7 +31,12 @@ _INDENT = "  "
 _BAR_WIDTH = 72
 _MAX_CELL, _MAX_LOG_WIDTH = 160, 500
 _MAX_LOG_LINES, _MAX_IDLE_JOBS = 30, 5
-_SOURCES = {"job": "the job", "namespace": "the Namespace", "flag": "the controller's flag"}
+_SOURCES = {
+    "job": "the job",
+    "namespace": "the Namespace",
+    "flag": "the controller's flag",
+    "recovery": "recovery: auto",
+}
 _MARKS = {
     RunState.SUSPENDED: "_",
     RunState.QUEUED: ".",

@@ -42,17 +42,22 @@ def _as_flag(resources: Mapping[str, str]) -> str:
 
 # By annotation, what its value is called and what it is for.
 _RECOVERY = {
+    labels.RECOVERY: ("auto|off", "Save, resume, end hangs, and retry what a retry can help."),
     labels.RESTART_SCOPE: ("pod|job", "What restarts when a pod fails or is deleted."),
     labels.FAILURE_POLICY: ("rules", "Which failures end a job, are charged, or are free."),
     labels.START_TIMEOUT: ("duration", "Fail a job whose pods have not all started by then."),
     labels.FORCE_DELETE_AFTER: ("duration", "Force out a pod this long past its grace period."),
     labels.SIDECAR_GRACE: ("duration", "Stop a pod this long after its main container ended."),
     labels.TRUST_EXIT_ZERO: ("true|false", "Take exit 0 as a result even just after a lost peer."),
-    labels.HANG_TIMEOUT: ("duration", "Treat a job that is silent for this long as failed."),
+    labels.HANG_TIMEOUT: ("duration|auto", "Treat a job that hangs for this long as failed."),
     labels.PROGRESS_PATTERN: ("regexp", "Only lines that match count as output."),
     labels.AGENT: ("true|false", "Add the agent, which names the rank and line of a hang."),
     labels.RESTART_IN_PLACE: ("true|false", "Keep healthy pods when the whole job restarts."),
     labels.AVOID_BAD_NODES: ("true|false", "Move a job off the nodes that fail it."),
+    labels.SAVE_BEFORE_STOP: ("duration", "Wait this long for a save before a planned stop."),
+    labels.SAVE_SIGNAL: ("signal", "Ask a script for that save with this signal, such as USR1."),
+    labels.SAVE_PERIODICALLY: ("true|false", "Save from time to time if the script saves rarely."),
+    labels.RESUME: ("true|false", "Start a later attempt from the job's newest whole checkpoint."),
 }
 _RUN_POLICY = {
     labels.TTL_AFTER_FINISHED: ("duration", "Delete a job this long after its end."),

@@ -22,7 +22,7 @@ from controller.kinds.trainjob.names import CONTAINER_BY_ANCESTOR, NODE
 from controller.kinds.trainjob.pods import gang_members
 from controller.kinds.trainjob.runtime import Runtime
 from controller.kinds.trainjob.schema import POLICIES
-from controller.kinds.warnings import misplaced_annotations, of_istio, unchecked_pipe
+from controller.kinds.warnings import misplaced_annotations, of_istio, of_recovery, unchecked_pipe
 
 # Each Job costs a dry run before the first pod.
 MAX_JOBS = 256
@@ -221,6 +221,7 @@ def warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
         yield SpecWarning(path, "is false, so the nodes cannot find each other by name")
     yield from of_istio(job)
     yield from of_agent(job)
+    yield from of_recovery(job)
 
 
 def _trainer_warnings(job: Job, jobset: JobSet, trainer: Json) -> Iterator[SpecWarning]:

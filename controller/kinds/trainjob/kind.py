@@ -124,7 +124,7 @@ class TrainJob(Kind):
         )
         faults += parse.name_faults(job)
         faults += parse.rule_faults(job) if jobset else ()
-        return replace(job, faults=tuple(faults)) if faults else job
+        return replace(job, faults=tuple(faults)) if faults else parse.fit_recovery(job, defaults)
 
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
         return () if job.faults else checks.warnings(job, _jobset(job))

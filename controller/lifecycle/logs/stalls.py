@@ -18,9 +18,11 @@ from controller.api.logs import (
     Stall,
     StallKind,
 )
+from controller.api.pace import BEFORE_NCCL_SECONDS, Pace
 from controller.api.pod import Pod
 from controller.api.state import JobState
 from controller.api.status import Phase
+from controller.api.text import sentences
 from controller.api.times import after, format_duration, format_time
 from controller.lifecycle.failure_policy import ReplicaState, action_on
 from controller.lifecycle.logs import blind_spots, stalled_rank
@@ -72,6 +74,10 @@ class StallCheck(Struct, frozen=True):
         if self.stall and self.stall.since:
             lacks_stacks = state.run.handling.agent and not self.stall.stacks
             state = state.with_lifetime(lacks_stacks=lacks_stacks)
+        if snapshot.job.recovery.hang_timeout_is_auto:
+            has_hung = self.hang is not None and state.restarting
+            pauses = state.lifetime.pauses.following(self.ranks.pace, has_hung=has_hung)
+            state = state.with_lifetime(pauses=pauses)
         activity, limit = snapshot.facts.activity, snapshot.job.kind.settings.no_progress_after
         longest = activity.longest_silence if activity else 0
         if _is_worth_storing(longest, state.lifetime.longest_silence, limit):
@@ -104,9 +110,10 @@ class StallCheck(Struct, frozen=True):
 def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
     job, reading = snapshot.job, snapshot.facts.ranks
     running = _running_replicas(snapshot, replicas)
-    of_output, of_ranks = _watch_of(job, running), _rank_watch(job, replicas, running)
+    of_ranks = _rank_watch(job, replicas, running)
     is_current = reading and of_ranks and reading.run == of_ranks.run
     ranks = reading if reading and is_current else RankFindings()
+    of_output = _watch_of(job, running, ranks.pace)
     stall = _silence_of(snapshot, of_output) if of_output else None
     hint = Hint.SILENT
     told = _reported_hint(job)
@@ -119,7 +126,10 @@ def check(snapshot: Snapshot, replicas: Replicas) -> StallCheck:
     elif of_ranks and told and told is not Hint.SILENT and not (stall or ranks.is_settled):
         # An earlier controller found it, and we have yet to read enough to say that it is over.
         stall, hint = Stall(_reported(job), "", "", is_past_timeout=False), told
-    hang = _as_failure(job, replicas, running, stall) if stall and stall.is_past_timeout else None
+    hang = None
+    if stall and stall.is_past_timeout:
+        why = _explain_timeout(job, ranks) if job.recovery.hang_timeout_is_auto else ""
+        hang = _as_failure(job, replicas, running, stall, why)
     return StallCheck(of_output, of_ranks, ranks, stall, hint, hang)
 
 
@@ -150,10 +160,25 @@ def _run_of(job: Job, pods: Mapping[str, PodView]) -> int:
     """A number that changes whenever what was read from these pods no longer holds."""
     recovery = job.recovery
     runs = ((pod.uid, pod.main.restart_count) for pod in pods.values())
-    return hash((*runs, job.state.attempt.number, recovery.hang_timeout, recovery.progress_pattern))
+    settings = recovery.hang_timeout, recovery.hang_timeout_is_auto, recovery.progress_pattern
+    return hash((*runs, job.state.attempt.number, *settings))
 
 
-def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
+def _silence_timeout(job: Job, pace: Pace) -> float | None:
+    """Agents that have all fallen silent cannot tell work from a hang, so they get more time."""
+    if not job.recovery.hang_timeout_is_auto:
+        return job.recovery.hang_timeout
+    return max(job.state.lifetime.pauses.timeout(pace), BEFORE_NCCL_SECONDS)
+
+
+def _explain_timeout(job: Job, ranks: RankFindings) -> str:
+    pauses, for_silence = job.state.lifetime.pauses, _silence_timeout(job, ranks.pace) or 0
+    if ranks.stall or for_silence == pauses.timeout(ranks.pace):
+        return pauses.explain(ranks.pace)
+    return f"The timeout was {format_duration(for_silence)}, since the agents named no rank"
+
+
+def _watch_of(job: Job, running: list[Replica], pace: Pace) -> ProgressWatch | None:
     report_after = job.kind.settings.no_progress_after
     # A launcher has the output of the ranks that run in its servers, but not their agents' lines.
     speakers = (
@@ -170,11 +195,12 @@ def _watch_of(job: Job, running: list[Replica]) -> ProgressWatch | None:
         job.kind.main_container,
         _run_of(job, pods),
         report_after,
-        job.recovery.hang_timeout,
+        _silence_timeout(job, pace),
         job.recovery.progress_pattern,
         job.state.lifetime.longest_silence,
         is_reported=_reported_hint(job) is Hint.SILENT,
         blind_spots=job.state.run.blind_spots,
+        needs_agents=job.recovery.hang_timeout_is_auto,
         launcher=_launcher_of(job, running),
     )
 
@@ -194,10 +220,13 @@ def _silence_of(snapshot: Snapshot, watch: ProgressWatch) -> Stall | None:
     return stall if message else None
 
 
-def _as_failure(job: Job, replicas: Replicas, running: list[Replica], stall: Stall) -> PodEnd:
+def _as_failure(
+    job: Job, replicas: Replicas, running: list[Replica], stall: Stall, why_now: str
+) -> PodEnd:
     """A hang belongs to the whole job. It is judged as a failure of the launcher or first role."""
     lead = min(running, key=lambda each: not each.role.rule.launches)
-    message = f"a hang ({labels.HANG_TIMEOUT}): {stall.message[:1].lower()}{stall.message[1:]}"
+    what = f"a hang ({labels.HANG_TIMEOUT}): {stall.message[:1].lower()}{stall.message[1:]}"
+    message = sentences(what, why_now) if why_now else what
     suspect = _by_replica(job, running).get(stall.replica)
     node = suspect.spec.node_name if suspect else ""
     outcome = Outcome(lead.role.name, lead.index, lead.name, node, reason=HUNG, message=message)
@@ -265,5 +294,6 @@ def _rank_watch(job: Job, replicas: Replicas, running: list[Replica]) -> RankWat
             if each.state in _ENDED and not each.role.rule.auxiliary
         ),
         pattern=job.recovery.progress_pattern,
+        pauses=job.state.lifetime.pauses if job.recovery.hang_timeout_is_auto else None,
         launcher=_launcher_of(job, running),
     )

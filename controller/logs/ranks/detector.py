@@ -15,6 +15,7 @@ from controller.api.logs import BlindSpot, RankFindings, RankWatch, Stall
 from controller.api.text import shorten
 from controller.api.times import after
 from controller.logs.ranks import stalls, stragglers
+from controller.logs.ranks.pace import PaceFinder
 from controller.logs.ranks.reports import bounded, fold, text_of
 from controller.logs.ranks.roster import Output, Rank, Roster
 from controller.logs.ranks.stalls import StallDiagnosis
@@ -26,6 +27,8 @@ _SETTLES_AFTER = 2
 _SILENT_AFTER = 3
 _NO_LONGER_BUSY = 4
 _LONGEST_STALL_PAUSE, _LONGEST_SLOW_PAUSE = 2, 10
+# The polls in each period while a stall is about to pass the hang timeout.
+_POLLS_AT_THE_END = 4
 
 
 @dataclass(slots=True)
@@ -59,7 +62,7 @@ class RankDetector:
         self.findings = RankFindings(watch.run)
         limit = watch.stall_seconds
         self.period = max(limit / 2, _MIN_PERIOD_SECONDS)
-        self._roster, self._output = Roster(), Output()
+        self._roster, self._output, self._steps = Roster(), Output(), PaceFinder()
         self._stall_sweeps = _Sweeps(self.period / 2, _LONGEST_STALL_PAUSE * limit)
         self._slow_sweeps = _Sweeps(limit, _LONGEST_SLOW_PAUSE * limit)
         self._polls = 0
@@ -68,12 +71,14 @@ class RankDetector:
         # For how many seconds the ranks have been followed.
         self._watched = 0.0
         self._diagnosis: StallDiagnosis | None = None
-        # When the present stall will pass the hang timeout. From then on, each poll reads all pods.
+        # From when a new record may show that the present stall is past the hang timeout. Polls
+        # are then frequent, and each reads all pods.
         self._ends_at = math.inf
 
     def take(self, replica: str, chunk: Chunk) -> None:
         self._roster.take(replica, chunk, self.watch.pods)
         self._output.take(replica, chunk, self.watch.pattern)
+        self._steps.take(replica, chunk)
 
     def poll(self, reader: LogReader, monotonic: float, now: datetime) -> float:
         roster, limit, slow = self._roster, self.watch.stall_seconds, self.findings.slow
@@ -108,8 +113,12 @@ class RankDetector:
         has_seen_enough = self._watched > _SETTLES_AFTER * limit and not is_undecided
         is_settled = self.findings.is_settled or bool(stall) or has_seen_enough
         slow, spots = None if stall else slow, self._blind_spots(unreadable)
-        self.findings = RankFindings(self.watch.run, stall, slow, is_settled, spots)
-        return self.period / 2 if is_undecided else self.period
+        pace = self._steps.pace
+        if stall and stall.is_past_timeout and pace != self.findings.pace and not is_sweep:
+            stall = replace(stall, is_past_timeout=False)  # The timeout may have grown.
+        self.findings = RankFindings(self.watch.run, stall, slow, is_settled, spots, pace)
+        usual = self.period / 2 if is_undecided else self.period
+        return min(usual, max(self._ends_at - reader.clock(), self.period / _POLLS_AT_THE_END))
 
     def _blind_spots(self, unreadable: list[str]) -> dict[BlindSpot, bool]:
         is_heard = bool(self._roster.speakers)
@@ -129,15 +138,19 @@ class RankDetector:
         self, ranks: list[Rank], unreadable: list[str], monotonic: float, now: datetime
     ) -> Stall | None:
         joining, told = list(self._roster.joining.values()), self._diagnosis
-        diagnosis = stalls.diagnose(ranks, joining, unreadable, self._output, self.watch, monotonic)
+        watch = self.watch
+        if watch.pauses:
+            watch = replace(watch, hang_timeout=watch.pauses.timeout(self._steps.pace))
+        diagnosis = stalls.diagnose(ranks, joining, unreadable, self._output, watch, monotonic)
         self._ends_at = math.inf
         if diagnosis is None:
             self._diagnosis = None
             return None
-        timeout, stall = self.watch.hang_timeout, self.findings.stall
+        timeout, stall = watch.hang_timeout, self.findings.stall
         is_past_timeout = timeout is not None and diagnosis.still >= timeout
         if timeout and diagnosis.may_time_out and not is_past_timeout:
-            self._ends_at = monotonic + timeout - diagnosis.still
+            # The record that says how long the ranks have been still may be a period old.
+            self._ends_at = monotonic + timeout - diagnosis.still - self.period
         if stall and told and told.key == diagnosis.key:
             # Each new message is a status write, so it changes only if the rank has begun to work,
             # or has long stopped.

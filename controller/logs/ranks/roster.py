@@ -1,11 +1,13 @@
 """Remembers what each of a job's processes reported last, and when its output last advanced."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from controller.api.pod import Pod
 from controller.logs.lines import RawLine, output_in
+from controller.logs.ranks.pace import step_record_in
 from controller.logs.ranks.reports import Report, cleaned, one_per_rank, replica_of, report_in
 from controller.logs.reader import Chunk, PodLog
 from controller.logs.steps import last_steps
@@ -44,6 +46,8 @@ class Rank:
 class Roster:
     def __init__(self) -> None:
         self._ranks: dict[_Key, Rank] = {}
+        # The keys of `_ranks` by replica, so that one reply costs nothing for the other pods.
+        self._keys: defaultdict[str, set[_Key]] = defaultdict(set)
         self._loaders: dict[tuple[str, int | None], Rank] = {}
         # By replica, the launcher that waits there for the other nodes.
         self.joining: dict[str, Rank] = {}
@@ -86,17 +90,23 @@ class Roster:
         for key, reports in by_rank.items():
             if key in self._ranks or len(self._ranks) < _MAX_RANKS_PER_POD * len(pods):
                 self._update(key, reports, chunk)
-        self._forget_preludes()
+        for replica in {key[0] for key in by_rank}:
+            self._forget_preludes(replica)
 
-    def _forget_preludes(self) -> None:
+    def _forget_preludes(self, replica: str) -> None:
         """Drops processes that exited without joining, and what a rank said before it joined."""
-        joined = {(e.replica, e.report.pid) for e in self._ranks.values() if e.report.joined}
-        self._ranks = {
-            key: each
-            for key, each in self._ranks.items()
-            if each.report.joined
-            or not (each.report.event == "exited" or (each.replica, each.report.pid) in joined)
-        }
+        reports = self._reports_of(replica)
+        joined = {each.pid for each in reports.values() if each.joined}
+        for key, report in reports.items():
+            if not report.joined and (report.event == "exited" or report.pid in joined):
+                self._forget(key)
+
+    def _reports_of(self, replica: str) -> dict[_Key, Report]:
+        return {key: self._ranks[key].report for key in self._keys[replica]}
+
+    def _forget(self, key: _Key) -> None:
+        self._ranks.pop(key, None)
+        self._keys[key[0]].discard(key)
 
     def _take_launcher(
         self, launcher: Rank, unread: dict[_Key, list[tuple[RawLine, Report]]]
@@ -104,10 +114,10 @@ class Roster:
         """It may have passed for a rank until now. While it waits, its pod has no ranks at all."""
         replica, pid = launcher.replica, launcher.report.pid
         is_joining = launcher.report.event == "stalled"
-        latest = {key: rank.report for key, rank in self._ranks.items() if key[0] == replica}
+        latest = self._reports_of(replica)
         latest |= {key: reports[-1][1] for key, reports in unread.items() if key[0] == replica}
         for key in [key for key, report in latest.items() if is_joining or report.pid == pid]:
-            self._ranks.pop(key, None)
+            self._forget(key)
             unread.pop(key, None)
         known = self.joining.get(replica)
         if not is_joining:
@@ -130,6 +140,7 @@ class Roster:
         if new:
             rank = self._ranks[key] = _heard(key[0], new[-1][1], chunk)
             rank.waiting, rank.stalled_at = waiting, stalled_at
+            self._keys[key[0]].add(key)
 
 
 def _standing(rank: Rank) -> tuple[bool, bool, bool, float]:
@@ -149,7 +160,7 @@ def _time_of(line: RawLine, chunk: Chunk) -> float:
 
 
 class Output:
-    """When the program last showed a new step, and when it last wrote at all, on our clock."""
+    """When the job last showed a new step, and when it last wrote at all, on our clock."""
 
     def __init__(self) -> None:
         self.stepped_at = self.wrote_at = -math.inf
@@ -157,12 +168,14 @@ class Output:
         self.step_gap = 0.0
         self._last_steps: dict[str, object] = {}
         self._last_lines: dict[str, object] = {}
+        self._last_counts: dict[str, object] = {}
 
     @property
     def has_stepped(self) -> bool:
         return self.stepped_at > -math.inf
 
     def take(self, replica: str, chunk: Chunk, pattern: str) -> None:
+        self._take_count(replica, chunk)
         output = output_in(chunk.lines)
         for line in output[-1:]:
             if self._last_lines.get(replica) != (identity := (line.at, len(line.text))):
@@ -178,3 +191,13 @@ class Output:
             earlier = max([self.stepped_at, *(_time_of(each.line, chunk) for each in steps[:-1])])
             self.step_gap = at - earlier if earlier > -math.inf else 0
             self.stepped_at = at
+
+    def _take_count(self, replica: str, chunk: Chunk) -> None:
+        """The agent's own count of steps needs no second record to be believed."""
+        records = ((line, step_record_in(line)) for line in reversed(chunk.lines))
+        line, record = next((pair for pair in records if pair[1]), (None, None))
+        if line is None or record is None or record.step == record.first_step:
+            return
+        if self._last_counts.get(replica) != (identity := (record.pid, record.step)):
+            self._last_counts[replica] = identity
+            self.stepped_at = max(self.stepped_at, _time_of(line, chunk) - record.age)

@@ -4,10 +4,12 @@ import pytest
 
 from controller.api.failure_policy import Action, ExitCodes, Rule, parse_rules
 from controller.api.recovery import NO_RECOVERY, Scope
-from tests.support.jobs import pytorch, recovering
+from tests.support.jobs import job as any_job
+from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.kinds import parsed
 
 FAIL_ON_42 = (Rule(Action.FAIL_JOB, ExitCodes("In", (42,))),)
+ELASTIC_HOROVOD = "horovodrun --host-discovery-script /etc/mpi/discover_hosts.sh python train.py"
 
 
 def test_everything_is_off_unless_asked_for():
@@ -50,6 +52,9 @@ def rule(**fields):
 FAULTY = [
     ({"restart_scopes": "job"}, "did you mean restart-scope?"),
     ({"restart_scope": "gang"}, "must be pod or job"),
+    ({"recovery": "true"}, "must be auto or off"),
+    ({"hang_timeout": "Auto"}, "nor auto or off"),
+    ({"save_signal": "KILL"}, "HUP or off"),
     ({"start_timeout": "-1m"}, "not a duration"),
     ({"sidecar_grace": "9" * 400}, "not a duration"),
     ({"failure_policy": "FailJob"}, "must be a list of rules"),
@@ -86,3 +91,92 @@ def test_a_malformed_annotation_is_a_fault_that_names_its_cause(settings, words)
 def test_a_policy_that_cannot_be_read_is_refused_with_the_cause(text, words):
     with pytest.raises(ValueError, match=words):
         parse_rules(text)
+
+
+def implied(document, **defaults):
+    flags = {f"trainwarden.io/{key.replace('_', '-')}": text for key, text in defaults.items()}
+    recovery = parsed(document, recovery_defaults=flags).recovery
+    return {key.removeprefix("trainwarden.io/"): text for key, text in recovery.implied}
+
+
+def test_auto_turns_everything_on_but_does_not_insist_on_the_agent():
+    recovery = parsed(recovering(pytorch(), recovery="auto")).recovery
+    handling = recovery.handling
+
+    assert handling.keeps_pods and handling.avoids_nodes and handling.retries_by_cause
+    assert handling.saves_before_stop and handling.saves_periodically and handling.resumes
+    assert (recovery.hang_timeout_is_auto, recovery.save_timeout) == (True, 300)
+    assert not recovery.needs_agent
+
+
+def test_a_job_turns_a_default_of_auto_off():
+    flags = {"trainwarden.io/recovery": "auto"}
+
+    assert parsed(pytorch(), recovery_defaults=flags).recovery.handling.keeps_pods
+    off = parsed(recovering(pytorch(), recovery="off"), recovery_defaults=flags)
+    assert off.recovery == NO_RECOVERY
+
+
+WITH_AGENT = {"hang-timeout", "save-before-stop", "save-periodically", "resume", "restart-in-place"}
+
+
+@pytest.mark.parametrize(
+    ("finer", "left_out"),
+    [
+        ({"hang_timeout": "off"}, {"hang-timeout"}),
+        ({"resume": "false"}, {"resume"}),
+        ({"restart_scope": "pod"}, {"restart-scope", "restart-in-place"}),
+        ({"agent": "false"}, {"agent", *WITH_AGENT}),
+    ],
+)
+def test_a_finer_setting_overrides_auto_wherever_it_is_set(finer, left_out):
+    everything = implied(recovering(pytorch(), recovery="auto")).keys()
+
+    assert everything - implied(recovering(pytorch(), **finer), recovery="auto").keys() == left_out
+    assert everything - implied(recovering(pytorch(), recovery="auto"), **finer).keys() == left_out
+
+
+def tf(roles, **spec):
+    return any_job("TFJob", "tfReplicaSpecs", "tensorflow", "j", roles, **spec)
+
+
+@pytest.mark.parametrize(
+    ("document", "scope"),
+    [
+        (pytorch(), Scope.JOB),
+        (mpi(), Scope.JOB),
+        (tf(roles={"Worker": role(2)}), Scope.JOB),
+        (pytorch(roles={"Worker": role(2)}, elasticPolicy={}), Scope.POD),
+        (tf(roles={"Worker": role(2)}, enableDynamicWorker=True), Scope.POD),
+        (tf(roles={"PS": role(), "Worker": role(2)}), Scope.POD),
+        (tf(roles={"Worker": role(2), "Evaluator": role()}), Scope.POD),
+        (mpi(roles={"Launcher": role(command=ELASTIC_HOROVOD), "Worker": role(2)}), Scope.POD),
+    ],
+)
+def test_auto_restarts_the_whole_job_only_if_it_needs_every_replica(document, scope):
+    job = parsed(recovering(document, recovery="auto"))
+
+    assert (job.faults, job.recovery.handling.scope) == ((), scope)
+    assert not job.recovery.restarts_alone
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags", "warned"),
+    [
+        ({"resume": "true", "agent": "false"}, {}, ["resume"]),
+        ({"hang_timeout": "auto", "agent": "false"}, {}, ["hang-timeout"]),
+        ({"save_signal": "USR1", "save_before_stop": "off"}, {}, ["save-signal"]),
+        ({"recovery": "auto"}, {"trainwarden.io/agent": "false"}, ["recovery"]),
+        ({"recovery": "auto", "agent": "false"}, {}, []),
+        ({"hang_timeout": "5m", "agent": "false"}, {}, []),
+        ({"agent": "false"}, {"trainwarden.io/resume": "true"}, []),
+        ({"recovery": "auto", "save_signal": "SIGUSR1"}, {}, []),
+    ],
+)
+def test_an_annotation_that_another_setting_defeats_gets_a_warning(settings, flags, warned):
+    document = pytorch(roles={"Master": role(restart="Never", command="train")})
+    job = parsed(recovering(document, **settings), recovery_defaults=flags)
+
+    paths = [each.path for each in job.kind.warnings(job)]
+
+    assert paths == [f"metadata.annotations[trainwarden.io/{name}]" for name in warned]

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace as edited
 
 from controller.api.logs import RankFindings, Stall, StallKind
+from controller.api.pace import Pace, Pauses, Stage
 from controller.api.state_codec import encode_state, read_state
 from controller.views.job_view import has_current_stacks, job_view
 from tests.support.jobs import ROOT, pytorch, recovering, role
@@ -192,3 +193,19 @@ def test_a_stall_that_lasts_is_stored_once_and_a_job_restart_forgets_it():
     story.at(640).abort()
     assert message(story.plan).startswith("Restarting all pods after a hang on node node-2")
     assert story.state.attempt.stalled_rank is None
+
+
+def test_a_hang_that_the_automatic_timeout_ends_says_why_and_makes_the_next_timeout_longer():
+    story = Ranks("OnFailure", hang_timeout="auto").at(10)
+    assert story.plan.rank_watch.pauses == Pauses()
+    assert story.plan.progress_watch.needs_agents
+    stall = Stall(WORDS, "worker-1", "stacks", True, at(-100), StallKind.BEHIND)
+    pace = Pace(Stage.TRAINING, 20, has_framework=True)
+
+    story.more["ranks"] = RankFindings(story.plan.rank_watch.run, stall, pace=pace)
+    story.see()
+
+    assert story.state.latest_restart.cause.endswith(
+        f"{WORDS}. The timeout was 1m40s, since no step had taken over 20s"
+    )
+    assert story.state.lifetime.pauses == Pauses(longest_step=20, hangs_in_training=1)

@@ -1,6 +1,7 @@
 """When a silence counts, on virtual time."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
@@ -192,3 +193,18 @@ def test_progress_that_may_have_scrolled_past_is_assumed():
     run = Run(10, "^step")
     run.script["master-0"] = [(0, "step 0"), *((1 + n / 1000, "noise") for n in range(30_000))]
     assert run.until(30) is None
+
+
+@pytest.mark.parametrize(("step", "is_silent"), [("{}", False), ("5", True)])
+def test_a_new_step_in_an_agents_record_is_work(step, is_silent):
+    record = '[trainwarden] {{"event":"progress","source":"optimizer","step":' + step + "}}"
+    run = Run(MINUTE).logs("master-0", range(5)).logs("master-0", range(5, HOUR, 20), record)
+    assert (run.until(HOUR) is not None) == is_silent
+
+
+def test_the_automatic_timeout_never_ends_a_job_whose_agents_do_not_report():
+    run = Run(MINUTE).logs("master-0", range(100))
+    run.silence.watch = replace(run.silence.watch, needs_agents=True)
+
+    assert run.until(HOUR) >= 10 * MINUTE
+    assert not run.silence.findings.silence.is_past_timeout
