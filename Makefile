@@ -90,7 +90,7 @@ bench: bytecode
 	$(BIN)/python -m bench --plot docs/performance.png
 
 bench-recovery: bytecode
-	$(BIN)/python -m bench agent restart useful
+	$(BIN)/python -m bench agent restart stops weights useful
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

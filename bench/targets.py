@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from bench import agent, recovery, scenarios, trainjob, transport
+from bench import agent, recovery, scenarios, steps, trainjob, transport
 from bench.contenders import JobController, Trainwarden
 from bench.scenarios import MANY_SMALL, ONE_MINIMAL, ONE_MPI, Figures
 
@@ -42,16 +42,14 @@ TRIALS: Mapping[str, Mapping[str, Callable[[], Figures]]] = {
         "kept": partial(recovery.restart, recovery.EVERYTHING),
         "replaced": partial(recovery.restart, recovery.GANG),
     },
-    "useful": {
-        "none": partial(recovery.useful_share, {}),
-        "gang": partial(recovery.useful_share, recovery.GANG),
-        "all": partial(recovery.useful_share, recovery.EVERYTHING),
-    },
+    "stops": {"ours": steps.steps_lost},
+    "weights": {"ours": steps.same_weights},
+    "useful": {"ours": steps.useful_share},
     "size": {str(n): partial(scenarios.start_all, Trainwarden, n) for n in (400, 4000)},
     "growth": {str(n): partial(scenarios.run_through, Trainwarden, n) for n in (500, 5000)},
 }
-# These run real training programs, and the last two need root for their nodes.
-RECOVERY = ("agent", "restart", "useful")
+# These run real training programs, and all but the first need root for their nodes.
+RECOVERY = ("agent", "restart", "stops", "weights", "useful")
 # These take many minutes each, so they run once unless --repeat is given.
 ONE_TRIAL = ("logs", *RECOVERY)
 
@@ -150,9 +148,17 @@ ROWS = (
     Row("The agent: its CPU during DDP steps", "%", "agent.ours.probe_cpu_percent", most=1),
     _restart("Restart in place, against new pods: peers hang", "hang"),
     _restart("Restart in place, against new pods: peers exit", "exit"),
-    Row("Useful time with a crash and a hang: no annotation", "%", "useful.none.share"),
-    Row("The same: gang restart and hang timeout", "%", "useful.gang.share"),
-    Row("The same: with restarts in place", "%", "useful.all.share"),
+    Row("Suspensions that lose at most one step", " of 20", "stops.ours.suspend_good", least=20),
+    Row("The most steps that one of them lost", "", "stops.ours.suspend_most", most=1),
+    Row(
+        "Drains of one pod that lose at most one step", " of 20", "stops.ours.drain_good", least=20
+    ),
+    Row("The most steps that one of them lost", "", "stops.ours.drain_most", most=1),
+    Row("Equal weights after three stops: Trainer", " of 1", "weights.ours.trainer", least=1),
+    Row("The same: as a TrainJob", " of 1", "weights.ours.trainjob", least=1),
+    Row("The same: Lightning", " of 1", "weights.ours.lightning", least=1),
+    Row("Useful time with a crash, a hang and a drain", "%", "useful.ours.auto", least=90),
+    Row("The same: no annotation", "%", "useful.ours.none"),
     Row(
         "4,000 pods until all run, against 400: CPU per pod",
         " ms",
