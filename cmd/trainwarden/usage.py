@@ -1,12 +1,13 @@
 """`trainwarden usage`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import click
 
 from controller.api.text import count
-from controller.views.usage import GpuHours, Usage, figure, share, usage_of
+from controller.api.times import format_duration
+from controller.views.usage import Goodput, GpuHours, Usage, figure, share, usage_of
 from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
 from trainwarden.session import Session, with_pods
 from trainwarden.terminal import age, echo_json, heading, paragraph, table
@@ -33,10 +34,10 @@ def usage(
     if output == "json":
         echo_json(found)
     else:
-        click.echo("\n".join(_lines(found, now, everywhere=everywhere, wide=output == "wide")))
+        click.echo("\n".join(lines_of(found, now, everywhere=everywhere, wide=output == "wide")))
 
 
-def _lines(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> Iterator[str]:
+def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> Iterator[str]:
     def section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
         shown = rows if wide else rows[:_MAX_ROWS]
         if rows:
@@ -61,6 +62,12 @@ def _lines(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> Iter
         yield from paragraph(f"`{cancel}` frees a job's GPUs, and keeps its logs.")
     header = ("CAUSE", "GPU-HOURS", "SHARE")
     yield from section("Lost", header, by_cause(usage.gpu_hours.lost))
+    advice = [(name(j.namespace, j.name), text) for j in usage.jobs for text in j.gpu_hours.advice]
+    yield from heading("What would help") if advice else ()
+    for job, text in advice if wide else advice[:_MAX_ROWS]:
+        yield from paragraph(f"{job}: {text}")
+    if len(advice) > _MAX_ROWS and not wide:
+        yield f"  ({len(advice) - _MAX_ROWS} more, which -o wide lists)"
     title = "Useful only if checkpointed, since the job then failed"
     yield from section(title, header, by_cause(usage.in_failed_jobs))
     rows = [(n.namespace, str(n.jobs), str(n.gpus), *_cells(n.gpu_hours)) for n in usage.namespaces]
@@ -81,9 +88,16 @@ def _summary(usage: Usage) -> str:
     text = "No job here has held a GPU."
     if usage.jobs:
         text = (
-            f"{figure(hours.total)} GPU-hours in {count(len(usage.jobs), 'job')}, at most "
+            f"{figure(hours.total)} GPU-hours in {count(len(usage.jobs), 'job')}, "
             f"{hours.useful_share} of them useful. Held now: {count(usage.gpus, 'GPU')}"
             + (f", {idle} doing nothing." if idle else ".")
+        )
+    if hours.is_upper_bound and hours.unverified == hours.useful:
+        text += " No steps are known, so loading, saving and repeated steps count as useful."
+    elif hours.is_upper_bound:
+        text += (
+            f" Of the {figure(hours.useful)} useful GPU-hours, {figure(hours.unverified)} are an "
+            "upper bound, since no known step explains them."
         )
     if older := usage.jobs_without_history:
         text += f" The runs of {count(older, 'job')} from an earlier release are not counted."
@@ -93,3 +107,23 @@ def _summary(usage: Usage) -> str:
 def _cells(hours: GpuHours) -> tuple[str, str, str]:
     worst = (f"{cause} ({share(h, hours.total)})" for cause, h in hours.lost.items())
     return figure(hours.total), hours.useful_share, next(worst, "")
+
+
+def time_in_words(hours: GpuHours | None, goodput: Goodput | None) -> Iterator[str]:
+    """For `explain`: where one job's time went, and what would have kept more of it."""
+    if hours:
+        useful = f"{figure(hours.total)} GPU-hours, {hours.useful_share} useful"
+        why = " (no steps are known)" * (0 < hours.useful == hours.unverified)
+        yield useful + why + _losses(hours.lost, hours.total)
+        yield from hours.advice
+    elif goodput and goodput.kept_seconds:
+        whole, kept = goodput.seconds, share(goodput.kept_seconds, goodput.seconds)
+        least = "at least " * (goodput.share_at_most - goodput.share >= 0.01)
+        words = f"{least}{kept} of it in steps that were kept"
+        yield f"{format_duration(whole)}, {words}{_losses(goodput.lost, whole)}"
+        yield from goodput.advice
+
+
+def _losses(lost: Mapping[str, float], total: float) -> str:
+    largest = (f"{share(amount, total)} {cause}" for cause, amount in list(lost.items())[:3])
+    return f"; lost: {', '.join(largest)}" if lost else ""

@@ -8,6 +8,7 @@ import msgspec
 
 from controller.api.cause import Block
 from controller.api.objects import Stored
+from controller.api.progress import StepNumber
 from controller.api.times import AwareTime
 
 # The cause of the loss while pods of a job that has ended still hold GPUs.
@@ -32,6 +33,16 @@ class RunState(StrEnum):
     ENDED = "Ended"
 
 
+class StepLoss(StrEnum):
+    """The ways in which time in Running is lost. Only the job's steps reveal them."""
+
+    # From the start of the containers until the first step.
+    LOADING = "Loading"
+    SAVING = "Saving"
+    # The work after the checkpoint from which a later attempt went on.
+    REPEATED = "RepeatedSteps"
+
+
 class Period(Stored, frozen=True):
     """It lasts until the next begins."""
 
@@ -41,6 +52,8 @@ class Period(Stored, frozen=True):
     reason: str = ""
     note: str = ""
     attempt: _Amount = 1
+    # `GpuTime.useful` when it began. None until the job has had a GPU, and from an earlier release.
+    useful_before: _GpuSeconds | None = None
 
     @property
     def idle_cause(self) -> str:
@@ -61,6 +74,7 @@ class GpuTime(Stored, frozen=True):
     # How far it has been counted, and how many GPUs the job held then.
     until: AwareTime | None = None
     held: _Amount = 0
+    # The time in Running. The job's steps may show a part of it to be lost as well.
     useful: _GpuSeconds = 0
     lost: dict[str, _GpuSeconds] = msgspec.field(default_factory=dict)
     # Spent in the present period, if that `may_be_busy`.
@@ -82,12 +96,33 @@ class NodeFailures(Stored, frozen=True):
     count: _Amount = 1
 
 
+class Ledger(Stored, frozen=True):
+    """What a job's steps have shown about some of its time, in seconds or in GPU-seconds."""
+
+    # The time of the steps after `first_step` up to `last_step`. A restart may yet discard them.
+    kept: _GpuSeconds = 0
+    first_step: StepNumber = 0
+    last_step: StepNumber = 0
+    unverified: _GpuSeconds = 0
+    lost: dict[str, _GpuSeconds] = msgspec.field(default_factory=dict)
+
+
+class Settled(Stored, frozen=True):
+    """Sums that stand in for the periods up to `until`, since some of those were dropped."""
+
+    until: AwareTime
+    # Only for the time in Running, since `GpuTime` has the rest.
+    gpus: Ledger = msgspec.field(default_factory=Ledger)
+    wall: Ledger = msgspec.field(default_factory=Ledger)
+
+
 class History(Stored, frozen=True):
     periods: tuple[Period, ...] = ()
     # How many periods were dropped after the first `KEPT_FIRST`. The sums still include them.
     omitted: _Amount = 0
     gpu_time: GpuTime = GpuTime()
     node_failures: tuple[NodeFailures, ...] = ()
+    settled: Settled | None = None
 
 
 KEPT_FIRST, MAX_PERIODS = 3, 32

@@ -25,6 +25,7 @@ from controller.api.history import (
 )
 from controller.api.job import Job
 from controller.api.pod import Pod
+from controller.api.progress import Progress
 from controller.api.state import VERSION, JobState, Restart, StopReason
 from controller.api.status import JobStatus, Phase
 from controller.api.text import shorten
@@ -32,6 +33,7 @@ from controller.api.times import LONG_AGO, NEVER, after, parse_time
 from controller.diagnosis.causes import cause_of
 from controller.diagnosis.wording import describe_incident
 from controller.lifecycle.facts import Facts
+from controller.lifecycle.goodput import Timeline
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.roles import replica_name, slot_finder
 
@@ -75,7 +77,7 @@ def follow(job: Job, facts: Facts, plan: Plan) -> None:
     old = history = _stored(job)
     for period in begun_by(job, facts, plan, old.periods[-1], now):
         if _is_new(period, history.periods[-1]):
-            history = _begun(history, period, holders, plan.status)
+            history = _begun(history, period, holders, plan.status, plan.state.lifetime.progress)
     if plan.node_failures and not _has_unwritten_ending(job):
         history = _with_failures(history, plan.node_failures)
     plan.history = history = _counted(history, holders, now)
@@ -104,8 +106,14 @@ def as_of(job: Job, pods: Iterable[Pod], now: datetime) -> History:
     history, holders = _stored(job), holders_of(job, pods, now)
     if job.status.finished and history.periods[-1].state is not RunState.ENDED:
         ending = Period(parse_time(job.status.completion_time) or now, RunState.ENDED)
-        history = _begun(history, ending, holders, job.status)
+        history = _begun(history, ending, holders, job.status, job.state.lifetime.progress)
     return _counted(history, holders, now)
+
+
+def timeline_of(job: Job, history: History, now: datetime) -> Timeline:
+    """`history` is what `as_of` gave for that moment."""
+    succeeded = job.status.holds(Phase.SUCCEEDED)
+    return Timeline(history, job.state.lifetime.progress, now, succeeded=succeeded)
 
 
 def _stored(job: Job) -> History:
@@ -128,19 +136,28 @@ def _is_new(period: Period, last: Period) -> bool:
 
 
 def _begun(
-    history: History, period: Period, holders: Sequence[Holder], status: JobStatus
+    history: History,
+    period: Period,
+    holders: Sequence[Holder],
+    status: JobStatus,
+    progress: Progress,
 ) -> History:
     last = history.periods[-1]
     period = replace(period, at=max(period.at, last.at, history.gpu_time.until or last.at))
     history = _counted(history, holders, period.at)
     was_busy = period.state is RunState.RUNNING or status.holds(Phase.SUCCEEDED)
-    kept = (*history.periods, period)
-    excess = max(len(kept) - MAX_PERIODS, 0)
+    time = decided(history.gpu_time, was_busy=was_busy)
+    period = replace(period, useful_before=time.useful if time.until else None)
+    periods = (*history.periods, period)
+    history = replace(history, periods=periods, gpu_time=time)
+    if (excess := len(periods) - MAX_PERIODS) <= 0:
+        return history
+    newest = periods[KEPT_FIRST + excess :]
     return replace(
         history,
-        periods=kept[:KEPT_FIRST] + kept[KEPT_FIRST + excess :],
+        periods=periods[:KEPT_FIRST] + newest,
         omitted=history.omitted + excess,
-        gpu_time=decided(history.gpu_time, was_busy=was_busy),
+        settled=Timeline(history, progress, period.at).settled_up_to(newest[0].at),
     )
 
 

@@ -234,6 +234,7 @@ class Pass:
                 shown = self.job.status.conditions
                 plan.status = msgspec.structs.replace(plan.status, conditions=shown)
         else:
+            self._context.usage.count_steps(self._key, self.job.state.lifetime, plan.state.lifetime)
             if not self._is_ended_by(plan):
                 self._publish(plan)
 
@@ -322,7 +323,9 @@ class Pass:
         )
         ended = replace(self.job, state=plan.state, status=plan.status)
         if self._is_ended_by(plan) and (cause := cause_of_failure(ended)):
-            self._context.usage.job_failed(self._key, cause, plan.history)
+            self._context.usage.job_failed(
+                self._key, cause, plan.history, plan.state.lifetime.progress
+            )
 
     def _report(self, result: Result, previous: Refusal | None) -> None:
         failure = result.failure

@@ -31,7 +31,7 @@ from controller.logs.lines import RawLine
 from controller.views.advice import advise
 from controller.views.replicas import Replicas, replicas_of
 from controller.views.summary import DELETED, JobSummary, View, summarize, summarize_ending
-from controller.views.usage import GpuHours, Idle, in_hours
+from controller.views.usage import Goodput, GpuHours, Idle, goodput_of, gpu_hours_of
 
 MAX_MOMENTS = 16
 GAP = "..."
@@ -169,6 +169,7 @@ class JobView(JobSummary, frozen=True):
     # The timeline by its lengths, for the bar.
     spans: tuple[Span, ...] = ()
     gpu_time: GpuHours | None = None
+    goodput: Goodput | None = None
     settings: tuple[Setting, ...] = ()
     warnings: tuple[str, ...] = ()
     # What shows that no controller is at work, so that all else may be out of date.
@@ -205,7 +206,8 @@ def job_view(
         **msgspec.structs.asdict(summary),
         timeline=abridged(moments_of(job, history)),
         spans=tuple(spans_of(job, history, now)) if job.status.conditions else (),
-        gpu_time=in_hours([history.gpu_time]) if history.gpu_time.total else None,
+        gpu_time=gpu_hours_of(job, history, now),
+        goodput=goodput_of(job, history, now),
         settings=tuple(_settings_of(job)),
         warnings=_warnings(job, events),
         replicas=replicas_of(job, pods, outputs),

@@ -13,7 +13,7 @@ from controller.api.times import format_duration
 from controller.views.job_view import UNKNOWN, JobView, Log, Span
 from controller.views.replicas import Replicas
 from controller.views.summary import DELETED
-from controller.views.usage import GpuHours, Idle, figure, share
+from controller.views.usage import Idle
 from trainwarden.terminal import (
     COLOURS,
     age,
@@ -26,6 +26,7 @@ from trainwarden.terminal import (
     styled,
     table,
 )
+from trainwarden.usage import time_in_words
 
 _INDENT = "  "
 _BAR_WIDTH = 72
@@ -107,14 +108,8 @@ def _timeline(story: JobView, now: datetime) -> Iterator[str]:
         width = min((screen_width() or 10**6) - len(_INDENT), _BAR_WIDTH)
         yield from ("", _INDENT + _bar(story.spans, width))
         yield from paragraph(_legend(story.spans))
-    if story.gpu_time:
-        yield from paragraph(_gpu_time(story.gpu_time))
-
-
-def _gpu_time(time: GpuHours) -> str:
-    lost = (f"{share(hours, time.total)} {cause}" for cause, hours in list(time.lost.items())[:3])
-    losses = f"; lost: {', '.join(lost)}" if time.lost else ""
-    return f"{figure(time.total)} GPU-hours, at most {time.useful_share} useful{losses}"
+    for text in time_in_words(story.gpu_time, story.goodput):
+        yield from paragraph(text)
 
 
 def _idle(jobs: Sequence[Idle], now: datetime) -> Iterator[str]:

@@ -4,6 +4,7 @@ import pytest
 
 from controller.api.cause import ContainerExit, Outcome, ProgramError, RootCause
 from controller.api.history import GpuTime, History, Period, RunState
+from controller.api.progress import Progress
 from controller.api.state import Settling
 from controller.lifecycle import bad_nodes
 from controller.lifecycle.replicas import Blame, match_replicas
@@ -87,7 +88,7 @@ def test_gpu_time_has_causes_from_a_fixed_set():
     history = History((Period(at(10**9), RunState.STALLED, FORGED),), gpu_time=time)
 
     usage.follow(key, GpuTime(), history)
-    usage.job_failed(key, FORGED, history)
+    usage.job_failed(key, FORGED, history, Progress())
 
     causes = [each["cause"] for each in labels_of(usage, "trainwarden_") if "cause" in each]
     assert causes == ["Other"] * 4
@@ -96,9 +97,11 @@ def test_gpu_time_has_causes_from_a_fixed_set():
 def test_one_tenants_failures_do_not_push_out_anothers():
     usage = UsageCollector()
 
-    usage.job_failed(JobKey("PyTorchJob", "quiet", "j"), "Exit", History())
+    usage.job_failed(JobKey("PyTorchJob", "quiet", "j"), "Exit", History(), Progress())
     for number in range(1100):
-        usage.job_failed(JobKey("PyTorchJob", "noisy", f"j-{number}"), "Exit", History())
+        usage.job_failed(
+            JobKey("PyTorchJob", "noisy", f"j-{number}"), "Exit", History(), Progress()
+        )
 
     shown = {each["job_name"] for each in labels_of(usage, "trainwarden_job_failed")}
     assert (len(shown), {"j", "j-1099"} <= shown, "j-0" in shown) == (1000, True, False)
