@@ -29,7 +29,7 @@ class JobSettings:
     # True if a failure's log is kept in a ConfigMap.
     keep_logs: bool = True
     # The labels and conditions that mark a node as unhealthy, each with its value. Without any,
-    # nodes are not watched.
+    # nodes are watched only for jobs that save before a stop.
     unhealthy_node_signals: tuple[tuple[str, str], ...] = ()
     # Follows `svc` in the addresses that jobs are given. Without it, DNS search paths do the rest.
     cluster_domain: str = ""

@@ -28,6 +28,18 @@ USUAL_SIGNALS = (
     ("KernelDeadlock", "True"),
     ("ReadonlyFilesystem", "True"),
 )
+# Each promises that its node is drained and removed. A cordon, a rebalance recommendation and the
+# autoscaler's mark on a candidate promise nothing.
+REMOVAL_TAINTS = (
+    "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/scheduled-maintenance",
+    "cloud.google.com/impending-node-termination",
+    "karpenter.sh/disrupted",
+    "ToBeDeletedByClusterAutoscaler",
+)
+# AKS sets this condition for every event of the VM. A freeze only pauses it for some seconds.
+_AKS_EVENT, _AKS_HARMLESS_EVENT = "VMEventScheduled", "Freeze"
 _MAX_WORDS = 200
 # Reasons of Evicted begin with one of these after a deactivation. The second is of older releases.
 _DEACTIVATIONS = ("Deactivated", "InactiveWorkload")
@@ -46,16 +58,45 @@ class NodeStatus(Slim, frozen=True):
     conditions: tuple[ObservedCondition, ...] = ()
 
 
+class Taint(Slim, frozen=True):
+    key: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Slim, frozen=True):
+    taints: tuple[Taint, ...] = ()
+
+
+class Removal(Slim, frozen=True):
+    """What shows that a node is about to be removed."""
+
+    # As in "has the taint karpenter.sh/disrupted".
+    sign: str
+    taint: Taint | None = None
+
+
 class Node(Slim, frozen=True):
     metadata: OpenMetadata
+    spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
     # As in "has the condition KernelDeadlock=True". Empty if it is healthy.
     trouble: str = ""
+    removal: Removal | None = None
 
     def judged_by(self, signals: Iterable[tuple[str, str]]) -> "Node":
-        """What to keep in the cache: its name, and the first of the `signals` that it shows."""
+        """What to keep in the cache: its name, the first of the `signals`, and any removal."""
         trouble = next(filter(None, (self._shows(key, value) for key, value in signals)), "")
-        return Node(replace(self.metadata, labels={}, annotations={}), trouble=trouble)
+        metadata = replace(self.metadata, labels={}, annotations={})
+        return Node(metadata, trouble=trouble, removal=self._removal())
+
+    def _removal(self) -> Removal | None:
+        for taint in self.spec.taints:
+            if taint.key in REMOVAL_TAINTS:
+                return Removal(f"has the taint {taint.key}", taint)
+        event = find_condition(self.status.conditions, _AKS_EVENT)
+        if event.status != "True" or _AKS_HARMLESS_EVENT in f"{event.reason} {event.message}":
+            return None
+        return Removal(self._shows(_AKS_EVENT, "True"))
 
     def _shows(self, key: str, value: str) -> str:
         condition = find_condition(self.status.conditions, key)

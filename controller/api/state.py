@@ -265,6 +265,9 @@ class Run(Stored, frozen=True):
     blind_spots: tuple[str, ...] = ()
     # True if pods only prefer other nodes to the avoided ones, since no other had room.
     avoids_loosely: bool = False
+    # The nodes that it has left because they are about to be removed. True for those that new pods
+    # have to rule out, since no taint keeps them away.
+    leaving_nodes: dict[str, bool] = field(default_factory=dict)
     wait: Wait | None = None
     unshown: UnshownStatus = UnshownStatus()
 

@@ -17,7 +17,7 @@ from controller.cluster.permissions import describe_missing
 from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.discovery import served_resources, served_workloads
-from controller.kube.resources import NAMESPACES, Resource
+from controller.kube.resources import NAMESPACES, NODES, Resource
 
 _FIRST_PAUSE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 120.0
@@ -73,6 +73,8 @@ class Survey:
     optional: dict[Resource, bool]
     # What to watch that belongs to no job, such as quotas.
     shared: list[Resource]
+    # True if a job could use the signs of a node's removal, and we may not watch nodes.
+    lacks_nodes: bool = False
 
 
 class Surveyor:
@@ -86,8 +88,8 @@ class Surveyor:
         self._workloads: Resource | None = None
         self._next_discovery = float("-inf")
 
-    def take(self) -> Survey:
-        """Raises KubeError."""
+    def take(self, *, wants_nodes: bool = False) -> Survey:
+        """With `wants_nodes`, nodes are watched if we may. Raises KubeError."""
         client, namespace = self._client, self._namespace
         served = cache(partial(served_resources, client))
         kinds = _installed(served, self._enabled)
@@ -98,7 +100,8 @@ class Surveyor:
         required = permissions.required(kinds, namespace)
         required += permissions.of_settings(settings, self._workloads, namespace)
         of_namespaces = permissions.to_watch([NAMESPACES], None)
-        denied = self._reviews.missing([*required, *of_namespaces])
+        of_nodes = permissions.to_watch([NODES] if wants_nodes else [], None)
+        denied = self._reviews.missing([*required, *of_namespaces, *of_nodes])
 
         missing = [each for each in dict.fromkeys(required) if each in denied]
         lacking = describe_missing(access.identity(client), missing) if missing else None
@@ -107,7 +110,10 @@ class Surveyor:
         shared = permissions.shared_resources(settings, self._workloads)
         if denied.intersection(of_namespaces):
             shared.remove(NAMESPACES)
-        return Survey(kinds, missing, lacking, optional, shared)
+        lacks_nodes = not denied.isdisjoint(of_nodes)
+        if wants_nodes and not lacks_nodes and NODES not in shared:
+            shared.append(NODES)
+        return Survey(kinds, missing, lacking, optional, shared, lacks_nodes)
 
 
 def optional_resources(enabled: Sequence[Kind]) -> list[Resource]:

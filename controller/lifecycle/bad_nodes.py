@@ -57,7 +57,8 @@ def failures_to_count(snapshot: Snapshot, update: Update) -> list[tuple[str, str
     failures = failures_by_node(update)
     pods = snapshot.known_pods if failures else ()
     answered = (pod for pod in pods if pod.status.start_time or pod.has_started or pod.reason)
-    nodes = {pod.spec.node_name for pod in answered}
+    # A node that goes as it said it would has not failed.
+    nodes = {pod.spec.node_name for pod in answered} - set(snapshot.facts.node_removals or ())
     return [(each.blamed_node, cause_of(each)) for each in failures if each.blamed_node in nodes]
 
 
@@ -104,7 +105,7 @@ def misplaced(snapshot: Snapshot) -> list[str]:
     wanted = ("", ruled_out(state))
     return [
         pod.uid
-        for pod in (snapshot.all_pods if state.run.handling.avoids_nodes else ())
+        for pod in snapshot.all_pods
         if not pod.spec.node_name and pod.metadata.annotations.avoided_nodes not in wanted
     ]
 

@@ -15,7 +15,15 @@ from controller.api.roles import ReplicaIndexes
 from controller.api.state import JobState, Wait
 from controller.api.status import JobStatus, Phase
 from controller.api.times import Timer, format_time, parse_time
-from controller.lifecycle import attempts, bad_nodes, completion, history, saving, stops
+from controller.lifecycle import (
+    attempts,
+    bad_nodes,
+    completion,
+    history,
+    leaving_nodes,
+    saving,
+    stops,
+)
 from controller.lifecycle.children import (
     attachments,
     barrier,
@@ -181,7 +189,8 @@ def _go_on(snapshot: Snapshot, found: Assessment) -> Plan:
     plan.needs_current_pods = ranks.stop is not None or launcher.has_ended(snapshot)
     plan.replacements, plan.log_requests = update.replacements, ranks.log_requests
     move = bad_nodes.follow(snapshot, replicas, update, plan)
-    stop = stops.planned(snapshot, replicas, plan.state, ranks.stop, move)
+    escape = leaving_nodes.follow(snapshot, replicas, plan)
+    stop = stops.planned(snapshot, replicas, plan.state, ranks.stop, move, escape)
     plan.state = stops.with_request_answered(job, plan.state)
     if stop:
         plan.state = attempts.stop(plan.state, stop, snapshot.now, has_gates=snapshot.has_gates)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import cast
 
-from controller.api.cluster import Workload
+from controller.api.cluster import Removal, Workload
 from controller.api.job import ClusterObjects, Job
 from controller.api.logs import Activity, LogRequest, RankFindings
 from controller.api.objects import BatchJob, Child, WarningEvent
@@ -53,6 +53,8 @@ class Facts:
     ranks: RankFindings | None = None
     # By name, what health checkers say of the nodes that they find fault with.
     unhealthy_nodes: Mapping[str, str] = field(default_factory=dict)
+    # By name, the nodes that are about to be removed. None until nodes have been listed.
+    node_removals: Mapping[str, Removal] | None = None
 
     def owned(self, resource: Resource) -> Mapping[str, Child]:
         return self.children.get(resource, {})

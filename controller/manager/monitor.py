@@ -48,7 +48,7 @@ class Monitor:
     def survey(self) -> Survey:
         """Raises KubeError, having logged it."""
         try:
-            return self._surveyor.take()
+            return self._surveyor.take(wants_nodes=self._caches.features.wants_nodes)
         except KubeError as error:
             if str(error) != self._api_error:
                 log.error("Cannot use the API server", extra={"error": error})
@@ -65,6 +65,8 @@ class Monitor:
             log.info("The API server answers again")
         if survey.lacking and (before is None or survey.lacking != before.lacking):
             log.error("Permissions are missing", extra={"detail": survey.lacking})
+        if survey.lacks_nodes and not (before and before.lacks_nodes):
+            log.warning("May not list and watch nodes, so no job leaves one before its drain")
         for resource, installed in survey.optional.items():
             if before is None or installed != before.optional[resource]:
                 self._follow_optional(resource, installed=installed)

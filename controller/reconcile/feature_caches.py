@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from controller.api.cluster import LimitRange, Namespace, Node, Quota, Workload
+from controller.api.cluster import LimitRange, Namespace, Node, Quota, Removal, Workload
 from controller.api.job import Job, Kind
 from controller.api.objects import Metadata
 from controller.kube.client import Client
@@ -26,7 +26,7 @@ _OnChange = Callable[[Any, Any], None]
 
 class FeatureCaches:
     """Calls `replay(namespace)` when its quotas or defaults change, and `wake_jobs_on(node)` when
-    that turns unhealthy."""
+    that turns unhealthy or is about to be removed."""
 
     def __init__(
         self,
@@ -48,6 +48,9 @@ class FeatureCaches:
         # Changed by one thread and read by many, so these are replaced rather than modified.
         self._informers: Mapping[Resource, Informer[Any]] = {}
         self.unhealthy_nodes: Mapping[str, str] = {}
+        self._node_removals: Mapping[str, Removal] = {}
+        # True once a job could use the signs of a removal. Until then no node is held for them.
+        self.wants_nodes = False
 
     def watch(self, resources: Collection[Resource], kinds: Sequence[Kind]) -> None:
         """Starts and stops informers, so that exactly these resources are watched."""
@@ -79,6 +82,15 @@ class FeatureCaches:
             if informer.has_synced():
                 return owned_in(informer, job.namespace, job.metadata.uid)
         return None
+
+    def node_removals(self, job: Job) -> Mapping[str, Removal] | None:
+        """None until nodes have been listed. The first job that could use them starts the watch."""
+        if job.recovery.handling.saves_before_stop and not job.status.finished:
+            self.wants_nodes = True
+        informer = self._informers.get(NODES)
+        # A job may be woken for a removal a moment before the first list is complete.
+        is_known = self._node_removals or (informer and informer.has_synced())
+        return self._node_removals if is_known else None
 
     def watches(self, resource: Resource) -> bool:
         return resource in self._informers
@@ -128,7 +140,11 @@ class FeatureCaches:
         if trouble != before:
             troubles = {**self.unhealthy_nodes, name: trouble}
             self.unhealthy_nodes = {node: each for node, each in troubles.items() if each}
-        if trouble and not before:
+        removal, was_leaving = new.removal if new else None, name in self._node_removals
+        if removal != self._node_removals.get(name):
+            removals = {**self._node_removals, name: removal}
+            self._node_removals = {node: each for node, each in removals.items() if each}
+        if (trouble and not before) or (removal and not was_leaving):
             self._wake_jobs_on(name)
 
     def _namespace_changed(self, old: Any, new: Any) -> None:

@@ -70,6 +70,7 @@ def observe(
         quota=quota,
         workloads=caches.features.workloads(job),
         unhealthy_nodes=caches.features.unhealthy_nodes,
+        node_removals=caches.features.node_removals(job),
     )
 
 

@@ -116,6 +116,7 @@ def _is_healthy(pod: Pod, state: JobState) -> bool:
         or pod.targeted
         or pod.node_is_lost
         or (pod.spec.node_name in state.avoided_nodes and not state.run.avoids_loosely)
+        or pod.spec.node_name in state.run.leaving_nodes
         or pod.final_exit(None)
         or main.restart_count < run
         or min(run, state.run.backoff_round - 1) >= _MAX_RESTARTS_IN_A_ROW

@@ -106,31 +106,37 @@ def _fit_for_attempt(state: JobState, pod: Json) -> None:
 
 def ruled_out(state: JobState) -> str:
     """The annotation of a new pod that has the requirement. Empty if there is none."""
-    return "" if state.run.avoids_loosely else ",".join(state.avoided_nodes)
+    return ",".join(_nodes_ruled_out(state))
+
+
+def _nodes_ruled_out(state: JobState) -> list[str]:
+    leaving = (name for name, is_open in state.run.leaving_nodes.items() if is_open)
+    return sorted({*leaving, *(() if state.run.avoids_loosely else state.avoided_nodes)})
 
 
 def avoid_nodes(state: JobState, pod: Json) -> None:
-    spec = pod["spec"]
+    spec, required = pod["spec"], _nodes_ruled_out(state)
+    preferred = state.avoided_nodes if state.run.avoids_loosely else []
     # A kubelet rejects a pod that names its node and also rules it out.
-    if not state.avoided_nodes or spec.get("nodeName"):
+    if not (required or preferred) or spec.get("nodeName"):
         return
-    # A requirement on a field takes exactly one value.
-    others = [
-        {"key": "metadata.name", "operator": "NotIn", "values": [name]}
-        for name in state.avoided_nodes
-    ]
     affinity = spec.get("affinity") or {}
     of_nodes = dict(affinity.get("nodeAffinity") or {})
-    if state.run.avoids_loosely:
-        preference = {"weight": _HIGHEST_WEIGHT, "preference": {"matchFields": others}}
+    if preferred:
+        preference = {"weight": _HIGHEST_WEIGHT, "preference": {"matchFields": _none_of(preferred)}}
         of_nodes[_PREFERRED] = [*(of_nodes.get(_PREFERRED) or ()), preference]
-    else:
+    if required:
         # A node needs to match only one term, so each gets the requirement.
         given = (of_nodes.get(_REQUIRED) or {}).get("nodeSelectorTerms") or ()
         terms = [
-            term | {"matchFields": [*(term.get("matchFields") or ()), *others]}
+            term | {"matchFields": [*(term.get("matchFields") or ()), *_none_of(required)]}
             for term in list(filter(None, given)) or [{}]
         ]
         of_nodes[_REQUIRED] = {"nodeSelectorTerms": terms}
         pod["metadata"].setdefault("annotations", {})[labels.AVOIDED_NODES] = ruled_out(state)
     spec["affinity"] = affinity | {"nodeAffinity": of_nodes}
+
+
+def _none_of(nodes: list[str]) -> list[Json]:
+    """A requirement on a field takes exactly one value."""
+    return [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in nodes]

@@ -164,3 +164,30 @@ def test_a_health_report_moves_only_a_job_that_asked(cluster, api, nodes, signal
         assert "AvoidingNode" not in event_counts(api, other)
     assert controller.requests("list", "nodes") or controller.requests("watch", "nodes")
     assert_only_reads_nodes(controller)
+
+
+def test_a_job_that_saves_leaves_a_spot_node_with_no_flag(api, controller):
+    def worker():
+        template = pooled()
+        template["template"]["spec"]["containers"][0]["command"] = ["train"]
+        return {"Master": template}
+
+    job = api.create(recovering(pytorch("saves", worker()), recovery="auto", save_before_stop="1s"))
+    other = api.create(recovering(pytorch("other", worker()), avoid_bad_nodes="true"))
+    first, _ = running_pod(api, job), running_pod(api, other)
+    label(api, GOOD, {POOL: "b"})
+    taint = {"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}
+
+    try:
+        api.client.merge_patch(NODES, None, BAD, {"spec": {"taints": [taint]}})
+        assert running_pod(api, job, first)["spec"]["nodeName"] == GOOD
+    finally:
+        api.client.merge_patch(NODES, None, BAD, {"spec": {"taints": None}})
+
+    number, [restart] = restarts(api, job)
+    assert (number, restart["charged"]) == (1, False)
+    assert f"node {BAD} is about to be removed: it has the taint {taint['key']}" in restart["cause"]
+    assert "Saving" in event_counts(api, job)
+    assert restarts(api, other) == (0, [])
+    assert not controller.metric(FAILURES)
+    assert_only_reads_nodes(controller)

@@ -1,0 +1,76 @@
+"""Moves a job off the nodes that are about to be removed, while all its ranks can still save.
+
+A spot node's notice comes before its drain, and allows more time than a pod's grace period. The
+node has done nothing wrong, so it is no suspect, and any number of them may go together.
+"""
+
+from controller.api.cause import Incident
+from controller.api.cluster import Removal
+from controller.api.job import Job
+from controller.api.pace import Pace, Stage
+from controller.api.state import JobState, StopReason
+from controller.api.text import count
+from controller.lifecycle.attempts import Stop
+from controller.lifecycle.plan import Plan
+from controller.lifecycle.replicas import LIVE, Replicas
+from controller.lifecycle.snapshot import Snapshot
+
+# The state has limited room. Pods on any further nodes stay until they are drained.
+MAX_REMEMBERED = 500
+# No watch wakes a job for a node on which it has no pod.
+_RECHECK_SECONDS = 30
+
+
+def follow(snapshot: Snapshot, replicas: Replicas, plan: Plan) -> Stop | None:
+    """Remembers the nodes that the job leaves, and proposes the restart that leaves them."""
+    job, state, removals = snapshot.job, plan.state, snapshot.facts.node_removals
+    if removals is None or job.faults or job.policy.suspend:
+        return None
+    # A node is left only once, since a pod that names its node comes back to it.
+    known = {name: each for name, each in state.run.leaving_nodes.items() if name in removals}
+    pods = snapshot.all_pods if state.restarting else replicas.pods_in(*LIVE)
+    nodes = {pod.spec.node_name for pod in pods if not pod.terminating} if removals else set()
+    new = sorted(nodes & removals.keys() - known.keys())[: max(MAX_REMEMBERED - len(known), 0)]
+    if not (new and state.run.handling.saves_before_stop and _gains_by_moving(snapshot, state)):
+        new = []
+    known |= {name: _may_return(job, removals[name]) for name in new}
+    plan.state = state.with_run(leaving_nodes=known)
+    if any(known.values()):
+        snapshot.timer.passed(snapshot.now, _RECHECK_SECONDS)
+    if not new:
+        return None
+    others = f", as are {count(len(new) - 1, 'more node')}" * (len(new) > 1)
+    note = f"a sign that node {new[0]} is about to be removed{others}: it {removals[new[0]].sign}"
+    return Stop(StopReason.BAD_NODE, Incident(note=note))
+
+
+def _gains_by_moving(snapshot: Snapshot, state: JobState) -> bool:
+    """False if it is known that the ranks would not save, or that they may be about to finish."""
+    if state.restarting or state.settling:
+        return True
+    if not any(pod.metadata.annotations.agent for pod in snapshot.all_pods):
+        return False
+    pace = snapshot.facts.ranks.pace if snapshot.facts.ranks else Pace()
+    if pace.stage is Stage.FINISHING:
+        return False
+    if state.run.handling.save_signal or pace.has_framework:
+        return True
+    # A job that shows no step yet is starting, and loses nothing by starting elsewhere.
+    stretches = state.lifetime.progress.stretches
+    has_steps = any(each.attempt == state.attempt.number for each in stretches)
+    return pace.has_framework is None and not has_steps
+
+
+def _may_return(job: Job, removal: Removal) -> bool:
+    """True if the scheduler might put a new pod on that node, unless the pod rules it out.
+
+    Pods do that only where they must, because Karpenter adds no node for a pod that does.
+    """
+    if (taint := removal.taint) is None or taint.effect == "PreferNoSchedule":
+        return True
+    specs = (role.template["spec"] for role in job.roles.values())
+    return any(
+        each.get("key") in (None, "", taint.key) and each.get("effect") in (None, "", taint.effect)
+        for spec in specs
+        for each in spec.get("tolerations") or ()
+    )
