@@ -8,11 +8,18 @@ CHECKPOINT_STEPS = 10
 
 # FAULTS is like "crash@50 hang@90", and each of them happens once. On BAD_NODE, every rank that
 # reaches step 15 reports a broken GPU. With PEERS_HANG, a rank that loses a peer waits for ever,
-# as it does under NCCL.
+# as it does under NCCL. With SHOW_TIMES, it ends by printing when each attempt and fault began.
 _PROGRAM = f"""
 import os, time
 from pathlib import Path
-print("attempt", os.environ.get("TRAINWARDEN_ATTEMPT"), "begins at", time.time(), flush=True)
+times = Path("/checkpoints", os.environ["NAMESPACE"] + "." + os.environ["JOB"])
+
+def note(*words):
+    with times.open("a") as file:
+        file.write(line := " ".join(map(str, (*words, "at", time.time(), os.linesep))))
+    print(line, end="", flush=True)
+
+note("attempt", os.environ.get("TRAINWARDEN_ATTEMPT"), "begins")
 import torch, torch.distributed as dist, torch.distributed.nn
 
 def load_batch(step):
@@ -23,7 +30,7 @@ def load_batch(step):
         kind, _, due = fault.partition("@")
         if step == int(due) and not (done := folder / fault).exists():
             done.touch()
-            print(kind, "at", time.time(), flush=True)
+            note(kind)
             if kind == "crash":
                 raise KeyError("label_ids")
             time.sleep(1e6)
@@ -51,6 +58,8 @@ while step < int(os.environ["STEPS"]):
         torch.save((step, model.state_dict()), folder / "new")
         (folder / "new").replace(folder / "latest")
         print("saved step", step, "at", time.time(), flush=True)
+if os.environ.get("SHOW_TIMES"):
+    print("all times:", times.read_text(), flush=True)
 dist.barrier()
 del model
 dist.destroy_process_group()

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from bench.ddp import ddp_job
@@ -17,42 +18,37 @@ from localcluster import Cluster, Nodes
 GANG = {"restart-scope": "job", "hang-timeout": "20s"}
 EVERYTHING = GANG | dict.fromkeys(("agent", "restart-in-place", "avoid-bad-nodes"), "true")
 
-_REPLICAS = ("master-0", "worker-0", "worker-1")
+_THREE_CRASHES = "crash@5 crash@6 crash@7"
 _PATIENCE_SECONDS = 300
 
 
 def restart(annotations: Mapping[str, str]) -> Figures:
     """Seconds from a rank's crash until every process of the next attempt has begun."""
     with real_cluster("pytorch") as cluster:
-        return {
-            "exit": _restart_seconds(cluster, ddp_job("exit", annotations, FAULTS="crash@5")),
-            "hang": _restart_seconds(
-                cluster, ddp_job("hang", annotations, FAULTS="crash@5", PEERS_HANG=1)
-            ),
-        }
+        job = partial(ddp_job, annotations=annotations, STEPS=8, SHOW_TIMES=1)
+        first, second, third = _restart_seconds(cluster, job("exit", FAULTS=_THREE_CRASHES))
+        [hang] = _restart_seconds(cluster, job("hang", FAULTS="crash@5", PEERS_HANG=1))
+    return {"exit": first, "second": second, "third": third, "hang": hang}
 
 
-def _restart_seconds(cluster: Cluster, job: dict[str, Any]) -> float:
+def _restart_seconds(cluster: Cluster, job: dict[str, Any]) -> list[float]:
+    """The job times itself, since polling its logs would take CPU from what is being timed."""
     name = job["metadata"]["name"]
     cluster.kubectl("create", "-f=-", stdin=json.dumps(job))
+    has_succeeded = "--for=condition=Succeeded", f"--timeout={_PATIENCE_SECONDS}s"
+    cluster.kubectl("wait", f"pytorchjob/{name}", *has_succeeded)
+    times = _log(cluster, f"{name}-master-0").partition("all times:")[2]
 
-    def time_of(replica: str, words: str) -> float:
-        def found() -> list[str]:
-            pod = f"{name}-{replica}"
-            log = _log(cluster, pod) + _log(cluster, pod, "--previous")
-            return re.findall(rf"{words} at (\S+)", log)
+    def of(words: str) -> list[float]:
+        return list(map(float, re.findall(rf"{words} at (\S+)", times)))
 
-        return float(until(found, _PATIENCE_SECONDS)[0])
-
-    crashed = time_of(_REPLICAS[-1], "crash")
-    seconds = max(time_of(replica, "attempt 2 begins") for replica in _REPLICAS) - crashed
     cluster.kubectl("delete", "pytorchjob", name)
     cluster.kubectl("delete", "pods", "--all", "--grace-period=1")
-    return seconds
+    return [max(of(f"attempt {n} begins")) - at for n, at in enumerate(of("crash"), 2)]
 
 
-def _log(cluster: Cluster, pod: str, *flags: str) -> str:
-    return cluster.kubectl("logs", pod, "--container=pytorch", *flags, check=False).stdout
+def _log(cluster: Cluster, pod: str) -> str:
+    return cluster.kubectl("logs", pod, "--container=pytorch", check=False).stdout
 
 
 def until(probe: Callable[[], Any], seconds: float) -> Any:

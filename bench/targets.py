@@ -100,8 +100,8 @@ def _trainjob(title: str, unit: str, name: str, **bound: float) -> Row:
     return Row(title, unit, f"trainjob.ours.{name}", f"trainjob.pytorch.{name}", **bound)
 
 
-def _restart(title: str, name: str) -> Row:
-    return Row(title, " s", f"restart.kept.{name}", f"restart.replaced.{name}", most=0.33)
+def _restart(title: str, name: str, most: float = 0.33) -> Row:
+    return Row(title, " s", f"restart.kept.{name}", f"restart.replaced.{name}", most=most)
 
 
 ROWS = (
@@ -148,6 +148,8 @@ ROWS = (
     Row("The agent: its CPU during DDP steps", "%", "agent.ours.probe_cpu_percent", most=1),
     _restart("Restart in place, against new pods: peers hang", "hang"),
     _restart("Restart in place, against new pods: peers exit", "exit"),
+    _restart("The same: the second restart in a row", "second", most=1),
+    _restart("The same: the third restart in a row", "third", most=1),
     Row("Suspensions that lose at most one step", " of 20", "stops.ours.suspend_good", least=20),
     Row("The most steps that one of them lost", "", "stops.ours.suspend_most", most=1),
     Row(
