@@ -1,4 +1,4 @@
-"""How long a real DDP job takes to restart, on three real nodes whose kubelets have stock delays."""
+"""How long a real DDP job takes to restart, on three real nodes with stock kubelets."""
 
 import json
 import re

@@ -45,6 +45,9 @@ _IN_PLACE = (StopReason.FAILURE, StopReason.ROLE_FAILURE, StopReason.VOID_EXIT, 
 _PARKING = (StopReason.VOID_EXIT, StopReason.RANKS_APART)
 FIRST_BACKOFF_SECONDS = 1
 MAX_BACKOFF_SECONDS = 60
+# A restart in place keeps the pods' logs, and the kubelet has a back-off of its own. So we add none
+# to this many in a row.
+_PROMPT_ROUNDS_IN_PLACE = 3
 # After this long without an incident, the next is not taken for a result of the last.
 QUIET_SECONDS = 600
 MAX_RECENT_RESTARTS = 5
@@ -204,6 +207,8 @@ def back_off(state: JobState, now: datetime) -> JobState:
         return state
     round_ = state.run.backoff_round
     delay = min(FIRST_BACKOFF_SECONDS * 2 ** min(round_, 16), MAX_BACKOFF_SECONDS)
+    if scope_of(state) is RestartScope.JOB_IN_PLACE and round_ < _PROMPT_ROUNDS_IN_PLACE:
+        delay = 0
     return state.with_run(backoff_round=round_ + 1, retry_at=after(now, delay))
 
 

@@ -5,6 +5,7 @@ stops its processes, and the kubelet restarts the container. The second opens th
 the new container waits. Both follow from the stored state and the pods alone.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
@@ -19,15 +20,17 @@ from controller.api.times import Timer
 from controller.kube.resources import PODS
 from controller.lifecycle import attempts
 from controller.lifecycle.attempts import may_replace
-from controller.lifecycle.children.pods import current_pods
+from controller.lifecycle.children.pods import current_pods, has_pod_volume
 from controller.lifecycle.plan import Patch, Plan
+from controller.lifecycle.roles import slot_finder
 from controller.lifecycle.snapshot import Snapshot, is_stale
 
 # Past the grace period. It is long enough for Kubernetes to notice a lost node, whose pods alone
 # are then replaced.
 PATIENCE_SECONDS = 60
-# The kubelet waits 0, 10, 20 and then 40 s before each restart in a row. A new pod is faster.
-_MAX_RESTARTS_IN_A_ROW = 3
+# The kubelet waits this long before each restart of a container in a row. No pod is kept through
+# a further one.
+_KUBELET_BACKOFF_SECONDS = (0, 10, 20)
 # What these leave in the pod's volumes would fail the next attempt too.
 _SPOILS_POD = ("SharedMemoryFull", "DiskFull")
 
@@ -100,12 +103,42 @@ def _lacks_master(snapshot: Snapshot, waiting: list[Pod]) -> bool:
 
 
 def _fit(job: Job, pods: Iterable[Pod], state: JobState) -> list[Pod]:
+    """Leaves out a pod whose kubelet would back off for longer than a new pod takes to start.
+
+    A pod that may have its checkpoints in a volume of its own is worth that wait.
+    """
     gated = [pod for pod in pods if pod.is_gated]
     if not gated or job.faults or state.run.handling != job.recovery.handling:
         return []
     suspect = _suspect(state)
     healthy = (pod for pod in gated if pod.name != suspect and _is_healthy(pod, state))
-    return list(current_pods(job, healthy))
+    fit = list(current_pods(job, healthy))
+    if not any(_earlier_restarts(pod, state) for pod in fit):
+        return fit
+    renewal, slot_of = max(map(_seconds_to_start, gated)), slot_finder(job)
+    with_files = {name for name, role in job.roles.items() if has_pod_volume(job, role)}
+    return [
+        pod
+        for pod in fit
+        if is_at_gate(pod)
+        or _KUBELET_BACKOFF_SECONDS[_earlier_restarts(pod, state)] <= renewal
+        or (slot_of(pod.name) or ("",))[0] in with_files
+    ]
+
+
+def _earlier_restarts(pod: Pod, state: JobState) -> int:
+    """How often it has restarted since the last quiet spell, which resets the kubelet too."""
+    return max(min(pod.attempt_run or 0, state.run.backoff_round - 1), 0)
+
+
+def _seconds_to_start(pod: Pod) -> float:
+    """How long it took to get a node and run its init containers, as a new pod may too."""
+    created, began = pod.metadata.creation_timestamp, pod.status.start_time
+    if created is None or began is None:
+        return math.inf
+    exits = filter(None, (status.state.terminated for status in pod.init_statuses))
+    ready = max([began, *filter(None, (each.finished_at for each in exits))])
+    return max((pod.cluster_time(ready) - created).total_seconds(), 0)
 
 
 def _is_healthy(pod: Pod, state: JobState) -> bool:
@@ -119,7 +152,7 @@ def _is_healthy(pod: Pod, state: JobState) -> bool:
         or pod.spec.node_name in state.run.leaving_nodes
         or pod.final_exit(None)
         or main.restart_count < run
-        or min(run, state.run.backoff_round - 1) >= _MAX_RESTARTS_IN_A_ROW
+        or _earlier_restarts(pod, state) >= len(_KUBELET_BACKOFF_SECONDS)
         or any(status.failed_run(0) for status in pod.init_statuses)
     )
 

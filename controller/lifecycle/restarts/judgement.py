@@ -20,12 +20,12 @@ from controller.lifecycle.failure_policy import (
     never_found_master,
 )
 from controller.lifecycle.outcome import outcome_of_restart
-from controller.lifecycle.replicas import RETRYING, PodEnd, Replicas
+from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
 from controller.lifecycle.restarts import confirmation, losses
 from controller.lifecycle.snapshot import Snapshot
 
-# Ranks die within moments of each other, and their kubelets report in any order. We wait this
-# long after the first report, until the cause is in sight as well as its effects.
+# Ranks die within moments of each other, and their kubelets report in any order. We wait up to
+# this long after the first report, until the cause is in sight as well as its effects.
 SETTLE_SECONDS = 3
 # A kubelet looks for exits once a second, so reports this close say nothing about order.
 _REPORT_JITTER_SECONDS = 1
@@ -91,7 +91,7 @@ def judge(
         # A pod that never found its master never joined the others, so it concerns only itself.
         joined = [end for end in failures if not never_found_master(job, end.outcome)]
         failures = [end for end in failures if never_found_master(job, end.outcome)]
-        first = _first_failure(snapshot, state.settling, joined)
+        first = _first_failure(snapshot, news, state.settling, joined)
     if not (failures or first or success):
         first = hang
     if isinstance(first, PodEnd):
@@ -143,7 +143,7 @@ def _container_restarts(
 
 
 def _first_failure(
-    snapshot: Snapshot, phase: Settling | None, ends: list[PodEnd]
+    snapshot: Snapshot, replicas: Replicas, phase: Settling | None, ends: list[PodEnd]
 ) -> PodEnd | Settling | None:
     job = snapshot.job
     if phase and (role := job.roles.get(phase.failure.role)):
@@ -159,8 +159,16 @@ def _first_failure(
     # Another leader's clock may have been ahead of ours.
     until = min(until, after(snapshot.now, SETTLE_SECONDS))
     # A suspension would delete the pods before their failure was judged.
-    is_due = first.outcome.interrupted or job.policy.suspend or snapshot.timer.passed(until)
-    return first if is_due else Settling(first.outcome, until)
+    is_due = job.policy.suspend or _is_settled(first.outcome, replicas)
+    return first if is_due or snapshot.timer.passed(until) else Settling(first.outcome, until)
+
+
+def _is_settled(first: Outcome, replicas: Replicas) -> bool:
+    """True if no later report could show a likelier cause, or none is left to come."""
+    # The loss of a peer shows as an error of the network, and never as a mistake in the code.
+    cause = first.root_cause
+    is_own_mistake = cause is not None and _is_culprit(first) and cause.error.blames_code
+    return first.interrupted or is_own_mistake or not replicas.pods_in(*LIVE)
 
 
 def in_order(ends: list[PodEnd]) -> list[PodEnd]:

@@ -2,11 +2,14 @@
 
 import json
 from collections import defaultdict
+from datetime import timedelta
 
 import msgspec
 import pytest
 
 from controller.api import labels
+from controller.api.times import format_time
+from controller.lifecycle.restarts.judgement import SETTLE_SECONDS
 from tests.support.chaos.verdict import overlapping
 from tests.support.chaos.witness import Pod
 from tests.support.features.in_place import (
@@ -30,6 +33,7 @@ from tests.support.lifecycle import (
     phases,
     replacement,
     set_policy,
+    uids,
 )
 from tests.support.outcomes import wait_for_event
 from tests.support.waiting import eventually
@@ -165,3 +169,32 @@ def test_each_attempt_begins_the_script_afresh_until_the_retries_run_out(api, co
     # The container failed once in each attempt, and never while it waited at the gate.
     assert existing(api, "j-master-0")["status"]["containerStatuses"][0]["restartCount"] == 2
     assert creations(controller) == {"j-master-0": 1}
+
+
+SCRATCH = {
+    "volumes": [{"name": "scratch", "emptyDir": {}}],
+    "container": {"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]},
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "seconds_to_start", "stays"),
+    [({}, 0, [True, False, True]), ({}, 15, [True, True, False]), (SCRATCH, 0, [True] * 3)],
+)
+def test_a_pod_is_replaced_if_that_is_faster_than_its_kubelets_back_off(
+    api, controller, nodes, options, seconds_to_start, stays
+):
+    job = create(api, roles={"Worker": ranks(2, **options)})
+    running(api, job, 1, pods=2)
+    created = format_time(api.now - timedelta(seconds=seconds_to_start))
+    with controller.frozen():
+        api.patch(existing(api, "j-worker-1"), {"metadata": {"creationTimestamp": created}})
+
+    found = []
+    for attempt in (2, 3, 4):
+        before, began = uids(api, job), api.now
+        nodes.exit("j-worker-0", 1)
+        found.append(running(api, job, attempt, pods=2)["j-worker-1"] == before["j-worker-1"])
+        assert api.now - began < timedelta(seconds=SETTLE_SECONDS + 1)
+
+    assert found == stays

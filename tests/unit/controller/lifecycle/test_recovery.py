@@ -25,6 +25,7 @@ from tests.support.observations import (
     status_of,
     stored,
 )
+from tests.support.stories import Story, crash
 
 WORKERS = ("j-worker-0", "j-worker-1")
 
@@ -60,9 +61,19 @@ def test_a_nodes_clock_neither_delays_that_nor_decides_who_failed_first(skew):
     cause = seen_at(0, ended(WORKERS[0], 2, when=skew))
     effect = seen_at(2, ended(WORKERS[1], 3, when=2, spec={"nodeName": "node-2"}))
 
-    assert not plan_for(gang(), cause, effect, now=2).state.restarting
-    [restart] = plan_for(gang(), cause, effect, now=SETTLE_SECONDS).state.lifetime.recent_restarts
+    assert plan_for(gang(), cause, pod(WORKERS[1]), now=1).wake_at == at(SETTLE_SECONDS)
+    [restart] = plan_for(gang(), cause, effect, now=2).state.lifetime.recent_restarts
     assert restart.outcome.pod == WORKERS[0]
+
+
+@pytest.mark.parametrize(("error", "waits"), [("KeyError: 'x'", False), ("RuntimeError: x", True)])
+def test_a_mistake_in_the_code_is_judged_without_waiting_for_the_peers(error, waits):
+    document = recovering(pytorch(roles={"Worker": role(2)}), restart_scope="job")
+    story = Story(document).see(*(pod(name, attempt=1) for name in WORKERS))
+
+    story.prints(WORKERS[0], -2, crash(error)).see(ended(WORKERS[0], 1, when=-1, attempt=1))
+
+    assert (bool(story.state.settling), story.state.restarting) == (waits, not waits)
 
 
 def test_the_pods_stay_through_the_back_off_and_then_all_go():
