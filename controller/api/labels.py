@@ -36,6 +36,7 @@ SAVE_BEFORE_STOP: Final = "trainwarden.io/save-before-stop"
 SAVE_SIGNAL: Final = "trainwarden.io/save-signal"
 SAVE_PERIODICALLY: Final = "trainwarden.io/save-periodically"
 RESUME: Final = "trainwarden.io/resume"
+TRAINER_STATUS: Final = "trainwarden.io/trainer-status"
 # These are for a Namespace alone. Each is the default of a field in its jobs' run policy.
 TTL_AFTER_FINISHED: Final = "trainwarden.io/ttl-after-finished"
 ACTIVE_DEADLINE: Final = "trainwarden.io/active-deadline"

@@ -15,6 +15,7 @@ import msgspec
 from controller.api.objects import Stored
 from controller.api.pace import Pace, Pauses
 from controller.api.pod import Pod
+from controller.api.progress import Progress
 from controller.api.times import AwareTime, parse_time
 
 # Each line of the probe has this, and then JSON.
@@ -136,6 +137,8 @@ class LogRequest:
     finished_at: datetime | None = None
     exit_code: int | None = None
     reading: int = 0
+    # True if it asks for the log's start instead, which shows where its program resumed.
+    from_start: bool = False
     # True if the kubelet has moved on to the container's next run.
     previous: bool = field(default=False, compare=False)
     # For how many seconds it is tried, if that is to be longer than usual.
@@ -189,6 +192,24 @@ class ProgressWatch:
     launcher: str = ""
     # True if `hang_timeout` applies only while every pod's agent reports.
     needs_agents: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StepWatch:
+    """Asks that a running job's steps be followed."""
+
+    # By replica: the reporters, and every pod that has the agent.
+    pods: dict[str, Pod]
+    main_container: str | None
+    # Changes whenever one of those pods or its main container is replaced.
+    run: int
+    # The replicas whose own output may show the steps, the likeliest first.
+    reporters: tuple[str, ...]
+    attempt: int
+    # True if the job's status shows its progress, which then needs polls of its own.
+    is_published: bool
+    # What the job's state has, and so has been warned of.
+    stored: Progress
 
 
 @dataclass(frozen=True, slots=True)

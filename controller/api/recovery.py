@@ -98,6 +98,8 @@ class Recovery:
     needs_agent: bool = False
     # The longest that a stop waits for a save.
     save_timeout: float | None = None
+    # True if a TrainJob's status is to show its progress.
+    trainer_status: bool = False
     # The annotations, with their values, that the job has only through `recovery: auto`.
     implied: tuple[tuple[str, str], ...] = ()
 
@@ -172,6 +174,7 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     labels.SAVE_SIGNAL: _signal,
     labels.SAVE_PERIODICALLY: _boolean,
     labels.RESUME: _boolean,
+    labels.TRAINER_STATUS: _boolean,
 }
 # What `recovery: auto` stands for, where no finer annotation says otherwise.
 _UNDER_AUTO = {
@@ -256,6 +259,7 @@ def read_recovery(
         progress_pattern=values.get(labels.PROGRESS_PATTERN, ""),
         needs_agent=needs_agent,
         save_timeout=values.get(labels.SAVE_BEFORE_STOP),
+        trainer_status=values.get(labels.TRAINER_STATUS, False),
         implied=tuple(implied.items()),
     )
 

@@ -217,6 +217,7 @@ class Conventions:
     # False if the API has no place for Created, Running, Restarting and the start time. They are
     # then stored in our annotation.
     shows_progress: bool = True
+    has_trainer_status: bool = False
     # The children that the TTL deletes, if it does not delete the job.
     ttl_deletes: tuple[Resource, ...] = ()
     # The fields of a run policy that the API has. Only these can have a default.

@@ -47,6 +47,8 @@ class JobStatus(Stored, frozen=True):
     replica_statuses: dict[str, ReplicaStatus] = msgspec.field(default_factory=dict)
     start_time: str | None = None
     completion_time: str | None = None
+    # Only a TrainJob has it. It stays JSON, since another program may write it.
+    trainer_status: dict[str, Any] | None = None
 
     def condition(self, phase: Phase) -> Condition | None:
         return next((entry for entry in self.conditions if entry.type == phase), None)

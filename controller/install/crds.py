@@ -95,7 +95,7 @@ _TRAINJOB_STATUS = _object(
         "For each replicated job, counts of the Jobs that it stands for.",
         _object(required=("name", *_COUNTS_OF_JOBS), name=_STRING, **_COUNTS_OF_JOBS),
     ),
-    trainerStatus=_untyped("Not written by trainwarden, and left as it is."),
+    trainerStatus=_untyped("Its progress, with the annotation trainwarden.io/trainer-status."),
 )
 
 

@@ -21,6 +21,7 @@ from controller.lifecycle import (
     completion,
     history,
     leaving_nodes,
+    progress,
     saving,
     stops,
 )
@@ -78,6 +79,7 @@ def decide(facts: Facts) -> Plan:
         plan.steps.changes += stopping.last_resorts(snapshot, plan.steps)
     plan.demand = plan.demand or quota.holding(snapshot)
     counts.fit_to_api(snapshot, plan)
+    progress.follow(facts, plan)
     history.follow(old, facts, plan)
     if not old.status.finished:
         plan.state = _state_to_store(old, plan.state)

@@ -16,6 +16,8 @@ from controller.api.pod import Pod
 from controller.diagnosis.refusals import Refusal
 from controller.kube.resources import BATCH_JOBS, PODS, Resource
 from controller.logs.errors.report import LogReport
+from controller.logs.progress.follower import Followed
+from controller.logs.progress.reading import ProgressRead
 from controller.quota.allocation import QuotaView
 
 Children = Mapping[Resource, Mapping[str, Child]]
@@ -51,6 +53,10 @@ class Facts:
     may_add_agent: bool = False
     # None until the job's ranks are being followed.
     ranks: RankFindings | None = None
+    # What the polls of its runs have shown of their steps and is not stored, the latest run last.
+    followed: Sequence[Followed] = ()
+    progress_reads: Sequence[ProgressRead] = ()
+    has_written_trainer_status: bool = False
     # By name, what health checkers say of the nodes that they find fault with.
     unhealthy_nodes: Mapping[str, str] = field(default_factory=dict)
     # By name, the nodes that are about to be removed. None until nodes have been listed.

@@ -7,7 +7,7 @@ from typing import Literal
 
 from controller.api.cause import Cause
 from controller.api.history import History
-from controller.api.logs import LogRequest, ProgressWatch, RankWatch, Stall
+from controller.api.logs import LogRequest, ProgressWatch, RankWatch, Stall, StepWatch
 from controller.api.objects import Child
 from controller.api.schema import Json
 from controller.api.state import JobState
@@ -144,6 +144,7 @@ class Plan:
     kept_log: KeptLog | None = None
     progress_watch: ProgressWatch | None = None
     rank_watch: RankWatch | None = None
+    step_watch: StepWatch | None = None
     # The node and the cause of each failure that goes with `state`.
     node_failures: list[tuple[str, str]] = field(default_factory=list)
     # True if every replica that training needs is up.

@@ -24,6 +24,9 @@ from controller.masking import mask, without_escape_codes
 # `split_lines` reads no more than this, whatever it is given.
 MAX_BYTES = 256 * 1024
 MAX_LINES = 1000
+# The container runtime holds a line back until it ends or has this size, and then stores that part.
+# A line has the timestamp of its first part, and the kubelet counts each part as a line.
+PART_BYTES = 16 * 1024
 # How much of a line is searched. An error says what it is near its start.
 MAX_SEARCHED = 1000
 # Only this much of a line is masked in order to quote its start.

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from controller.api.logs import ProgressWatch, RankWatch
+from controller.api.logs import ProgressWatch, RankWatch, StepWatch
 from controller.api.times import format_time
 from controller.kube.client import Query
-from controller.logs.lines import RawLine, lines_of, output_in
+from controller.logs.lines import PART_BYTES, RawLine, lines_of, output_in
 
 # Requests the log of the pod with this name. Returns None if it cannot be read.
 Fetch = Callable[[str, Query], bytes | None]
@@ -33,9 +33,7 @@ class Depth(NamedTuple):
 
 LAST_LINE = Depth(1, 1024)
 SEARCH = Depth(1000, 512 * 1024)
-# The container runtime stores a line without an end, such as a progress bar's, in parts of 16 KiB,
-# and the kubelet counts each part as a line.
-_LAST_PARTS = Depth(2, 64 * 1024)
+_LAST_PARTS = Depth(2, 4 * PART_BYTES)
 
 
 @dataclass(slots=True)
@@ -67,11 +65,11 @@ class Chunk(NamedTuple):
 
 class Detector(Protocol):
     depth: Depth
-    # The usual number of seconds between its polls.
+    # The usual number of seconds between its polls. It is infinite for one that only listens.
     period: float
 
     @property
-    def watch(self) -> ProgressWatch | RankWatch: ...
+    def watch(self) -> ProgressWatch | RankWatch | StepWatch: ...
 
     def take(self, replica: str, chunk: Chunk) -> None:
         """Gets every reply from the pods that it watches, whichever detector asked."""
@@ -125,11 +123,11 @@ class LogReader:
         return self._request(replica, depth, None)[0]
 
     def _advance(self, replica: str, log: PodLog) -> Chunk | None:
-        if log.depth == LAST_LINE:
-            lines = self.peek(replica, LAST_LINE)
+        if log.depth < SEARCH:
+            lines = self.peek(replica, log.depth)
             if lines and not output_in(lines):
                 log.depth = SEARCH  # An agent's record or a blank line hides the program's last.
-        if log.depth != LAST_LINE:
+        if log.depth >= SEARCH:
             lines, log.is_cut = self._request(replica, log.depth, log.cursor)
             # Within one endless line the cursor would never move, so it skips to the log's end.
             if log.is_cut and not (lines and lines[-1].at != log.cursor):

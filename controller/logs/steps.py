@@ -1,7 +1,7 @@
 """Finds steps of training in a job's output: in progress bars, and in lines of their own."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -47,6 +47,11 @@ def step_in(line: RawLine, pattern: str) -> Step | None:
         elif signs := _SIGN().findall(text, 0, MAX_SEARCHED):
             return Step(line, signs)
     return None
+
+
+def counts_in(text: str) -> Iterator[re.Match[str]]:
+    """Each match ends with the digits of a count of steps, which are its last group."""
+    return _COUNT().finditer(text, 0, MAX_SEARCHED)
 
 
 def _last_match(pattern: str, text: str) -> re.Match[str] | None:

@@ -12,6 +12,7 @@ from controller.diagnosis.refusals import Refusal
 from controller.kube.resources import Resource
 from controller.quota.usage import Usage
 from controller.reconcile.logs.keep import Ends
+from controller.reconcile.logs.progress import UnstoredProgress
 
 # Children's names are deterministic, so a create that is repeated too early only gets a 409.
 EXPIRY_SECONDS = 60.0
@@ -116,6 +117,7 @@ class Memory:
     follows_departures: bool = False
     waiting_for_logs_since: datetime | None = None
     ends: Ends = field(default_factory=Ends)
+    progress: UnstoredProgress = field(default_factory=UnstoredProgress)
     # True once we have looked for children that another operator created and did not label.
     adopted: bool = False
     # True once we have said that the job is another controller's.

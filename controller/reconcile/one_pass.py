@@ -97,7 +97,7 @@ class Pass:
                 self._context.forget(self._key)
                 return None
             facts, plan = self._decide(facts)
-            self._context.logs.follow(self._key, facts, plan, self._memory.ends)
+            self._context.logs.follow(self._key, facts, plan, self._memory)
             self._memory.follows_departures = plan.follows_departures
             if plan.waits_for_logs:
                 return self._wait_for_logs(plan)
@@ -167,7 +167,7 @@ class Pass:
             memory.adopted = not facts.unavailable
         if (whole := with_departed(facts, caches, memory)) is None:
             raise _StalledError(None)
-        return self._context.logs.added_to(whole, self._key, memory.waiting_for_logs_since)
+        return self._context.logs.added_to(whole, self._key, memory)
 
     def _decide(self, facts: Facts) -> tuple[Facts, Plan]:
         """Also declares the job's demand. A start under a quota is checked on fresh facts."""
@@ -209,11 +209,12 @@ class Pass:
             if name:
                 message = f"Pod {name} has ended, but the controller's watch has not shown it"
                 raise _StalledError(Cause(Block.CACHE_UNAVAILABLE, message), _WATCH_LAG_SECONDS)
-        self._context.logs.keep(self._key, facts, plan, self._memory.ends, self._writer.notify)
+        self._context.logs.keep(self._key, facts, plan, self._memory, self._writer.notify)
         stored = self.job.metadata.annotations.get(labels.STATE, "")
         is_due = not plan.status.finished and is_damaged(stored, plan.state.uid)
         if is_due or plan.state != self.job.state:
             self._store_state(plan)
+        self._context.logs.settle(self._key, plan, self._memory)
         # An ending does not record its pods, so they are needed until its status is written.
         if not self._is_ended_by(plan):
             present = () if self.job.status.finished else facts.all_pods
@@ -273,6 +274,8 @@ class Pass:
         self._report(result, facts.refusal)
         learned = inspect(self._context.client, self._memory, plan.suspect, min_pause)
         self._writer.store_status(plan.status)
+        if plan.status.trainer_status != self.job.status.trainer_status:
+            self._memory.progress.has_written_trainer_status = True
         # The refusal is dropped only now, because the status may be an ending that rests on it.
         self._memory.refusal = result.refusal
         self._count_usage(plan)
@@ -299,6 +302,7 @@ class Pass:
         """None while a log that they would delete is being read. The read then wakes the job."""
         timer = Timer(self._now)
         is_held_up = self._memory.ends.holds_up_steps(timer)
+        is_held_up |= self._memory.progress.holds_up_steps(timer)
         plan.wake_by(timer.wake_at)
         return Steps() if is_held_up else plan.steps
 

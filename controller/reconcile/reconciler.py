@@ -91,7 +91,9 @@ class Reconciler:
         self._rest(key, current.job, memory)
         # Finished jobs are kept in their thousands, so they get no Memory unless they need it.
         busy = memory.expectations or memory.superseded or memory.refusal or memory.ends
-        if current.job.status.finished and not (busy or memory.follows_departures):
+        if current.job.status.finished and not (
+            busy or memory.follows_departures or memory.progress
+        ):
             del self._memories[key]
         return again_in
 

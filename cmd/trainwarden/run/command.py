@@ -58,6 +58,7 @@ _RECOVERY = {
     labels.SAVE_SIGNAL: ("signal", "Ask a script for that save with this signal, such as USR1."),
     labels.SAVE_PERIODICALLY: ("true|false", "Save from time to time if the script saves rarely."),
     labels.RESUME: ("true|false", "Start a later attempt from the job's newest whole checkpoint."),
+    labels.TRAINER_STATUS: ("true|false", "Show a TrainJob's progress in status.trainerStatus."),
 }
 _RUN_POLICY = {
     labels.TTL_AFTER_FINISHED: ("duration", "Delete a job this long after its end."),

@@ -58,7 +58,6 @@ _ACTIONS = {
 class _Merged(Job):
     # None if the runtime is missing or at fault.
     jobset: JobSet | None
-    stored_status: msgspec.Raw
 
 
 class _Reference(Slim, frozen=True):
@@ -79,6 +78,7 @@ class TrainJob(Kind):
         counts_whole_roles=True,
         stops_pods_at_end=True,
         shows_progress=False,
+        has_trainer_status=True,
         run_policy_fields=(_TTL, _DEADLINE),
         suspend_field="spec.suspend",
         pods_are_editable=False,
@@ -120,7 +120,6 @@ class TrainJob(Kind):
             recovery=recovery.read_recovery(metadata.annotations, defaults, faults),
             pod_group_resource=pods.pod_group_resource(jobset) if jobset else None,
             jobset=jobset,
-            stored_status=cached.status,
         )
         faults += parse.name_faults(job)
         faults += parse.rule_faults(job) if jobset else ()
@@ -133,8 +132,7 @@ class TrainJob(Kind):
         return codec.decode(cached.status, cached.metadata, _state_of(cached).run.unshown)
 
     def encode_status(self, job: Job, status: JobStatus) -> object:
-        assert isinstance(job, _Merged)
-        return codec.encode(status, job.stored_status)
+        return codec.encode(status)
 
     def role_rule(self, key: str) -> RoleRule | None:
         """For a job whose runtime is lost. No failure ends it until its limits are known again."""

@@ -59,12 +59,12 @@ def decode(raw: msgspec.Raw, metadata: OpenMetadata, unshown: UnshownStatus) -> 
             each.name: ReplicaStatus(**{key: getattr(each, key) for key in _COUNTS})
             for each in rest.jobs_status or ()
         },
+        trainer_status=rest.trainer_status,
         completion_time=ending.last_transition_time if ending else None,
     )
 
 
-def encode(status: JobStatus, stored: msgspec.Raw) -> Json:
-    """Keeps the `trainerStatus` of the `stored` status, which is someone else's."""
+def encode(status: JobStatus) -> Json:
     conditions = [
         {
             "type": _SHOWN_AS[phase][0],
@@ -81,7 +81,7 @@ def encode(status: JobStatus, stored: msgspec.Raw) -> Json:
         {"name": name, **{key: getattr(counts, key) for key in _COUNTS}}
         for name, counts in status.replica_statuses.items()
     ]
-    optional = {"conditions": conditions, "trainerStatus": _rest(stored).trainer_status}
+    optional = {"conditions": conditions, "trainerStatus": status.trainer_status}
     # The API server refuses an empty status.
     return {"jobsStatus": jobs} | {key: value for key, value in optional.items() if value}
 

@@ -12,6 +12,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from controller.api.cause import RootCause
+from controller.api.job import Job
 from controller.api.logs import LogRequest, Run, Slot
 from controller.api.pod import Exit, Pod
 from controller.api.roles import RestartPolicy, Role
@@ -62,7 +63,7 @@ def ends_to_keep(facts: Facts, plan: Plan, timer: Timer) -> list[WantedEnd]:
     """At most two logs. Each is returned again in every pass while it is at risk."""
     if not facts.keeps_logs or plan.delete_job or plan.status.holds(Phase.SUCCEEDED):
         return []
-    doomed, ended_at = set(_doomed(facts, plan)), parse_time(facts.job.status.completion_time)
+    doomed, ended_at = set(doomed_pods(facts, plan)), parse_time(facts.job.status.completion_time)
     if ended_at and not doomed and facts.now >= after(ended_at, _RECENT_ENDING_SECONDS):
         return []
 
@@ -93,7 +94,7 @@ def ends_to_keep(facts: Facts, plan: Plan, timer: Timer) -> list[WantedEnd]:
     return wanted
 
 
-def _doomed(facts: Facts, plan: Plan) -> Iterator[str]:
+def doomed_pods(facts: Facts, plan: Plan) -> Iterator[str]:
     """The UIDs of the pods that the plan deletes, or has their Job delete."""
     for action in chain(plan.steps.changes, *plan.steps.stages):
         if action.resource == PODS and isinstance(action, Delete) and not action.force:
@@ -111,10 +112,19 @@ def _view(facts: Facts, pod: Pod | None) -> PodView | None:
     return next(view_pods(facts.job, [pod], gone=is_gone)) if pod else None
 
 
+def lead_role(job: Job) -> Role | None:
+    """The launcher, or else the first role that trains, which by custom prints the progress."""
+    roles = (role for role in job.roles.values() if role.replicas and not role.is_mpi_worker)
+    return min(roles, key=_rank_of, default=None)
+
+
+def last_reading(pod: PodView) -> LogRequest | None:
+    """Asks for the log of a pod's latest run before it goes."""
+    return run.request if (run := _latest_run(pod)) else None
+
+
 def _lead_pod(facts: Facts) -> PodView | None:
-    """The launcher, or else the first replica that trains, which by custom prints the progress."""
-    roles = (role for role in facts.job.roles.values() if role.replicas and not role.is_mpi_worker)
-    if (role := min(roles, key=_rank_of, default=None)) is None:
+    if (role := lead_role(facts.job)) is None:
         return None
     name = facts.job.pod_name(role.name, 0)
     others = (pod for pod in (*facts.launcher_pods, *facts.departed) if replica_name(pod) == name)

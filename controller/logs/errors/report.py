@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from controller.api.cause import ProgramError
 from controller.api.logs import FinalReport, StepTimes
+from controller.api.progress import Notice
 from controller.logs.errors.chains import error_of
 from controller.logs.errors.choice import choose, exit_of
 from controller.logs.errors.launchers import (
@@ -27,7 +28,6 @@ from controller.logs.errors.survival import Activity, is_common, not_survived
 from controller.logs.errors.tracebacks import read_chains
 from controller.logs.errors.wording import one_line
 from controller.logs.lines import (
-    MAX_BYTES,
     LogLine,
     is_own_output,
     is_progress,
@@ -37,6 +37,7 @@ from controller.logs.lines import (
     lines_of,
     split_lines,
 )
+from controller.logs.progress.reading import LogProgress, read_progress
 from controller.logs.saves import SaveAnswer, answer_in
 
 # A shell script that goes on after a failure may echo this much, at once, before it exits.
@@ -80,12 +81,24 @@ class LogReport:
     has_peers_elsewhere: bool = False
     # What its agent has answered to the latest request for a save.
     save: SaveAnswer | None = None
+    # How far its program had trained, on the node's clock. None if the log does not show that.
+    progress: LogProgress | None = None
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return self.progress.seen.notices if self.progress else ()
 
 
-def read_log(data: bytes, *, exit_code: int | None) -> LogReport:
-    """`data` is a log's tail with timestamps. `exit_code` is None while the container runs."""
+def read_log(data: bytes, *, exit_code: int | None, has_start: bool = True) -> LogReport:
+    """`data` is a log's tail with timestamps. `exit_code` is None while the container runs.
+
+    `has_start` is false if the program wrote lines before these.
+    """
     report = _report(split_lines(data), exit_code, exit_code is not None, _MAX_STORED_ERROR)
-    return replace(report, save=answer_in(lines_of(data[-MAX_BYTES:])))
+    lines = lines_of(data)
+    return replace(
+        report, save=answer_in(lines), progress=read_progress(lines, has_start=has_start)
+    )
 
 
 def read_saved_log(lines: Sequence[LogLine], *, exit_code: int | None) -> LogReport:

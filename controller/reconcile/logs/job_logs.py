@@ -6,35 +6,49 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import Protocol
 
-from controller.api.logs import ProgressWatch, RankWatch
 from controller.api.times import Timer
 from controller.kube.client import Client, Query
 from controller.lifecycle.facts import Facts
 from controller.lifecycle.logs.ends import ends_to_keep
+from controller.lifecycle.logs.reporters import reads_after
 from controller.lifecycle.logs.stalls import is_news
 from controller.lifecycle.plan import JobEvent, Plan
+from controller.lifecycle.progress import has_warning
+from controller.logs.progress.follower import ProgressFollower
 from controller.logs.ranks.detector import RankDetector
 from controller.logs.reader import Detector, Fetch, LogReader
 from controller.logs.silence import SilenceDetector
 from controller.reconcile.keys import JobKey, Wake
 from controller.reconcile.logs.keep import Ends, LogKeeper
 from controller.reconcile.logs.pool import LogPool, Task, Urgency
+from controller.reconcile.logs.progress import UnstoredProgress
 from controller.reconcile.logs.tails import LogTails
 
-# The runs of a job's two watches. It changes whenever a pod or its main container is replaced.
-_RunId = tuple[int | None, int | None]
+# The runs of a job's watches. It changes whenever a pod or its main container is replaced.
+_RunId = tuple[int | None, ...]
+
+
+class JobMemory(Protocol):
+    """The parts of a job's memory that are about its logs."""
+
+    waiting_for_logs_since: datetime | None
+    ends: Ends
+    progress: UnstoredProgress
 
 
 class _Run:
     """The detectors of one run of a job's containers, and the reader that feeds them."""
 
-    def __init__(self, output: ProgressWatch | None, ranks: RankWatch | None, fetch: Fetch) -> None:
-        self.id = _id_of(output, ranks)
+    def __init__(self, plan: Plan, fetch: Fetch) -> None:
+        output, ranks = plan.progress_watch, plan.rank_watch
+        self.id = _id_of(plan)
         self.ranks = RankDetector(ranks) if ranks else None
         period = self.ranks.period if self.ranks else 0
         self.silence = SilenceDetector(output, period) if output else None
-        detectors: list[Detector] = [each for each in (self.silence, self.ranks) if each]
+        self.steps = ProgressFollower(plan.step_watch) if plan.step_watch else None
+        detectors: list[Detector] = [e for e in (self.silence, self.ranks, self.steps) if e]
         self.reader = LogReader(detectors, fetch, time.monotonic)
 
 
@@ -51,7 +65,7 @@ class JobLogs:
         self._keeper = LogKeeper(client)
         self.pools = (self._pool.workers, self._keeper.workers)
 
-    def added_to(self, facts: Facts, key: JobKey, waiting_since: datetime | None) -> Facts:
+    def added_to(self, facts: Facts, key: JobKey, memory: JobMemory) -> Facts:
         settings = facts.job.kind.settings
         if not settings.read_logs:
             return facts
@@ -62,56 +76,78 @@ class JobLogs:
             facts,
             logs={request: reading.report if reading else None for request, reading in readings},
             keeps_logs=settings.keep_logs,
-            waiting_for_logs_since=waiting_since,
+            waiting_for_logs_since=memory.waiting_for_logs_since,
             activity=silence.findings if silence else None,
             may_add_agent=True,
             ranks=ranks.findings if ranks else None,
+            followed=[each.findings for each in memory.progress.followers],
+            progress_reads=memory.progress.reads.all,
+            has_written_trainer_status=memory.progress.has_written_trainer_status,
         )
 
-    def follow(self, key: JobKey, facts: Facts, plan: Plan, ends: Ends) -> None:
+    def follow(self, key: JobKey, facts: Facts, plan: Plan, memory: JobMemory) -> None:
         """Starts the reads that the plan asks for, and those of the logs that are about to go."""
         if not plan.waits_for_logs:
             timer = Timer(facts.now)
-            ends.want(ends_to_keep(facts, plan, timer), facts.now)
+            memory.ends.want(ends_to_keep(facts, plan, timer), facts.now)
+            memory.progress.next_reads = reads_after(facts, plan, timer)
             plan.wake_by(timer.wake_at)
-        self._want(key, plan, ends)
-        self._watch(key, plan.progress_watch, plan.rank_watch)
+        self._want(key, plan, memory)
+        self._watch(key, plan)
+        run, followers = self._runs.get(key), memory.progress.followers
+        if run and run.steps and run.steps not in followers:
+            # A pass that waits for logs interrupts the polls, and the same run may then go on.
+            if followers and followers[-1].watch.run == run.steps.watch.run:
+                run.steps.findings = followers.pop().findings
+            followers.append(run.steps)
 
     def keep(
         self,
         key: JobKey,
         facts: Facts,
         plan: Plan,
-        ends: Ends,
+        memory: JobMemory,
         notify: Callable[[JobEvent], None],
     ) -> None:
         """Writes the plan's entry, and the ends of logs that have been read since the last pass."""
         readings = self._tails.readings(key).items()
-        taken = ends.take({request: each.data if each else b"" for request, each in readings})
-        self._want(key, plan, ends)  # Frees what was taken, since this may be the last pass.
+        logs = {request: each.data if each else b"" for request, each in readings}
+        taken = memory.ends.take(logs)
         self._keeper.keep(key, facts.job, [*filter(None, [plan.kept_log]), *taken], notify)
+
+    def settle(self, key: JobKey, plan: Plan, memory: JobMemory) -> None:
+        """Call once the state is stored. It frees what was used, as this may be the last pass."""
+        run, progress = self._runs.get(key), memory.progress
+        progress.reads = progress.next_reads
+        progress.followers = [run.steps] if run and run.steps else []
+        self._want(key, plan, memory)
 
     def forget(self, key: JobKey) -> None:
         self._tails.want(key, {})
         self._keeper.forget(key)
-        self._watch(key, None, None)
+        self._runs.pop(key, None)
 
-    def _want(self, key: JobKey, plan: Plan, ends: Ends) -> None:
+    def _want(self, key: JobKey, plan: Plan, memory: JobMemory) -> None:
         live, ended = Urgency.LIVE_RUN, Urgency.ENDED_RUN
-        requests = {each: live if each.exit_code is None else ended for each in plan.log_requests}
-        self._tails.want(key, requests | dict.fromkeys(ends.requests, ended))
+        # No decision waits for progress, so it must not use up what the logs of failures need.
+        requests = dict.fromkeys(memory.progress.requests, live)
+        requests |= {each: live if each.exit_code is None else ended for each in plan.log_requests}
+        self._tails.want(key, requests | dict.fromkeys(memory.ends.requests, ended))
 
-    def _watch(self, key: JobKey, output: ProgressWatch | None, ranks: RankWatch | None) -> None:
+    def _watch(self, key: JobKey, plan: Plan) -> None:
         """Polls the logs of a running job, and wakes the job when they show something new."""
-        run, run_id = self._runs.get(key), _id_of(output, ranks)
+        run, run_id = self._runs.get(key), _id_of(plan)
+        output, ranks, steps = plan.progress_watch, plan.rank_watch, plan.step_watch
         if run and run.id == run_id:
             # The old watches would keep alive pods that the cache has dropped.
             if run.silence and output:
                 run.silence.watch = output
             if run.ranks and ranks:
                 run.ranks.watch = ranks
-        elif output or ranks:
-            run = self._runs[key] = _Run(output, ranks, partial(self._fetch, key, run_id))
+            if run.steps and steps:
+                run.steps.watch = steps
+        elif output or ranks or steps:
+            run = self._runs[key] = _Run(plan, partial(self._fetch, key, run_id))
             task = Task(Urgency.POLL, key.namespace, key, partial(self._poll, key))
             # Jobs that start together, as after our own restart, must not poll together.
             self._pool.schedule(task, run.reader.period * random.uniform(0.1, 1))
@@ -129,12 +165,18 @@ class JobLogs:
             return None
         silence, ranks = run.silence, run.ranks
         activity, findings = silence and silence.findings, ranks and ranks.findings
+        published = run.steps.findings.latest if run.steps else None
         pause = run.reader.poll(datetime.now(UTC))
+        if steps := run.steps:
+            is_new = steps.findings.latest is not published
+            if is_new or has_warning(steps.watch.stored, steps.findings):
+                self._wake(key)
         has_news = silence and activity and is_news(silence.watch, activity, silence.findings)
         if has_news or (ranks and ranks.findings != findings):
             self._wake(key)
         return pause
 
 
-def _id_of(output: ProgressWatch | None, ranks: RankWatch | None) -> _RunId:
-    return output.run if output else None, ranks.run if ranks else None
+def _id_of(plan: Plan) -> _RunId:
+    watches = plan.progress_watch, plan.rank_watch, plan.step_watch
+    return tuple(each.run if each else None for each in watches)

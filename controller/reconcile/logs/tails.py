@@ -10,7 +10,8 @@ from typing import NamedTuple
 from controller.api.logs import LogRequest
 from controller.api.times import after
 from controller.logs.errors.report import LogReport, read_log
-from controller.logs.lines import lines_of
+from controller.logs.lines import PART_BYTES, lines_of
+from controller.logs.progress.ends import HEAD, first_progress, has_start
 from controller.logs.reader import Depth
 from controller.reconcile.keys import JobKey, Wake
 from controller.reconcile.logs.pool import TIMEOUT_SECONDS, LogPool, Task, Unread, Urgency
@@ -104,8 +105,7 @@ class LogTails:
         try:
             found = self._tail_of(read, urgency)
             if isinstance(found, bytes):
-                report = read_log(found, exit_code=read.request.exit_code)
-                read.reading = Reading(report, found[-_HELD_BYTES:])
+                read.reading = _reading_of(found, read.request)
         finally:
             read.due = time.monotonic() + read.pause
             read.pause = min(2 * read.pause, _MAX_PAUSE_SECONDS)
@@ -134,8 +134,20 @@ class LogTails:
         return result
 
     def _fetch(self, read: _Read, urgency: Urgency, previous: bool, depth: Depth) -> bytes | Unread:
-        query = {**depth.query, "container": read.request.container, "previous": previous}
+        amount = HEAD if read.request.from_start else depth.query
+        query = {**amount, "container": read.request.container, "previous": previous}
         return self._pool.fetch(urgency, read.key.namespace, read.request.pod, query, read.deadline)
+
+
+def _reading_of(data: bytes, request: LogRequest) -> Reading:
+    lines = lines_of(data)
+    if request.from_start:
+        return Reading(LogReport(progress=first_progress(lines, request.started_at)), b"")
+    # A reply this large may be the shorter tail.
+    asked = _SHORT_TAIL if len(data) >= _SHORT_TAIL.lines * PART_BYTES * 0.9 else _TAIL
+    is_whole = has_start(lines, asked.lines, request.started_at)
+    report = read_log(data, exit_code=request.exit_code, has_start=is_whole)
+    return Reading(report, data[-_HELD_BYTES:])
 
 
 def _is_of_run(data: bytes, request: LogRequest) -> bool:

@@ -559,5 +559,5 @@ spec:
                       description: That failed the TrainJob.
               trainerStatus:
                 type: object
-                description: Not written by trainwarden, and left as it is.
+                description: Its progress, with the annotation trainwarden.io/trainer-status.
                 x-kubernetes-preserve-unknown-fields: true
