@@ -33,6 +33,10 @@ FREE_IDLE_GPUS = (
 )
 
 _AGAIN = "then delete the job and submit it again"
+_DIVERGED = (
+    "Do not use the weights from after the loss stopped being finite. Go back to an earlier "
+    "checkpoint, and check the learning rate, the precision and the data."
+)
 _RESUBMIT = "`trainwarden resubmit {job}` runs it again"
 _READ_LOGS = "`trainwarden logs {job}` has every replica's log"
 
@@ -213,6 +217,9 @@ def advise(
     if summary.state == Phase.SUCCEEDED:
         of_remarks = [words for reason, words in _OF_REMARK.items() if reason in remarks]
         steps = of_remarks[:1] or ([] if running else steps)
+    if summary.progress and summary.progress.non_finite_loss:
+        seems_well = summary.state in (Phase.RUNNING, Phase.SUCCEEDED) and not remarks
+        steps = [_DIVERGED] if seems_well else [*steps, _DIVERGED]
     if running and (summary.state == Phase.SUCCEEDED or LEFT_RUNNING in remarks):
         steps.append(
             _FREE_THE_PODS if job.leaves_pods_running else "Its last pods are being stopped."

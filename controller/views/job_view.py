@@ -24,11 +24,14 @@ from controller.diagnosis.wording import (
     is_alike,
 )
 from controller.lifecycle.attempts import shown_restart
-from controller.lifecycle.history import as_of
+from controller.lifecycle.history import as_of, timeline_of
 from controller.lifecycle.logs import blind_spots
+from controller.lifecycle.progress import NON_FINITE_LOSS, NOTICES
 from controller.lifecycle.runs import was_stopped_by_us
 from controller.logs.lines import RawLine
+from controller.logs.progress.reading import LogProgress
 from controller.views.advice import advise
+from controller.views.progress import Training, standing_warnings, training_of, with_live
 from controller.views.replicas import Replicas, replicas_of
 from controller.views.summary import DELETED, JobSummary, View, summarize, summarize_ending
 from controller.views.usage import Goodput, GpuHours, Idle, goodput_of, gpu_hours_of
@@ -116,6 +119,20 @@ def spans_of(job: Job, history: History, now: datetime) -> Iterator[Span]:
             yield Span(state, max((end - period.at).total_seconds(), 0))
 
 
+def duration_of(job: Job, now: datetime) -> float | None:
+    """The seconds since it was submitted, without its waits for room and its suspensions."""
+    status, history = job.status, job.state.lifetime.history
+    ended = parse_time(status.completion_time) if status.finished else None
+    started = None if status.holds(Phase.SUSPENDED) else parse_time(status.start_time)
+    if job.state.lifetime.ran and history.periods:
+        return timeline_of(job, as_of(job, (), now), ended or now).of_wall().total
+    # It has yet to run, or an earlier release or another operator ran it.
+    is_waiting = as_of(job, (), now).periods[-1].state is RunState.QUEUED
+    return (
+        max(((ended or now) - started).total_seconds(), 0) if started and not is_waiting else None
+    )
+
+
 def is_training(job: Job, now: datetime) -> bool:
     """The Running condition alone may mean that only the lead replica runs."""
     is_running = job.status.holds(Phase.RUNNING)
@@ -170,6 +187,7 @@ class JobView(JobSummary, frozen=True):
     spans: tuple[Span, ...] = ()
     gpu_time: GpuHours | None = None
     goodput: Goodput | None = None
+    training: Training | None = None
     settings: tuple[Setting, ...] = ()
     warnings: tuple[str, ...] = ()
     # What shows that no controller is at work, so that all else may be out of date.
@@ -184,9 +202,11 @@ def job_view(
     now: datetime,
     events: Sequence[Event] = (),
     outputs: Mapping[str, RawLine] = {},
+    live: LogProgress | None = None,
 ) -> JobView:
     """`pods` is None if they are unknown. `outputs` has the last line of those that run."""
-    summary, known, state = summarize(job, now), pods or (), job.state
+    summary, job = summarize(job, now, live), with_live(job, live)
+    known, state = pods or (), job.state
     history, ending = as_of(job, known, now), job.ending
     first = (
         state.lifetime.first_failure
@@ -208,6 +228,7 @@ def job_view(
         spans=tuple(spans_of(job, history, now)) if job.status.conditions else (),
         gpu_time=gpu_hours_of(job, history, now),
         goodput=goodput_of(job, history, now),
+        training=training_of(job),
         settings=tuple(_settings_of(job)),
         warnings=_warnings(job, events),
         replicas=replicas_of(job, pods, outputs),
@@ -330,12 +351,13 @@ def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
         for event in events
         if event.type == "Warning" and event.message not in told
         if event.reason.removeprefix(job.kind.name) not in (*Phase, *Block, *Failure)
+        if event.reason not in (NON_FINITE_LOSS, *NOTICES)
         if event.reason not in _OF_PAST_STATES and not event.reason.startswith("FailedCreate")
     )
     # These come from the job's state, since an event expires, and outlasts what it warned of.
     spots = () if job.status.finished else job.state.run.blind_spots
     standing = (blind_spots.MESSAGES[each] for each in spots if each in blind_spots.MESSAGES)
-    return (*standing, *tuple(dict.fromkeys(messages))[-_MAX_WARNINGS:])
+    return (*standing, *standing_warnings(job), *tuple(dict.fromkeys(messages))[-_MAX_WARNINGS:])
 
 
 def _settings_of(job: Job) -> Iterator[Setting]:

@@ -25,6 +25,13 @@ from controller.diagnosis.wording import (
 )
 from controller.lifecycle.attempts import shown_restart
 from controller.lifecycle.roles import kept_results, later_roles
+from controller.logs.progress.reading import LogProgress
+from controller.views.progress import (
+    ProgressSummary,
+    describe_divergence,
+    summarize_progress,
+    with_live,
+)
 
 # Of a job without a condition.
 UNSEEN = "Unseen"
@@ -75,6 +82,7 @@ class JobSummary(View, frozen=True):
     exit_code: int | None = None
     # The cause for a narrow column. The program's own error comes first.
     headline: str = ""
+    progress: ProgressSummary | None = None
 
     @property
     def cause(self) -> str:
@@ -92,7 +100,9 @@ class Group(View, frozen=True):
     jobs: list[str]
 
 
-def summarize(job: Job, now: datetime | None = None) -> JobSummary:
+def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = None) -> JobSummary:
+    """`live` is what the logs of a job that is under way show now."""
+    job, now = with_live(job, live), now or datetime.now(UTC)
     created, phase = job.metadata.creation_timestamp, job.status.phase
     state, reason, message, since = UNSEEN, "", "No controller has written its status", created
     if job.policy.taken_by and not job.status.finished:
@@ -100,10 +110,16 @@ def summarize(job: Job, now: datetime | None = None) -> JobSummary:
     elif phase and (condition := job.status.condition(phase)):
         state, since = phase.value, parse_time(job.status.since(phase))
         reason = condition.reason if phase in (Phase.FAILED, Phase.BLOCKED) else ""
-        message = _message(job, phase, condition, now or datetime.now(UTC))
+        message = _message(job, phase, condition, now)
     elif job.policy.runs_elsewhere:
         state, message = ELSEWHERE, "MultiKueue is to run it in another cluster"
     outcome = job.ending.decisive if job.ending else None
+    headline = _headline(job, state, ": ".join(filter(None, (reason, message))))
+    if divergence := describe_divergence(job):
+        # For a job that otherwise seems well, this is the news.
+        order = -1 if state in (Phase.RUNNING, Phase.SUCCEEDED) else 1
+        message = sentences(*(message.removesuffix("."), divergence)[::order])
+        headline = sentences(*(headline.removesuffix("."), divergence)[::order])
     return JobSummary(
         *(job.namespace, job.name, job.kind.name, state, reason, message, since, created),
         restarts=job.state.lifetime.restart_count,
@@ -113,7 +129,8 @@ def summarize(job: Job, now: datetime | None = None) -> JobSummary:
         ended=parse_time(job.status.completion_time) if job.status.finished else None,
         failure=cause_of_failure(job),
         exit_code=outcome.exit.code if outcome and outcome.exit else None,
-        headline=_headline(job, state, ": ".join(filter(None, (reason, message)))),
+        headline=headline,
+        progress=summarize_progress(job, live, now),
     )
 
 

@@ -29,11 +29,13 @@ from controller.views.job_view import (
     waits_for_gpus,
 )
 from controller.views.pods import main_container
+from controller.views.progress import read_running
 from controller.views.replicas import undone
 from controller.views.usage import Idle, usage_of
 from trainwarden.installs import find_installs, leader_of
 from trainwarden.jobs.events import events_of, events_of_deleted
 from trainwarden.jobs.kept import Kept
+from trainwarden.jobs.progress import LiveLogs
 from trainwarden.jobs.report import print_explanation
 from trainwarden.jobs.saved_log import explain_log
 from trainwarden.options import FILE, json_option, optional_job_argument, with_cluster
@@ -93,7 +95,11 @@ def _investigate(session: Session, reference: str) -> JobView:
     if refusals:
         warn(refusals[0].message)
     events = events_of(session, job.namespace, job.metadata.uid)
-    story = job_view(job, pods, datetime.now(UTC), events, _last_outputs(session, job, pods or []))
+    logs = LiveLogs(session.client, _LOG_TIMEOUT_SECONDS)
+    with ThreadPoolExecutor(1) as pool:
+        live = pool.submit(read_running, job, pods or (), logs.fetch, in_depth=True)
+        outputs = _last_outputs(session, job, pods or [])
+    story = job_view(job, pods, datetime.now(UTC), events, outputs, live.result())
     kept = Kept(session, job)
     if has_current_stacks(job):
         story = replace(story, stacks=kept.stacks())

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 from msgspec.structs import asdict, replace
@@ -15,10 +15,12 @@ from controller.api.job import Job, JobObject, Kind
 from controller.api.pod import Pod
 from controller.api.text import name_some
 from controller.api.times import LONG_AGO, format_duration
+from controller.views.job_view import duration_of
 from controller.views.summary import JobSummary, by_cause, summarize
 from controller.views.usage import gpus_held
 from informers import Informer
 from trainwarden.jobs.live import Live
+from trainwarden.jobs.progress import LiveLogs, cells_of
 from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
 from trainwarden.parameters import STATES
 from trainwarden.session import Session, with_pods
@@ -36,7 +38,7 @@ from trainwarden.terminal import (
 )
 
 # On a narrow screen these go, in this order, until the cause has its room.
-_EXPENDABLE = ("AGE", "KIND", "RESTARTS", "READY")
+_EXPENDABLE = ("AGE", "KIND", "RESTARTS", "READY", "LOSS")
 _CAUSE_ROOM = 44
 _WIDE_ONLY = ("QUEUE", "NODES", "LABELS")
 _LONGEST_STATE = len("Restarting")
@@ -52,11 +54,22 @@ class Row(JobSummary, frozen=True):
     replicas: int = 0
     queue: str = ""
     nodes: tuple[str, ...] = ()
+    duration_seconds: int | None = None
 
     @property
-    def duration(self) -> float | None:
-        until = self.ended or datetime.now(UTC)
-        return max((until - self.started).total_seconds(), 0) if self.started else None
+    def loss_order(self) -> tuple[int, float]:
+        """A loss that is not finite comes after all others, and an unknown one last."""
+        if self.progress and self.progress.loss is not None:
+            return 0, self.progress.loss
+        return 1 if self.progress and self.progress.non_finite_loss else 2, 0
+
+
+class Entry(NamedTuple):
+    job: Job
+    # None if the user may not list pods.
+    pods: list[Pod] | None
+    # Without the figures that change while it runs, which a watch is not to print lines for.
+    row: Row
 
 
 # As with kubectl, the smallest comes first.
@@ -64,9 +77,10 @@ SORT_KEYS: Mapping[str, Callable[[Row], Any]] = {
     "name": lambda row: 0,
     "created": lambda row: row.created or LONG_AGO,
     "state": lambda row: (row.state, row.failure, row.reason),
-    "duration": lambda row: row.duration or 0,
+    "duration": lambda row: row.duration_seconds or 0,
     "gpus": lambda row: row.gpus or 0,
     "restarts": lambda row: row.restarts,
+    "loss": lambda row: row.loss_order,
 }
 
 
@@ -93,13 +107,15 @@ class Table:
         longest_state = Row("", "", "", "-" * _LONGEST_STATE * options.watch)
         cells = [self._cells(row) for row in (*rows, longest_state)]
         hidden = (*(() if wide else _WIDE_ONLY), *(() if options.everywhere else ("NAMESPACE",)))
-        names = [name for name in cells[0] if name not in hidden]
+        unknown = [name for name in cells_of(None) if all(each[name] == "-" for each in cells)]
+        names = [name for name in cells[0] if name not in (*hidden, *unknown)]
         widths = widths_of([names, *([each[name] for name in names] for each in cells)])
         self._widths = dict(zip(names, widths, strict=True))
         for name in () if wide else _EXPENDABLE:
             room = room_for_last(list(self._widths.values()))
-            if room is not None and room < min(_CAUSE_ROOM, widths[-1]):
-                del self._widths[name]
+            is_asked_for = name == "LOSS" and options.sort_by == "loss"
+            if room is not None and room < min(_CAUSE_ROOM, widths[-1]) and not is_asked_for:
+                self._widths.pop(name, None)
 
     def print(self, row: Row | None = None) -> None:
         """Without a row, it prints the header."""
@@ -109,6 +125,7 @@ class Table:
 
     def _cells(self, row: Row) -> dict[str, str]:
         nodes = f"{len(row.nodes)}-nodes" if len(row.nodes) > 3 else ",".join(row.nodes)
+        duration = row.duration_seconds
         return {
             "NAMESPACE": row.namespace,
             "NAME": row.name,
@@ -117,7 +134,8 @@ class Table:
             "READY": f"{'?' if row.ready is None else row.ready}/{row.replicas}",
             "RESTARTS": str(row.restarts),
             "GPUS": "?" if row.gpus is None else str(row.gpus),
-            "DURATION": "-" if row.duration is None else format_duration(row.duration),
+            **{name: cell or "-" for name, cell in cells_of(row.progress).items()},
+            "DURATION": "-" if duration is None else format_duration(duration),
             "AGE": age(row.created, datetime.now(UTC)),
             "QUEUE": row.queue or "<none>",
             "NODES": nodes or "<none>",
@@ -159,14 +177,16 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
             return is_named and row.state in (options.states or [row.state])
 
         source = _snapshots(session, informers, pods, options)
-        rows = next(source)
-        show = _print(session, list(filter(is_wanted, rows.values())), options)
+        entries = next(source)
+        wanted = [each for each in entries.values() if is_wanted(each.row)]
+        show = _print(session, _rows_now(session, wanted, options), options)
         with suppress(KeyboardInterrupt):
             while options.watch:
                 time.sleep(_WATCH_PAUSE_SECONDS)
                 live.wait_for_change()
-                before, rows = rows, next(source)
-                for row in _changes(before, rows, is_wanted):
+                before, entries = entries, next(source)
+                gone, changed = _changes(before, entries, is_wanted)
+                for row in (*gone, *_rows_now(session, changed, options)):
                     show(row)
 
 
@@ -213,8 +233,8 @@ def _snapshots(
     jobs: Mapping[Kind, Informer[JobObject]],
     pods: Informer[Pod],
     options: Options,
-) -> Iterator[dict[str, Row]]:
-    """The present rows, in order and by UID. Only a job that has changed is parsed again."""
+) -> Iterator[dict[str, Entry]]:
+    """The present jobs, by UID. Only a job that has changed is parsed again."""
     parsed: dict[tuple[str, str], Job] = {}
     while True:
         known, parsed = parsed, {}
@@ -225,11 +245,28 @@ def _snapshots(
             for cached in informer.store.list():
                 version = cached.metadata.uid, cached.metadata.resource_version
                 parsed[version] = known.get(version) or parse(cached)
-        rows = {
-            job.metadata.uid: _row_of(job, own if pods.has_synced() else None)
-            for job, own in with_pods(parsed.values(), pods.store.list())
-        }
-        yield dict(sorted(rows.items(), key=lambda item: options.order_of(item[1])))
+        entries = {}
+        for job, own in with_pods(parsed.values(), pods.store.list()):
+            known_pods = own if pods.has_synced() else None
+            row = replace(_row_of(job, known_pods), progress=None)
+            entries[job.metadata.uid] = Entry(job, known_pods, row)
+        yield entries
+
+
+def _rows_now(session: Session, entries: Sequence[Entry], options: Options) -> list[Row]:
+    """In order, with their durations and with what the logs of those that run show now."""
+    shows_progress = not options.by_cause and (
+        options.output != "name" or options.sort_by == "loss"
+    )
+    running = ((each.job, each.pods or ()) for each in entries if shows_progress)
+    live, now = LiveLogs(session.client).read_all(running), datetime.now(UTC)
+    rows = []
+    for job, _, row in entries:
+        if (found := live.get(job.metadata.uid)) or job.state.lifetime.progress.as_of:
+            row = replace(row, **asdict(summarize(job, now, found)))
+        seconds = duration_of(job, now)
+        rows.append(replace(row, duration_seconds=None if seconds is None else int(seconds)))
+    return sorted(rows, key=options.order_of)
 
 
 def _row_of(job: Job, pods: list[Pod] | None) -> Row:
@@ -246,12 +283,13 @@ def _row_of(job: Job, pods: list[Pod] | None) -> Row:
 
 
 def _changes(
-    before: Mapping[str, Row], after: Mapping[str, Row], is_wanted: Callable[[Row], bool]
-) -> list[Row]:
-    """A job that leaves the wanted states is shown once more."""
-    gone = (row for uid, row in before.items() if uid not in after and is_wanted(row))
-    changed = ((before.get(uid, row), row) for uid, row in after.items() if row != before.get(uid))
-    return [
-        *(row.as_deleted() for row in gone),
-        *(row for old, row in changed if is_wanted(old) or is_wanted(row)),
-    ]
+    before: Mapping[str, Entry], after: Mapping[str, Entry], is_wanted: Callable[[Row], bool]
+) -> tuple[list[Row], list[Entry]]:
+    """Those deleted and those changed. A job that leaves the wanted states is shown once more."""
+    gone = (each.row for uid, each in before.items() if uid not in after and is_wanted(each.row))
+    changed = []
+    for uid, entry in after.items():
+        old = before[uid].row if uid in before else None
+        if entry.row != old and (is_wanted(entry.row) or (old and is_wanted(old))):
+            changed.append(entry)
+    return [row.as_deleted() for row in gone], changed

@@ -14,6 +14,7 @@ from controller.views.job_view import UNKNOWN, JobView, Log, Span
 from controller.views.replicas import Replicas
 from controller.views.summary import DELETED
 from controller.views.usage import Idle
+from trainwarden.jobs import progress
 from trainwarden.terminal import (
     COLOURS,
     age,
@@ -73,6 +74,7 @@ def _lines(story: JobView, now: datetime) -> Iterator[str]:
     yield from _section("Stacks at the stall", _stacks(story.stacks))
     yield from _section("Slow rank", paragraph(story.slow_rank))
     yield from _section("Warnings", (line for each in story.warnings for line in paragraph(each)))
+    yield from _section("Progress", progress.explanation(story.progress, story.training, now))
     yield from _section("Replicas", _table([_cells(each, now) for each in story.replicas]))
     yield from _section("Timeline", _timeline(story, now))
     rows = [(s.name, f"from {_SOURCES[s.source]}", s.value) for s in story.settings]

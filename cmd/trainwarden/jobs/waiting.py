@@ -32,6 +32,10 @@ _ERRORS = {
 }
 
 
+# What must change about a job for another line to be printed.
+Gist = tuple[str, str, bool]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Goal:
     # "Running" waits only until the job trains.
@@ -97,7 +101,7 @@ def wait_for(session: Session, jobs: Sequence[Job], goal: Goal) -> Iterator[Resu
     if not (open_jobs := [job for job, result in settled if not result]):
         return
     with Live(session, open_jobs[0].namespace) as live:
-        waiting, shown = follow(live, open_jobs), dict[str, tuple[str, str]]()
+        waiting, shown = follow(live, open_jobs), dict[str, Gist]()
         live.sync()
         while waiting:
             left = _CLOCK_POLL_SECONDS if deadline is None else deadline - time.monotonic()
@@ -136,9 +140,11 @@ def report(*sources: Iterable[Result], as_json: bool = False, as_list: bool = Fa
         sys.exit(code)
 
 
-def gist_of(summary: JobSummary) -> tuple[str, str]:
+def gist_of(summary: JobSummary) -> Gist:
     """A suspended job has no reason, so its message is what tells one wait from another."""
-    return summary.state, summary.message if summary.state == Phase.SUSPENDED else summary.reason
+    has_diverged = summary.progress is not None and summary.progress.non_finite_loss is not None
+    detail = summary.message if summary.state == Phase.SUSPENDED else summary.reason
+    return summary.state, detail, has_diverged
 
 
 def state_line(summary: JobSummary) -> str:

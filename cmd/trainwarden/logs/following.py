@@ -16,7 +16,7 @@ from controller.kube.errors import ApiError, KubeError
 from controller.views.pods import chosen, selector_of
 from controller.views.summary import UNSEEN, summarize
 from trainwarden.jobs.live import Live, follow
-from trainwarden.jobs.waiting import gist_of
+from trainwarden.jobs.waiting import Gist, gist_of
 from trainwarden.logs.output import Line, Output
 from trainwarden.logs.printing import Logs, print_merged, restart_marks
 from trainwarden.session import Session, with_pods
@@ -50,7 +50,7 @@ class Follower:
         # Replaced, not modified: the threads look at it.
         self._running: frozenset[_Run] = frozenset()
         self._marked = {(logs, mark.time) for logs in readers for mark in restart_marks(logs.job)}
-        self._states: dict[Logs, tuple[str, str]] = {}
+        self._states: dict[Logs, Gist] = {}
 
     def run(self) -> list[Job] | None:
         """Returns the jobs' last versions, or None after Ctrl-C or a closed pipe."""

@@ -14,6 +14,7 @@ HEAD: Query = {"timestamps": True, "limitBytes": 256 * 1024}
 _HEAD_LINES = 2000
 # A few lines are usually enough, and those of a bar are long.
 _SHALLOW, _DEEP = Depth(40, 1024 * 1024), Depth(1000, 2 * 1024 * 1024)
+_DEEPEST_FIRST = (Depth(10_000, 8 * 1024 * 1024), Depth(400, 10 * 1024 * 1024))
 # A log whose first line came later than this after its container's start may have been rotated.
 _SILENT_START_SECONDS = 300
 
@@ -38,7 +39,7 @@ def first_progress(lines: Sequence[RawLine], started_at: datetime | None) -> Log
 def latest_progress(
     peek: Peek, started_at: datetime | None, depths: Sequence[Depth] = (_SHALLOW, _DEEP)
 ) -> LogProgress | None:
-    """Tries the depths in turn, until one shows the step and the rate."""
+    """Tries the depths in turn, until one shows the rate and the loss."""
     found = None
     for depth in depths:
         if (lines := peek(depth)) is None:
@@ -48,9 +49,16 @@ def latest_progress(
             continue
         is_whole = has_start(lines, depth.lines, started_at)
         found = read_progress(lines, has_start=is_whole, most_lines=depth.lines)
-        if is_whole or len(lines) < depth.lines / 2 or (found and found.rate and found.seen.loss):
+        # Few lines that fill a reply are a bar's, and more of that would add nothing.
+        is_all = is_whole or len(lines) < depth.lines / 2 or depth == max(depths)
+        if is_all or (found and found.rate and found.seen.loss):
             break
     return found
+
+
+def whole_progress(peek: Peek, started_at: datetime | None) -> LogProgress | None:
+    """From as much of the log's end as one reply can hold."""
+    return latest_progress(peek, started_at, _DEEPEST_FIRST)
 
 
 def _size_of(line: RawLine) -> int:
