@@ -117,9 +117,10 @@ class Timeline:
         self._settled = history.settled or Settled(history.periods[0].at)
         self._since = self._settled.until.timestamp()
         self._spans = list(_spans_of(history, now, succeeded=succeeded))
+        # Where the steps that we still have begin.
+        self._omitted_until = progress.omitted.until.timestamp() if progress.omitted else -inf
         self._stretches = list(_in_turn(progress.stretches[-_MAX_STRETCHES:]))
         self._restarts = [self._restart_before(n) for n in range(len(self._stretches))]
-        self._parts = list(self._all_parts())
 
     def of_gpus(self) -> Split:
         """In GPU-seconds. Its total is that of the history."""
@@ -148,16 +149,16 @@ class Timeline:
 
     @property
     def stretches(self) -> list[Stretch]:
-        """Those that have steps, and whose time has not been settled."""
+        """Those whose steps are known from the first, and whose time has not been settled."""
         unsettled = (each for each in self._stretches if _begin(each) >= self._since)
-        return [each for each in unsettled if each.last_step > each.first_step]
+        return [each for each in unsettled if each.is_start_known and each.steps]
 
     def setbacks(self) -> Iterator[Setback]:
         with_steps = self.stretches
         for position, (stretch, following) in enumerate(pairwise(self._stretches), 1):
             back_to = max(following.first_step, stretch.first_step)
             if stretch in with_steps and self._replaces(position) and back_to < stretch.last_step:
-                yield Setback(stretch, back_to, self._stop_of(stretch))
+                yield Setback(stretch, back_to, self._stop_between(stretch, following))
 
     def rate_during(self, stretch: Stretch, measure: Measure) -> float:
         """How much of the measure each second of that stretch was counted as useful."""
@@ -181,15 +182,15 @@ class Timeline:
 
     def _ledger(self, before: Ledger, measure: Measure, until: float) -> tuple[Ledger, float]:
         """Adds the parts up to `until` to what was settled. Also returns the finishing time."""
-        later = next((n for n, s in enumerate(self._stretches) if _begin(s) >= self._since), None)
-        doubted, discarded = (inf, inf) if later is None else self._steps_taken_back(later)
+        settled = sum(_begin(stretch) < self._since for stretch in self._stretches)
+        doubted, discarded = self._steps_taken_back(settled, until)
         sums = defaultdict[_Use | str, float](float, before.lost.items())
         sums[_Use.KEPT] += before.kept * _share_up_to(doubted, before)
         sums[StepLoss.REPEATED] += before.kept * (1 - _share_up_to(discarded, before))
         steps: list[float] = (
             [before.first_step, min(before.last_step, doubted)] if sums[_Use.KEPT] else []
         )
-        for part in self._parts:
+        for part in self._parts(until):
             begin, end = max(part.begin, self._since), min(part.end, until)
             if begin < end:
                 sums[part.use] += part.share * self._busy(measure, begin, end)
@@ -203,21 +204,21 @@ class Timeline:
         busy = (span for span in self._spans if span.is_busy and span.seconds)
         return sum(measure(span) * _overlap(span, begin, end) / span.seconds for span in busy)
 
-    def _all_parts(self) -> Iterator[_Part]:
-        ended = -inf
+    def _parts(self, until: float) -> Iterator[_Part]:
+        ended = self._omitted_until
         for position, stretch in enumerate(self._stretches):
-            if (restart := self._restarts[position]) and _shows_its_start(stretch):
+            if (restart := self._restarts[position]) and stretch.is_start_known:
                 yield _Part(max(restart.end, ended), _begin(stretch), StepLoss.LOADING)
             ended = _end(stretch)
-            yield from _steps_of(stretch, *self._steps_taken_back(position + 1))
+            yield from _steps_of(stretch, *self._steps_taken_back(position + 1, until))
             yield from self._after_last_step(position)
 
     def _after_last_step(self, position: int) -> Iterator[_Part]:
         stretch = self._stretches[position]
-        begin, end = _end(stretch), next((span.begin for span in self._idle_after(stretch)), inf)
+        begin = _end(stretch)
+        end = next((span.begin for span in self._idle_after(begin)), inf)
         if position + 1 == len(self._stretches):
-            # A later run whose steps were not seen may have done all of it again.
-            if self._succeeded and not any(s.is_busy and s.begin >= end for s in self._spans):
+            if self._succeeded and not self._has_run_unseen():
                 yield _Part(begin, end, _Use.FINISHING)
             return
         following = self._stretches[position + 1]
@@ -230,41 +231,49 @@ class Timeline:
 
     def _restart_before(self, position: int) -> Span | None:
         """The span that started a stretch's processes. None if they ran the one before it too."""
-        idle = (span for span in self._spans if not span.is_busy)
-        spans = self._idle_after(self._stretches[position - 1]) if position else idle
+        spans = self._idle_after(
+            _end(self._stretches[position - 1]) if position else self._omitted_until
+        )
         earlier = [span for span in spans if span.begin < _begin(self._stretches[position])]
         return earlier[-1] if earlier else None
 
-    def _idle_after(self, stretch: Stretch) -> Iterator[Span]:
-        since = _end(stretch) - _SKEW_SECONDS
+    def _idle_after(self, moment: float) -> Iterator[Span]:
+        since = moment - _SKEW_SECONDS
         return (span for span in self._spans if not span.is_busy and span.end > since)
+
+    def _has_run_unseen(self) -> bool:
+        """True if the job was stopped after its last known step, and has run again since."""
+        if not self._stretches:
+            return True
+        last = self._stretches[-1]
+        stops = (span for span in self._idle_after(_end(last)) if span.begin > _begin(last))
+        stopped = next((span.end for span in stops), inf)
+        return any(span.is_busy and span.end > span.begin >= stopped for span in self._spans)
 
     def _replaces(self, position: int) -> bool:
         """True if that stretch is known to have begun in place of all steps after its first.
 
-        A count can also fall because a script trains a second model.
+        A count can also fall because a script trains a second model, or counts only its own run.
         """
         stretch = self._stretches[position]
-        is_restart = self._restarts[position] is not None
-        return stretch.resumed_from is not None or is_restart
+        is_restart = self._restarts[position] is not None and not stretch.may_count_afresh
+        return stretch.is_start_known and (is_restart or stretch.resumed_from is not None)
 
-    def _steps_taken_back(self, position: int) -> tuple[float, float]:
-        """The steps after which the stretches from there on may have, and have, begun again."""
+    def _steps_taken_back(self, position: int, until: float) -> tuple[float, float]:
+        """The steps after which the stretches from there on may have, and have, begun again.
+
+        Doubts that arise after `until` are left out, since a later reading may remove them.
+        """
         later = list(enumerate(self._stretches))[position:]
-        doubted = min((stretch.first_step for _, stretch in later), default=inf)
         discarded = min((s.first_step for n, s in later if self._replaces(n)), default=inf)
-        return doubted, discarded
+        starts = [s.first_step * s.is_start_known for _, s in later if _begin(s) < until]
+        starts += [0] * (until == inf and self._has_run_unseen())
+        return min((discarded, *starts)), discarded
 
-    def _stop_of(self, stretch: Stretch) -> Period | None:
-        periods = (span.period for span in self._idle_after(stretch))
+    def _stop_between(self, stretch: Stretch, following: Stretch) -> Period | None:
+        spans = (span for span in self._idle_after(_end(stretch)) if span.begin < _begin(following))
         # A loss is first recorded without its reason, which the next period then has.
-        return next((each for each in periods if each is None or each.reason != RESTART), None)
-
-
-def _shows_its_start(stretch: Stretch) -> bool:
-    """False if steps may have come before the first that was seen."""
-    resumed_at = stretch.resumed_from.step if stretch.resumed_from else 0
-    return stretch.first_step == resumed_at
+        return next((s.period for s in spans if not s.period or s.period.reason != RESTART), None)
 
 
 def _spans_of(history: History, now: datetime, *, succeeded: bool) -> Iterator[Span]:
@@ -289,6 +298,10 @@ def _spans_of(history: History, now: datetime, *, succeeded: bool) -> Iterator[S
 def _steps_of(stretch: Stretch, doubted: float, discarded: float) -> Iterator[_Part]:
     """Steps are taken to be equally long, and saves to be spread evenly among them."""
     begin, end, first, last = _begin(stretch), _end(stretch), stretch.first_step, stretch.last_step
+    if not stretch.is_start_known:
+        # Its time includes its loading, and it may have begun at any step. Counting from 0 makes
+        # its steps as short as they can have been.
+        first, doubted = 0, 0
     if end <= begin or last <= first:
         return
 

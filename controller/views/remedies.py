@@ -75,8 +75,8 @@ class _Replay:
         # Young's interval, which balances the saves against the steps that a restart discards.
         between_restarts = seconds / len(self._setbacks)
         interval = sqrt(2 * (self._save_seconds or _USUAL_SAVE_SECONDS) * between_restarts)
-        every = _round_number(interval * sum(map(_steps, self._stretches)) / seconds)
-        amount = sum(self._cost(each, 0, saves=-_steps(each) / every) for each in self._stretches)
+        every = _round_number(interval * sum(each.steps for each in self._stretches) / seconds)
+        amount = sum(self._cost(each, 0, saves=-each.steps / every) for each in self._stretches)
         for stretch, back_to, _ in self._setbacks:
             amount += self._cost(stretch, max(stretch.last_step // every * every - back_to, 0))
         how = "" if self._resumes else ", and resuming from there,"
@@ -91,20 +91,20 @@ class _Replay:
         if len(progress.stretches) != 1 or not self._stretches:
             return
         [stretch] = self._stretches
-        saving = min(stretch.saving_seconds, _duration(stretch))
+        saving = min(stretch.saving_seconds, stretch.seconds)
         is_several = 0 < 2 * self._save_seconds <= saving
-        if is_several and saving >= _COSTLY_SAVING * _duration(stretch):
+        if is_several and saving >= _COSTLY_SAVING * stretch.seconds:
             yield Remedy(
                 saving / 2 * self._rates[stretch],
                 lambda kept: (
-                    f"Saves took {saving / _duration(stretch):.0%} of the training. Saving half "
+                    f"Saves took {saving / stretch.seconds:.0%} of the training. Saving half "
                     f"as often would have kept about {kept}."
                 ),
             )
 
     def _cost(self, stretch: Stretch, steps: float, *, saves: float = 0) -> float:
         """What that many steps and saves take of the measure, at the stretch's own pace."""
-        seconds = steps * _step_time(stretch) / _steps(stretch) + saves * self._save_seconds
+        seconds = steps * _step_time(stretch) / stretch.steps + saves * self._save_seconds
         return seconds * self._rates[stretch]
 
     def _about(self, amount: str) -> str:
@@ -147,13 +147,5 @@ def _round_number(number: float) -> int:
     return min(choices, key=lambda each: abs(log(each / number)))
 
 
-def _steps(stretch: Stretch) -> int:
-    return stretch.last_step - stretch.first_step
-
-
-def _duration(stretch: Stretch) -> float:
-    return (stretch.last_step_at - stretch.began_at).total_seconds()
-
-
 def _step_time(stretch: Stretch) -> float:
-    return max(_duration(stretch) - stretch.saving_seconds, 0)
+    return max(stretch.seconds - stretch.saving_seconds, 0)

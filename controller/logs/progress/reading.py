@@ -272,8 +272,11 @@ def _stretches(ascents: Sequence[Ascent], marks: Marks, has_start: bool) -> Iter
         at, step = start or (first.at, first.step)
         path = next((each.path for each in reversed(resumes) if each.path), "")
         resumed = Checkpoint(step, _clean(path)) if start and step and resumes else None
+        # A script's own bar may count only the steps that are left, as over range(start, total).
+        is_own_bar = first.count.elapsed is not None and first.count.epoch is None
+        afresh = is_own_bar and not step and not any(each.is_regular for each in marks.losses)
         if last.step > (step if start else 0):
-            yield Stretch(0, step, last.step, at, last.at, 0, resumed, start is not None)
+            yield Stretch(0, step, last.step, at, last.at, 0, resumed, start is not None, afresh)
 
 
 def _latest_save(marks: Marks, ascent: Ascent | None) -> Checkpoint | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 from controller.api.history import GpuTime, History, Ledger, Period, RunState, Settled
-from controller.api.progress import Checkpoint, Progress, Stretch
+from controller.api.progress import Checkpoint, OmittedStretches, Progress, Stretch
 from controller.api.state_codec import encode_state, read_state
 from controller.lifecycle.goodput import Timeline
 from controller.lifecycle.history import as_of
@@ -35,10 +35,10 @@ from trainwarden.usage import lines_of
 GPUS = 2
 
 
-def stretch(first, last, began, ended, *, saving=0, resumed=None):
+def stretch(first, last, began, ended, *, saving=0, resumed=None, **known):
     """`resumed` is how long the checkpoint that it began from took to write."""
     checkpoint = None if resumed is None else Checkpoint(first, seconds=resumed)
-    return Stretch(1, first, last, at(began), at(ended), saving, checkpoint)
+    return Stretch(1, first, last, at(began), at(ended), saving, checkpoint, **known)
 
 
 def history_of(*periods, gpus=GPUS):
@@ -93,9 +93,17 @@ CASES = {
         (stretch(0, 1000, 30, 1030, saving=100), stretch(500, 1100, 1090, 1690, resumed=5)),
         {"kept": 1050, "finishing": 10, "Loading": 50, "Saving": 100, "RepeatedSteps": 460},
     ),
-    "the log shows its steps late, so its loading is not known": (
-        (stretch(100, 900, 130, 930), stretch(700, 1200, 1190, 1690)),
-        {"kept": 1100, "finishing": 10, "?": 250, "RepeatedSteps": 310},
+    "the log has lost its start, so neither its loading nor its repeats are known": (
+        (FIRST, stretch(1000, 1200, 1060, 1690, is_start_known=False)),
+        {"Loading": 20, "finishing": 10, "?": 1640},
+    ),
+    "steps without a known start are taken to be as short as they can be": (
+        (stretch(500, 1000, 30, 1030, is_start_known=False), stretch(600, 1200, 1090, 1690)),
+        {"kept": 600, "finishing": 10, "Loading": 30, "?": 620, "RepeatedSteps": 410},
+    ),
+    "a count that begins at 0 in every process shows no repeat": (
+        (FIRST, stretch(0, 600, 1090, 1690, may_count_afresh=True)),
+        {"kept": 600, "finishing": 10, "Loading": 50, "?": 1010},
     ),
     "it got further than was seen": (
         (stretch(0, 500, 30, 530), stretch(900, 1500, 1090, 1690, resumed=5)),
@@ -105,7 +113,7 @@ CASES = {
         (stretch(900, 1500, 1090, 1690, resumed=5),),
         {"kept": 600, "finishing": 10, "Loading": 30, "?": 1030},
     ),
-    "the last attempt's log was lost": ((FIRST,), {"kept": 1000, "Loading": 20, "?": 650}),
+    "the last attempt's log was lost": ((FIRST,), {"Loading": 20, "?": 1650}),
     "a second model in one process is no repeat": (
         (stretch(0, 100, 1090, 1190), stretch(0, 100, 1590, 1690)),
         {"kept": 100, "finishing": 10, "Loading": 30, "?": 1530},
@@ -135,6 +143,17 @@ def test_a_later_attempt_can_discard_what_an_earlier_one_resumed_from():
     split = Timeline(history, Progress(steps), at(303)).of_wall()
 
     assert (split.kept, split.lost["RepeatedSteps"]) == (150, 150)
+
+
+def test_the_time_of_stretches_that_were_dropped_is_not_taken_for_loading():
+    history = history_of((0, "Starting"), (10, "Running"), (1000, "Ended"))
+    progress = Progress((stretch(0, 100, 900, 1000),), omitted=OmittedStretches(3, at(890)))
+
+    assert parts(Timeline(history, progress, at(1000)).of_wall()) == {
+        "Starting": 10,
+        "kept": 100,
+        "?": 890,
+    }
 
 
 def test_each_attempt_counts_with_its_own_gpus_and_a_suspension_is_off_the_clock():
@@ -267,6 +286,13 @@ def test_the_switch_is_advised_only_where_it_would_have_saved(stop, options, hel
     assert (SWITCH in advice_for(job_with(interrupted(*stop), *RESUMED, **options))) == helps
 
 
+def test_a_restart_of_unknown_cause_is_not_put_down_to_a_later_suspension():
+    periods = (0, "Running"), (1040, "Restarting", "Restart"), (1060, "Running")
+    history = history_of(*periods, (1700, "Suspended"), (1800, "Ended"))
+
+    assert "recovery" not in advice_for(job_with(history, *RESUMED))
+
+
 def test_advice_counts_the_cost_of_saving():
     slow = FIRST, stretch(600, 1200, 1090, 1690, resumed=300)
     assert advice_for(job_with(interrupted("Restarting", "Drained"), *slow)) == ""
@@ -302,7 +328,9 @@ HISTORIES = st.builds(
     settled=st.none() | st.builds(Settled, TIMES, LEDGERS, LEDGERS),
 )
 CHECKPOINTS = st.none() | st.builds(Checkpoint, STEPS, seconds=SECONDS)
-STRETCHES = st.builds(Stretch, STEPS, STEPS, STEPS, TIMES, TIMES, SECONDS, CHECKPOINTS)
+STRETCHES = st.builds(
+    Stretch, STEPS, STEPS, STEPS, TIMES, TIMES, SECONDS, CHECKPOINTS, st.booleans(), st.booleans()
+)
 
 
 @settings(max_examples=200, deadline=None)

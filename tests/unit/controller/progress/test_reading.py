@@ -55,6 +55,13 @@ def test_a_recorded_log(name, expected, steps):
     assert (gist(found), ranges(found)) == (expected, [steps])
 
 
+def test_only_a_scripts_own_bar_may_count_afresh_after_a_resume():
+    own = read(*(bar(n, 40, postfix="loss=0.5") for n in range(5)), every=1)
+    of_transformers = read_progress(recorded("transformers-crashed"), has_start=True)
+
+    assert [e.seen.stretches[0].may_count_afresh for e in (own, of_transformers)] == [True, False]
+
+
 def test_each_loss_of_transformers_gets_its_step_and_the_rate_ignores_the_resume():
     found = read_progress(recorded("transformers-resumed-verbose"), has_start=True)
 
