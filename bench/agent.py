@@ -1,14 +1,13 @@
 """What the agent's probe adds to a real DDP step, and to a start of Python."""
 
 import os
-import shutil
 import subprocess
 import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import controller
+from controller.agent.injection import agent_files
 from localcluster import conda
 from localcluster.cache import no_progress
 from localcluster.images import WORKLOADS
@@ -45,9 +44,8 @@ def overhead() -> dict[str, float]:
     assert environment is not None
     python = conda.install(environment, no_progress) / "bin/python"
     with TemporaryDirectory() as folder:
-        agent = Path(controller.__path__[0], "agent")
-        for path in (agent / "sitecustomize.py", *agent.glob("trainwarden_*.py")):
-            shutil.copy(path, folder)
+        for name, text in agent_files().items():
+            Path(folder, name).write_text(text)
         plain = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
         # In a pod the folder is read-only, so each start compiles the probe.
         plain["PYTHONDONTWRITEBYTECODE"] = "1"

@@ -5,6 +5,7 @@ from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 
+from controller.agent import saving
 from controller.api import labels
 from controller.api.job import Job
 from controller.api.logs import STACKS_REQUEST
@@ -16,7 +17,8 @@ STALL_SECONDS = 30
 
 _FILE_PATTERNS = ("*.sh", "sitecustomize.py", "trainwarden_*.py")
 _ROOT = "/trainwarden"
-_AGENT, _CONTROL, _GATE = (f"{_ROOT}/{name}" for name in ("agent", "control", "gate"))
+_FOLDERS = tuple(f"{_ROOT}/{name}" for name in ("agent", "control", "gate", "scratch"))
+_AGENT, _CONTROL, _GATE, _SCRATCH = _FOLDERS
 # Each Python looks for the user's site-packages under its own version. "t" is free-threaded.
 _PYTHONS = ("2.7", *(f"3.{n}" for n in range(5, 19)), *(f"3.{n}t" for n in range(13, 19)))
 _CONTROL_FILES = {
@@ -24,6 +26,7 @@ _CONTROL_FILES = {
     "run": labels.ATTEMPT_RUN,
     "stop": labels.STOP_ATTEMPT,
     "stacks": STACKS_REQUEST,
+    "save": labels.SAVE_REQUEST,
 }
 _DEFAULT_GRACE_SECONDS = 30
 NOT_ADDED = "AgentNotAdded"
@@ -40,7 +43,7 @@ def config_map(job: Job) -> Json:
     metadata = job.child_metadata(config_map_name(job), {})
     metadata["labels"] = {labels.JOB_NAME: job.name}
     head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
-    return head | {"immutable": True, "data": _sources()}
+    return head | {"immutable": True, "data": agent_files()}
 
 
 def stall_seconds(job: Job) -> float:
@@ -59,10 +62,10 @@ def why_left_out(job: Job, pod: Json) -> str:
         )
     for mount in main.get("volumeMounts", ()):
         path = str(mount.get("mountPath")).rstrip("/")
-        if path in (_ROOT, _AGENT, _CONTROL, _GATE):
+        if path in (_ROOT, *_FOLDERS):
             return f"the agent's files go under {_ROOT}. Mount {mount.get('name')} elsewhere"
     for volume in pod["spec"].get("volumes", ()):
-        if volume.get("name") in map(_volume_name, (_AGENT, _CONTROL, _GATE)):
+        if volume.get("name") in map(_volume_name, _FOLDERS):
             return f"the agent needs the name of the volume {volume['name']}. Rename that volume"
     return ""
 
@@ -95,10 +98,20 @@ def add_agent(job: Job, role: Role, pod: Json) -> None:
         _AGENT: {"configMap": {"name": config_map_name(job), "items": _agent_items(role)}},
         _CONTROL: {"downwardAPI": {"items": items}},
     }
+    grace = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
+    if job.kind.resource.kind == "TrainJob":
+        # Kubeflow's SDK sends no status without a token, for which any text will do.
+        items.append({"path": "token", "fieldRef": {"fieldPath": "metadata.uid"}})
+        env["TRAINWARDEN_STATUS_TOKEN"] = f"{_CONTROL}/token"
+    if settings := saving.variables(job, role, spec, main):
+        env |= {"TRAINWARDEN_SCRATCH": _SCRATCH, **settings}
+        # In memory it also works when the node's disk is full.
+        volumes[_SCRATCH] = {"emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}
+    if handling.saves_before_stop:
+        saving.add_pre_stop(main, [SHELL, f"{_AGENT}/pre-stop.sh"], grace)
     if handling.keeps_pods and not why_not_kept(job, role, pod):
         spec["restartPolicy"] = RestartPolicy.ON_FAILURE.value
         annotations[labels.ATTEMPT_RUN] = "0"
-        grace = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
         env |= {"TRAINWARDEN_GATE": _GATE, "TRAINWARDEN_GRACE_SECONDS": str(grace)}
         volumes[_GATE] = {"emptyDir": {}}
 
@@ -121,7 +134,7 @@ def _agent_items(role: Role) -> list[Json]:
     # for the user's packages in our folder, so run.sh must find no reason to name it.
     versions = () if role.rule.launches else _PYTHONS
     copies = (f"lib/python{version}/site-packages/usercustomize.py" for version in versions)
-    items = [{"key": name, "path": name} for name in _sources()]
+    items = [{"key": name, "path": name} for name in agent_files()]
     return items + [{"key": "sitecustomize.py", "path": path} for path in copies]
 
 
@@ -133,7 +146,8 @@ def main_container(job: Job, pod: Json) -> Json:
 
 
 @cache
-def _sources() -> dict[str, str]:
+def agent_files() -> dict[str, str]:
+    """By name, the text of each file that goes into a pod."""
     found = sorted(files(__package__).iterdir(), key=lambda file: file.name)
     shipped = (file for file in found if any(fnmatch(file.name, p) for p in _FILE_PATTERNS))
     return {file.name: file.read_text("utf-8") for file in shipped}
@@ -141,4 +155,4 @@ def _sources() -> dict[str, str]:
 
 @cache
 def _sources_digest() -> bytes:
-    return sha256("".join(_sources().values()).encode()).digest()
+    return sha256("".join(agent_files().values()).encode()).digest()

@@ -42,6 +42,13 @@ publish_agent() {
     esac
 }
 
+# The scratch volume outlives a container, and its files speak of the last one's processes.
+clear_scratch() {
+    [ -n "$TRAINWARDEN_SCRATCH" ] || return 0
+    set -- "$TRAINWARDEN_SCRATCH"
+    utility rm -f "$1/leaving" "$1/trainings" "$1"/rank-* 2>/dev/null
+}
+
 # Prints the option that gives the agent to the sessions of an sshd, which inherit no variables.
 # Fails if that sshd cannot take it.
 sshd_option() (
@@ -59,8 +66,11 @@ sshd_option() (
     # MPICH and Intel MPI overwrite those two with the launcher's, which mean nothing in this pod.
     option="$option TRAINWARDEN_OUT_OF_SSHD=$TRAINWARDEN_OUT"
     option="$option TRAINWARDEN_LOG_OF_SSHD=$TRAINWARDEN_LOG"
-    option="$option TRAINWARDEN_CONTROL=$TRAINWARDEN_CONTROL"
-    option="$option TRAINWARDEN_STALL_SECONDS=$TRAINWARDEN_STALL_SECONDS"
+    for name in CONTROL STALL_SECONDS SCRATCH JOB_UID POD_FOLDERS SAVE_SIGNAL SAVE_PERIODICALLY \
+        RESUME STATUS_TOKEN; do
+        eval "value=\$TRAINWARDEN_$name"
+        [ -z "$value" ] || option="$option TRAINWARDEN_$name=$value"
+    done
 
     # SetEnv would also override a value that sessions get from these files or from the client.
     config=$config$(
@@ -154,6 +164,7 @@ start() {
     exec /usr/bin/env -S "$TRAINWARDEN_OPTIONS -- $TRAINWARDEN_REFERENCES" "$@"
 }
 
+clear_scratch
 publish_log
 publish_agent "$@"
 if [ "${1##*/}" = sshd ] && TRAINWARDEN_SSHD_OPTION=$(sshd_option "$@"); then

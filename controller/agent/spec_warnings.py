@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from controller.agent.injection import NOT_ADDED, main_container, why_left_out, why_not_kept
+from controller.agent.saving import own_pre_stop
 from controller.api import commands, labels
 from controller.api.job import Job
 from controller.api.roles import Role
@@ -61,6 +62,9 @@ def _of_role(job: Job, role: Role, pod: Json) -> Iterator[SpecWarning]:
     if why := _why_it_may_not_load(main_container(job, pod)):
         problem = f"may lose trainwarden's agent: {why}{_loss(job)}"
         yield SpecWarning(role.path, problem, MAY_NOT_LOAD)
+    if job.recovery.handling.saves_before_stop and own_pre_stop(main_container(job, pod)) is None:
+        problem = "cannot save when its pod is drained or preempted, because its preStop hook"
+        yield SpecWarning(role.path, f"{problem} leaves no room for ours. Make it an exec hook")
     if not job.recovery.handling.keeps_pods or role.rule.launches:
         return
     if why := why_not_kept(job, role, pod):

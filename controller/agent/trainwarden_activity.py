@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Stack = tuple[Frame, ...]
 
 _STDLIB = os.__file__.rpartition("/")[0] + "/"
+_AGENT = __file__.rpartition("/")[0] + "/trainwarden_"
 _MAX_DEPTH = 200
 # Less is taken for logging.
 _BUSY_BYTES_PER_SECOND = 32 * 1024
@@ -32,7 +33,7 @@ _SUSTAINED_SECONDS = 10
 # A retry loop is now and then caught printing. It takes two odd samples in this many to move.
 _ODD_SAMPLE_SPAN = 20
 # These poll while they wait, so a new call of theirs shows nothing.
-_POLLING = ("/torch/utils/data/", "/torch/distributed/", "/accelerate/data_loader.py")
+_POLLING = ("/torch/utils/data/", "/torch/distributed/", "/accelerate/data_loader.py", _AGENT)
 _POOLS = ("/multiprocess", "/concurrent/futures/process.py", "/joblib/")
 _SUBPROCESS, _FUTURES = _STDLIB + "subprocess.py", _STDLIB + "concurrent/futures/"
 
@@ -63,7 +64,7 @@ def shown(frame: Frame) -> str:
 
 def own_frame(stack: Stack) -> str:
     """The innermost frame of the user's code, which may itself be an installed package."""
-    frames = [each for each in stack if not _is_python_itself(each[0])]
+    frames = [e for e in stack if not (_is_python_itself(e[0]) or e[0].startswith(_AGENT))]
     installed = [each for each in frames if "-packages/" in each[0] and "/torch/" not in each[0]]
     own = [each for each in frames if "-packages/" not in each[0]]
     return next(map(shown, own or installed or stack), "")

@@ -5,6 +5,8 @@ pathlib would cost every start more than the whole probe does. Its thread import
 because a fork during an import would leave the child with a lock that nobody releases. It reads no
 variables of the program. If anything here fails, the thread ends and training goes on.
 
+Its thread also polls for requests to save. `trainwarden_imports.py` loads the rest of the agent.
+
 `controller.logs.ranks.reports` reads the lines and describes their fields.
 """
 
@@ -15,23 +17,23 @@ import atexit
 import os
 import sys
 import time
-from _json import encode_basestring_ascii
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from controller.agent import trainwarden_activity as activities
+    from controller.agent import trainwarden_imports as imports
+    from controller.agent import trainwarden_output as output
+    from controller.agent import trainwarden_requests as requests
     from controller.agent import trainwarden_torch as pytorch
     from controller.agent.trainwarden_activity import Stack
 else:
     import trainwarden_activity as activities
+    import trainwarden_imports as imports
+    import trainwarden_output as output
+    import trainwarden_requests as requests
     import trainwarden_torch as pytorch
 
-# The newline ends the line that a progress bar has left open. The container runtime then hands
-# the bar over, which it would otherwise hold back until 16 KiB had built up.
-_MARK = "\n[trainwarden] "
-# A pipe keeps a write whole up to 4096 bytes.
-_MAX_LINE = 4000
-_MAX_FRAMES = 40
+_MAX_FRAMES, _MAX_TEXT = 40, 160
 # A rank that keeps a pace has stalled after this many of its steps, but not within these seconds.
 _STALL_STEPS, _SHORTEST_STALL = 5, 10
 # The pace is the third longest of the latest gaps between moves, so an evaluation does not set it.
@@ -72,9 +74,11 @@ def start() -> None:
     is_helper = os.environ.pop(_ANCESTOR, None) == identity and not is_launcher
     if not is_launcher:
         os.environ[_ANCESTOR] = identity
-    sys.meta_path.insert(0, pytorch.RecorderSwitch)
+    sys.meta_path[:0] = pytorch.RecorderSwitch, imports.Finder()
     os.register_at_fork(after_in_child=_start_after_fork)
     _Probe(is_helper=is_helper, is_launcher=is_launcher).start()
+    if token_file := os.environ.get("TRAINWARDEN_STATUS_TOKEN"):
+        __import__("trainwarden_status").start(token_file)
 
 
 def _program(arguments: list[str]) -> str:
@@ -98,6 +102,7 @@ def _start_after_fork() -> None:
     """Covers data loaders' workers and forked ranks. Other forks, as before an exec, are left."""
     try:
         if "/multiprocessing/" in sys._getframe(1).f_code.co_filename:
+            requests.forget_parent()
             _Probe(is_helper=True, parent=pytorch.joined_group()).start()
     except Exception:
         pass
@@ -108,47 +113,6 @@ def _from_environment(names: tuple[str, ...]) -> int | None:
     return next((int(value) for value in values if value.isdecimal()), None)
 
 
-def _json(value: object) -> str:
-    """Importing `json` would add ten milliseconds to every start."""
-    if isinstance(value, dict):
-        pairs = ((key, each) for key, each in value.items() if not (each is None or each is False))
-        return "{" + ",".join(f"{_json(key)}:{_json(each)}" for key, each in pairs) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_json, value)) + "]"
-    return encode_basestring_ascii(value[:160]) if isinstance(value, str) else str(value).lower()
-
-
-def _write(path: str, line: str) -> bool:
-    """Opens the container's stream each time, since the program may close any descriptor."""
-    flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
-    try:
-        stream = os.open(path, flags)
-    except OSError:
-        return False
-    try:
-        os.write(stream, line.encode())
-    except OSError:
-        pass
-    finally:
-        os.close(stream)
-    return True
-
-
-def _is_log(descriptor: int) -> bool:
-    """False if a script has redirected it from the container's log, as to a file."""
-    target = os.environ.get("TRAINWARDEN_LOG_TARGET")
-    return not target or os.readlink(f"/proc/self/fd/{descriptor}") == target  # noqa: PTH115
-
-
-def _has_bar_on_stdout() -> bool:
-    """tqdm draws on stderr, unless it is told otherwise, as it is by Lightning."""
-    try:
-        bars = list(sys.modules["tqdm.std"].tqdm._instances)
-        return any(bar.fp.fileno() == 1 for bar in bars)
-    except Exception:
-        return False
-
-
 class _Probe:
     def __init__(
         self, *, is_helper: bool, is_launcher: bool = False, parent: tuple[int, int] | None = None
@@ -157,8 +121,6 @@ class _Probe:
         self._is_helper, self._is_launcher, self._parent = is_helper, is_launcher, parent
         self._pid = os.getpid()
         self._limit = max(float(os.environ.get("TRAINWARDEN_STALL_SECONDS") or 30), 0.2)
-        self._stdout = os.environ.get("TRAINWARDEN_OUT", "")
-        self._stderr = os.environ.get("TRAINWARDEN_LOG", "")
         self._requests = os.environ.get("TRAINWARDEN_CONTROL", "/trainwarden/control") + "/stacks"
         self._request = activities.read(self._requests).strip()
         # Held during a sample, so that Python does not shut down while we are inside PyTorch.
@@ -191,11 +153,22 @@ class _Probe:
             pause, sleep = min(max(self._limit / 40, 0.04), 0.25), time.sleep
             while not self._is_stopped:
                 # Uneven pauses keep the samples out of step with the training loop.
-                sleep(pause * (3 if self._is_helper else 1) * (0.5 + time.time_ns() % 997 / 997))
+                is_idle = self._is_helper and requests.inbox.progress is None
+                sleep(pause * (3 if is_idle else 1) * (0.5 + time.time_ns() % 997 / 997))
                 with self._sampling:
                     if not self._is_stopped:
                         self._sample(time.monotonic())
+                        self._poll_inbox(time.monotonic())
         except BaseException:
+            pass
+
+    def _poll_inbox(self, now: float) -> None:
+        is_rank = not (self._is_helper or self._is_launcher or self._launches)
+        # A shorter pause may only be the start of an epoch.
+        is_stalled = self._position is not None and now - self._moved_at >= self._limit
+        try:  # noqa: SIM105
+            requests.inbox.poll(now, is_rank=is_rank, is_stalled=is_stalled)
+        except Exception:
             pass
 
     def _stop(self) -> None:
@@ -261,6 +234,9 @@ class _Probe:
             has_moved |= activity.stack_at == now or issued != self._issued
         if has_moved:
             self._gaps = [*self._gaps[1 - _GAPS_KEPT :], now - self._moved_at]
+        # The agent's own save or hold is no stall, and no part of the rank's pace.
+        has_moved |= now < requests.inbox.paused_until
+        if has_moved:
             self._moved_at = now
         if now - self._checked_at >= min(self._limit / 4, 1):
             is_needed, self._checked_at = self._moved_at <= self._checked_at, now
@@ -376,15 +352,14 @@ class _Probe:
             **fields,
             **({"where": activities.own_frame(stack), "stack": frames} if stack else {}),
         }
-        while len(line := f"{_MARK}{_json(record)}\n") > _MAX_LINE:
+        while not (line := output.line_of(record, _MAX_TEXT)):
             if not frames:
                 return
             frames.pop()
         # A line of stdout is ended only when that matters, because a program may be half-way
         # through a line of data: if a bar is known to be there, or one could disprove a hang.
-        if _has_bar_on_stdout() or (
+        if output.has_bar_on_stdout() or (
             event == "stalled" and not (fields["waits"] or fields["works"])
         ):
-            _write(self._stdout, _MARK + "{}\n")
-        if not _write(self._stderr, line) and may_block and _is_log(2):
-            os.write(2, line.encode())
+            output.end_line_of_stdout()
+        output.write(line, may_block=may_block)

@@ -1,7 +1,6 @@
 """Logs as a kubelet serves them, and real processes with the probe that write to them."""
 
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -9,9 +8,8 @@ import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
-import controller
+from controller.agent.injection import agent_files
 from controller.api.logs import RankWatch
 from controller.api.objects import Metadata
 from controller.api.pod import Pod
@@ -58,8 +56,8 @@ class Logs:
 def install_agent(folder):
     """As the ConfigMap has it: the agent's own files, and not the package around them."""
     folder.mkdir(exist_ok=True)
-    for path in Path(controller.__path__[0], "agent").glob("[st]*.py"):
-        shutil.copy(path, folder)
+    for name, text in agent_files().items():
+        (folder / name).write_text(text)
     return folder
 
 

@@ -13,7 +13,9 @@ _FRAME = lazy_regex(
     r"(?:(?P<comma>,?) in (?P<function>\S++))?"
     r"|│ (?P<rich_path>[^\s:]{1,500}+):(?P<rich_line>\d{1,9}) in (?P<rich_function>\S++)"
 )
-_LIBRARY = lazy_regex(r"(?:site|dist)-packages/|/lib(?:64)?/python\d|^<frozen |\.(?:pyx|pxi)$")
+_LIBRARY = lazy_regex(
+    r"(?:site|dist)-packages/|/lib(?:64)?/python\d|^<frozen |\.(?:pyx|pxi)$|/trainwarden_\w+\.py$"
+)
 
 _HEADER = "Traceback (most recent call last)"
 # A distributed checkpoint's exception quotes a traceback for each rank that failed.
