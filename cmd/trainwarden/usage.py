@@ -1,18 +1,20 @@
 """`trainwarden usage`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import click
 
 from controller.api.text import count
-from controller.api.times import format_duration
-from controller.views.usage import Goodput, GpuHours, Usage, figure, share, usage_of
+from controller.views.progress import with_live
+from controller.views.usage import GpuHours, Usage, figure, share, usage_of
+from trainwarden.jobs.progress import LiveLogs
 from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
 from trainwarden.session import Session, with_pods
 from trainwarden.terminal import age, echo_json, heading, paragraph, table
 
 _MAX_ROWS = 10
+_LOG_SECONDS = 10
 _HOURS = ("GPU-HOURS", "USEFUL", "MOST LOST TO")
 
 
@@ -29,8 +31,12 @@ def usage(
         raise click.UsageError("names cannot be combined with -A")
     namespace = None if everywhere else session.namespace
     jobs = session.chosen_jobs(names, selector) if names else session.all_jobs(namespace, selector)
+    pairs = with_pods(jobs, session.all_pods(namespace))
+    # A running attempt's steps are not stored, so they come from its log.
+    with_gpus = (pair for pair in pairs if any(role.gpus for role in pair[0].roles.values()))
+    live = LiveLogs(session.client, _LOG_SECONDS).read_all(with_gpus, in_depth=True)
     now = datetime.now(UTC)
-    found = usage_of(with_pods(jobs, session.all_pods(namespace)), now)
+    found = usage_of([(with_live(j, live.get(j.metadata.uid)), pods) for j, pods in pairs], now)
     if output == "json":
         echo_json(found)
     else:
@@ -107,23 +113,3 @@ def _summary(usage: Usage) -> str:
 def _cells(hours: GpuHours) -> tuple[str, str, str]:
     worst = (f"{cause} ({share(h, hours.total)})" for cause, h in hours.lost.items())
     return figure(hours.total), hours.useful_share, next(worst, "")
-
-
-def time_in_words(hours: GpuHours | None, goodput: Goodput | None) -> Iterator[str]:
-    """For `explain`: where one job's time went, and what would have kept more of it."""
-    if hours:
-        useful = f"{figure(hours.total)} GPU-hours, {hours.useful_share} useful"
-        why = " (no steps are known)" * (0 < hours.useful == hours.unverified)
-        yield useful + why + _losses(hours.lost, hours.total)
-        yield from hours.advice
-    elif goodput and goodput.kept_seconds:
-        whole, kept = goodput.seconds, share(goodput.kept_seconds, goodput.seconds)
-        least = "at least " * (goodput.share_at_most - goodput.share >= 0.01)
-        words = f"{least}{kept} of it in steps that were kept"
-        yield f"{format_duration(whole)}, {words}{_losses(goodput.lost, whole)}"
-        yield from goodput.advice
-
-
-def _losses(lost: Mapping[str, float], total: float) -> str:
-    largest = (f"{share(amount, total)} {cause}" for cause, amount in list(lost.items())[:3])
-    return f"; lost: {', '.join(largest)}" if lost else ""

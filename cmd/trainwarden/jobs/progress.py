@@ -44,13 +44,17 @@ class LiveLogs:
                 self._forbidden.add(namespace)
             return None
 
-    def read_all(self, jobs: Iterable[tuple[Job, Sequence[Pod]]]) -> dict[str, LogProgress | None]:
+    def read_all(
+        self, jobs: Iterable[tuple[Job, Sequence[Pod]]], *, in_depth: bool = False
+    ) -> dict[str, LogProgress | None]:
         """By the job's UID."""
         chosen = list(
             islice((each for each in jobs if each[1] and is_under_way(each[0])), MAX_JOBS)
         )
         with ThreadPoolExecutor(_PARALLEL) as pool:
-            found = pool.map(lambda each: read_running(each[0], each[1], self.fetch), chosen)
+            found = pool.map(
+                lambda each: read_running(each[0], each[1], self.fetch, in_depth=in_depth), chosen
+            )
             return {job.metadata.uid: live for (job, _), live in zip(chosen, found, strict=True)}
 
 

@@ -15,6 +15,7 @@ from controller.views.replicas import Replicas
 from controller.views.summary import DELETED
 from controller.views.usage import Idle
 from trainwarden.jobs import progress
+from trainwarden.jobs.goodput import time_in_words
 from trainwarden.terminal import (
     COLOURS,
     age,
@@ -27,7 +28,6 @@ from trainwarden.terminal import (
     styled,
     table,
 )
-from trainwarden.usage import time_in_words
 
 _INDENT = "  "
 _BAR_WIDTH = 72

@@ -30,6 +30,7 @@ from tests.support.observations import (
     status_of,
     stored,
 )
+from trainwarden.jobs.goodput import time_in_words
 from trainwarden.usage import lines_of
 
 GPUS = 2
@@ -258,6 +259,9 @@ def test_a_job_without_gpus_has_its_share_of_wall_time():
     assert (goodput.seconds, goodput.share) == (1700, approx(1200 / 1700, abs=1e-4))
     # 400 steps of a second each, less 16 saves of 5 s.
     assert goodput.advice == ("Saving every 100 steps would have kept about 5m20s.",)
+    assert next(time_in_words(None, goodput)) == (
+        "28m20s, 71% of it in steps that were kept; lost: 24% RepeatedSteps, 3% Loading, 1% Exit"
+    )
 
 
 RESUMED = FIRST, stretch(600, 1200, 1090, 1690, resumed=5)
