@@ -125,6 +125,18 @@ class ContainerExit(Stored, frozen=True):
         return self.code >= FIRST_SIGNAL_CODE
 
 
+class Position(Stored, frozen=True):
+    """How far the job had trained when it failed."""
+
+    # The steps that were complete. None if no log showed any.
+    step: int | None = None
+    # False if it may have taken many more, as a script does that prints one step in hundreds.
+    is_exact: bool = False
+    has_checkpoint: bool = False
+    # True if it failed as it loaded a checkpoint that the agent chose.
+    failed_to_load: bool = False
+
+
 class Outcome(Stored, frozen=True):
     role: str
     index: int
@@ -148,6 +160,8 @@ class Outcome(Stored, frozen=True):
     root_cause: RootCause | None = None
     # What a health checker said of `blamed_node` at the time.
     node_trouble: str = ""
+    # Only under `recovery: auto`.
+    position: Position | None = None
 
     @property
     def blamed_node(self) -> str:
@@ -277,6 +291,9 @@ class Hint(StrEnum):
     MASTER_UNRESOLVED = "MasterUnresolved"
     ISTIO_BLOCKS_INIT = "IstioBlocksInit"
     LOST_KUEUE_PATCH = "LostKueuePatch"
+    # These are for a failure that `recovery: auto` does not retry.
+    NO_RETRY_HELPS = "NoRetryHelps"
+    REPEATED = "Repeated"
     # These are for a suspended job.
     RESUMING = "Resuming"
     IN_QUEUE = "InQueue"

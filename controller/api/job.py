@@ -80,6 +80,8 @@ class RunPolicy:
     taken_by: str = ""
     # How often the whole job may restart because one of its roles has failed.
     max_restarts: int = 0
+    # True if the job has rules of its own for which of those failures restart it.
+    has_restart_rules: bool = False
     scheduling: Json = field(default_factory=dict)
     # The fields that the job sets itself, without the defaults of its Namespace or of our flags.
     own: Json = field(default_factory=dict)
@@ -156,7 +158,12 @@ class Job:
     @property
     def leaves_pods_running(self) -> bool:
         stops_them = self.is_cancelled or self.kind.conventions.stops_pods_at_end
-        return self.keeps_pods_at_end and not stops_them
+        return self.keeps_pods_at_end and not (stops_them or self.has_given_up)
+
+    @property
+    def has_given_up(self) -> bool:
+        """True if it has failed under `recovery: auto`, which leaves no rank waiting for a peer."""
+        return self.state.run.handling.retries_by_cause and self.status.holds(Phase.FAILED)
 
     @property
     def lacks_reference(self) -> bool:

@@ -200,6 +200,10 @@ class Lifetime(Stored, frozen=True):
     # much of maxRestarts their failures have spent.
     role_charges: dict[str, _Count] = field(default_factory=dict)
     job_restarts: _Count = 0
+    # Under `recovery: auto`: the furthest step at which the job has failed, and its failures since
+    # it got that far.
+    furthest_failure: _Count = 0
+    fruitless_failures: _Count = 0
     # The job's very first failure that was retried.
     first_failure: Incident | None = None
     # Restarts of every sort, free ones too, and the latest few.

@@ -17,6 +17,7 @@ from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.refusals import Severity, launcher_refusal
 from controller.diagnosis.wording import describe_pod, quote
 from controller.kube.resources import BATCH_JOBS, PODS
+from controller.lifecycle import retries
 from controller.lifecycle.attempts import Stop, recent_first_incident
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.replicas import Blame, Replicas, indexes_of, match_replicas
@@ -143,10 +144,12 @@ def _replica_failure(job: Job, replicas: Replicas, update: Update, now: datetime
         added = job.kind.added_containers(job.roles[outcome.role])
         blame = blame_for_exit(added, exit_.container, exit_.reason)
     matches = "" if rule is None else f"That matches rules[{rule}] of the failure policy"
+    why = ends[0].action.why_final
+    note = sentences(blame, retries.describe(why, outcome) if why else matches)
     return Ending(
         Failure.HUNG if outcome.reason == HUNG else Failure.REPLICA_FAILED,
-        hint=Hint.ADDED_CONTAINER if blame else None,
-        last=Incident(outcome, sentences(blame, matches), now, others=len(ends) - 1),
+        hint=Hint.ADDED_CONTAINER if blame else why,
+        last=Incident(outcome, note, now, others=len(ends) - 1),
     )
 
 

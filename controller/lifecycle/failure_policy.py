@@ -3,12 +3,13 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from controller.api.cause import Disruption, Outcome
+from controller.api.cause import Disruption, Hint, Outcome
 from controller.api.error_classes import is_among
 from controller.api.failure_policy import Action, ExitCodes, Reason, Rule
 from controller.api.job import Job
 from controller.api.recovery import Scope
 from controller.api.roles import RestartPolicy, Role, RoleType
+from controller.lifecycle import retries
 
 # With their back-off, these last three minutes, in which a node that has rebooted gets its devices
 # back. After them a rejection is a failure like any other, so that no job retries for ever.
@@ -37,6 +38,8 @@ class FailureAction(NamedTuple):
     rule: int | None = None
     # True if that rule is one of the role's own.
     of_role: bool = False
+    # Why `recovery: auto` has made the failure final, if it has.
+    why_final: Hint | None = None
 
 
 _STATE_BY_ACTION = {
@@ -63,7 +66,13 @@ def action_on(job: Job, role: Role, outcome: Outcome) -> FailureAction:
         for position, rule in enumerate(rules):
             if _matches(rule, role, outcome):
                 return FailureAction(_STATE_BY_ACTION[rule.action], position, of_role)
-    return FailureAction(_by_restart_policy(job, role, outcome))
+    state = _by_restart_policy(job, role, outcome)
+    if not handling.retries_by_cause or state is ReplicaState.ABANDONED:
+        return FailureAction(state)
+    if why := retries.why_final(job, role, outcome):
+        return FailureAction(ReplicaState.FAILED, why_final=why)
+    is_retried = state is ReplicaState.FAILED and retries.may_pass(outcome)
+    return FailureAction(ReplicaState.RETRY if is_retried else state)
 
 
 def never_found_master(job: Job, outcome: Outcome) -> bool:
@@ -77,22 +86,22 @@ def _by_restart_policy(job: Job, role: Role, outcome: Outcome) -> ReplicaState:
     # A launcher is retried under any policy, as by its Job. In a job restart so are its workers.
     follows_launcher = role.is_mpi_worker and job.state.run.handling.scope is Scope.JOB
     always_retries = role.rule.type is RoleType.LAUNCHER or follows_launcher or role.limits
-    retries = always_retries or policy is not RestartPolicy.NEVER
+    is_retried = always_retries or policy is not RestartPolicy.NEVER
     is_spared = job.kind.survives_failure_of(job, role)
     final = ReplicaState.ABANDONED if is_spared else ReplicaState.FAILED
 
     if outcome.disruption:
         under_pressure = outcome.disruption is Disruption.NODE_PRESSURE and not outcome.deleted
-        return final if under_pressure and not retries else ReplicaState.RETRY_FREE
+        return final if under_pressure and not is_retried else ReplicaState.RETRY_FREE
     if outcome.was_rejected and job.state.run.rejection_rounds < FREE_REJECTION_ROUNDS:
         return ReplicaState.RETRY_FREE
     if outcome.interrupted:
-        return ReplicaState.RETRY if retries else final
+        return ReplicaState.RETRY if is_retried else final
     if role.is_mpi_worker and not always_retries:
-        return ReplicaState.RETRY_FREE if retries else ReplicaState.ABANDONED
+        return ReplicaState.RETRY_FREE if is_retried else ReplicaState.ABANDONED
     if policy is RestartPolicy.EXIT_CODE and main and not main.was_killed:
         return final
-    return ReplicaState.RETRY if retries else final
+    return ReplicaState.RETRY if is_retried else final
 
 
 def _matches(rule: Rule, role: Role, outcome: Outcome) -> bool:

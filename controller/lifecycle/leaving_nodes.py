@@ -11,6 +11,7 @@ from controller.api.pace import Pace, Stage
 from controller.api.state import JobState, StopReason
 from controller.api.text import count
 from controller.lifecycle.attempts import Stop
+from controller.lifecycle.logs.position import step_so_far
 from controller.lifecycle.plan import Plan
 from controller.lifecycle.replicas import LIVE, Replicas
 from controller.lifecycle.snapshot import Snapshot
@@ -56,9 +57,7 @@ def _gains_by_moving(snapshot: Snapshot, state: JobState) -> bool:
     if state.run.handling.save_signal or pace.has_framework:
         return True
     # A job that shows no step yet is starting, and loses nothing by starting elsewhere.
-    stretches = state.lifetime.progress.stretches
-    has_steps = any(each.attempt == state.attempt.number for each in stretches)
-    return pace.has_framework is None and not has_steps
+    return pace.has_framework is None and step_so_far(snapshot) is None
 
 
 def _may_return(job: Job, removal: Removal) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import replace as evolve
 from msgspec import Struct
 from msgspec.structs import replace
 
-from controller.api.cause import Outcome, RootCause
+from controller.api.cause import Outcome, Position, RootCause
 from controller.api.job import Job
 from controller.api.roles import ReplicaIndexes, Role
 from controller.api.state import JobState, parse_indexes, unpack_counts
@@ -37,6 +37,7 @@ class Blame(Struct, frozen=True):
     # own exit code if that is known.
     cause: RootCause | None = None
     failed: Mapping[str, int | None] = {}
+    position: Position | None = None
 
     def applied_to(self, outcome: Outcome, uid: str = "") -> Outcome:
         if outcome.succeeded and outcome.main_exit and uid in self.hidden:
@@ -47,7 +48,9 @@ class Blame(Struct, frozen=True):
             main = outcome.main_exit
             if main and main.failed:
                 main = replace(main, rank_code=self.failed[uid])
-            outcome = replace(outcome, main_exit=main, root_cause=self.cause)
+            outcome = replace(
+                outcome, main_exit=main, root_cause=self.cause, position=self.position
+            )
         trouble = None if outcome.succeeded else self.node_troubles.get(outcome.blamed_node)
         return replace(outcome, node_trouble=trouble) if trouble else outcome
 

@@ -159,6 +159,13 @@ _OF_HINT: Mapping[Hint | None, str] = {
     Hint.MASTER_UNRESOLVED: _OF_FAILURE[Failure.MASTER_UNREACHABLE],
     Hint.NO_SCHEDULER: "Check that this scheduler runs, or change schedulerName. {edit}",
 }
+# These follow the advice for the error itself.
+_OF_FINAL_FAILURE: Mapping[Hint | None, str] = {
+    Hint.NO_RETRY_HELPS: "Until that is changed, a retry would fail in the same way. If you know "
+    "better, a Count rule in trainwarden.io/failure-policy has it retried.",
+    Hint.REPEATED: "It failed twice at the same place, so look at the code, and at the data that "
+    "it reads there. A Count rule in trainwarden.io/failure-policy has it retried anyway.",
+}
 # By the reason of the exit that made the job fail or crash-loop.
 _OF_EXIT = {
     "OOMKilled": "It ran out of memory: raise the container's memory limit, or use less.",
@@ -224,6 +231,7 @@ def advise(
         steps.append(
             _FREE_THE_PODS if job.leaves_pods_running else "Its last pods are being stopped."
         )
+    steps += filter(None, [_OF_FINAL_FAILURE.get(job.hint)])
     if has_failed and job.hint is Hint.ADDED_CONTAINER:
         steps.append("Then submit the job again.")
     elif has_failed and summary.reason not in (Failure.INVALID_SPEC, Failure.POD_REJECTED):
@@ -265,7 +273,8 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
         return []
     advice = advice_for(cause.error, is_in_pod=True)
     steps = [_OF_STALLED_RANK[cause.certain] if cause.stalled else advice]
-    if summary.restarts and not found.retry_helps and not job.state.run.handling.rules:
+    handling = job.state.run.handling
+    if summary.restarts and not (found.retry_helps or handling.rules or handling.retries_by_cause):
         rule = "[{{action: FailJob, onErrors: [" + found.name + "]}}]"
         steps.append(
             f"To end at the first such error, set trainwarden.io/failure-policy to {rule}."

@@ -65,6 +65,7 @@ CLASSES = (
     ),
     ErrorClass(
         name="GpuOutOfMemory",
+        builds_up=True,
         advice="Lower the batch size or the sequence length, or use activation checkpointing or "
         "more GPUs. More host memory does not help.",
         advice_for_pod="Lower the batch size or the sequence length, or use activation "
@@ -201,6 +202,7 @@ CLASSES = (
     ErrorClass(
         name="GpuKernelError",
         retry_helps=True,
+        may_recur=True,
         advice="Run again with CUDA_LAUNCH_BLOCKING=1, or AMD_SERIALIZE_KERNEL=3 on ROCm, to see "
         "which call fails. If it fails only on this node, have the GPU checked.",
         patterns=(

@@ -22,6 +22,7 @@ CLASSES = (
     ),
     ErrorClass(
         name="OutOfMemory",
+        builds_up=True,
         advice="Give the job more host memory (a container's memory limit, or Slurm's --mem), or "
         "use less: fewer data loader workers, or a smaller batch.",
         advice_for_pod="Raise the container's memory limit, or use less memory: fewer data loader "
@@ -57,6 +58,7 @@ CLASSES = (
     ),
     ErrorClass(
         name="LimitReached",
+        builds_up=True,
         advice="Raise the limit on open files (ulimit -n) or on processes and threads, or use "
         "fewer: fewer data loader workers, and a lower OMP_NUM_THREADS.",
         patterns=(

@@ -161,6 +161,7 @@ CLASSES = (
     ErrorClass(
         name="NotFinite",
         retry_helps=True,
+        may_recur=True,
         advice="Resume from an earlier checkpoint with a lower learning rate or gradient clipping. "
         "If it fails at the same step again, check that batch's data.",
         patterns=(
@@ -216,6 +217,7 @@ CLASSES = (
     ErrorClass(
         name="DataLoaderDied",
         retry_helps=True,
+        may_recur=True,
         advice="A worker process most often dies for lack of memory: lower num_workers or raise "
         "the memory limit. With num_workers=0, an error in the dataset shows itself.",
         patterns=(

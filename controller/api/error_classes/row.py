@@ -14,6 +14,10 @@ class ErrorClass:
     is_secondary: bool = False
     # True if the same job, unchanged, has a fair chance of getting past it.
     retry_helps: bool = False
+    # True if, even so, the program itself can cause it, and then does so at the same step again.
+    may_recur: bool = False
+    # True if a leak can cause it, so that a retry from a checkpoint gets further after all.
+    builds_up: bool = False
     blames_node: bool = False
     # This holds wherever the program ran.
     advice: str

@@ -23,6 +23,7 @@ CLASSES = (
     ErrorClass(
         name="Crash",
         retry_helps=True,
+        may_recur=True,
         advice="Native code crashed. Check that the compiled packages are built for each other; "
         "PYTHONFAULTHANDLER=1 makes Python print the line that called it.",
         patterns=tuple(f"died with <signals.sig{name}" for name in ("segv", "abrt", "bus", "ill")),
@@ -35,6 +36,7 @@ CLASSES = (
     ErrorClass(
         name="Killed",
         retry_helps=True,
+        may_recur=True,
         advice="Signal 9 most often means that host memory ran out. Compare the job's memory use "
         "with its limit (in Slurm, sacct's MaxRSS with --mem), and raise the limit if they are "
         "close.",
@@ -45,6 +47,7 @@ CLASSES = (
     ErrorClass(
         name="Exit",
         retry_helps=True,
+        may_recur=True,
         advice="The rank left no error, so read its last output. If a signal ended it, "
         "PYTHONFAULTHANDLER=1 makes Python print where it was.",
     ),

@@ -249,8 +249,12 @@ def _run_policy(kind: Kind, state: JobState, spec: Json, jobset: JobSet | None) 
     own = {name: spec[name] for name in ("suspend", "managedBy", _DEADLINE) if name in spec}
     if _TTL in of_jobset:
         own[_TTL] = of_jobset[_TTL]
-    max_restarts = of_jobset.get("failurePolicy", {}).get("maxRestarts", 0)
-    return replace(parse.read_policy(kind, state, own), max_restarts=max_restarts)
+    on_failure = of_jobset.get("failurePolicy", {})
+    return replace(
+        parse.read_policy(kind, state, own),
+        max_restarts=on_failure.get("maxRestarts", 0),
+        has_restart_rules=bool(on_failure.get("rules")),
+    )
 
 
 def _taken_by(cached: JobObject, snapshot: ConfigMap | None, lookup: Lookup) -> str:

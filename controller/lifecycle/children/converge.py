@@ -129,7 +129,7 @@ def clean_up(snapshot: Snapshot, ended_at: datetime) -> Steps:
     job, steps = snapshot.job, Steps()
     policy = job.policy.clean_pod_policy
     failed = job.status.holding(Phase.FAILED)
-    stop_all = failed is not None and failed.reason in _FAILURES_THAT_STOP_ALL
+    stop_all = job.has_given_up or bool(failed and failed.reason in _FAILURES_THAT_STOP_ALL)
     conventions = job.kind.conventions
     if job.is_cancelled:
         stop_all, policy = True, CleanPodPolicy.NONE

@@ -21,6 +21,7 @@ from controller.api.cause import (
     Block,
     Cause,
     Outcome,
+    Position,
     RootCause,
 )
 from controller.api.logs import FinalReport, LogRequest
@@ -33,6 +34,7 @@ from controller.diagnosis.wording import describe_root_cause
 from controller.lifecycle import attempts
 from controller.lifecycle.attempts import QUIET_SECONDS
 from controller.lifecycle.logs import stalled_rank
+from controller.lifecycle.logs.position import position_in
 from controller.lifecycle.outcome import is_interrupted
 from controller.lifecycle.plan import KeptLog, Plan
 from controller.lifecycle.replicas import Blame
@@ -74,6 +76,7 @@ class Investigation(Struct, frozen=True):
     unreadable: list[str] = []
     # True if the logs show only secondary errors, and a running replica may yet show the cause.
     awaits_culprit: bool = False
+    position: Position | None = None
 
     def is_worth_waiting_for(self, snapshot: Snapshot) -> bool:
         since = snapshot.facts.waiting_for_logs_since or snapshot.now
@@ -121,6 +124,7 @@ def _investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
     unexplained = (r for r in unread if r.exit and not (r.exit.message or _lost_memory(r.exit)))
     codes = (e.report.rank_exit_code if e.report else None for e in evidence)
     cause = _root_cause(snapshot, best, evidence, survivors) if best else None
+    needs_position = snapshot.job.state.run.handling.retries_by_cause
     return Investigation(
         requests,
         cause and (stalled_rank.as_cause(snapshot.job.state, evidence, cause) or cause),
@@ -129,6 +133,7 @@ def _investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
         has_unread=any(request not in logs for request in requests),
         unreadable=[run.pod.name for run in unexplained],
         awaits_culprit=bool(best and best.is_secondary and hopeful),
+        position=position_in(snapshot, evidence) if needs_position else None,
     )
 
 
@@ -272,7 +277,7 @@ def analyse(snapshot: Snapshot, hidden: Collection[str] = ()) -> RootCauseAnalys
         state = attempts.with_better_cause(state, cause)
     elif cause:
         cause = old
-    blame = Blame(snapshot.facts.unhealthy_nodes, hidden, cause, found.failed)
+    blame = Blame(snapshot.facts.unhealthy_nodes, hidden, cause, found.failed, found.position)
     return RootCauseAnalysis(state, blame, found, is_new)
 
 

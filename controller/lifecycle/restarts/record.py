@@ -25,8 +25,9 @@ from controller.api.state import (
 )
 from controller.api.text import count
 from controller.api.times import Timer, after
-from controller.lifecycle import attempts
+from controller.lifecycle import attempts, retries
 from controller.lifecycle.failure_policy import ReplicaState
+from controller.lifecycle.logs.position import step_so_far
 from controller.lifecycle.outcome import outcome_of_restart
 from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
 from controller.lifecycle.restarts import confirmation, losses
@@ -98,18 +99,21 @@ def update_state(
         state = attempts.note_incident(state, trouble, now)
     state = attempts.record_restarts(state, restarts, counts.added.total() + len(replacements), now)
     state = _with_rejections(replicas, state, retried, now)
+    state, out_of_retries = _with_fruitless_failures(snapshot, state, replacements)
     if replacements:
         state = attempts.back_off(state, now)
     replaced = Counter(r.outcome.role for r in replacements if r.charged and r.outcome)
     state = _with_role_limits(snapshot, replicas, state, counts.added + replaced)
     spent = state.lifetime.counted_failures + counts.present
+    if not retries.is_bounded_by_progress(job):
+        out_of_retries = _out_of_retries(job.backoff_limit, spent, restarts, counts.added.total())
     return Update(
         old=old,
         state=_with_startup(job, replicas, state, now),
         restarts=restarts,
         replacements=len(replacements),
         fatal=fatal,
-        out_of_retries=_out_of_retries(job.backoff_limit, spent, restarts, counts.added.total()),
+        out_of_retries=out_of_retries,
         over_limit=next(_roles_over_limit(snapshot, state, counts.added, restarts), None),
         judged=[*(end.outcome for end in (*retried, *fatal)), *found.results],
         sighted=found.sighted,
@@ -197,6 +201,22 @@ def _with_rejections(
     if any(end.outcome.was_rejected for end in retried):
         return state.with_run(rejection_rounds=rounds + attempts.may_replace(state, Timer(now)))
     return state.with_run(rejection_rounds=0) if rounds and not replicas.not_started else state
+
+
+def _with_fruitless_failures(
+    snapshot: Snapshot, state: JobState, replacements: list[Restart]
+) -> tuple[JobState, Ending | None]:
+    """Pods that fail within one back-off are one failure. The ending is for one too many."""
+    last = next((each for each in reversed(replacements) if each.charged), None)
+    is_new = state.restarting or attempts.may_replace(state, Timer(snapshot.now))
+    if not (last and is_new and retries.is_bounded_by_progress(snapshot.job)):
+        return state, None
+    position = last.outcome.position if last.outcome else None
+    state = retries.with_failure(state, (position and position.step) or step_so_far(snapshot) or 0)
+    if state.lifetime.fruitless_failures <= (limit := retries.MAX_FRUITLESS_RETRIES):
+        return state, None
+    summary = f"The {limit} retries of recovery: auto are used up, and none reached a new step"
+    return state, Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last.incident)
 
 
 def _with_startup(job: Job, replicas: Replicas, state: JobState, now: datetime) -> JobState:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import trainjobs
+from tests.support.features import in_place
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import becomes, phases, restarts, set_policy, wait_for_pass
 from tests.support.outcomes import wait_for_event, wait_until_running
@@ -116,3 +117,21 @@ def test_a_bad_default_is_named_and_fails_no_job(api, annotate, cli, start_contr
     assert settings(cli) == {}
     for command in (["explain", "j"], ["doctor"]):
         assert "did you mean hang-timeout?" in cli(*command).stdout
+
+
+def test_a_flag_of_auto_recovers_each_new_job_that_does_not_turn_it_off(
+    api, start_controller, nodes, cli
+):
+    start_controller("--recovery=auto")
+    roles = {"Master": role(1, "Never", command="train")}
+    job = api.create(pytorch(roles=roles))
+    other = api.create(recovering(pytorch("off", roles), recovery="off"))
+
+    for each, name in ((job, "j-master-0"), (other, "off-master-0")):
+        api.wait_for(each, "Running")
+        nodes.exit(name, 139)
+
+    api.wait_for(other, "Failed", "ReplicaFailed")
+    in_place.running(api, job, 2, pods=1)
+    shown = settings(cli)
+    assert (shown["recovery"], shown["resume"]) == (("auto", "flag"), ("true", "recovery"))
