@@ -20,7 +20,7 @@ from controller.views.summary import JobSummary, by_cause, summarize
 from controller.views.usage import gpus_held
 from informers import Informer
 from trainwarden.jobs.live import Live
-from trainwarden.jobs.progress import LiveLogs, cells_of
+from trainwarden.jobs.progress import RunningJobs, cells_of
 from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
 from trainwarden.parameters import STATES
 from trainwarden.session import Session, with_pods
@@ -177,16 +177,16 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
             return is_named and row.state in (options.states or [row.state])
 
         source = _snapshots(session, informers, pods, options)
-        entries = next(source)
+        entries, logs = next(source), RunningJobs(session.client)
         wanted = [each for each in entries.values() if is_wanted(each.row)]
-        show = _print(session, _rows_now(session, wanted, options), options)
+        show = _print(session, _rows_now(logs, wanted, options), options)
         with suppress(KeyboardInterrupt):
             while options.watch:
                 time.sleep(_WATCH_PAUSE_SECONDS)
                 live.wait_for_change()
                 before, entries = entries, next(source)
                 gone, changed = _changes(before, entries, is_wanted)
-                for row in (*gone, *_rows_now(session, changed, options)):
+                for row in (*gone, *_rows_now(logs, changed, options)):
                     show(row)
 
 
@@ -253,13 +253,13 @@ def _snapshots(
         yield entries
 
 
-def _rows_now(session: Session, entries: Sequence[Entry], options: Options) -> list[Row]:
+def _rows_now(logs: RunningJobs, entries: Sequence[Entry], options: Options) -> list[Row]:
     """In order, with their durations and with what the logs of those that run show now."""
     shows_progress = not options.by_cause and (
         options.output != "name" or options.sort_by == "loss"
     )
     running = ((each.job, each.pods or ()) for each in entries if shows_progress)
-    live, now = LiveLogs(session.client).read_all(running), datetime.now(UTC)
+    live, now = logs.read(running), datetime.now(UTC)
     rows = []
     for job, _, row in entries:
         if (found := live.get(job.metadata.uid)) or job.state.lifetime.progress.as_of:

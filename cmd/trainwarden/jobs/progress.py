@@ -20,7 +20,7 @@ from controller.views.progress import ProgressSummary, Start, Training, is_under
 from trainwarden.terminal import age, clock, paragraph, screen_width, table
 
 MAX_JOBS, SECONDS = 500, 3.0
-_PARALLEL = 16
+_PARALLEL, _KEPT_SECONDS = 16, 5
 _PLOT_WIDTH, _PLOT_HEIGHT = 60, 6
 
 
@@ -56,6 +56,24 @@ class LiveLogs:
                 lambda each: read_running(each[0], each[1], self.fetch, in_depth=in_depth), chosen
             )
             return {job.metadata.uid: live for (job, _), live in zip(chosen, found, strict=True)}
+
+
+class RunningJobs:
+    """For a watch, which asks at each change of a pod. What it has read is reused for a while."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._found: dict[str, LogProgress | None] = {}
+        self._expires_at = 0.0
+
+    def read(self, jobs: Iterable[tuple[Job, Sequence[Pod]]]) -> dict[str, LogProgress | None]:
+        """By the job's UID."""
+        if time.monotonic() >= self._expires_at:
+            self._found, self._expires_at = {}, time.monotonic() + _KEPT_SECONDS
+        running = {job.metadata.uid: (job, pods) for job, pods in jobs if is_under_way(job)}
+        unread = (each for uid, each in running.items() if uid not in self._found)
+        self._found |= LiveLogs(self._client).read_all(unread)
+        return {uid: self._found.get(uid) for uid in running}
 
 
 def cells_of(progress: ProgressSummary | None) -> dict[str, str]:

@@ -29,6 +29,8 @@ _LEAST_RATE_SECONDS, _RATE_SECONDS = 2, 600
 _BURST_SECONDS = 0.01
 # About this many redraws of a bar fit in what the container runtime holds back.
 _HELD_REDRAWS = 400
+# tqdm redraws no more often than this.
+_REDRAW_SECONDS = 0.1
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -68,7 +70,7 @@ class Ascent:
         """For how long its log may show no new step while it trains."""
         gaps = ((b.at - a.at).total_seconds() for a, b in pairwise(self.samples[-20:]))
         is_bar, rate = self.samples[-1].count.elapsed is not None, self.rate
-        held_back = _HELD_REDRAWS / min(rate, 10) if is_bar and rate else 0
+        held_back = _HELD_REDRAWS * max(1 / rate, _REDRAW_SECONDS) if is_bar and rate else 0
         return max(3 * max(gaps, default=0), held_back)
 
 
@@ -248,6 +250,10 @@ def _has_jumped(samples: Sequence[Sample]) -> bool:
     return steps > 1 + 2 * seconds * (last.step - first.step) / later_seconds
 
 
+def _trailing_zeros(number: int) -> int:
+    return len(str(number)) - len(str(number).rstrip("0"))
+
+
 class Start(NamedTuple):
     at: datetime
     # The steps that were complete by then.
@@ -267,8 +273,12 @@ def start_of(ascent: Ascent, resumes: Sequence[CheckpointLine], *, is_first: boo
     first, rate = stepped[0], ascent.rate
     if told and told[-1] <= first.step:
         step = told[-1]
-    elif is_empty_bar or first.step <= 1:
-        step = max(first.step - 1, 0)
+    elif first.step <= 1:
+        step = 0
+    elif is_empty_bar:
+        # Fast steps may pass before the first redraw, and checkpoints tend to be at round numbers.
+        unseen = min(round(_REDRAW_SECONDS * (rate or 0)), 1000, first.step - 1)
+        step = max(range(first.step - 1, first.step - 2 - unseen, -1), key=_trailing_zeros)
     elif len(stepped) > 1:
         step = max(2 * first.step - stepped[1].step, first.step - first.count.number)
     else:

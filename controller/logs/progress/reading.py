@@ -114,6 +114,8 @@ class LogProgress(Struct, frozen=True):
 
     def is_current(self, now: datetime) -> bool:
         """False if its next step is overdue, as during a hang or a long evaluation."""
+        if self.step is not None and self.step == self.seen.total_steps:
+            return True
         patience = max(self.quiet_seconds, _LEAST_QUIET_SECONDS)
         return self.step_at is not None and now <= after(self.step_at, patience)
 
@@ -197,7 +199,9 @@ def _from_records(records: Sequence[tuple[datetime, ProgressRecord]]) -> LogProg
             progress = with_stretch(progress, _stretch_of(record, step_at))
     saved = next(filter(None, (each.checkpoint for _, each in reversed(records))), None)
     progress = replace(progress, total_steps=latest.total or None, checkpoint=_checkpoint(saved))
-    rate = latest.rate or ((step - latest.first_step) / latest.trained if latest.trained else 0)
+    # The agent has no rate after the first step, which says little of the others.
+    steps = step - latest.first_step
+    rate = latest.rate or (steps / latest.trained if latest.trained and steps > 1 else 0)
     rate = rate if 1e-9 < rate < 1e9 else 0
     seen = _with_losses(replace(progress, as_of=step_at), losses)
     return LogProgress(seen, step, step_at, rate or None, 3 / rate if rate else 0, by_agent=True)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.cli import trainwarden
 from tests.support.jobs import pytorch, role
 from tests.support.lifecycle import set_policy, status
 from tests.support.outcomes import wait_for_event, wait_until_running
@@ -50,6 +51,23 @@ def test_a_sweep_is_ranked_while_it_runs_and_after_its_pods_are_gone(
     [start] = json.loads(cli("explain", "paused", "-ojson").stdout)["training"]["starts"]
     assert (start["firstStep"], start["lastStep"]) == (0, 600)
     assert "STEP" not in cli("jobs", "mute").stdout
+
+
+def test_a_user_who_may_not_read_logs_gets_the_list_without_a_word(
+    api, cluster, controller, logs, cli
+):
+    wait_until_running(api, api.create(pytorch(roles={"Master": role()})), 1)
+    logs.write("j-master-0", steps(9, 0.5))
+    here, user = f"--namespace={api.namespace}", cluster.kubeconfig_for(api.namespace, [])
+    rules = "--verb=get,list,watch", "--resource=pytorchjobs,pods"
+    cluster.kubectl("create", "role", "r", *rules, here)
+    cluster.kubectl("create", "rolebinding", "r", "--role=r", f"--user={api.namespace}", here)
+
+    eventually(lambda: "1/1" in trainwarden("jobs", here, KUBECONFIG=user).stdout)
+
+    result = trainwarden("jobs", here, KUBECONFIG=user)
+    assert "STEP" not in result.stdout and "pods/log" not in result.stderr
+    assert "9/500" in cli("jobs").stdout
 
 
 def test_a_trainjob_that_asks_for_it_shows_its_progress(api, start_controller, logs, nodes):

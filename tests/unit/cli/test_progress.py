@@ -44,6 +44,7 @@ def test_a_step_that_is_not_current_is_in_parentheses_and_gives_no_estimate():
     job = job_with()
     assert cells(job, None) == ("(140/500)", "2", "")
     assert cells(job, live(job), now=at(120)) == ("(150/500)", "0.6667", "")
+    assert cells(job, live(job, last=500), now=at(120)) == ("500/500", "0.2", "0s")
     assert cells(job_with("Suspended"), None) == ("140/500", "2", "")
 
 

@@ -182,6 +182,17 @@ def test_what_is_no_progress(line):
     assert read(line) is None
 
 
+@pytest.mark.parametrize(("later_step", "resumed_at"), [(282, 200), (204, 201)])
+def test_only_fast_steps_can_pass_before_a_resumed_bar_is_redrawn(later_step, resumed_at):
+    redraws = ((0, 0, "?"), (202, 0, "999.00"), (later_step, 10, "9.00"))
+    line = "".join(f"\r 9%|#| {n}/400 [00:{s:02}<?, {rate}it/s]" for n, s, rate in redraws)
+    assert ranges(read(line)) == [(resumed_at, later_step)]
+
+
+def test_the_first_step_alone_gives_no_rate():
+    assert read(record(1, total=200, trained=0.03)).rate is None
+
+
 def test_a_count_within_an_unknown_epoch_is_no_step():
     found = read(bar(50, 50, postfix="loss=2") + bar(7, 50, postfix="loss=1"), has_start=False)
     assert gist(found) == (None, None, "1")
