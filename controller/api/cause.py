@@ -130,7 +130,7 @@ class Position(Stored, frozen=True):
 
     # The steps that were complete. None if no log showed any.
     step: int | None = None
-    # False if it may have taken many more, as a script does that prints one step in hundreds.
+    # False if it may have taken more, as when it prints one step in hundreds, or died silently.
     is_exact: bool = False
     has_checkpoint: bool = False
     # True if it failed as it loaded a checkpoint that the agent chose.

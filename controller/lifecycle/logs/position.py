@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from controller.api.cause import Position
+from controller.api.cause import UNEXPLAINED, Position
 from controller.api.progress import Progress
-from controller.api.times import LONG_AGO, after
+from controller.api.times import LONG_AGO, NEVER, after
 from controller.lifecycle.snapshot import Snapshot
 from controller.logs.errors.root_cause import Evidence
+from controller.logs.progress.reading import LogProgress
 
 _LOAD_FAILED = "CheckpointLoadFailed"
 # A script may print one step in hundreds. A line this long before the exit says little of its step.
@@ -29,11 +30,18 @@ def position_in(snapshot: Snapshot, failed: Sequence[Evidence]) -> Position:
         seen.append(found.seen)
         notices |= {notice.reason for notice in each.report.notices}
         if found.step is not None and (found.by_agent or found.is_certain):
-            ended_at = each.report.logged_at or (each.exit and each.exit.finished_at)
-            fresh_until = after(found.step_at or LONG_AGO, _FRESH_SECONDS)
-            steps.append((found.step, found.by_agent or bool(ended_at and ended_at <= fresh_until)))
+            steps.append((found.step, _is_last_step(found, each)))
     step, is_exact = max(steps, default=(step_so_far(snapshot), False))
     return Position(step, is_exact, any(each.checkpoint for each in seen), _LOAD_FAILED in notices)
+
+
+def _is_last_step(found: LogProgress, run: Evidence) -> bool:
+    error = run.error
+    if found.by_agent:
+        # The agent reports as its process exits, unless that dies too suddenly to log an error.
+        return error is not None and error.was_logged and error.error_class not in UNEXPLAINED
+    ended_at = (run.report and run.report.logged_at) or (run.exit and run.exit.finished_at)
+    return (ended_at or NEVER) <= after(found.step_at or LONG_AGO, _FRESH_SECONDS)
 
 
 def _known(snapshot: Snapshot) -> Iterator[Progress]:

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from functools import reduce
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from controller.api.cause import Outcome
+from controller.api.cause import Outcome, Position
 from controller.api.pod import number_in
 from controller.api.recovery import Scope
 from controller.api.state import Confirming, CountsByIndex, JobState, Settling, pack_counts
@@ -149,7 +150,8 @@ def _first_failure(
     if phase and (role := job.roles.get(phase.failure.role)):
         # The stored outcome is final, whatever has become of its pod since.
         others = (end for end in ends if end.outcome.replica != phase.failure.replica)
-        ends = [PodEnd(phase.failure, action_on(job, role, phase.failure)), *others]
+        failure = _with_position(phase.failure, replicas.blame.position)
+        ends = [PodEnd(failure, action_on(job, role, failure)), *others]
     if not ends:
         return None
 
@@ -161,6 +163,15 @@ def _first_failure(
     # A suspension would delete the pods before their failure was judged.
     is_due = job.policy.suspend or _is_settled(first.outcome, replicas)
     return first if is_due or snapshot.timer.passed(until) else Settling(first.outcome, until)
+
+
+def _with_position(stored: Outcome, latest: Position | None) -> Outcome:
+    """A rank that crashes cannot say at which step. Its peers do, as they exit after it."""
+    old = stored.position
+    if old is None or latest is None or (latest.step or 0) < (old.step or 0):
+        return stored
+    failed_to_load = old.failed_to_load or latest.failed_to_load
+    return replace(stored, position=replace(latest, failed_to_load=failed_to_load))
 
 
 def _is_settled(first: Outcome, replicas: Replicas) -> bool:

@@ -33,7 +33,7 @@ class Attempts(Story):
         super().__init__(recovering(document, recovery="auto", **settings))
         self.count = 0
 
-    def fails(self, error="", *, step=None, code=1, lines=(), after=100, both=False, **fields):
+    def fails(self, error="", *, step=None, code=1, lines=(), after=100, peer_step=None, **fields):
         """Returns "retried", or the reason why the job has failed."""
         self.count += 1
         began, self.now = self.now, self.now + after
@@ -50,9 +50,13 @@ class Attempts(Story):
             lines = [record("progress", source="transformers", step=step, **fields), *lines]
         for text in (*lines, crash(error) if error else "bye"):
             self.prints(CULPRIT, self.now - 1, text)
-        self.prints(PEER, self.now - 1, crash(ECHO))
         exit_ = exited(code, self.now, since=began)
-        self.see(*(made(name, "Failed", exit_) for name in NAMES[: 1 + both]))
+        self.see(made(CULPRIT, "Failed", exit_))
+        if peer_step is not None:
+            self.until(self.now + 1)
+            self.prints(PEER, self.now, record("progress", source="transformers", step=peer_step))
+            self.prints(PEER, self.now, crash(ECHO))
+            self.see(made(PEER, "Failed", exited(1, self.now, since=began)))
         self.until(self.now + 15)
         if failed := self.job.status.holding(Phase.FAILED):
             return failed.reason
@@ -92,7 +96,6 @@ def test_an_error_that_no_retry_helps_ends_the_job_and_its_pods_at_once(restart,
     [
         (MISTAKE, 1, {}),
         (VAGUE, 1, {}),
-        ("", 139, {}),
         (NO_MEMORY, 1, {"checkpoint": {"step": 400}}),
     ],
 )
@@ -104,6 +107,16 @@ def test_a_failure_in_mid_run_is_retried_until_it_repeats_at_the_same_step(error
     assert found == ["retried", "retried", "ReplicaFailed"]
     assert "has failed in this way twice in a row after step 470" in message(job.plan)
     assert "same place" in job.advice
+
+
+def test_a_silent_crash_repeats_only_if_a_peer_shows_its_step():
+    job = Attempts("OnFailure")
+    assert {job.fails(code=139, step=450) for _ in range(2)} == {"retried"}
+
+    found = [job.fails(code=139, step=step, peer_step=470) for step in (455, 460)]
+
+    assert found == ["retried", "ReplicaFailed"]
+    assert "twice in a row after step 470" in message(job.plan)
 
 
 def test_another_error_or_an_outage_at_the_same_step_is_no_repeat():
