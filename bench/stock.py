@@ -1,7 +1,7 @@
 """Stock scripts for transformers and Lightning that save rarely, and the jobs that run them.
 
 Each has one callback of ours, which slows it to the pace of a real model, notes each step in a
-file, and fails on cue. They use dropout and shuffling, so that a careless resume changes the weights.
+file, and fails on cue. They use dropout and shuffling, so a careless resume changes the weights.
 """
 
 from collections.abc import Mapping

@@ -14,7 +14,7 @@ _COMMANDS = {
     "cancel": ("actions.changes:cancel", "End jobs and free their GPUs, but keep their logs."),
     "checkpoint": ("actions.changes:checkpoint", "Save a checkpoint now, and train on."),
     "convert": ("convert.manifest:convert", "Print a job as a TrainJob and its TrainingRuntime."),
-    "demo": ("demo.command:demo", "Train and diagnose five jobs on a local cluster."),
+    "demo": ("demo.command:demo", "Train and diagnose six jobs on a local cluster."),
     "doctor": (
         "doctor.command:doctor",
         "Check that the cluster can run jobs, and say what to fix.",

@@ -24,6 +24,9 @@ def test_the_demo_shows_what_the_jobs_print():
         "master-0 | all 3 ranks hold the same weights",
         "| pi is about 3.14159265",
         "master-0 | attempt 2 has done step 3",
+        "Saved step ",
+        "Attempt 1 took steps 1 to ",
+        " to 120.",
     ):
         assert result.stdout.count(line) == 1, result.stdout
     assert "Restarting in place after a hang" in result.stdout

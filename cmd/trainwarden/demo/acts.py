@@ -17,13 +17,14 @@ from controller.logs.records import without_records
 from controller.reconcile.logs.pool import fetch_log
 from controller.views.pods import short_name, slot_of
 from controller.views.replicas import replicas_of
+from controller.views.summary import describe_latest_save
 from localcluster import Cluster, Nodes
 from trainwarden.demo.screen import Screen
 from trainwarden.session import Session
 
 IMAGES = ("openmpi",)
-# PyTorch is the largest download, so it arrives while the acts that do without it play.
-LATER_IMAGES = ("pytorch",)
+# These are the largest downloads, so they arrive while the acts that do without them play.
+LATER_IMAGES = ("pytorch", "transformers")
 _POLL_SECONDS = 0.3
 # An act takes under a minute; this allows for a machine that is very busy.
 _PATIENCE_SECONDS = 300
@@ -40,6 +41,8 @@ class Act:
     # None accepts any.
     reason: str | None = None
     needs_later_images: bool = False
+    # On a real node, the job is suspended once it has printed this, and is then resumed.
+    suspend_at: str = ""
 
     def expects(self, state: Condition) -> bool:
         return state.type == self.state and self.reason in (None, state.reason)
@@ -54,6 +57,12 @@ ACTS = (
         "pytorch-hang",
         "A rank hangs, is found, and starts again in its pod",
         needs_later_images=True,
+    ),
+    Act(
+        "save-and-resume",
+        "An unchanged script is stopped in mid-run, and goes on from the same step",
+        needs_later_images=True,
+        suspend_at="'epoch': '2.5'",
     ),
 )
 
@@ -74,34 +83,50 @@ class Stage:
         self._screen = screen
         self._check = check
         self._executes = cluster.node_kind is Nodes.REAL
-        # By a pod's name and its number of restarts.
+        # By a pod's UID and its number of restarts.
         self._lines_shown: dict[tuple[str, int], int] = {}
 
     def play(self, act: Act) -> bool:
         """Whether the job did as expected."""
         if act.needs_later_images and not self._cluster.wait_for_images(0):
             self._screen.say("")
-            self._screen.say("Installing PyTorch, once only")
+            self._screen.say("Installing PyTorch and transformers, once only")
             self._cluster.wait_for_images()
         title = act.title if self._executes else f"{act.title} (simulated nodes)"
         self._screen.heading(title, f"kubectl apply -f examples/{act.name}.yaml")
         manifest = files("trainwarden.examples").joinpath(f"{act.name}.yaml").read_text("utf-8")
         self._cluster.kubectl("apply", f"-n={self._session.namespace}", "-f=-", stdin=manifest)
         try:
-            state = self._follow(act)
+            state, job = self._follow(act)
         except KubeError as error:
             self._check()
             raise click.ClickException(f"cannot read the job {act.name}: {error}") from error
         if act.expects(state):
-            return True
+            return self._tell_of_resume(job) if act.suspend_at and self._executes else True
         expected = "/".join(filter(None, (act.state, act.reason)))
         self._screen.say(f"Expected {expected}, but the job is {state.type}.", style="bold red")
         return False
 
-    def _follow(self, act: Act) -> Condition:
-        """Returns the job's last condition."""
+    def _tell_of_resume(self, job: Job) -> bool:
+        """Whether the job went on from the step at which it was stopped."""
+        stretches = job.state.lifetime.progress.stretches
+        for each in stretches:
+            steps = f"steps {each.first_step + 1} to {each.last_step}"
+            self._screen.say(f"Attempt {each.attempt} took {steps}.")
+        if len(stretches) == 2 and stretches[0].last_step == stretches[1].first_step:
+            return True
+        self._screen.say("Expected the second attempt to go on from the first.", style="bold red")
+        return False
+
+    def _set_suspension(self, job: Job, *, wanted: bool) -> None:
+        self._screen.say(f"$ trainwarden {'suspend' if wanted else 'resume'} {job.name}", "dim")
+        patch = {"spec": {"runPolicy": {"suspend": wanted}}}
+        self._session.client.merge_patch(job.kind.resource, job.namespace, job.name, patch)
+
+    def _follow(self, act: Act) -> tuple[Condition, Job]:
+        """Returns the job's last condition, and the job as it then was."""
         began, shown = time.monotonic(), _SUBMITTED
-        kind = self._session.find(act.name).kind
+        kind, cue, told = self._session.find(act.name).kind, act.suspend_at, ""
         with self._screen.live() as show_progress:
             while True:
                 # The job first, so that by its end all its output has been read.
@@ -110,12 +135,21 @@ class Stage:
                 state = job.status.conditions[-1] if job.status.conditions else _SUBMITTED
                 show_progress(state, replicas_of(job, pods, {}), elapsed)
                 for pod in pods if self._executes else ():
-                    self._screen.output(short_name(job, pod), self._new_output(job, pod))
+                    lines = self._new_output(job, pod)
+                    self._screen.output(short_name(job, pod), lines)
+                    if cue and any(cue in line for line in lines):
+                        self._set_suspension(job, wanted=True)
+                        cue = ""
                 if (state.type, state.message) != (shown.type, shown.message):
                     self._screen.state(state, elapsed)
                     shown = state
+                if (news := describe_latest_save(job)) != told:
+                    self._screen.state(Condition("Checkpoint", "True", message=news), elapsed)
+                    told = news
+                if job.policy.suspend and not pods:
+                    self._set_suspension(job, wanted=False)
                 if job.status.finished or act.expects(state) or elapsed > _PATIENCE_SECONDS:
-                    return state
+                    return state, job
                 self._check()
                 time.sleep(_POLL_SECONDS)
 
@@ -128,7 +162,7 @@ class Stage:
             return []  # It has not started, or has just gone.
         rows = enumerate(log.decode(errors="replace").split("\n")[:-1])
         lines = [text for _, text in without_records(rows)]
-        run = pod.name, sum(each.restart_count for each in pod.status.container_statuses)
+        run = pod.uid, sum(each.restart_count for each in pod.status.container_statuses)
         shown = self._lines_shown.get(run, 0)
         self._lines_shown[run] = max(shown, len(lines))
         return lines[shown:]

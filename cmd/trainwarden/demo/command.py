@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.1
 @click.command()
 @simulated_option
 def demo(simulated: bool) -> None:
-    """Train three jobs on a local cluster, one through a hang, and diagnose two broken ones."""
+    """Train four jobs on a local cluster, through a hang and a stop, and diagnose two others."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     console = Console(highlight=False)
