@@ -39,7 +39,8 @@ class Finder:
             return None
         self._finding.add(name)
         try:
-            specs = (each.find_spec(name, path, target) for each in sys.meta_path)
+            finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
+            specs = (each.find_spec(name, path, target) for each in finders)
             spec = next(filter(None, specs))
             _attach_after(spec.loader, name)
             return spec

@@ -95,7 +95,8 @@ class Ledger:
         self.origin = ""
         # In the order in which they were written.
         self.entries: list[Entry] = []
-        with suppress(OSError, ValueError, TypeError, KeyError):
+        # After any other error it is not known what is listed, and so nothing may be swept.
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError, KeyError):
             stored = json.loads((folder / NAME).read_text())
             self.entries = [Entry(**each) for each in stored["entries"]]
             self.origin, self.is_over, self.exists = stored["origin"], stored["is_over"], True

@@ -111,11 +111,12 @@ class Peers:
         """Call it between any two steps. All ranks get the same answer, and none waits for another.
 
         The first rank to reach a check decides for all: what to do, and in how many steps to check
-        again. Between checks the store is left alone, which bounds the cost for short steps.
+        again. Between checks the store is left alone, which bounds the cost for short steps, and
+        the answer is empty.
         """
         self._steps_left -= 1
         if self._steps_left > 0:
-            return GO_ON
+            return ""
         key = f"check/{self.checks}"
         action, span = (self._read(key) or self._settle(key, self._proposal(now))).split()
         if self.rank == 0 and self.checks >= _CHECKS_KEPT:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from controller.agent.trainwarden_folders import free_bytes
     from controller.agent.trainwarden_ledger import Entry, Ledger, files_of, flush
-    from controller.agent.trainwarden_peers import INCOMPLETE, SAVE, Peers, wait_until
+    from controller.agent.trainwarden_peers import GO_ON, INCOMPLETE, SAVE, Peers, wait_until
     from controller.agent.trainwarden_progress import Progress, notices
     from controller.agent.trainwarden_requests import inbox
     from controller.agent.trainwarden_resume import NOT_SHARED
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 else:
     from trainwarden_folders import free_bytes
     from trainwarden_ledger import Entry, Ledger, files_of, flush
-    from trainwarden_peers import INCOMPLETE, SAVE, wait_until
+    from trainwarden_peers import GO_ON, INCOMPLETE, SAVE, wait_until
     from trainwarden_progress import notices
     from trainwarden_requests import inbox
     from trainwarden_resume import NOT_SHARED
@@ -103,11 +103,10 @@ class Saver:
         if self._is_due or inbox.is_waiting:
             self._peers.wish()
         action = self._peers.check(now)
-        if action == INCOMPLETE:
-            if self._peers.checks >= _CHECKS_TO_JOIN:
-                raise NotCovered("not every rank has a working agent")
-            return
-        self._open()
+        if action == INCOMPLETE and self._peers.checks >= _CHECKS_TO_JOIN:
+            raise NotCovered("not every rank has a working agent")
+        if action in (GO_ON, SAVE):
+            self._open()
         if action == SAVE:
             self._save_and_hold(step)
 

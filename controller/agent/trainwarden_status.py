@@ -21,15 +21,20 @@ else:
     import trainwarden_output as output
 
 _URL, _TOKEN = "KUBEFLOW_TRAINER_SERVER_URL", "KUBEFLOW_TRAINER_SERVER_TOKEN"
-_HOST, _PATH = "127.0.0.1", "/trainwarden/"
+_HOST, _PATH = "127.0.0.1", "/trainwarden-agent/"
 _MAX_BYTES, _TIMEOUT_SECONDS = 256 * 1024, 2
 # The CRD's limit for a metric's name and value.
 _MAX_TEXT = 64
 
 
+def is_ours() -> bool:
+    """False if the user or a real Trainer has named the server."""
+    return os.environ.get(_URL, "").rpartition("/")[0].endswith(_PATH[:-1])
+
+
 def start(token_file: str) -> None:
     """Each process has its own listener, since the one that it inherits may not last as long."""
-    if _PATH not in os.environ.get(_URL, _PATH):
+    if _URL in os.environ and not is_ours():
         return
     server = _socket.socket()
     server.bind((_HOST, 0))

@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import functools
 import json
-import os
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -18,12 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from controller.agent import trainwarden_identity as identity
+    from controller.agent import trainwarden_status as status
     from controller.agent import trainwarden_training as trainings
     from controller.agent.trainwarden_resume import Choice
     from controller.agent.trainwarden_saver import NotCovered, Writer
     from controller.agent.trainwarden_training import Training, guarded, replaced
 else:
     import trainwarden_identity as identity
+    import trainwarden_status as status
     import trainwarden_training as trainings
     from trainwarden_resume import Choice
     from trainwarden_saver import NotCovered, Writer
@@ -76,7 +77,7 @@ class _Training(Training):
         # Ours runs first, so that what others do at the start of a step is not in the checkpoint.
         trainer.callback_handler.callbacks.insert(0, callback)
         self.changes.callback(trainer.remove_callback, type(callback))
-        if "/trainwarden/" in os.environ.get("KUBEFLOW_TRAINER_SERVER_URL", ""):
+        if status.is_ours():
             # It would tell the agent's listener a wrong estimate, and 100% after an early stop.
             for each in trainer.callback_handler.callbacks[:]:
                 if type(each).__name__ == "KubeflowCallback":

@@ -71,7 +71,7 @@ class LocalPod:
     def progress(self):
         return self.records("progress")[-1]
 
-    def until(self, condition, timeout=90):
+    def until(self, condition, timeout=60):
         try:
             return eventually(condition, timeout=timeout)
         except AssertionError as error:
@@ -98,7 +98,7 @@ class LocalPod:
         command = [shell, self._agent / "pre-stop.sh", str(seconds), *own_hook]
         return subprocess.Popen(command, env=self.variables)
 
-    def wait(self, timeout=90):
+    def wait(self, timeout=60):
         self.until(lambda: self.process.poll() is not None, timeout)
         return self.process.poll()
 

@@ -45,6 +45,8 @@ class TrainingJob(LocalJob):
         """`folders` are the pods' working directories, if they do not share one."""
         text = json.dumps(self.options | options)
         pods = self.pods(self.ranks, OPTIONS=text, **variables or {})
+        if options.get("last_rank_has_no_agent"):
+            del pods[-1].variables["TRAINWARDEN_JOB_UID"]
         for rank, pod in enumerate(pods):
             cwd = folders[rank] if folders else self.volume
             pod.process = Forked(self._server, pod, self.script, cwd)

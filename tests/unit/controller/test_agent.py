@@ -91,3 +91,64 @@ def test_only_a_launcher_gets_no_user_site_which_it_could_hand_to_other_pods():
 
     assert paths("Launcher") == files
     assert paths("Worker") > files | {"lib/python3.12/site-packages/usercustomize.py"}
+
+
+HOOK = ["/bin/sh", "/trainwarden/agent/pre-stop.sh"]
+
+
+@pytest.mark.parametrize(
+    ("own", "grace", "expected"),
+    [
+        (None, 30, {"exec": {"command": [*HOOK, "25"]}}),
+        (None, 600, {"exec": {"command": [*HOOK, "595"]}}),
+        (None, 3, {"exec": {"command": [*HOOK, "2"]}}),
+        (None, 1, None),
+        ({"exec": {"command": ["a", "b c"]}}, 30, {"exec": {"command": [*HOOK, "15", "a", "b c"]}}),
+        ({"sleep": {"seconds": 5}}, 30, {"exec": {"command": [*HOOK, "15", "sleep", "5"]}}),
+        ({"httpGet": {"port": 80}}, 30, {"httpGet": {"port": 80}}),
+    ],
+)
+def test_the_pre_stop_hook_leaves_time_for_the_users_own_and_for_sigterm(own, grace, expected):
+    started = {"postStart": {"exec": {"command": ["true"]}}}
+    container = {"lifecycle": started | ({"preStop": own} if own else {})}
+    master = role(command="train", container=container, terminationGracePeriodSeconds=grace)
+    document = job_with(master, save_before_stop="1m")
+
+    lifecycle = built(document)["containers"][0]["lifecycle"]
+
+    assert lifecycle == started | ({"preStop": expected} if expected else {})
+    warned = [each for each in of_agent(parsed(document)) if "preStop" in each.problem]
+    assert bool(warned) == ("httpGet" in (own or ()))
+
+
+def variables_of(spec):
+    return {each["name"]: each.get("value") for each in spec["containers"][0]["env"]}
+
+
+def test_the_agent_alone_gets_no_hook_and_no_writable_volume():
+    spec = built(job_with(role(command="train")))
+
+    assert "lifecycle" not in spec["containers"][0]
+    assert "TRAINWARDEN_JOB_UID" not in variables_of(spec)
+    assert not any("emptyDir" in each for each in spec["volumes"])
+
+
+def test_the_agent_is_told_which_folders_go_with_the_pod():
+    sources = {"cache": "emptyDir", "own": "ephemeral", "data": "hostPath", "a b": "emptyDir"}
+    mounts = [{"name": name[0], "mountPath": f"/{name}"} for name in sources]
+    volumes = [{"name": name[0], source: {}} for name, source in sources.items()]
+    master = role(command="train", container={"volumeMounts": mounts}, volumes=volumes)
+
+    variables = variables_of(built(job_with(master, resume="true")))
+
+    assert variables["TRAINWARDEN_POD_FOLDERS"] == "/:/dev:/dev/shm:/cache:/own"
+    assert variables["TRAINWARDEN_RESUME"]
+    assert "TRAINWARDEN_SAVE_PERIODICALLY" not in variables
+
+
+def test_only_an_mpi_launchers_hook_asks_a_worker():
+    roles = {"Launcher": role(command="x"), "Worker": role()}
+    document = recovering(mpi(roles=roles), save_before_stop="1m")
+
+    assert variables_of(built(document, "Launcher"))["TRAINWARDEN_HOSTFILE"] == "/etc/mpi/hostfile"
+    assert "TRAINWARDEN_HOSTFILE" not in variables_of(built(document, "Worker"))

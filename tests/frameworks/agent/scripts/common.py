@@ -13,7 +13,8 @@ OPTIONS = json.loads(os.environ.get("OPTIONS", "{}"))
 RANK = int(os.environ.get("RANK", "0"))
 # An epoch has four steps.
 BATCH = 2
-ROWS = 4 * BATCH * int(os.environ.get("WORLD_SIZE", "1")) * OPTIONS.get("accumulate", 1)
+WORLD = 2 if OPTIONS.get("starts_ranks") else int(os.environ.get("WORLD_SIZE", "1"))
+ROWS = 4 * BATCH * WORLD * OPTIONS.get("accumulate", 1)
 
 # The ranks check for a request after every step, so that a test knows at which one they save.
 for name, value in {"peers._LONGEST_INTERVAL": 0, **OPTIONS.get("constants", {})}.items():
@@ -48,6 +49,13 @@ def during_step(step, stage=0):
         print("paused;")
         while not Path(os.environ["TRAINWARDEN_CONTROL"], "go").exists():
             time.sleep(0.01)
+
+
+def while_loading(step):
+    if step == OPTIONS.get("unreadable_at"):
+        raise RuntimeError("PytorchStreamReader failed reading file data/0: invalid header")
+    if step == OPTIONS.get("peer_lost_at"):
+        raise RuntimeError("[gloo/transport/tcp/pair.cc:534] Connection closed by peer")
 
 
 def publish(model):

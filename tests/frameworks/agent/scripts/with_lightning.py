@@ -58,13 +58,16 @@ class Model(pl.LightningModule):
 
     def validation_step(self, batch, index):
         # As a data loader's spawned workers do, if their dataset refers to the trainer.
-        if not OPTIONS.get("loader"):
+        if not OPTIONS.get("loader") and common.WORLD == 1:
             pickle.dumps(self.trainer)
         self.log("same", 1.0, batch_size=1)
 
     def on_save_checkpoint(self, checkpoint):
         if common.RANK == 0 and self.global_step == OPTIONS.get("disk_full_at"):
             raise OSError(28, "No space left on device")
+
+    def on_load_checkpoint(self, checkpoint):
+        common.while_loading(checkpoint["global_step"])
 
     def configure_optimizers(self):
         if not self.automatic_optimization:
@@ -101,7 +104,11 @@ settings = {
 }
 if (world := int(os.environ.get("WORLD_SIZE", "1"))) > 1:
     settings |= {"strategy": "ddp", "num_nodes": world, "devices": 1}
-trainer, model = pl.Trainer(**settings | OPTIONS.get("arguments", {})), Model()
+if OPTIONS.get("starts_ranks"):
+    settings |= {"strategy": "ddp", "num_nodes": 1, "devices": 2}
+# The tuner loads its own checkpoint with the safe loader.
+model = Model(share=0.5) if OPTIONS.get("tune") else Model()
+trainer = pl.Trainer(**settings | OPTIONS.get("arguments", {}))
 if OPTIONS.get("tune"):
     model.scale = 1
     pl.tuner.Tuner(trainer).lr_find(model, num_training=3, update_attr=False)

@@ -36,6 +36,10 @@ class Subclass(Trainer):
             raise OSError(28, "No space left on device")
         super()._save_optimizer_and_scheduler(output_dir)
 
+    def _load_optimizer_and_scheduler(self, checkpoint):
+        common.while_loading(self.state.global_step)
+        super()._load_optimizer_and_scheduler(checkpoint)
+
     def evaluate(self, *args, **kwargs):
         pickle.dumps(self.callback_handler.callbacks)
         return super().evaluate(*args, **kwargs)
