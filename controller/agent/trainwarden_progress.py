@@ -122,8 +122,8 @@ class Progress:
         return self._latest[0]
 
     def begin(self) -> None:
-        self._say()
         if self.is_first_in_pod:
+            self._say()
             notices.say_due(time.monotonic())
         inbox.progress = self
 
