@@ -19,7 +19,7 @@ from typing import Any
 GO_ON, SAVE, INCOMPLETE = "go-on", "save", "incomplete"
 # Checks are this many times their own cost apart, within these seconds.
 _COST_FACTOR, _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 400, 0.1, 2
-_CHECKS_KEPT = 1000
+_COSTS_AVERAGED, _CHECKS_KEPT = 20, 1000
 _ABANDONED = "null"
 
 
@@ -71,6 +71,8 @@ class Peers:
         self.checks = self.saves = 0
         self._steps_left = self._span = 1
         self._checked_at = time.monotonic()
+        # The mean seconds of a check, of late.
+        self._cost = 0.0
         self._wished = -1
 
     def join(self) -> bool:
@@ -117,10 +119,13 @@ class Peers:
         self._steps_left -= 1
         if self._steps_left > 0:
             return ""
-        key = f"check/{self.checks}"
+        key, began = f"check/{self.checks}", time.monotonic()
         action, span = (self._read(key) or self._settle(key, self._proposal(now))).split()
         if self.rank == 0 and self.checks >= _CHECKS_KEPT:
             self._delete(f"check/{self.checks - _CHECKS_KEPT}")
+        self._cost += (time.monotonic() - began - self._cost) / min(
+            self.checks + 1, _COSTS_AVERAGED
+        )
         self._steps_left = self._span = int(span)
         self._checked_at = now
         self.checks += 1
@@ -128,12 +133,9 @@ class Peers:
         return action
 
     def _proposal(self, now: float) -> str:
-        began = time.monotonic()
         is_wished = self._add(f"wish/{self.saves}", 0) > 0
         action = INCOMPLETE if not self.are_complete() else SAVE if is_wished else GO_ON
-        # Those were two of the four requests that a check takes.
-        cost = 2 * (time.monotonic() - began)
-        return f"{action} {steps_to_next_check(cost, self._span, now - self._checked_at)}"
+        return f"{action} {steps_to_next_check(self._cost, self._span, now - self._checked_at)}"
 
     def gather(
         self,

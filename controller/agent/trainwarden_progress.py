@@ -69,9 +69,10 @@ class Loss:
         """Takes one batch's share of the step's loss."""
         with suppress(Exception):
             # Reading an XLA tensor would compile a graph for it.
-            if tensor.device.type != "xla" and len(self._batches) < _MAX_BATCHES_IN_STEP:
+            if not tensor.is_xla and len(self._batches) < _MAX_BATCHES_IN_STEP:
+                loss = tensor.detach() if tensor.requires_grad else tensor
                 # A CUDA graph reuses the memory of its outputs.
-                self._batches.append(tensor.detach().clone())
+                self._batches.append(loss.clone() if loss.is_cuda else loss)
 
     def end_step(self) -> None:
         if self._batches:

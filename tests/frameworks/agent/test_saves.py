@@ -146,3 +146,16 @@ def test_training_goes_on_if_the_agent_breaks_in_one_rank(transformers):
 
     assert pod.weights == job.unbroken()
     assert pod.notices["NotCovered"].startswith("the agent failed with TypeError")
+
+
+def test_short_steps_between_rare_checks_are_saved_at_one_step(transformers):
+    job, job.ranks = transformers, 2
+    job.options = {"constants": {"peers._LONGEST_INTERVAL": 2}, "arguments": {"max_steps": 10**6}}
+    pods = job.start()
+    pods[0].until_printed("step 100 ")
+
+    assert pods[1].pre_stop().wait(20) == 0
+
+    saved = [pod.until(lambda pod=pod: pod.progress.checkpoint).step for pod in pods]
+    assert saved == [pods[0].progress.step] * 2
+    assert all(f"step {saved[0] + 1} " not in pod.text for pod in pods)

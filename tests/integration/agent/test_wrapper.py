@@ -405,9 +405,13 @@ def test_sshd_gives_its_sessions_the_agent_and_hides_no_pythonpath(
     (tmp_path / ".ssh").mkdir()
     (tmp_path / ".ssh/environment").write_text("PYTHONPATH=/src" * has_own_path)
 
-    output, _, _ = container.run(tmp_path / "sshd", HOME=str(tmp_path))
+    settings = {"TRAINWARDEN_JOB_UID": "uid-1", "TRAINWARDEN_POD_FOLDERS": "/:/dev"}
+
+    output, _, _ = container.run(tmp_path / "sshd", HOME=str(tmp_path), **settings)
 
     given = dict(each.split("=") for each in output.removeprefix("SetEnv=").split())
     assert given.get("PYTHONPATH") == (None if has_own_path else str(agent))
     assert given["PYTHONUSERBASE"] == str(agent)
+    assert settings.items() <= given.items()
+    assert "TRAINWARDEN_RESUME" not in given
     assert given["TRAINWARDEN_OUT"] == f"/proc/{container.processes[0].pid}/fd/1"

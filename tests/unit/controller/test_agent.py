@@ -4,6 +4,7 @@ import pytest
 
 from controller.agent.injection import add_agent, config_map
 from controller.agent.spec_warnings import of_agent
+from controller.logs.errors.report import read_log
 from tests.support.jobs import mpi, pytorch, recovering, role
 from tests.support.observations import parsed
 
@@ -91,6 +92,15 @@ def test_only_a_launcher_gets_no_user_site_which_it_could_hand_to_other_pods():
 
     assert paths("Launcher") == files
     assert paths("Worker") > files | {"lib/python3.12/site-packages/usercustomize.py"}
+
+
+def test_an_error_is_placed_in_the_script_and_not_in_the_agents_wrapper():
+    frames = ("/app/train.py", "/trainwarden/agent/trainwarden_transformers.py")
+    lines = [f'  File "{path}", line 8, in train' for path in frames]
+    text = "\n".join(["Traceback (most recent call last):", *lines, "KeyError: 'loss'", ""])
+    log = "".join(f"2026-01-01T00:00:00Z {line}\n" for line in text.splitlines())
+
+    assert read_log(log.encode(), exit_code=1).error.location == "train.py:8"
 
 
 HOOK = ["/bin/sh", "/trainwarden/agent/pre-stop.sh"]

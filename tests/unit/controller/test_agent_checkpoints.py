@@ -10,6 +10,7 @@ from tests.support.agent_modules import agent_module
 
 ledgers, resume, schedules = map(agent_module, ("ledger", "resume", "schedule"))
 folders, identity, status = map(agent_module, ("folders", "identity", "status"))
+savers, peers, progress = map(agent_module, ("saver", "peers", "progress"))
 Choice = resume.Choice
 
 
@@ -93,6 +94,27 @@ def test_our_newest_stays_if_the_scripts_last_checkpoint_has_gone(volume):
     volume.ledger.close()
 
     assert volume.on_disk() == ["step-1"]
+
+
+@pytest.mark.parametrize(
+    ("room", "expected"),
+    [(4, ["step-2", "step-3"]), (3, ["step-2", "step-3"]), (2, ["step-2"])],
+    ids=["plenty", "once the oldest has gone", "none for the script's next"],
+)
+def test_a_periodic_save_needs_room_for_two(volume, monkeypatch, room, expected):
+    for step in (1, 2):
+        volume.save(step, by_agent=True)
+    size = volume.ledger.entries[-1].size
+    monkeypatch.setattr(savers, "free_bytes", lambda _: (room - len(volume.on_disk())) * size)
+    monkeypatch.setattr(savers, "notices", progress.Notices())
+    monkeypatch.setattr(schedules, "_SHORTEST_INTERVAL", 0)
+    (alone := peers.Peers(peers.LocalStore(), 0, 1, str(volume.ledger.folder))).join()
+    writer = savers.Writer(lambda folder: volume.written(folder / "step-3"), 0, True)
+    quiet = progress.Progress("lightning", 0, is_first_in_pod=False, step=2)
+
+    savers.Saver(alone, volume.ledger, writer, quiet, periodic=True).between_steps(3)
+
+    assert volume.on_disk() == expected
 
 
 def test_another_runs_checkpoint_of_the_same_size_is_passed_over(volume):
