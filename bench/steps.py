@@ -24,6 +24,8 @@ _WINDOW_SECONDS = 30 * 60
 _FAULTS = "crash@310 hang@730"
 _DRAIN_AFTER_SECONDS = 21 * 60
 _PATIENCE_SECONDS = 300
+# A real job does not share its cores with another, so the two never start at the same time.
+_APART_SECONDS = 60
 _SHORT = {"STEPS": 150, "STEP_SECONDS": 0.1}
 
 _Stop = Callable[[Cluster, StockJob], None]
@@ -66,14 +68,13 @@ def useful_share() -> Figures:
     with _stage() as (cluster, folder):
         began = time.time()
         auto = _submit(cluster, StockJob("auto", folder / "auto"), AUTO, FAULTS=_FAULTS)
-        until(auto.starts, _PATIENCE_SECONDS)
+        time.sleep(_APART_SECONDS)
         later = time.time()
         none = StockJob("none", folder / "none")
         _submit(cluster, none, {}, FAULTS=_FAULTS, RESUMES_ITSELF=1)
         time.sleep(began + _DRAIN_AFTER_SECONDS - time.time())
         _drain(cluster, auto)
-        # One after the other, since a real job does not share its cores with another that starts.
-        time.sleep(60)
+        time.sleep(_APART_SECONDS)
         _drain(cluster, none)
         time.sleep(later + _WINDOW_SECONDS - time.time())
         if len(auto.starts()) != 4:

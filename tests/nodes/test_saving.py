@@ -14,6 +14,9 @@ import os, pathlib, signal, sys, time
 saved = pathlib.Path("/checkpoints", os.environ["SAVE"] + os.environ["RANK"])
 if saved.exists():
     print("resumed")
+    saved.with_suffix(".loaded").touch()
+    while len(list(saved.parent.glob(os.environ["SAVE"] + "?.loaded"))) < 2:
+        time.sleep(0.1)
     sys.exit()
 def save(*_):
     time.sleep(1 + int(os.environ["RANK"]))

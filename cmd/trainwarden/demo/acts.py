@@ -157,11 +157,13 @@ class Stage:
         """The whole lines that a pod has printed since the last call."""
         if job.has_mpi_workers and slot_of(job, pod)[0] == "worker":
             return []  # Its ranks print through the launcher.
+        if pod.terminating:
+            return []  # torchrun answers SIGTERM with a long traceback.
         log = fetch_log(self._session.client, job.namespace, pod.name, {})
         if not isinstance(log, bytes):
             return []  # It has not started, or has just gone.
         rows = enumerate(log.decode(errors="replace").split("\n")[:-1])
-        lines = [text for _, text in without_records(rows)]
+        lines = [text.rstrip("\r").rpartition("\r")[2] for _, text in without_records(rows)]
         run = pod.uid, sum(each.restart_count for each in pod.status.container_statuses)
         shown = self._lines_shown.get(run, 0)
         self._lines_shown[run] = max(shown, len(lines))
