@@ -61,7 +61,7 @@ def same_weights() -> Figures:
 
 
 def useful_share() -> Figures:
-    """The steps that a job has behind it after 30 minutes, against those that would have fitted.
+    """The share of a job's first 30 minutes that went into steps which it did not have to repeat.
 
     The job without an annotation runs beside the other. Its script resumes by itself.
     """
@@ -84,10 +84,15 @@ def useful_share() -> Figures:
 
 
 def _share(job: StockJob, submitted_at: float) -> float:
-    starts, end = job.starts(), submitted_at + _WINDOW_SECONDS
-    pace = median(later - earlier for earlier, later in pairwise(starts[0].values()))
-    reached = [step for each in starts for step, at in each.items() if at <= end][-1]
-    return 100 * reached * pace / _WINDOW_SECONDS
+    """A step's time is the median of those around it, which leaves out any pause for a save."""
+    seconds: dict[int, float] = {}
+    for ends in job.starts():
+        steps = [step for step, at in ends.items() if at <= submitted_at + _WINDOW_SECONDS]
+        gaps = [later - earlier for earlier, later in pairwise(ends.values())]
+        if steps and gaps:
+            seconds = {step: each for step, each in seconds.items() if step < steps[0]}
+            seconds |= {step: median(gaps[max(n - 5, 0) : n + 5]) for n, step in enumerate(steps)}
+    return 100 * sum(seconds.values()) / _WINDOW_SECONDS
 
 
 def _lost_at(cluster: Cluster, job: StockJob, stops: Sequence[_Stop]) -> list[int]:
