@@ -146,15 +146,14 @@ ROWS = (
     ),
     Row("The agent: added to a start of Python", " ms", "agent.ours.start_added_ms", most=100),
     Row("The agent: its CPU during DDP steps", "%", "agent.ours.probe_cpu_percent", most=1),
+    Row("The agent: added to a Trainer's step of 0.1 s", "%", "agent.ours.trainer_percent", most=1),
     _restart("Restart in place, against new pods: peers hang", "hang"),
     _restart("Restart in place, against new pods: peers exit", "exit"),
     _restart("The same: the second restart in a row", "second", most=1),
     _restart("The same: the third restart in a row", "third", most=1),
     Row("Suspensions that lose at most one step", " of 20", "stops.ours.suspend_good", least=20),
     Row("The most steps that one of them lost", "", "stops.ours.suspend_most", most=1),
-    Row(
-        "Drains of one pod that lose at most one step", " of 20", "stops.ours.drain_good", least=20
-    ),
+    Row("Drains of a pod that lose at most one step", " of 20", "stops.ours.drain_good", least=20),
     Row("The most steps that one of them lost", "", "stops.ours.drain_most", most=1),
     Row("Equal weights after three stops: Trainer", " of 1", "weights.ours.trainer", least=1),
     Row("The same: as a TrainJob", " of 1", "weights.ours.trainjob", least=1),
