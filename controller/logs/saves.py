@@ -8,13 +8,10 @@ import msgspec
 
 from controller.api.progress import Checkpoint
 from controller.api.saves import SaveResult
-from controller.api.text import shorten
 from controller.logs.lines import RawLine
-from controller.logs.progress.records import SaveRecord
+from controller.logs.progress.records import SaveRecord, clean
 from controller.logs.records import split_record
-from controller.masking import mask
 
-_MAX_TEXT = 200
 _DECODER = msgspec.json.Decoder(SaveRecord)
 # Each of a pod's processes may answer, and a later entry here outranks an earlier one. One
 # process that is no rank must not decline for those that are.
@@ -47,11 +44,5 @@ def answer_in(lines: Iterable[RawLine]) -> SaveAnswer | None:
     if not records:
         return None
     best = max(records, key=lambda each: (each.request, list(_RESULTS).index(each.result)))
-    checkpoint = None
-    if best.result == "saved" and (saved := best.checkpoint):
-        checkpoint = Checkpoint(saved.step, _clean(saved.path), saved.by_agent, saved.seconds)
-    return SaveAnswer(best.request, _RESULTS[best.result], checkpoint, _clean(best.why))
-
-
-def _clean(text: str) -> str:
-    return shorten(mask(text), _MAX_TEXT)
+    checkpoint = best.checkpoint.cleaned() if best.checkpoint and best.result == "saved" else None
+    return SaveAnswer(best.request, _RESULTS[best.result], checkpoint, clean(best.why))

@@ -32,14 +32,13 @@ from controller.logs.lines import RawLine, output_in
 from controller.logs.progress.counters import Ascent, follow_steps, start_of
 from controller.logs.progress.formats import Marks, scan
 from controller.logs.progress.merging import MAX_STRETCHES, distinct, thinned, with_stretch
-from controller.logs.progress.records import CheckpointRecord, NoticeRecord, ProgressRecord
+from controller.logs.progress.records import CheckpointRecord, NoticeRecord, ProgressRecord, clean
 from controller.logs.records import split_record
 from controller.masking import mask
 
 # Enough for a plot as wide as a terminal.
 MAX_POINTS = 128
 _MAX_LINES, _MAX_NOTICES = 1000, 50
-_MAX_TEXT = 200
 _LEAST_QUIET_SECONDS = 60
 # What `trainerStatus` allows in a metric's name and value.
 _MAX_METRIC, _MAX_METRICS = 64, 32
@@ -176,7 +175,7 @@ def _records_in(
                 notices[_NOTICE.decode(text)] = None
             elif '"progress"' in text:
                 records.append((line.at, _PROGRESS.decode(text)))
-    cleaned = (Notice(each.reason, _clean(each.detail)) for each in islice(notices, _MAX_NOTICES))
+    cleaned = (Notice(each.reason, clean(each.detail)) for each in islice(notices, _MAX_NOTICES))
     return records, distinct(cleaned)
 
 
@@ -275,7 +274,7 @@ def _stretches(ascents: Sequence[Ascent], marks: Marks, has_start: bool) -> Iter
         start = start_of(ascent, resumes, is_first=has_start or previous is not None)
         at, step = start or (first.at, first.step)
         path = next((each.path for each in reversed(resumes) if each.path), "")
-        resumed = Checkpoint(step, _clean(path)) if start and step and resumes else None
+        resumed = Checkpoint(step, clean(path)) if start and step and resumes else None
         # A script's own bar may count only the steps that are left, as over range(start, total).
         is_own_bar = first.count.elapsed is not None and first.count.epoch is None
         afresh = is_own_bar and not step and not any(each.is_regular for each in marks.losses)
@@ -291,7 +290,7 @@ def _latest_save(marks: Marks, ascent: Ascent | None) -> Checkpoint | None:
     for save in reversed(marks.saves):
         step = save.step if save.step is not None or not ascent else ascent.step_at(save.at)
         if step and (save.is_done or step < reached or save.line < end < math.inf):
-            return Checkpoint(step, _clean(save.path))
+            return Checkpoint(step, clean(save.path))
     return None
 
 
@@ -313,9 +312,7 @@ def _with_losses(progress: Progress, losses: Sequence[tuple[int | None, float]])
 
 
 def _checkpoint(record: CheckpointRecord | None) -> Checkpoint | None:
-    if record is None:
-        return None
-    return Checkpoint(record.step, _clean(record.path), record.by_agent, record.seconds)
+    return record.cleaned() if record else None
 
 
 def _sdk_status(record: ProgressRecord) -> SdkStatus:
@@ -323,11 +320,7 @@ def _sdk_status(record: ProgressRecord) -> SdkStatus:
     for name, value in islice(record.metrics.items(), _MAX_METRICS):
         # A value is known for a secret by its name.
         value = mask(f"{name}={value}").partition("=")[2]
-        metrics[_clean(name, _MAX_METRIC)] = shorten(value, _MAX_METRIC)
+        metrics[clean(name, _MAX_METRIC)] = shorten(value, _MAX_METRIC)
     return SdkStatus(
         record.percent, record.remaining, {k: v for k, v in metrics.items() if k and v}
     )
-
-
-def _clean(text: str, limit: int = _MAX_TEXT) -> str:
-    return shorten(mask(text), limit)

@@ -4,7 +4,16 @@ from typing import Literal
 
 import msgspec
 
-from controller.api.progress import Seconds, StepNumber
+from controller.api.progress import Checkpoint, Seconds, StepNumber
+from controller.api.text import shorten
+from controller.masking import mask
+
+_MAX_TEXT = 200
+
+
+def clean(text: str, limit: int = _MAX_TEXT) -> str:
+    """Masked, printable and short enough to store."""
+    return shorten(mask(text), limit)
 
 
 class CheckpointRecord(msgspec.Struct, frozen=True):
@@ -12,6 +21,9 @@ class CheckpointRecord(msgspec.Struct, frozen=True):
     path: str = ""
     by_agent: bool = False
     seconds: Seconds = 0
+
+    def cleaned(self) -> Checkpoint:
+        return Checkpoint(self.step, clean(self.path), self.by_agent, self.seconds)
 
 
 class ProgressRecord(msgspec.Struct, frozen=True):
