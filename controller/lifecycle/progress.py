@@ -13,7 +13,7 @@ from controller.api.job import Job
 from controller.api.logs import StepWatch
 from controller.api.pod import Pod
 from controller.api.progress import NonFiniteLoss, Notice, Progress
-from controller.api.state import JobState
+from controller.api.state import VERSION, JobState
 from controller.api.times import after
 from controller.lifecycle.facts import Facts
 from controller.lifecycle.logs.reporters import present_reporters, reporter_names
@@ -38,7 +38,7 @@ NOTICES = {
 
 
 def follow(facts: Facts, plan: Plan) -> None:
-    if plan.waits_for_logs or facts.logs is None:
+    if plan.waits_for_logs or facts.logs is None or facts.job.state.version > VERSION:
         return
     plan.step_watch = watch = _watch_of(facts, plan)
     old = progress = plan.state.lifetime.progress

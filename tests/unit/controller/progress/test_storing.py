@@ -1,5 +1,7 @@
 """When progress is read and stored. The logs are in memory, and time is virtual."""
 
+from dataclasses import replace as evolve
+
 import pytest
 from msgspec.structs import replace
 
@@ -118,6 +120,14 @@ def test_a_suspension_deletes_no_pod_until_the_step_and_the_start_are_stored(spe
     assert set(controller.deletions) == {3000}
     expected = [(MASTER, "end"), (speaker, "end"), (speaker, "start")]
     assert controller.asked == list(dict.fromkeys(expected))
+
+
+def test_nothing_is_stored_in_the_state_of_a_later_release():
+    job = job_that_is("Failed")
+    job = evolve(job, state=replace(job.state, version=job.state.version + 1))
+    seen = followed(job_that_is(), record(40, first_step=10, trained=20))
+
+    assert o.plan_for(job, logs={}, followed=seen).state == job.state
 
 
 def restarted(name, restarts=1, since=-60, until=-10):
