@@ -102,6 +102,9 @@ def follow(snapshot: Snapshot, replicas: Replicas, update: Update, plan: Plan) -
 def misplaced(snapshot: Snapshot) -> list[str]:
     """The UIDs of the pods that have no node, and rule out more nodes than the job does by now."""
     state = snapshot.job.state
+    # Any other job's pods can have the annotation only from their template.
+    if not (state.run.handling.avoids_nodes or state.run.handling.saves_before_stop):
+        return []
     wanted = ("", ruled_out(state))
     return [
         pod.uid
