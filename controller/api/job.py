@@ -161,6 +161,11 @@ class Job:
         return self.keeps_pods_at_end and not (stops_them or self.has_given_up)
 
     @property
+    def saves_before_stop(self) -> bool:
+        """True if its pods were built to, and the setting has not been turned off since."""
+        return self.state.run.handling.saves_before_stop and self.recovery.save_timeout is not None
+
+    @property
     def has_given_up(self) -> bool:
         """True if it has failed under `recovery: auto`, which leaves no rank waiting for a peer."""
         return self.state.run.handling.retries_by_cause and self.status.holds(Phase.FAILED)

@@ -56,8 +56,10 @@ def succeeded_before_suspension(snapshot: Snapshot) -> bool:
 def _was_signalled(job: Job) -> bool:
     """True if this suspension has sent the script its signal, on which it may exit with 0."""
     save, since = job.state.lifetime.latest_save, parse_time(job.status.since(Phase.SUSPENDED))
-    is_asked = save is not None and save.before_stop and save.asked_at >= (since or LONG_AGO)
-    return is_asked and bool(job.state.run.handling.save_signal)
+    if save is None or not (save.before_stop and job.state.run.handling.save_signal):
+        return False
+    # The save is stored before the status, which may take several tries. So only its end tells.
+    return save.ended_at is None or save.ended_at >= (since or LONG_AGO)
 
 
 def role_failure(update: Update, now: datetime) -> Ending | None:

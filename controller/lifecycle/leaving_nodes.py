@@ -32,7 +32,7 @@ def follow(snapshot: Snapshot, replicas: Replicas, plan: Plan) -> Stop | None:
     pods = snapshot.all_pods if state.restarting else replicas.pods_in(*LIVE)
     nodes = {pod.spec.node_name for pod in pods if not pod.terminating} if removals else set()
     new = sorted(nodes & removals.keys() - known.keys())[: max(MAX_REMEMBERED - len(known), 0)]
-    if not (new and state.run.handling.saves_before_stop and _gains_by_moving(snapshot, state)):
+    if not (new and job.saves_before_stop and _gains_by_moving(snapshot, state)):
         new = []
     known |= {name: _may_return(job, removals[name]) for name in new}
     plan.state = state.with_run(leaving_nodes=known)

@@ -67,7 +67,7 @@ def _begun(snapshot: Snapshot, plan: Plan) -> Save | None:
     is_requested = job.checkpoint_request not in ("", old and old.request)
     is_stopping = _is_stopped(plan.state, plan.status)
     is_new_stop = is_stopping and not _is_stopped(job.state, job.status)
-    before_stop = is_new_stop and job.state.run.handling.saves_before_stop
+    before_stop = is_new_stop and job.saves_before_stop
     if job.status.finished or job.state.is_saving or not (before_stop or is_requested):
         return None
     number, token = old.number + 1 if old else 1, job.checkpoint_request
@@ -146,7 +146,8 @@ def _answer(snapshot: Snapshot, plan: Plan, save: Save) -> tuple[SaveAnswer | No
     def request_at(moment: datetime) -> LogRequest:
         return runs.request_for_running(pod, pod.main, int(moment.timestamp() * 1000))
 
-    due = list(_poll_times(save.asked_at, snapshot.timer))
+    # A rank's end gets a reading of its own, since the next usual one may come too late.
+    due = sorted({*_poll_times(save.asked_at, snapshot.timer), *filter(None, [save.lost_at])})
     done = next((n for n in reversed(range(len(due))) if request_at(due[n]) in logs), None)
     plan.log_requests += map(request_at, due[:1] if done is None else due[done : done + 2])
     if done is None:

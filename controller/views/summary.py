@@ -182,8 +182,9 @@ def _error_of(summary: JobSummary) -> tuple[str, str]:
 
 def _message(job: Job, phase: Phase, condition: Condition, now: datetime) -> str:
     """What there is to say beyond the state itself."""
-    if (save := job.state.lifetime.latest_save) and save.result is None:
-        return sentences(describe_save(job, save), condition.message * (phase is Phase.RESTARTING))
+    if (save := job.state.lifetime.latest_save) and not (save.result or job.status.finished):
+        has_cause = phase in (Phase.RESTARTING, Phase.BLOCKED)
+        return sentences(describe_save(job, save), condition.message * has_cause)
     if phase is Phase.CREATED:
         return _whose_turn(job)
     if phase is Phase.RUNNING and not job.state.confirming:

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -100,20 +100,21 @@ def checkpoint(session: Session, job: Job) -> Change:
     _check_under_way(job)
     if job.policy.suspend or job.policy.runs_elsewhere or job.policy.taken_by:
         raise RefusedError("is suspended" if job.policy.suspend else "is run by another controller")
-    token = uuid.uuid4().hex[:8]
+    request = _annotated(job, labels.CHECKPOINT, f"{job.metadata.uid}/{uuid.uuid4().hex[:8]}")
+    return Change("asked to save a checkpoint", request, partial(_once_saved, job))
 
-    def outcome(later: Job) -> str:
-        save = later.state.lifetime.latest_save
-        if save is None or save.request != token or save.result is None:
-            if later.status.finished:
-                raise RefusedError(f"ended as {later.status.phase} first")
-            return ""
-        if save.result is not SaveResult.SAVED:
-            raise RefusedError(f"has no new checkpoint. {describe_latest_save(later)}")
-        return f"has a new checkpoint. {describe_latest_save(later)}"
 
-    request = _annotated(job, labels.CHECKPOINT, f"{job.metadata.uid}/{token}")
-    return Change("asked to save a checkpoint", request, outcome)
+def _once_saved(before: Job, job: Job) -> str:
+    """Someone else's request may take the place of ours, so the answer to any new one counts."""
+    save, old = job.state.lifetime.latest_save, before.state.lifetime.latest_save
+    earlier = ("", before.checkpoint_request, old and old.request)
+    if save is None or save.request in earlier or save.result is None:
+        if job.status.finished:
+            raise RefusedError(f"ended as {job.status.phase} first")
+        return ""
+    if save.result is not SaveResult.SAVED:
+        raise RefusedError(f"has no new checkpoint. {describe_latest_save(job)}")
+    return f"has a new checkpoint. {describe_latest_save(job)}"
 
 
 @click.command()
@@ -151,7 +152,7 @@ def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
     """Kueue owns the suspend field of its jobs, so for those we switch the Workload off or on."""
     _check_under_way(job)
     resource, workload = session.workloads, None
-    may_save = job.state.run.handling.saves_before_stop and job.status.holds(Phase.RUNNING)
+    may_save = job.saves_before_stop and job.status.holds(Phase.RUNNING)
     saves = ". Its pods stop once it has had the time to save" * may_save
     # Kueue may be set to admit jobs without a queue label too, so any job may have a Workload.
     with suppress_forbidden() as refusals:

@@ -146,12 +146,12 @@ def test_a_start_timeout_does_not_count_the_save(api, controller):
     running(api, job, 2)
 
 
-@pytest.mark.parametrize("has_saved", [True, False])
-def test_the_wait_ends_with_the_drained_pod(api, controller, nodes, has_saved):
+@pytest.mark.parametrize(("seconds", "has_saved"), [(20.1, True), (20.1, False), (63.1, True)])
+def test_the_wait_ends_with_the_drained_pod(api, controller, nodes, seconds, has_saved):
     job = training(api)
     drain(api, job)
     answer(controller, "accepted")
-    api.sleep(20.1)
+    api.sleep(seconds)
     if has_saved:
         answer(controller, "saved", checkpoint=CHECKPOINT)
     nodes.exit("j-master-0", 143)
@@ -174,6 +174,16 @@ def test_nothing_waits_without_the_setting(api, controller, stop):
     job = training(api, recovery="auto", save_before_stop="off")
     uid = uids(api, job)["j-worker-1"]
     stop(api, job)
+
+    assert was_stopped(api, uid)
+    assert news(api, job) == []
+
+
+def test_nothing_waits_once_the_setting_is_turned_off(api, controller):
+    job = training(api)
+    uid = uids(api, job)["j-worker-1"]
+    annotate(api, job, {labels.SAVE_BEFORE_STOP: "off"})
+    STOPS["suspend"](api, job)
 
     assert was_stopped(api, uid)
     assert news(api, job) == []
