@@ -6,11 +6,12 @@ with evidence: the class of a certain root cause, or the same failure at the sam
 
 from controller.api.cause import UNEXPLAINED, Disruption, Hint, Outcome, Position
 from controller.api.error_classes import ERROR_CLASSES
+from controller.api.history import RunState
 from controller.api.job import Job
 from controller.api.recovery import Scope
 from controller.api.roles import RestartPolicy, Role
 from controller.api.state import JobState
-from controller.api.times import NEVER, after
+from controller.api.times import LONG_AGO, NEVER, after
 from controller.diagnosis.causes import cause_of
 
 # For a job without a backoffLimit: how many failures are retried while it reaches no new step.
@@ -46,6 +47,7 @@ def why_final(job: Job, role: Role, outcome: Outcome) -> Hint | None:
     if row.name == "Exception":
         # In mid-run, even a KeyError may come from a race or from one bad read.
         is_hopeless = cause is not None and cause.error.blames_code and not step
+        is_hopeless &= not _has_run_for_long(job, outcome)
     else:
         is_hopeless = not (row.builds_up and position.has_checkpoint and step >= _STEPS_TO_BUILD_UP)
     if is_hopeless:
@@ -77,6 +79,12 @@ def with_failure(state: JobState, step: int) -> JobState:
     earlier = 0 if step > old.furthest_failure else old.fruitless_failures
     furthest = max(step, old.furthest_failure)
     return state.with_lifetime(fruitless_failures=earlier + 1, furthest_failure=furthest)
+
+
+def _has_run_for_long(job: Job, outcome: Outcome) -> bool:
+    """A job whose steps we cannot read may have been training all that time."""
+    running = (e.at for e in job.state.lifetime.history.periods[-1:] if e.state is RunState.RUNNING)
+    return after(next(running, NEVER), _START_SECONDS) < (outcome.seen_at or LONG_AGO)
 
 
 def _is_spare(job: Job, role: Role, position: Position) -> bool:

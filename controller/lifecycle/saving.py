@@ -28,7 +28,7 @@ from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.saves import SaveAnswer
 
 # An agent answers at once, so this only allows for the kubelet to pass the request on. Logs that
-# are slow to read get the second, longer time.
+# are slow or unreadable get the second, longer time.
 ANSWER_SECONDS, _UNREAD_SECONDS = 10, 30
 # When a rank has ended, the log is read for this much longer, since it may have saved just before.
 _LAST_WORD_SECONDS = 1.5
@@ -39,6 +39,7 @@ _HOLD_SECONDS = 120
 _POLL_INTERVALS = ((ANSWER_SECONDS, 0.5), (60, 1), (float("inf"), 3))
 # After these the ranks are known not to be training together.
 _RANKS_ARE_APART = (StopReason.VOID_EXIT, StopReason.RANKS_APART)
+_REFUSALS = (Block.ADMISSION_DENIED, Block.FORBIDDEN, Block.WEBHOOK_UNAVAILABLE)
 _BAD_NEWS = (SaveResult.FAILED, SaveResult.NO_ANSWER, SaveResult.TIMED_OUT, SaveResult.INTERRUPTED)
 
 
@@ -97,6 +98,9 @@ def _why_not_now(snapshot: Snapshot, plan: Plan) -> str:
     is_stalled = blocked and blocked.reason == Block.NO_PROGRESS and job.hint is not Hint.RANK_BUSY
     if is_stalled or (plan.stall and plan.stall.is_past_timeout):
         return "its ranks make no progress"
+    # A save must be stored first, and a job that may not be patched must still end.
+    if blocked and blocked.reason in _REFUSALS:
+        return "the controller's requests for it are refused"
     stop = plan.state.stopping
     if (stop and stop.reason in _RANKS_ARE_APART) or _has_lost_a_rank(snapshot):
         return "one of its ranks has ended"
@@ -150,10 +154,9 @@ def _answer(snapshot: Snapshot, plan: Plan, save: Save) -> tuple[SaveAnswer | No
     due = sorted({*_poll_times(save.asked_at, snapshot.timer), *filter(None, [save.lost_at])})
     done = next((n for n in reversed(range(len(due))) if request_at(due[n]) in logs), None)
     plan.log_requests += map(request_at, due[:1] if done is None else due[done : done + 2])
-    if done is None:
+    if done is None or (report := logs[request_at(due[done])]) is None:
         return None, save.asked_at
-    report = logs[request_at(due[done])]
-    answer = report.save if report else None
+    answer = report.save
     return answer if answer and answer.number == save.number else None, due[done]
 
 
@@ -198,7 +201,9 @@ def _trainers(snapshot: Snapshot) -> Iterator[PodView]:
 
 
 def _has_lost_a_rank(snapshot: Snapshot) -> bool:
-    present = (pod for pod in _trainers(snapshot) if pod.has_started)
+    # A launcher's Job keeps the pods of its earlier tries.
+    alive = {pod.replica for pod in _trainers(snapshot) if _runs(pod) and not pod.has_ended}
+    present = (pod for pod in _trainers(snapshot) if pod.has_started and pod.replica not in alive)
     return any(pod.gone or pod.has_ended or pod.node_is_lost for pod in present)
 
 

@@ -51,7 +51,7 @@ def test_it_restarts_in_place_under_pod_security_restricted(cluster, api, contro
         volumes=[{"name": "cache", "emptyDir": {}}],
         terminationGracePeriodSeconds=600,
     )
-    job = api.create(recovering(pytorch(roles={"Worker": workers}), **IN_PLACE))
+    job = api.create(recovering(pytorch(roles={"Worker": workers}), recovery="auto"))
 
     succeeds(api, job)
 

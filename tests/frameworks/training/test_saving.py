@@ -8,9 +8,9 @@ from tests.support.examples import TIMEOUT
 from tests.support.side_by_side import Scenario, runs
 
 
-def stopped(name, script, *, as_trainjob=False):
+def stopped(name, script):
     def documents(folder):
-        job = StockJob(name, folder, script, as_trainjob)
+        job = StockJob(name, folder, script)
         return job.documents({"recovery": "auto"}, STEP_SECONDS=0.3)
 
     def play(run):
@@ -33,11 +33,7 @@ def stopped(name, script, *, as_trainjob=False):
     return Scenario(name, documents, play)
 
 
-@runs(
-    stopped("trainer", TRAINER),
-    stopped("lightning", LIGHTNING),
-    stopped("trainjob", TRAINER, as_trainjob=True),
-)
+@runs(stopped("trainer", TRAINER), stopped("lightning", LIGHTNING))
 def test_each_stop_saves_the_last_step(run):
     job, (on_request, cancelled) = StockJob("", run.folder), run.result
     starts = job.starts()

@@ -6,7 +6,7 @@ from controller.api import labels
 from controller.kube.resources import PODS
 from tests.support.admission import named, pod, policy
 from tests.support.api import state
-from tests.support.jobs import pytorch, role
+from tests.support.jobs import pytorch, recovering, role
 from tests.support.lifecycle import annotate
 from tests.support.outcomes import (
     accepted,
@@ -106,6 +106,17 @@ def test_a_job_whose_state_annotation_is_refused_still_ends_and_is_cleaned_up(
 
         assert "code 3" in api.wait_for(job, "Failed", "ReplicaFailed")["message"]
         api.wait_for_pods(job, 0)
+
+
+def test_a_job_that_cannot_record_a_save_is_cancelled_without_one(api, controller):
+    document = pytorch(roles={"Master": role(command="train")})
+    job = api.create(recovering(document, save_before_stop="5m"))
+    wait_until_running(api, job, pods=1)
+
+    with forbid(api, controller, "UPDATE pytorchjobs"):
+        annotate(api, job, {labels.CANCEL: job["metadata"]["uid"]})
+
+        api.wait_for(job, "Failed", "Cancelled")
 
 
 def test_a_pod_that_may_not_be_deleted_blocks_a_suspension_and_shields_no_other(api, controller):

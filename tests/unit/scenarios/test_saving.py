@@ -246,3 +246,13 @@ def test_a_checkpoint_that_cannot_be_made_says_why(api, controller, settings, wo
     [(reason, message)] = news(api, job)
     assert (reason, words in message) == ("SaveDeclined", True)
     assert labels.SAVE_REQUEST not in marks(api, "j-master-0")
+
+
+def test_a_log_that_cannot_be_read_is_not_taken_for_silence_at_once(api, controller):
+    job = training(api)
+    STOPS["suspend"](api, job)
+
+    api.sleep(29)
+    assert is_left_running(api)
+    api.sleep(2)
+    assert not is_left_running(api)

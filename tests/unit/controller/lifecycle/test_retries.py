@@ -36,7 +36,7 @@ class Attempts(Story):
     def fails(self, error="", *, step=None, code=1, lines=(), after=100, peer_step=None, **fields):
         """Returns "retried", or the reason why the job has failed."""
         self.count += 1
-        began, self.now = self.now, self.now + after
+        began = self.now
         marks = {"attempt": self.state.attempt.number, "created": began}
 
         def made(name, phase, state):
@@ -46,6 +46,7 @@ class Attempts(Story):
             )
 
         self.see(*(made(name, "Running", running(began)) for name in NAMES))
+        self.now += after
         if step is not None:
             lines = [record("progress", source="transformers", step=step, **fields), *lines]
         for text in (*lines, crash(error) if error else "bye"):
@@ -132,10 +133,11 @@ def test_an_error_that_comes_twice_before_any_step_ends_the_job():
     assert "twice in a row before any step" in message(job.plan)
 
 
-def test_a_job_that_shows_no_steps_may_have_trained_for_hours_between_its_failures():
+@pytest.mark.parametrize("error", [VAGUE, MISTAKE])
+def test_a_job_that_shows_no_steps_may_have_trained_for_hours_between_its_failures(error):
     job = Attempts()
 
-    assert [job.fails(VAGUE, after=7200) for _ in range(2)] == ["retried"] * 2
+    assert [job.fails(error, after=7200) for _ in range(2)] == ["retried"] * 2
 
 
 def test_a_checkpoint_that_failed_to_load_is_always_retried():
