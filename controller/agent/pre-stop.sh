@@ -44,16 +44,22 @@ wait_for_save() {
     done
 }
 
-# mpirun ends all ranks when its pod goes. They run in the workers, so one of those must save.
-ask_a_worker() {
-    read -r host _ <"$TRAINWARDEN_HOSTFILE" || return
-    timeout "$1" ssh -o BatchMode=yes -o ConnectTimeout=2 -- "${host%:*}" /bin/sh "$0" "$1" </dev/null
+# mpirun ends all ranks when its pod goes, so its hook runs those of the workers. The agent's own
+# save ends on all of them at once. On a signal each saves by itself, and up to 64 are waited for.
+ask_workers() {
+    [ -n "$TRAINWARDEN_SAVE_SIGNAL" ] && left=64 || left=1
+    while [ "$left" -gt 0 ] && read -r host _; do
+        left=$((left - 1))
+        timeout "$1" ssh -o BatchMode=yes -o ConnectTimeout=2 -- "${host%:*}" \
+            /bin/sh "$0" "$1" </dev/null &
+    done <"$TRAINWARDEN_HOSTFILE"
+    wait
 }
 
 (
     PATH="$PATH:/usr/bin:/bin"
     if [ -n "$TRAINWARDEN_HOSTFILE" ] && ! is_any_rank ready && ! is_any_rank idle; then
-        ask_a_worker "$1"
+        ask_workers "$1"
     elif [ -n "$TRAINWARDEN_SCRATCH" ]; then
         wait_for_save "$1"
     fi

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import ClassVar
 
 from controller.api import labels
-from controller.api.job import ClusterObjects, Job
+from controller.api.job import ClusterObjects, Job, JobObject, Lookup, find_nothing
+from controller.api.recovery import Scope
 from controller.api.roles import (
     AddedContainer,
     Attachment,
@@ -141,9 +142,14 @@ class MPIJob(_MPIKind):
 
     def ordered(self, spec: Json, roles: dict[str, Role]) -> dict[str, Role]:
         waits = spec["launcherCreationPolicy"] == "WaitForWorkersReady"
-        if not (waits and roles.keys() >= {"Launcher", "Worker"}):
-            return roles
-        return roles | {"Launcher": replace(roles["Launcher"], after=(Dependency("Worker"),))}
+        return _with_launcher_last(roles) if waits else roles
+
+    def parse(self, cached: JobObject, lookup: Lookup = find_nothing) -> Job:
+        job = super().parse(cached, lookup)
+        # An mpirun that starts before its workers fails, and here that would restart them too.
+        if job.recovery.handling.retries_by_cause and job.recovery.handling.scope is Scope.JOB:
+            return replace(job, roles=_with_launcher_last(dict(job.roles)))
+        return job
 
     def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterable[Attachment]:
         service = {
@@ -344,6 +350,12 @@ def open_mpi_env(slots: int) -> dict[str, object]:
         "PRTE_MCA_prte_default_hostfile": HOSTFILE_PATH,
         "PRTE_MCA_plm_ssh_args": ssh.ARGUMENTS,
     }
+
+
+def _with_launcher_last(roles: dict[str, Role]) -> dict[str, Role]:
+    if not roles.keys() >= {"Launcher", "Worker"}:
+        return roles
+    return roles | {"Launcher": replace(roles["Launcher"], after=(Dependency("Worker"),))}
 
 
 def _ssh_volume(job: Job) -> Json:

@@ -77,4 +77,4 @@ def test_an_mpi_launchers_deletion_waits_for_the_ranks_in_the_workers(api, contr
     api.delete(launcher)
 
     succeeds(api, job)
-    assert restarts(api, job)[0] == 1
+    assert any("was deleted" in each["cause"] for each in restarts(api, job)[1])

@@ -180,3 +180,10 @@ def test_an_annotation_that_another_setting_defeats_gets_a_warning(settings, fla
     paths = [each.path for each in job.kind.warnings(job)]
 
     assert paths == [f"metadata.annotations[trainwarden.io/{name}]" for name in warned]
+
+
+@pytest.mark.parametrize(("settings", "waits"), [({"recovery": "auto"}, True), ({}, False)])
+def test_a_launcher_whose_failure_would_restart_its_workers_waits_for_them(settings, waits):
+    launcher = parsed(recovering(mpi(), **settings)).roles["Launcher"]
+
+    assert [each.role for each in launcher.after] == ["Worker"] * waits
