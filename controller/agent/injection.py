@@ -26,7 +26,6 @@ _CONTROL_FILES = {
     "run": labels.ATTEMPT_RUN,
     "stop": labels.STOP_ATTEMPT,
     "stacks": STACKS_REQUEST,
-    "save": labels.SAVE_REQUEST,
 }
 _DEFAULT_GRACE_SECONDS = 30
 NOT_ADDED = "AgentNotAdded"
@@ -90,9 +89,11 @@ def add_agent(job: Job, role: Role, pod: Json) -> None:
     spec, main = pod["spec"], main_container(job, pod)
     annotations = {labels.AGENT: "true", labels.MAIN_CONTAINER: main["name"]}
     env = {"TRAINWARDEN_CONTROL": _CONTROL, "TRAINWARDEN_STALL_SECONDS": f"{stall_seconds(job):g}"}
+    settings = saving.variables(job, role, spec, main)
+    control_files = _CONTROL_FILES | ({"save": labels.SAVE_REQUEST} if settings else {})
     items = [
         {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
-        for path, key in _CONTROL_FILES.items()
+        for path, key in control_files.items()
     ]
     volumes: dict[str, Json] = {
         _AGENT: {"configMap": {"name": config_map_name(job), "items": _agent_items(role)}},
@@ -103,7 +104,7 @@ def add_agent(job: Job, role: Role, pod: Json) -> None:
         # Kubeflow's SDK sends no status without a token, for which any text will do.
         items.append({"path": "token", "fieldRef": {"fieldPath": "metadata.uid"}})
         env["TRAINWARDEN_STATUS_TOKEN"] = f"{_CONTROL}/token"
-    if settings := saving.variables(job, role, spec, main):
+    if settings:
         env |= {"TRAINWARDEN_SCRATCH": _SCRATCH, **settings}
         # In memory it also works when the node's disk is full.
         volumes[_SCRATCH] = {"emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}
