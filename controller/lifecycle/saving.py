@@ -56,6 +56,9 @@ def follow(snapshot: Snapshot, plan: Plan) -> None:
     if save.result or old is None or save.number != old.number:
         plan.events.append(_event_of(job, save))
     plan.state = plan.state.with_lifetime(latest_save=save)
+    if save.before_stop and save.result is SaveResult.SAVED:
+        # A job that has just trained and saved is in no crash loop, however many nodes are drained.
+        plan.state = plan.state.with_run(retry_at=None)
     if plan.state.is_saving:
         plan.steps, plan.delete_job = Steps(), False
     # A script may exit with 0 on its signal, so it is asked only once the stop is known to stand.

@@ -256,3 +256,16 @@ def test_a_log_that_cannot_be_read_is_not_taken_for_silence_at_once(api, control
     assert is_left_running(api)
     api.sleep(2)
     assert not is_left_running(api)
+
+
+def test_drains_in_a_row_get_no_back_off_once_the_job_has_saved(api, controller, nodes):
+    job = training(api)
+    for number in range(1, 8):
+        drain(api, job)
+        answer(controller, "saved", request=number)
+        api.sleep(1)
+        set_script(api, "j-master-0", "run")
+        began = api.monotonic()
+
+        running(api, job, number + 1)
+        assert api.monotonic() - began < 5
