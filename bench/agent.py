@@ -52,7 +52,8 @@ class Model(torch.nn.Linear):
         time.sleep(0.1)
         return {"loss": super().forward(x).square().mean()}
 arguments = transformers.TrainingArguments(
-    sys.argv[1] + "-output", use_cpu=True, max_steps=160, save_strategy="no", disable_tqdm=True
+    sys.argv[1] + "-output", use_cpu=True, max_steps=160, save_strategy="no", disable_tqdm=True,
+    ddp_find_unused_parameters=False,
 )
 transformers.Trainer(Model(4, 1), arguments, train_dataset=[{"x": torch.ones(4)}] * 4096).train()
 print((times[-1] - times[9]) / 150, int(os.path.exists(sys.argv[1] + "-output.trainwarden")))

@@ -174,7 +174,7 @@ class _Probe:
     def _stop(self) -> None:
         self._is_stopped = True
         try:
-            is_ours = os.getpid() == self._pid and self._sampling.acquire(timeout=0.1)
+            is_ours = os.getpid() == self._pid and self._sampling.acquire(timeout=1)
             if is_ours and self._lines and not self._is_helper:
                 self._say("exited", {}, may_block=False)
         except Exception:
