@@ -42,3 +42,8 @@ class Save(Stored, frozen=True):
     checkpoint: Checkpoint | None = None
     # Why it was declined or has failed.
     why: str = ""
+
+
+def timeout_of(save: Save, save_timeout: float | None) -> float:
+    """The job's save timeout limits only a save that holds up a stop."""
+    return (save_timeout or 0) if save.before_stop else MAX_SAVE_SECONDS

@@ -1,6 +1,6 @@
 """The output of a decision: what to store, what to do, what to report and when to look again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -159,3 +159,7 @@ class Plan:
     def wake_by(self, moment: datetime | None) -> None:
         """Asks for a pass at that moment, unless one is due earlier."""
         self.wake_at = min(filter(None, (self.wake_at, moment)), default=None)
+
+
+def annotations_patch(annotations: Mapping[str, str]) -> Json:
+    return {"metadata": {"annotations": dict(annotations)}}

@@ -15,15 +15,14 @@ from controller.api import labels
 from controller.api.cause import Block, Hint
 from controller.api.job import Job
 from controller.api.logs import LogRequest
-from controller.api.saves import MAX_SAVE_SECONDS, Save, SaveResult
-from controller.api.schema import Json
+from controller.api.saves import MAX_SAVE_SECONDS, Save, SaveResult, timeout_of
 from controller.api.state import JobState, StopReason
 from controller.api.status import JobStatus, Phase
 from controller.api.times import Timer, after
 from controller.diagnosis.wording import describe_save
 from controller.kube.resources import PODS
 from controller.lifecycle import runs
-from controller.lifecycle.plan import JobEvent, Patch, Plan, Steps
+from controller.lifecycle.plan import JobEvent, Patch, Plan, Steps, annotations_patch
 from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.saves import SaveAnswer
 
@@ -126,8 +125,8 @@ def _followed(snapshot: Snapshot, plan: Plan, save: Save) -> Save:
         return _over(replace(save, checkpoint=answer.checkpoint), now, answer.result, answer.why)
     save = replace(save, is_accepted=save.is_accepted or answer is not None)
 
-    timeout = job.recovery.save_timeout if save.before_stop else MAX_SAVE_SECONDS
-    is_late = timer.passed(save.asked_at, timeout or 0)
+    timeout = timeout_of(save, job.recovery.save_timeout)
+    is_late = timer.passed(save.asked_at, timeout)
     if job.state.run.handling.save_signal and (save.is_accepted or _has_lost_a_rank(snapshot)):
         # Each rank saves by itself, so the first to exit says nothing of the others.
         saving = (pod for pod in _trainers(snapshot) if pod.has_own_log and _runs(pod))
@@ -173,14 +172,10 @@ def _poll_times(since: datetime, timer: Timer) -> Iterator[datetime]:
 
 def _requests(snapshot: Snapshot, save: Save) -> Iterator[Patch]:
     hold = (snapshot.job.recovery.save_timeout or 0) + _HOLD_SECONDS if save.before_stop else 0
-    body = partial(_annotated, f"{save.number} {hold:.0f}")
+    body = partial(annotations_patch, {labels.SAVE_REQUEST: f"{save.number} {hold:.0f}"})
     for pod in filter(_can_be_asked, _trainers(snapshot)):
         if pod.metadata.annotations.save_request.partition(" ")[0] != str(save.number):
             yield Patch(PODS, pod, body, exact=False, optional=True)
-
-
-def _annotated(request: str) -> Json:
-    return {"metadata": {"annotations": {labels.SAVE_REQUEST: request}}}
 
 
 def _over(save: Save, now: datetime, result: SaveResult | None, why: str = "") -> Save:

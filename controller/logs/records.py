@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+import msgspec
+
 from controller.api.logs import MARK
 
 _START = MARK + "{"
@@ -15,6 +17,14 @@ def split_record(text: str) -> tuple[str, str]:
     """What the program wrote on a line, and the JSON of the record that ends it, if one does."""
     start = text.find(_START, max(len(text) - _MAX_RECORD, 0))
     return (text, "") if start < 0 else (text[:start], text[start + len(MARK) :].rstrip())
+
+
+def decode_record(record: str, decoder: msgspec.json.Decoder[T]) -> T | None:
+    """None unless it is of the decoder's type. A program can print anything after the mark."""
+    try:
+        return decoder.decode(record) if record else None
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
 
 
 def without_records(rows: Iterable[tuple[T, str]]) -> Iterator[tuple[T, str]]:

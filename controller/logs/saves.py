@@ -1,7 +1,6 @@
 """Finds in a pod's log what its agent has answered to the latest request for a save."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -10,7 +9,7 @@ from controller.api.progress import Checkpoint
 from controller.api.saves import SaveResult
 from controller.logs.lines import RawLine
 from controller.logs.progress.records import SaveRecord, clean
-from controller.logs.records import split_record
+from controller.logs.records import decode_record, split_record
 
 _DECODER = msgspec.json.Decoder(SaveRecord)
 # Each of a pod's processes may answer, and a later entry here outranks an earlier one. One
@@ -38,9 +37,9 @@ class SaveAnswer:
 def answer_in(lines: Iterable[RawLine]) -> SaveAnswer | None:
     records = []
     for line in lines:
-        if '"save"' in (text := split_record(line.text)[1]):
-            with suppress(msgspec.DecodeError, ValueError, RecursionError):
-                records.append(_DECODER.decode(text))
+        text = split_record(line.text)[1]
+        if '"save"' in text and (record := decode_record(text, _DECODER)):
+            records.append(record)
     if not records:
         return None
     best = max(records, key=lambda each: (each.request, list(_RESULTS).index(each.result)))

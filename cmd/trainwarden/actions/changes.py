@@ -13,7 +13,7 @@ import click
 from controller.api import labels
 from controller.api.cause import Failure
 from controller.api.job import Job
-from controller.api.saves import MAX_SAVE_SECONDS, SaveResult
+from controller.api.saves import SaveResult, timeout_of
 from controller.api.schema import Json
 from controller.api.status import Phase
 from controller.api.text import count, name_some, sentences
@@ -272,7 +272,7 @@ def _time_to_save(job: Job) -> float:
     """The longest that the controller waits for the save that is under way, or 0."""
     if (save := job.state.lifetime.latest_save) is None or save.result:
         return 0
-    return (job.recovery.save_timeout or 0) if save.before_stop else MAX_SAVE_SECONDS
+    return timeout_of(save, job.recovery.save_timeout)
 
 
 def _name_of(job: Job) -> str:

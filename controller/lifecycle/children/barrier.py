@@ -13,7 +13,6 @@ from controller.api import labels
 from controller.api.error_classes import ERROR_CLASSES
 from controller.api.job import Job
 from controller.api.pod import Pod
-from controller.api.schema import Json
 from controller.api.state import JobState
 from controller.api.text import name_some
 from controller.api.times import Timer
@@ -21,7 +20,7 @@ from controller.kube.resources import PODS
 from controller.lifecycle import attempts
 from controller.lifecycle.attempts import may_replace
 from controller.lifecycle.children.pods import current_pods, has_pod_volume
-from controller.lifecycle.plan import Patch, Plan
+from controller.lifecycle.plan import Patch, Plan, annotations_patch
 from controller.lifecycle.roles import slot_finder
 from controller.lifecycle.snapshot import Snapshot, is_stale
 
@@ -80,16 +79,14 @@ def signals(snapshot: Snapshot, state: JobState) -> Iterator[Patch]:
     job, attempt = snapshot.job, str(state.attempt.number)
     for pod in kept(job, snapshot.pods, state):
         if not pod.attempt_has_failed and pod.metadata.annotations.stop_attempt != attempt:
-            yield Patch(PODS, pod, partial(_annotated, {labels.STOP_ATTEMPT: attempt}), exact=False)
+            yield Patch(
+                PODS, pod, partial(annotations_patch, {labels.STOP_ATTEMPT: attempt}), exact=False
+            )
     waiting = [] if state.restarting or state.settling else unreleased(job, snapshot.pods, state)
     for pod in waiting if waiting and not _lacks_master(snapshot, waiting) else ():
         run = str(pod.main_status(None).restart_count)
         gate = {labels.ATTEMPT: attempt, labels.ATTEMPT_RUN: run}
-        yield Patch(PODS, pod, partial(_annotated, gate))
-
-
-def _annotated(annotations: Mapping[str, str]) -> Json:
-    return {"metadata": {"annotations": dict(annotations)}}
+        yield Patch(PODS, pod, partial(annotations_patch, gate))
 
 
 def _lacks_master(snapshot: Snapshot, waiting: list[Pod]) -> bool:

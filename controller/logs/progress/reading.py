@@ -5,7 +5,6 @@ The agent's records are exact, so they win. Without them it goes by the program'
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice, pairwise
@@ -33,7 +32,7 @@ from controller.logs.progress.counters import Ascent, follow_steps, start_of
 from controller.logs.progress.formats import Marks, scan
 from controller.logs.progress.merging import MAX_STRETCHES, distinct, thinned, with_stretch
 from controller.logs.progress.records import CheckpointRecord, NoticeRecord, ProgressRecord, clean
-from controller.logs.records import split_record
+from controller.logs.records import decode_record, split_record
 from controller.masking import mask
 
 # Enough for a plot as wide as a terminal.
@@ -170,11 +169,11 @@ def _records_in(
     records, notices = [], dict[NoticeRecord, None]()
     for line in lines:
         text = split_record(line.text)[1]
-        with suppress(msgspec.DecodeError, ValueError, RecursionError):
-            if '"notice"' in text:
-                notices[_NOTICE.decode(text)] = None
-            elif '"progress"' in text:
-                records.append((line.at, _PROGRESS.decode(text)))
+        if '"notice"' in text:
+            if notice := decode_record(text, _NOTICE):
+                notices[notice] = None
+        elif '"progress"' in text and (record := decode_record(text, _PROGRESS)):
+            records.append((line.at, record))
     cleaned = (Notice(each.reason, clean(each.detail)) for each in islice(notices, _MAX_NOTICES))
     return records, distinct(cleaned)
 

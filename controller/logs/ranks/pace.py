@@ -10,7 +10,7 @@ from controller.logs.lines import RawLine
 from controller.logs.progress.records import ProgressRecord
 from controller.logs.ranks.reports import Report, report_in
 from controller.logs.reader import Chunk
-from controller.logs.records import split_record
+from controller.logs.records import decode_record, split_record
 
 # The first steps of a process compile and fill caches, and say little of the rest.
 _STEPS_OF_A_PACE = 5
@@ -19,11 +19,7 @@ _DECODER = msgspec.json.Decoder(ProgressRecord)
 
 def step_record_in(line: RawLine) -> ProgressRecord | None:
     """None unless it counts steps. The script itself chooses when the SDK's records come."""
-    text = split_record(line.text)[1]
-    try:
-        record = _DECODER.decode(text) if text else None
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        return None
+    record = decode_record(split_record(line.text)[1], _DECODER)
     return record if record and record.step is not None and record.source != "sdk" else None
 
 

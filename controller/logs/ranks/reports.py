@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from controller.api.pod import Pod
 from controller.api.text import name_some, shorten
 from controller.logs.lines import RawLine
-from controller.logs.records import split_record
+from controller.logs.records import decode_record, split_record
 from controller.masking import mask
 
 _MAX_TEXT = 160
@@ -88,11 +88,7 @@ _DECODER = msgspec.json.Decoder(Report)
 
 def report_in(line: RawLine) -> Report | None:
     """It is not masked. Masking is slow, so call `cleaned` only on those that are kept."""
-    record = split_record(line.text)[1]
-    try:
-        return _DECODER.decode(record) if record else None
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        return None
+    return decode_record(split_record(line.text)[1], _DECODER)
 
 
 def reports_of(lines: Iterable[RawLine]) -> list[Report]:
