@@ -54,6 +54,18 @@ class JobSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HistorySettings:
+    """The bounds on the records that outlive jobs."""
+
+    # In seconds from the end of the job.
+    max_age: float = 30 * 24 * 3600
+    # For each namespace.
+    max_records: int = 1000
+    # Of one record. That of a job with dozens of restarts still fits whole.
+    max_bytes: int = 32 * 1024
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """What shapes the controller."""
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from controller.api import labels
 from controller.api.cause import Ending, Hint
 from controller.api.failure_policy import Action
-from controller.api.objects import Child, OpenMetadata, Slim
+from controller.api.objects import Child, OpenMetadata, Slim, Stored
 from controller.api.recovery import Recovery
 from controller.api.roles import (
     AddedContainer,
@@ -29,7 +29,7 @@ from controller.api.roles import (
 from controller.api.schema import Fault, Json, MissingReference, Object, SpecWarning
 from controller.api.state import JobState
 from controller.api.status import JobStatus, Phase, read_status
-from controller.api.times import after, parse_time
+from controller.api.times import AwareTime, after, parse_time
 from controller.kube.resources import PODS, Resource
 from controller.settings import JobSettings
 
@@ -87,6 +87,19 @@ class RunPolicy:
     own: Json = field(default_factory=dict)
 
 
+class DeletionCause(StrEnum):
+    TTL = "TTL"
+    # By a user, or by another program.
+    REQUEST = "Request"
+    # No controller saw it, so the time is only that of the job's end.
+    UNSEEN = "Unseen"
+
+
+class Deletion(Stored, frozen=True):
+    at: AwareTime
+    cause: DeletionCause
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """A job with its defaults applied. With `faults`, it holds only what could be read."""
@@ -102,6 +115,8 @@ class Job:
     faults: tuple[Fault, ...] = ()
     # The API of its PodGroup, if it is to have one.
     pod_group_resource: Resource | None = None
+    # Set for a job that was read from its record. It has no spec, and no pods.
+    deletion: Deletion | None = None
 
     @property
     def name(self) -> str:
@@ -202,6 +217,10 @@ class Job:
             return self.ending.hint if self.ending else None
         wait, blocked = self.state.run.wait, self.status.condition(Phase.BLOCKED)
         return wait.hint if wait and wait.reason == (blocked.reason if blocked else "") else None
+
+    def up_to(self, now: datetime) -> datetime:
+        """The last moment of its life so far. Time stops for a job when it is deleted."""
+        return self.deletion.at if self.deletion else now
 
     def as_decided(self) -> Self:
         """With its ending in the status, even if that is still held back for Kueue."""

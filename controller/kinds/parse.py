@@ -128,13 +128,13 @@ def read_policy(kind: Kind, state: JobState, own: Json) -> RunPolicy:
 
 def fit_recovery(job: Job, defaults: Mapping[str, str]) -> Job:
     """`recovery: auto` restarts a job as a whole only if no replica can be spared for a while."""
-    if not (job.recovery.implied and _outlives_losses(job)):
+    if not (job.recovery.implied and outlives_losses(job)):
         return job
     fitted = recovery.read_recovery(job.metadata.annotations, defaults, [], outlives_losses=True)
     return replace(job, recovery=fitted)
 
 
-def _outlives_losses(job: Job) -> bool:
+def outlives_losses(job: Job) -> bool:
     kind, roles = job.kind, (role for role in job.roles.values() if role.replicas)
     if kind.is_elastic(job):
         return True

@@ -103,6 +103,7 @@ def follow(job: Job, facts: Facts, plan: Plan) -> None:
 
 def as_of(job: Job, pods: Iterable[Pod], now: datetime) -> History:
     """For readers: the stored history, with its ending and with GPU time counted up to now."""
+    now = job.up_to(now)
     history, holders = _stored(job), holders_of(job, pods, now)
     if job.status.finished and history.periods[-1].state is not RunState.ENDED:
         ending = Period(parse_time(job.status.completion_time) or now, RunState.ENDED)
@@ -113,7 +114,7 @@ def as_of(job: Job, pods: Iterable[Pod], now: datetime) -> History:
 def timeline_of(job: Job, history: History, now: datetime) -> Timeline:
     """`history` is what `as_of` gave for that moment."""
     succeeded = job.status.holds(Phase.SUCCEEDED)
-    return Timeline(history, job.state.lifetime.progress, now, succeeded=succeeded)
+    return Timeline(history, job.state.lifetime.progress, job.up_to(now), succeeded=succeeded)
 
 
 def _stored(job: Job) -> History:

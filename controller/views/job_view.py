@@ -9,7 +9,7 @@ import msgspec
 from controller.api import expiry, labels
 from controller.api.cause import HUNG, Block, Failure, Hint, Incident
 from controller.api.history import KEPT_FIRST, RESTART, History, Period, RunState
-from controller.api.job import Job
+from controller.api.job import DeletionCause, Job
 from controller.api.logs import BlindSpot
 from controller.api.objects import OpenMetadata, OwnerReference, Slim
 from controller.api.pod import ContainerStatus, Exit, Pod
@@ -74,6 +74,9 @@ def moments_of(job: Job, history: History) -> list[Moment]:
         is_news = position or period.state is not RunState.STARTING
         if is_news and not (position and _follows_its_loss(periods[position - 1], period)):
             moments.append(_moment(job, period))
+    if job.deletion and job.deletion.cause is not DeletionCause.UNSEEN:
+        why = "its TTL was up" * (job.deletion.cause is DeletionCause.TTL)
+        moments.append(Moment(job.deletion.at, DELETED, why))
     return moments
 
 
@@ -112,7 +115,7 @@ def spans_of(job: Job, history: History, now: datetime) -> Iterator[Span]:
     unrecorded = (periods[0].at - created).total_seconds() if created else 0
     if unrecorded > _FIRST_PASS_SECONDS:
         yield Span(UNKNOWN, unrecorded)
-    ends = (*(each.at for each in periods[1:]), now)
+    ends = (*(each.at for each in periods[1:]), job.up_to(now))
     for position, (period, end) in enumerate(zip(periods, ends, strict=True), 1):
         state = UNKNOWN if history.omitted and position == KEPT_FIRST else period.state.value
         if period.state is not RunState.ENDED:
@@ -121,7 +124,7 @@ def spans_of(job: Job, history: History, now: datetime) -> Iterator[Span]:
 
 def duration_of(job: Job, now: datetime) -> float | None:
     """The seconds since it was submitted, without its waits for room and its suspensions."""
-    status, history = job.status, job.state.lifetime.history
+    status, history, now = job.status, job.state.lifetime.history, job.up_to(now)
     ended = parse_time(status.completion_time) if status.finished else None
     started = None if status.holds(Phase.SUSPENDED) else parse_time(status.start_time)
     if job.state.lifetime.ran and history.periods:
@@ -135,7 +138,7 @@ def duration_of(job: Job, now: datetime) -> float | None:
 
 def is_training(job: Job, now: datetime) -> bool:
     """The Running condition alone may mean that only the lead replica runs."""
-    is_running = job.status.holds(Phase.RUNNING)
+    is_running = job.status.holds(Phase.RUNNING) and not job.deletion
     return is_running and as_of(job, (), now).periods[-1].state is RunState.RUNNING
 
 
@@ -172,7 +175,6 @@ class Log(View, frozen=True):
 
 
 class JobView(JobSummary, frozen=True):
-    deleted: bool = False
     timeline: tuple[Moment, ...] = ()
     replicas: tuple[Replicas, ...] = ()
     first_failure: str = ""
@@ -205,7 +207,7 @@ def job_view(
     live: LogProgress | None = None,
 ) -> JobView:
     """`pods` is None if they are unknown. `outputs` has the last line of those that run."""
-    summary, job = summarize(job, now, live), with_live(job, live)
+    summary, job, now = summarize(job, now, live), with_live(job, live), job.up_to(now)
     known, state = pods or (), job.state
     history, ending = as_of(job, known, now), job.ending
     first = (
@@ -231,7 +233,7 @@ def job_view(
         training=training_of(job),
         settings=tuple(_settings_of(job)),
         warnings=_warnings(job, events),
-        replicas=replicas_of(job, pods, outputs),
+        replicas=replicas_of(job, None if job.deletion else pods, outputs),
         first_failure=first_failure,
         message_has_first_failure=is_told,
         log=crash and Log(crash[0].name, crash[1].name, crash[1].state.running is not None),
@@ -261,8 +263,7 @@ def view_of_deleted(namespace: str, events: Sequence[Event]) -> JobView:
         elif what in tuple(Block) and not ending:
             moments.append(Moment(event.at, Phase.BLOCKED.value, f"{what}: {event.message}", what))
     return JobView(
-        **msgspec.structs.asdict(summary),
-        deleted=True,
+        **msgspec.structs.asdict(msgspec.structs.replace(summary, deleted=True)),
         timeline=abridged(moments),
         next_step="The job and its logs are gone. A longer ttlSecondsAfterFinished keeps them.",
     )
@@ -283,7 +284,7 @@ def has_current_stacks(job: Job) -> bool:
 
 def waits_for_gpus(job: Job, pods: Sequence[Pod]) -> bool:
     """True if it might run once other jobs give their GPUs up."""
-    blocked = job.status.condition(Phase.BLOCKED)
+    blocked = None if job.deletion else job.status.condition(Phase.BLOCKED)
     if blocked is None or blocked.reason not in _WAITS_FOR_ROOM or job.hint is Hint.NEVER_FITS:
         return False
     refusals = (pod.condition("PodScheduled").message for pod in pods)
@@ -355,7 +356,7 @@ def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
         if event.reason not in _OF_PAST_STATES and not event.reason.startswith("FailedCreate")
     )
     # These come from the job's state, since an event expires, and outlasts what it warned of.
-    spots = () if job.status.finished else job.state.run.blind_spots
+    spots = () if job.status.finished or job.deletion else job.state.run.blind_spots
     standing = (blind_spots.MESSAGES[each] for each in spots if each in blind_spots.MESSAGES)
     return (*standing, *standing_warnings(job), *tuple(dict.fromkeys(messages))[-_MAX_WARNINGS:])
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from controller.api.cause import NO_ERROR, OOM_KILLED, Ending, Hint
-from controller.api.job import Job
+from controller.api.job import DeletionCause, Job
 from controller.api.status import Condition, Phase
 from controller.api.text import sentences
 from controller.api.times import after, parse_time
@@ -83,13 +83,19 @@ class JobSummary(View, frozen=True):
     # The cause for a narrow column. The program's own error comes first.
     headline: str = ""
     progress: ProgressSummary | None = None
+    # It tells the runs of one name apart.
+    uid: str = ""
+    # A job that had ended keeps its state when it is deleted. The time is None if nobody saw it.
+    deleted: bool = False
+    deleted_at: datetime | None = None
 
     @property
     def cause(self) -> str:
         return ": ".join(filter(None, (self.reason, self.message)))
 
     def as_deleted(self) -> Self:
-        return replace(self, state=DELETED, reason="", message="", failure="", headline="")
+        gone = replace(self, state=DELETED, deleted=True)
+        return replace(gone, reason="", message="", failure="", headline="")
 
 
 class Group(View, frozen=True):
@@ -102,7 +108,7 @@ class Group(View, frozen=True):
 
 def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = None) -> JobSummary:
     """`live` is what the logs of a job that is under way show now."""
-    job, now = with_live(job, live), now or datetime.now(UTC)
+    job, now = with_live(job, live), job.up_to(now or datetime.now(UTC))
     created, phase = job.metadata.creation_timestamp, job.status.phase
     state, reason, message, since = UNSEEN, "", "No controller has written its status", created
     if job.policy.taken_by and not job.status.finished:
@@ -115,6 +121,12 @@ def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = 
         state, message = ELSEWHERE, "MultiKueue is to run it in another cluster"
     outcome = job.ending.decisive if job.ending else None
     headline = _headline(job, state, ": ".join(filter(None, (reason, message))))
+    ended = parse_time(job.status.completion_time) if job.status.finished else None
+    deletion = job.deletion
+    if deletion and not job.status.finished:
+        message = ": ".join(filter(None, (f"Deleted while {state}", reason, message)))
+        headline = ": ".join(filter(None, (f"while {state}", headline)))
+        state, reason, since, ended = DELETED, "", deletion.at, deletion.at
     if divergence := describe_divergence(job):
         # For a job that otherwise seems well, this is the news.
         order = -1 if state in (Phase.RUNNING, Phase.SUCCEEDED) else 1
@@ -126,11 +138,14 @@ def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = 
         root_cause=_root_cause(job),
         labels=job.metadata.labels,
         started=None if job.status.holds(Phase.SUSPENDED) else parse_time(job.status.start_time),
-        ended=parse_time(job.status.completion_time) if job.status.finished else None,
+        ended=ended,
         failure=cause_of_failure(job),
         exit_code=outcome.exit.code if outcome and outcome.exit else None,
         headline=headline,
         progress=summarize_progress(job, live, now),
+        uid=job.metadata.uid,
+        deleted=deletion is not None,
+        deleted_at=deletion.at if deletion and deletion.cause is not DeletionCause.UNSEEN else None,
     )
 
 

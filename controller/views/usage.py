@@ -74,6 +74,8 @@ class OfJob(View, frozen=True):
     state: str
     gpus: int
     gpu_hours: GpuHours
+    uid: str = ""
+    deleted: bool = False
 
 
 class OfNamespace(View, frozen=True):
@@ -146,7 +148,9 @@ def _of_namespace(name: str, jobs: Sequence[_Counted]) -> OfNamespace:
 def _of_job(counted: _Counted) -> OfJob:
     job, gpus, timeline, split = counted
     gpu_hours = _in_hours([split], _gpu_advice(job, timeline, split))
-    return OfJob(job.namespace, job.name, job.kind.name, summarize(job).state, gpus, gpu_hours)
+    summary = summarize(job)
+    what = job.namespace, job.name, job.kind.name, summary.state
+    return OfJob(*what, gpus, gpu_hours, summary.uid, summary.deleted)
 
 
 def gpu_hours_of(job: Job, history: History, now: datetime) -> GpuHours | None:
