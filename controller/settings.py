@@ -57,6 +57,7 @@ class JobSettings:
 class HistorySettings:
     """The bounds on the records that outlive jobs."""
 
+    enabled: bool = True
     # In seconds from the end of the job.
     max_age: float = 30 * 24 * 3600
     # For each namespace.
@@ -70,6 +71,7 @@ class Settings:
     """What shapes the controller."""
 
     jobs: JobSettings = field(default_factory=JobSettings)
+    history: HistorySettings = field(default_factory=HistorySettings)
     # The kinds to serve, in lower case. Empty means all of kubeflow.org.
     schemes: tuple[str, ...] = ()
     # True if TrainJob is served beside those.

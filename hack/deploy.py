@@ -7,7 +7,7 @@ import yaml
 
 from controller.api.schema import Json
 from controller.install import rbac
-from controller.install.crds import crds_of
+from controller.install.crds import crd_of_records, crds_of
 from controller.install.manifests import controller_objects, to_yaml
 from controller.install.options import Install
 from controller.install.runtimes import runtimes
@@ -45,6 +45,7 @@ def generated() -> dict[str, str]:
             for folder in [_TRAINJOB_CRDS if kind.name == "TrainJob" else "chart/crds"]
             for crd in crds_of(kind)
         },
+        "chart/crds/jobrecords.yaml": _compact(crd_of_records()),
         # Helm reads no file outside its chart.
         "chart/files/alerts.yaml": (DEPLOY / "monitoring/alerts.yaml").read_text(),
         "chart/files/runtimes.yaml": to_yaml([{"runtimes": runtimes({})}]),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 from controller.api.recovery import parse_default
 from controller.api.schema import DNS_LABEL, DNS_SUBDOMAIN, Fault, Quantity
 from controller.api.status import Phase
-from controller.api.times import parse_duration
+from controller.api.times import after, parse_duration
 from controller.kinds import KINDS, TRAINJOB
 
 SCHEMES = tuple(dict.fromkeys((*(kind.resource.kind.lower() for kind in KINDS), TRAINJOB)))
@@ -90,6 +91,29 @@ def _goal(text: str) -> str:
     return _one_of(text.removeprefix("condition="), ("Ended", "Running"))
 
 
+def _age(text: str) -> float:
+    """A duration that may begin with days, as in 30d or 1d12h."""
+    days = re.fullmatch(r"([0-9]{1,5})d(.*)", text)
+    try:
+        return (
+            int(days[1]) * 86400 + parse_duration(days[2] or "0") if days else parse_duration(text)
+        )
+    except ValueError:
+        raise ValueError(f"{text!r} is not a duration such as 12h or 30d") from None
+
+
+def _since(text: str) -> datetime:
+    """A duration before now, or a date or time, which is local unless it has a zone."""
+    try:
+        if re.match(r"[0-9]{4}-", text):
+            return datetime.fromisoformat(text).astimezone(UTC)
+        return after(datetime.now(UTC), -_age(text))
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is neither a duration such as 7d nor a date such as 2027-01-31"
+        ) from None
+
+
 def default_of(annotation: str, name: str) -> click.ParamType[Any]:
     """Text that would be valid as that annotation."""
 
@@ -100,6 +124,7 @@ def default_of(annotation: str, name: str) -> click.ParamType[Any]:
     return Parsed(name, check)
 
 
+AGE = Parsed("duration", _age)
 BIND_ADDRESS = Parsed("address", _bind_address)
 DOMAIN = Parsed("domain", _domain)
 DURATION = Parsed("duration", parse_duration)
@@ -109,4 +134,5 @@ OBJECT_NAME = Parsed("name", partial(_name, DNS_SUBDOMAIN.pattern, "a Kubernetes
 RESOURCES = Parsed("resources", _resources)
 SCHEDULER = Parsed("name", _scheduler)
 SIGNALS = Parsed("key=value,...", _signals)
+SINCE = Parsed("duration|date", _since)
 STATES = Parsed("state,...", _states)

@@ -5,6 +5,7 @@ stored name or its meaning. Whoever may write a record can put anything in it, s
 bounded.
 """
 
+from datetime import datetime
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -14,7 +15,7 @@ from controller.api.job import Deletion, Job
 from controller.api.objects import OpenMetadata, Slim, Stored
 from controller.api.schema import MAX_NAME_LENGTH, MAX_REPLICAS
 from controller.api.status import Condition
-from controller.api.times import AwareTime
+from controller.api.times import NEVER, AwareTime
 from controller.kube.resources import Resource
 
 JOB_RECORDS = Resource("trainwarden.io", "v1", "jobrecords", "JobRecord")
@@ -91,6 +92,42 @@ class RecordSpec(Stored, frozen=True, kw_only=True):
     abridged: bool = False
     # It tells the controller whether the record is up to date, without keeping it in memory.
     digest: str = ""
+
+
+class _Identity(Slim, frozen=True):
+    name: str
+    namespace: str
+    uid: str
+    resource_version: str
+    creation_timestamp: datetime
+
+
+class _Gist(Slim, frozen=True):
+    format: int = 0
+    ended: AwareTime = NEVER
+    # Only its presence matters.
+    deletion: Slim | None = None
+    digest: str = ""
+
+
+class CachedRecord(Slim, frozen=True):
+    """The little that the controller keeps of each record, since it may hold many thousands."""
+
+    metadata: _Identity
+    spec: _Gist = _Gist()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def ended(self) -> datetime:
+        """Never later than its creation, so that no record can claim to be young for ever."""
+        return min(self.spec.ended, self.metadata.creation_timestamp)
 
 
 def name_label(job_name: str) -> str:

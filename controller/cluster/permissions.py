@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from controller.api.job import Kind
+from controller.api.job_record import JOB_RECORDS
 from controller.kube.access import Permission
 from controller.kube.resources import (
     BATCH_JOBS,
@@ -22,7 +23,7 @@ from controller.kube.resources import (
     WORKLOADS,
     Resource,
 )
-from controller.settings import JobSettings
+from controller.settings import HistorySettings, JobSettings
 
 # A resource, a subresource, and verbs.
 _Grant = tuple[Resource, str, tuple[str, ...]]
@@ -60,6 +61,11 @@ def of_settings(
     return to_watch(watched, namespace) + _expand(grants, namespace)
 
 
+def of_history(history: HistorySettings, namespace: str | None) -> list[Permission]:
+    verbs = ("list", "watch", "create", "patch", "delete") if history.enabled else ()
+    return _expand([(JOB_RECORDS, "", verbs)], namespace)
+
+
 def to_watch(resources: Iterable[Resource], namespace: str | None) -> list[Permission]:
     return _expand(((each, "", ("list", "watch")) for each in resources), namespace)
 
@@ -83,7 +89,12 @@ def granted(kinds: Sequence[Kind]) -> list[Permission]:
     # Namespaces are granted by the cluster-wide role, since these rules may go into a Role.
     shared = of_settings(JobSettings(), WORKLOADS[0], None)
     shared = [each for each in shared if each.resource != NAMESPACES.plural]
-    return [*required(kinds, None), *_expand(extras, None), *shared]
+    return [
+        *required(kinds, None),
+        *_expand(extras, None),
+        *shared,
+        *of_history(HistorySettings(), None),
+    ]
 
 
 def describe_missing(identity: str, missing: Sequence[Permission]) -> str:

@@ -12,12 +12,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from controller.api.job import Kind
+from controller.api.job_record import JOB_RECORDS
 from controller.cluster import permissions
 from controller.cluster.permissions import describe_missing
 from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.discovery import served_resources, served_workloads
 from controller.kube.resources import NAMESPACES, NODES, Resource
+from controller.settings import Settings
 
 _FIRST_PAUSE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 120.0
@@ -75,20 +77,23 @@ class Survey:
     shared: list[Resource]
     # True if a job could use the signs of a node's removal, and we may not watch nodes.
     lacks_nodes: bool = False
+    # False if we looked for the CRD of JobRecord, and it is not installed.
+    has_records: bool = True
 
 
 class Surveyor:
     """For one thread. It remembers the answers that are slow to get, or slow to change."""
 
-    def __init__(self, client: Client, enabled: Sequence[Kind], namespace: str | None) -> None:
+    def __init__(self, client: Client, enabled: Sequence[Kind], settings: Settings) -> None:
         self._client = client
         self._enabled = enabled
-        self._namespace = namespace
-        self._reviews = AccessReviews(client, namespace)
+        self._namespace = settings.namespace
+        self._history = settings.history
+        self._reviews = AccessReviews(client, settings.namespace)
         self._workloads: Resource | None = None
         self._next_discovery = float("-inf")
 
-    def take(self, *, wants_nodes: bool = False) -> Survey:
+    def take(self, *, wants_nodes: bool = False, seeks_records: bool = False) -> Survey:
         """With `wants_nodes`, nodes are watched if we may. Raises KubeError."""
         client, namespace = self._client, self._namespace
         served = cache(partial(served_resources, client))
@@ -99,6 +104,7 @@ class Surveyor:
         settings = self._enabled[0].settings
         required = permissions.required(kinds, namespace)
         required += permissions.of_settings(settings, self._workloads, namespace)
+        required += permissions.of_history(self._history, namespace)
         of_namespaces = permissions.to_watch([NAMESPACES], None)
         of_nodes = permissions.to_watch([NODES] if wants_nodes else [], None)
         denied = self._reviews.missing([*required, *of_namespaces, *of_nodes])
@@ -113,7 +119,10 @@ class Surveyor:
         lacks_nodes = not denied.isdisjoint(of_nodes)
         if wants_nodes and not lacks_nodes and NODES not in shared:
             shared.append(NODES)
-        return Survey(kinds, missing, lacking, optional, shared, lacks_nodes)
+        has_records = not (seeks_records and self._history.enabled) or (
+            (JOB_RECORDS.version, JOB_RECORDS.plural) in served(JOB_RECORDS.group)
+        )
+        return Survey(kinds, missing, lacking, optional, shared, lacks_nodes, has_records)
 
 
 def optional_resources(enabled: Sequence[Kind]) -> list[Resource]:

@@ -1,9 +1,10 @@
-"""The CustomResourceDefinitions of each kind."""
+"""The CustomResourceDefinitions of each kind, and of the records that outlive jobs."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from controller.api.job import Kind
+from controller.api.job_record import JOB_RECORDS
 from controller.api.schema import Json
 from controller.install.options import KEEP
 from controller.kinds.kubeflow import KubeflowKind
@@ -97,6 +98,34 @@ _TRAINJOB_STATUS = _object(
     ),
     trainerStatus=_untyped("Its progress, with the annotation trainwarden.io/trainer-status."),
 )
+
+
+# Later releases add fields, which must survive under this schema. Being atomic keeps the API server
+# from listing every field once more under managedFields.
+_RECORD_SPEC = _object(
+    "What is kept of the job. `trainwarden explain` takes this record's name.",
+    required=("format",),
+    format=_count("The version of these fields."),
+    job=_object("Its identity.", apiVersion=_STRING, kind=_STRING, name=_STRING, uid=_STRING),
+    created={**_TIME, "description": "When the job was submitted."},
+    ended={**_TIME, "description": "When it succeeded or failed, or else when it was deleted."},
+    deletion=_untyped("When and why it was deleted, if a controller saw that."),
+    outcome={**_STRING, "description": "Succeeded, Failed, or Deleted before it ended."},
+    cause={**_STRING, "description": "The class of the error that failed it, or else the reason."},
+    digest={**_STRING, "description": "Tells the controller whether this record is up to date."},
+) | {"x-kubernetes-preserve-unknown-fields": True, "x-kubernetes-map-type": "atomic"}
+_RECORD_COLUMNS: list[Json] = [
+    {"name": "Kind", "type": "string", "jsonPath": ".spec.job.kind"},
+    {"name": "Outcome", "type": "string", "jsonPath": ".spec.outcome"},
+    {"name": "Cause", "type": "string", "jsonPath": ".spec.cause"},
+    {"name": "Ended", "type": "date", "jsonPath": ".spec.ended"},
+]
+
+
+def crd_of_records() -> Json:
+    description = "What trainwarden keeps of a job that has ended or was deleted."
+    fields = {"spec": _RECORD_SPEC}
+    return _crd(JOB_RECORDS, description, fields, additionalPrinterColumns=_RECORD_COLUMNS)
 
 
 def crds_of(kind: Kind) -> list[Json]:

@@ -11,7 +11,7 @@ import yaml
 
 from controller.api.schema import Json
 from controller.install import rbac
-from controller.install.crds import crds_of
+from controller.install.crds import crd_of_records, crds_of
 from controller.install.options import PRODUCT, Install
 from controller.kube.resources import VALIDATING_WEBHOOKS
 from controller.settings import WEBHOOK_SUFFIX
@@ -28,7 +28,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
 
 def crds(install: Install) -> list[Json]:
-    return [crd for kind in install.kinds for crd in crds_of(kind)]
+    return [*(crd for kind in install.kinds for crd in crds_of(kind)), crd_of_records()]
 
 
 def controller_objects(install: Install) -> list[Json]:

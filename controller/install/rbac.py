@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from controller.api.job import Kind
+from controller.api.job_record import JOB_RECORDS
 from controller.api.schema import Json
 from controller.cluster import other_operators, permissions
 from controller.install.options import Install
@@ -62,9 +63,12 @@ def of_users(install: Install) -> list[Json]:
         resources = plurals + statuses + scales
         view.append({"apiGroups": [group], "resources": resources, "verbs": list(_READ)})
         writable.append({"apiGroups": [group], "resources": plurals + scales})
+    view.append(_rule(JOB_RECORDS, _READ))
     roles = []
     for level, verbs in (("view", ()), ("edit", _WRITE), ("admin", (*_WRITE, "deletecollection"))):
         granted = [*view, *({**each, "verbs": list(verbs)} for each in writable if verbs)]
+        # A record may be deleted, as when it holds a secret, but only the controller writes one.
+        granted += [_rule(JOB_RECORDS, ("delete", "deletecollection"))] if verbs else []
         role = install.object(f"{_RBAC}/v1", "ClusterRole", None, f"-{level}", rules=granted)
         role["metadata"]["labels"] |= {
             f"{_RBAC}/aggregate-to-{level}": "true",

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from controller.api.cause import Block, Failure
 from controller.api.status import JobStatus, Phase
 from controller.reconcile.caches import Caches
+from controller.reconcile.records.recorder import Recorder
 from controller.runtime.metrics import Labels, gauge
 from informers import InformerFactory
 
@@ -19,8 +20,9 @@ _OUR_REASONS = frozenset({*Block, *Failure})
 
 
 class JobCollector(Collector):
-    def __init__(self, caches: Caches) -> None:
+    def __init__(self, caches: Caches, records: Recorder) -> None:
         self._caches = caches
+        self._records = records
 
     def collect(self) -> Iterator[Metric]:
         info = GaugeMetricFamily(
@@ -42,6 +44,9 @@ class JobCollector(Collector):
         yield gauge("namespace_jobs", help_, ("job_namespace", "state", "reason"), by_namespace)
         help_ = "Running jobs whose pods have all gone silent."
         yield gauge("jobs_without_progress", help_, ("job_namespace",), silent)
+        help_ = "Jobs whose record cannot be written, and is being retried."
+        failing = Counter[Labels]((namespace,) for namespace in self._records.failing())
+        yield gauge("jobs_without_record", help_, ("job_namespace",), failing)
 
 
 def _state_of(status: JobStatus) -> tuple[str, str]:

@@ -68,7 +68,7 @@ class Manager:
             watch_timeout=settings.watch_timeout,
         )
         self._triggers = Triggers(self._queue)
-        context = Context(client, self._informers, settings.namespace, self._triggers, metrics)
+        context = Context(client, self._informers, settings, self._triggers, metrics)
         self._caches, self._context = context.caches, context
         self._worker_count = settings.threads * (1 if settings.namespace else WORKER_SHARES)
         self._workers = Workers(
@@ -78,7 +78,9 @@ class Manager:
             name="jobs",
             on_error=self._on_pass_error,
         )
-        self._monitor = Monitor(client, self._informers, self._caches, enabled, settings.namespace)
+        self._monitor = Monitor(
+            client, self._informers, self._caches, context.records, enabled, settings
+        )
         self._lease = settings.lease(client.credentials.namespace)
         self._elector = None
         if self._lease:
@@ -90,7 +92,8 @@ class Manager:
         self._denied: ApiError | None = None
         self._lost: str | None = None
         self._informer_metrics = InformerCollector(self._informers)
-        for collector in (JobCollector(self._caches), context.usage, self._informer_metrics):
+        of_jobs = JobCollector(self._caches, context.records)
+        for collector in (of_jobs, context.usage, self._informer_metrics):
             metrics.registry.register(collector)
         lease_name = self._lease[1] if self._lease else ""
         report_replica(metrics.registry, lease_name, self.leads, self._is_ready)
@@ -211,6 +214,7 @@ class Manager:
         self._caches.replay()
         for pool in (self._workers, *self._context.logs.pools):
             pool.start()
+        self._context.records.start()
         log.info("Started workers", extra={"count": self._worker_count})
 
     def _on_lost(self, cause: str) -> None:
@@ -223,7 +227,7 @@ class Manager:
         drained = self._workers.stop(0 if self._lost else DRAIN_SECONDS)
         if not drained:
             log.warning("Abandoned passes that were under way")
-        for pool in self._context.logs.pools:
+        for pool in (*self._context.logs.pools, self._context.records.workers):
             pool.stop(timeout=0)
         self._context.recorder.stop()
         if self._elector:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from controller.api.job import Kind
+from controller.api.job_record import JOB_RECORDS
 from controller.cluster.other_operators import find_other_operators
 from controller.cluster.survey import Survey, Surveyor, optional_resources
 from controller.kinds import TRAINJOB
@@ -14,7 +15,9 @@ from controller.kube.client import Client
 from controller.kube.errors import KubeError, TransportError
 from controller.kube.resources import NAMESPACES, Resource
 from controller.reconcile.caches import Caches
+from controller.reconcile.records.recorder import Recorder
 from controller.runtime.health import Results
+from controller.settings import Settings
 from informers import Informer, InformerFactory
 
 log = logging.getLogger(__name__)
@@ -32,14 +35,16 @@ class Monitor:
         client: Client,
         informers: InformerFactory,
         caches: Caches,
+        records: Recorder,
         enabled: Sequence[Kind],
-        namespace: str | None,
+        settings: Settings,
     ) -> None:
         self._client = client
         self._informers = informers
         self._caches = caches
+        self._records = records
         self._enabled = enabled
-        self._surveyor = Surveyor(client, enabled, namespace)
+        self._surveyor = Surveyor(client, enabled, settings)
         self._survey: Survey | None = None
         self._surveyed_at = time.monotonic()
         self._api_error: str | None = "no answer yet"
@@ -48,7 +53,10 @@ class Monitor:
     def survey(self) -> Survey:
         """Raises KubeError, having logged it."""
         try:
-            return self._surveyor.take(wants_nodes=self._caches.features.wants_nodes)
+            return self._surveyor.take(
+                wants_nodes=self._caches.features.wants_nodes,
+                seeks_records=self._records.store.may_lack_crd,
+            )
         except KubeError as error:
             if str(error) != self._api_error:
                 log.error("Cannot use the API server", extra={"error": error})
@@ -74,6 +82,7 @@ class Monitor:
             self._follow_shared(survey.shared)
         if before is None or survey.kinds != before.kinds:
             self._serve(survey.kinds)
+        self._records.review(has_crd=survey.has_records)
         self._informers.start()
         self._survey, self._surveyed_at, self._api_error = survey, time.monotonic(), None
 
@@ -94,7 +103,7 @@ class Monitor:
 
     def is_vital(self, informer: Informer[Any]) -> bool:
         """False for a feature's cache, whose trouble blocks only the jobs that need it."""
-        optional = optional_resources(self._enabled)
+        optional = (*optional_resources(self._enabled), JOB_RECORDS)
         return informer.name not in map(str, optional) and not self._caches.features.has(informer)
 
     def readiness(self) -> Results:

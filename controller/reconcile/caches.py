@@ -75,7 +75,7 @@ class PodClock:
 
 
 class Caches:
-    """Calls `on_child_gone` for each deleted child, before it queues that child's job."""
+    """Calls `on_job_gone` or `on_child_gone` for each deletion, before it queues the job."""
 
     def __init__(
         self,
@@ -83,12 +83,14 @@ class Caches:
         factory: InformerFactory,
         namespace: str | None,
         triggers: Triggers,
+        on_job_gone: Callable[[Kind, JobObject], None],
         on_child_gone: Callable[[JobKey, Resource, Child], None],
     ) -> None:
         self._client = client
         self._factory = factory
         self._namespace = namespace
         self._triggers = triggers
+        self._on_job_gone = on_job_gone
         self._on_child_gone = on_child_gone
         # Changed by one thread and read by many, so these are replaced rather than modified.
         self._jobs: Mapping[str, tuple[Kind, Informer[JobObject]]] = {}
@@ -132,6 +134,7 @@ class Caches:
             self._triggers.changed(key_of_job(kind, new), is_routine=is_routine)
 
         def deleted(job: JobObject) -> None:
+            self._on_job_gone(kind, job)
             self._triggers.wake(key_of_job(kind, job))
 
         informer.add_handler(Handler(on_add=added, on_update=updated, on_delete=deleted))
@@ -329,12 +332,15 @@ def _without_what_runs(value: object) -> object:
         return [_without_what_runs(item) for item in value]
     if not isinstance(value, dict):
         return value
-    return {
+    kept = {
         key: _without_what_runs(item)
         for key, item in value.items()
         if not (key in _WHAT_RUNS and isinstance(item, list))
         if not (isinstance(item, str) and len(item) > _LONG_TEXT)
     }
+    # The job's record says whether a container had a command.
+    has_command = isinstance(value.get("command"), list) and value["command"]
+    return kept | {"command": ["..."]} if has_command else kept
 
 
 def _reference_index(resource: Resource, namespace: str, name: str) -> str:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import msgspec
 
 from controller.api import expiry, labels
-from controller.api.job import Job
-from controller.api.objects import Child
+from controller.api.job import Job, Kind
+from controller.api.objects import Child, OpenMetadata
 from controller.api.state import JobState
 from controller.api.state_codec import annotations_of
 from controller.api.status import JobStatus
@@ -27,6 +27,12 @@ log = logging.getLogger(__name__)
 _METADATA = msgspec.json.Decoder(Child)
 
 
+def reference_to(kind: Kind, metadata: OpenMetadata) -> ObjectReference:
+    """What a job's events are about."""
+    where = metadata.namespace, metadata.name, metadata.uid
+    return ObjectReference(kind.resource.api_version, kind.name, *where)
+
+
 class JobWriter:
     """Lives for one pass. Events and metrics follow a write, so a retried pass repeats none."""
 
@@ -39,6 +45,10 @@ class JobWriter:
         self._job = job
         self._memory = memory
         self._version = job.metadata.resource_version
+
+    @property
+    def has_written(self) -> bool:
+        return self._version != self._job.metadata.resource_version
 
     def knows(self, version: str) -> bool:
         """True if this pass has read or written that version of the job."""

@@ -76,6 +76,10 @@ class Departures:
     def add(self, pod: Pod) -> None:
         self._final[pod.uid] = pod
 
+    def last_seen(self) -> list[Pod]:
+        """The pods of the last pass, each in its last known version. Any thread may call it."""
+        return [self._final.get(uid, pod) for uid, pod in self._known.items()]
+
     def since_last_pass(
         self, present: Sequence[Pod], owners: Collection[str], is_cached: Callable[[Pod], bool]
     ) -> list[Pod] | None:
@@ -118,6 +122,8 @@ class Memory:
     waiting_for_logs_since: datetime | None = None
     ends: Ends = field(default_factory=Ends)
     progress: UnstoredProgress = field(default_factory=UnstoredProgress)
+    # The entries of its ConfigMap of errors that are to outlive it, until its record has them.
+    kept_logs: dict[str, str] = field(default_factory=dict)
     # True once we have looked for children that another operator created and did not label.
     adopted: bool = False
     # True once we have said that the job is another controller's.

@@ -18,7 +18,7 @@ from controller.api.schema import Fault
 from controller.api.state import VERSION
 from controller.api.state_codec import is_damaged
 from controller.api.status import Phase
-from controller.api.times import Timer, after
+from controller.api.times import LONG_AGO, Timer, after, parse_time
 from controller.diagnosis.causes import cause_of_failure
 from controller.diagnosis.refusals import Refusal, Severity, classify_change
 from controller.kube.errors import KubeError
@@ -48,6 +48,8 @@ REST_SECONDS_PER_POD = 0.0002
 _CACHE_LAG_SECONDS = 0.25
 # One watch is often a moment behind another. It is worth reporting only after this long.
 _WATCH_LAG_SECONDS = 2
+# A TTL waits this long after the end for the logs that have the job's last step and last lines.
+_LAST_READS_SECONDS = 5
 _JOB = msgspec.json.Decoder(JobObject)
 
 
@@ -82,6 +84,7 @@ class Pass:
     def _read(self, kind: Kind, cached: JobObject) -> None:
         context, memory = self._context, self._memory
         lookup = context.caches.lookup(cached.metadata.namespace, self._unsynced)
+        self._cached = cached
         self.job: Job = kind.parse(cached, lookup)
         self._writer = JobWriter(
             context.client, context.recorder, context.metrics, self.job, memory
@@ -283,7 +286,7 @@ class Pass:
         is_only_in_status = plan.state == self.job.state and plan.status != self.job.status
         if is_only_in_status or self._is_ended_by(plan):
             self._publish(plan)
-        if plan.delete_job and not result.unfinished:
+        if self._record(plan) and plan.delete_job and not result.unfinished:
             self._writer.delete()
             return None
 
@@ -294,6 +297,19 @@ class Pass:
             return 0.0
         self._memory.next_pass = time.monotonic() + REST_SECONDS_PER_POD * len(facts.pods)
         return _seconds_until(plan.wake_at)
+
+    def _record(self, plan: Plan) -> bool:
+        """Keeps the job's record up to date. True if a TTL that is up need not wait for that."""
+        if self._writer.has_written:
+            return False  # That write brings another pass, which sees the job as it now is.
+        memory, timer = self._memory, Timer(self._now)
+        ended_at = parse_time(self.job.status.completion_time) or LONG_AGO
+        is_reading = bool(memory.progress.requests or memory.ends.requests)
+        has_expired = plan.delete_job and (
+            not is_reading or timer.passed(ended_at, _LAST_READS_SECONDS)
+        )
+        plan.wake_by(timer.wake_at)
+        return self._context.records.follow(self._cached, self.job, memory, has_expired=has_expired)
 
     def _is_ended_by(self, plan: Plan) -> bool:
         return plan.status.finished and not self.job.status.finished

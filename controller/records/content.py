@@ -78,12 +78,8 @@ def record_of(
     pods: Iterable[Pod] = (),
     max_bytes: int = HistorySettings.max_bytes,
 ) -> Record:
-    """For a job that has ended or was deleted. `pods` held its GPUs until that deletion.
-
-    The digest leaves the deletion out, so that it stays the same while a deletion is retried.
-    """
-    job = job.as_decided()
-    digest = hashlib.blake2b(_whole(job, None).encoded(), digest_size=8).hexdigest()
+    """For a job that has ended or was deleted. `pods` held its GPUs until that deletion."""
+    job, digest = job.as_decided(), digest_of(job)
     history = as_of(job, pods, deletion.at) if deletion else History()
     if history.gpu_time.total:
         job = evolve(job, state=job.state.with_lifetime(history=history))
@@ -93,6 +89,11 @@ def record_of(
     while len(record.encoded()) > max_bytes and (less := next(shorter, None)):
         record = less
     return record
+
+
+def digest_of(job: Job) -> str:
+    """It changes whenever the job's record would, apart from the deletion."""
+    return hashlib.blake2b(_whole(job.as_decided(), None).encoded(), digest_size=8).hexdigest()
 
 
 def _whole(job: Job, deletion: Deletion | None) -> Record:

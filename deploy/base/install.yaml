@@ -153,6 +153,16 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - trainwarden.io
+  resources:
+  - jobrecords
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -303,6 +313,14 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - trainwarden.io
+  resources:
+  - jobrecords
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -339,6 +357,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - trainwarden.io
+  resources:
+  - jobrecords
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - kubeflow.org
   resources:
   - jaxjobs
@@ -356,6 +382,13 @@ rules:
   - update
   - patch
   - delete
+- apiGroups:
+  - trainwarden.io
+  resources:
+  - jobrecords
+  verbs:
+  - delete
+  - deletecollection
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -392,6 +425,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - trainwarden.io
+  resources:
+  - jobrecords
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - kubeflow.org
   resources:
   - jaxjobs
@@ -408,6 +449,13 @@ rules:
   - create
   - update
   - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - trainwarden.io
+  resources:
+  - jobrecords
+  verbs:
   - delete
   - deletecollection
 ---

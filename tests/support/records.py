@@ -1,4 +1,4 @@
-"""Makes the record of a job, as the controller would."""
+"""Makes the record of a job as the controller would, and finds the one that it has written."""
 
 import json
 from datetime import UTC, datetime
@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 import msgspec
 
 from controller.api.job import Deletion, DeletionCause, Job, JobObject
-from controller.api.job_record import JobRecord
+from controller.api.job_record import JOB_RECORDS, JobRecord, record_name
 from controller.kinds import enabled_kinds
 from controller.records.content import record_of
 from controller.settings import JobSettings
+from tests.support.waiting import eventually
 
 _KINDS = {
     (kind.resource.api_version, kind.name): kind
@@ -35,3 +36,18 @@ def record_document(job, deleted_at=None, cause=DeletionCause.REQUEST, **options
 def as_listed(document):
     """The `JobRecord` that a list or an informer gives for that dict."""
     return msgspec.json.decode(json.dumps(document), type=JobRecord)
+
+
+def run_name(job):
+    """The name of its record, by which commands also find this run."""
+    return record_name(job["metadata"]["name"], job["metadata"]["uid"])
+
+
+def wait_for_record(api, job, having="outcome"):
+    """Returns it once its spec has that field."""
+
+    def written():
+        record = api.get(JOB_RECORDS, run_name(job))
+        return record if record and having in record["spec"] else None
+
+    return eventually(written)

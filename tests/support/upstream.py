@@ -4,6 +4,8 @@ from functools import cache
 
 import yaml
 
+from controller.api.job_record import JOB_RECORDS
+from controller.install.crds import crd_of_records
 from controller.kube.resources import CRDS
 from tests.support.controller import as_list
 from tests.support.installs import CRD, printed
@@ -54,6 +56,7 @@ class Definitions:
             wanted = {name_of(crd): crd for crd in printed(CRD, *flags)}
         else:
             wanted = _crds("training-operator") | (_crds("mpi-operator") if mpijob != "v1" else {})
+            wanted |= {str(JOB_RECORDS): crd_of_records()}
         wanted |= _crds("gang") if gangs else {}
         if trainer == "ours":
             wanted |= {name_of(crd): crd for crd in printed(CRD, "--enable-scheme=trainjob")}

@@ -9,6 +9,7 @@ from msgspec import field
 
 from controller.api.cluster import Namespace
 from controller.api.job import Kind
+from controller.api.job_record import JOB_RECORDS
 from controller.api.objects import Child, Metadata, ReferencedObject, Slim
 from controller.api.recovery import offered
 from controller.api.schema import Fault
@@ -108,6 +109,7 @@ def rights(
     client = session.client
     needed = permissions.required(installed_kinds(client, enabled), settings.namespace)
     needed += permissions.of_settings(settings.jobs, session.workloads, settings.namespace)
+    needed += permissions.of_history(settings.history, settings.namespace)
     if groups := enabled[0].pod_group_resource:
         needed += permissions.of_gangs(groups, settings.namespace)
     if install and (lease := settings.lease(install.namespace)):
@@ -122,6 +124,18 @@ def rights(
     if settings.namespace and access.missing_permissions(client, of_namespaces, account):
         finding = f"{who} may not list and watch Namespaces, so their defaults do not apply"
         yield WARNING, finding, _APPLY_RBAC
+
+
+def history(session: Session, settings: Settings) -> Answers:
+    if not settings.history.enabled:
+        yield OK, "history is off"
+    elif session.serves(JOB_RECORDS):
+        yield OK, f"{JOB_RECORDS} is installed"
+    else:
+        finding = (
+            f"{JOB_RECORDS} is not installed, so no history is kept, and each TTL waits an hour"
+        )
+        yield WARNING, finding, "run `trainwarden install`, or give the controller --no-history"
 
 
 def gang(session: Session, kind: Kind) -> Answers:
@@ -306,6 +320,7 @@ def check_rights(session: Session) -> Answers:
         (lacks(PODS, "list", "watch"), "no command can see replicas or GPUs"),
         (lacks(PODS, "get", subresource="log"), "logs and stacks will not work"),
         (lacks(EVENTS, "list") + lacks(CONFIG_MAPS, "list"), "explain will show less"),
+        (lacks(JOB_RECORDS, "list"), "no command can see deleted jobs"),
         (lacks(kinds[0].resource, "patch"), "suspend, resume, restart and cancel will not work"),
         (lacks(PODS, "create", subresource="exec"), "exec will not work"),
     ):

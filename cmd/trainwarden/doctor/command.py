@@ -79,6 +79,7 @@ def _of_controllers(session: Session, installs: list[Installed], local: Settings
         with_trainjob |= any(kind.resource == TRAIN_JOBS for kind in kinds)
         results += _run("permissions", checks.rights(session, install, settings, kinds))
         results += _run("gang", checks.gang(session, kinds[0]))
+        results += _run("history", checks.history(session, settings))
         if install:
             results += _run("leader", checks.leader(session, install))
     results += _run("trainjob", checks.trainjob(session, is_served=with_trainjob))

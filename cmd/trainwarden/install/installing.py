@@ -208,6 +208,8 @@ def _apply_crds(session: Session, objects: Objects, install: Install) -> None:
                 applied.append(crd["spec"])
             else:
                 say(crd, "kept: it is not trainwarden's")
+    objects.apply(of_records := crds.crd_of_records())
+    applied.append(of_records["spec"])
 
     def is_served(spec: Json) -> bool:
         api_version = f"{spec['group']}/{spec['versions'][0]['name']}"
@@ -288,8 +290,8 @@ def _obstacle(session: Session, objects: Objects, install: Install) -> tuple[str
 def uninstall(session: Session, watch_namespace: str | None, timeout: float) -> None:
     """Remove the controller, and keep every job.
 
-    CRDs, Namespaces and the runtimes that jobs use stay too. Running pods go on. A second run
-    completes one that was interrupted.
+    Records, CRDs, Namespaces and the runtimes that jobs use stay too. Running pods go on. A second
+    run completes one that was interrupted.
     """
     installs = find_installs(session, None)
     present = choice.existing(installs, session.given_namespace, watch_namespace)
@@ -319,7 +321,7 @@ def uninstall(session: Session, watch_namespace: str | None, timeout: float) -> 
     # The ServiceAccount is the last of these, since a second run finds the namespace by it.
     for each in (lease, *(each for each in found if each["kind"] not in _DELETED_FIRST)):
         objects.delete(each)
-    click.echo("trainwarden is uninstalled. Every job, CRD and Namespace is kept.")
+    click.echo("trainwarden is uninstalled. Every job, record, CRD and Namespace is kept.")
 
 
 def _home_of_leftovers(session: Session, install: Install) -> str:

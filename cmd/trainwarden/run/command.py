@@ -13,8 +13,9 @@ from controller.api import labels
 from controller.api.cluster import USUAL_SIGNALS
 from controller.kinds.master_wait import render
 from controller.runtime import logs
-from controller.settings import JobSettings, Settings
+from controller.settings import HistorySettings, JobSettings, Settings
 from trainwarden.parameters import (
+    AGE,
     BIND_ADDRESS,
     DOMAIN,
     DURATION,
@@ -79,6 +80,13 @@ def _default_options(command: Callable[..., None]) -> Callable[..., None]:
         )
         command = option(flag, type=default_of(annotation, value), help=help_, **bare)(command)
     return command
+
+
+def _positive(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
+    # Other flags take 0 for "no limit", and here it would delete every record.
+    if seconds == 0:
+        raise click.BadParameter("must be more than 0; to keep no history, give --no-history")
+    return seconds
 
 
 def _defaults(flags: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
@@ -177,6 +185,26 @@ def _defaults(flags: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
 )
 @option("--no-read-logs", is_flag=True, help="Read no pod's log: find no errors and no hangs.")
 @option("--no-keep-logs", is_flag=True, help="Keep no failure's log in a ConfigMap.")
+@option("--no-history", is_flag=True, help="Write no JobRecord, and delete none.")
+@option(
+    "--history-max-age",
+    type=AGE,
+    default=f"{_DEFAULTS.history.max_age / 86400:g}d",
+    callback=_positive,
+    help="Delete a job's record this long after its end.",
+)
+@option(
+    "--history-max-records",
+    type=click.IntRange(min=1),
+    default=_DEFAULTS.history.max_records,
+    help="For each namespace. The oldest are deleted first.",
+)
+@option(
+    "--history-max-bytes",
+    type=click.IntRange(4096, 1024 * 1024),
+    default=_DEFAULTS.history.max_bytes,
+    help="Of one record. A longer one loses details.",
+)
 @option("--read-node-health", is_flag=True, help="Read what health checkers say of nodes.")
 @option(
     "--unhealthy-node-signals",
@@ -278,6 +306,12 @@ def settings_of(flags: dict[str, Any], init_container_template: str | None = Non
     )
     return Settings(
         jobs=jobs,
+        history=HistorySettings(
+            enabled=not flags["no_history"],
+            max_age=flags["history_max_age"],
+            max_records=flags["history_max_records"],
+            max_bytes=flags["history_max_bytes"],
+        ),
         schemes=flags["enable_scheme"] or (),
         trainjob=flags["trainjob"],
         namespace=flags["namespace"] or None,

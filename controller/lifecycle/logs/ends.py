@@ -61,7 +61,7 @@ class _Candidate(NamedTuple):
 
 def ends_to_keep(facts: Facts, plan: Plan, timer: Timer) -> list[WantedEnd]:
     """At most two logs. Each is returned again in every pass while it is at risk."""
-    if not facts.keeps_logs or plan.delete_job or plan.status.holds(Phase.SUCCEEDED):
+    if not facts.keeps_logs or plan.status.holds(Phase.SUCCEEDED):
         return []
     doomed, ended_at = set(doomed_pods(facts, plan)), parse_time(facts.job.status.completion_time)
     if ended_at and not doomed and facts.now >= after(ended_at, _RECENT_ENDING_SECONDS):

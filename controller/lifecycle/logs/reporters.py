@@ -67,7 +67,7 @@ class Reads:
 
 def reads_after(facts: Facts, plan: Plan, timer: Timer) -> Reads:
     """What to read once this plan is stored. It has used every log that the facts have."""
-    if (logs := facts.logs) is None or plan.delete_job:
+    if (logs := facts.logs) is None:
         return Reads()
     doomed, pods = set(ends.doomed_pods(facts, plan)), present_reporters(facts)
     lead_name = next(iter(reporter_names(facts.job)), "")

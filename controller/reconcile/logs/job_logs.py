@@ -36,6 +36,7 @@ class JobMemory(Protocol):
     waiting_for_logs_since: datetime | None
     ends: Ends
     progress: UnstoredProgress
+    kept_logs: dict[str, str]
 
 
 class _Run:
@@ -112,8 +113,9 @@ class JobLogs:
         """Writes the plan's entry, and the ends of logs that have been read since the last pass."""
         readings = self._tails.readings(key).items()
         logs = {request: each.data if each else b"" for request, each in readings}
-        taken = memory.ends.take(logs)
-        self._keeper.keep(key, facts.job, [*filter(None, [plan.kept_log]), *taken], notify)
+        entries = [*filter(None, [plan.kept_log]), *memory.ends.take(logs)]
+        memory.kept_logs = memory.kept_logs | {each.key: each.text for each in entries}
+        self._keeper.keep(key, facts.job, entries, notify)
 
     def settle(self, key: JobKey, plan: Plan, memory: JobMemory) -> None:
         """Call once the state is stored. It frees what was used, as this may be the last pass."""

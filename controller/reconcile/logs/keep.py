@@ -13,7 +13,8 @@ from controller.api import labels
 from controller.api.cause import errors_name
 from controller.api.job import Job
 from controller.api.logs import KeptEnd, LogRequest
-from controller.api.objects import Child
+from controller.api.objects import ConfigMap
+from controller.api.schema import Json
 from controller.api.times import Timer, after
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
@@ -134,7 +135,10 @@ class LogKeeper:
             if (work := self._unwritten.get(key)) is None:
                 return None
             data = work.data
-        why = _write_entries(self._client, work.job, data)
+        # Without the label that our watches select on, the ConfigMap stays out of our memory.
+        metadata = work.job.child_metadata(errors_name(key.name), {})
+        metadata["labels"] = {labels.JOB_NAME: key.name}
+        why = write_entries(self._client, key.namespace, metadata, data)
         is_over = not why or time.monotonic() >= work.give_up_at
         with self._lock:
             if is_over and work.data is data and self._unwritten.get(key) is work:
@@ -149,23 +153,35 @@ class LogKeeper:
         return work.pause
 
 
-def _write_entries(client: Client, job: Job, data: dict[str, str]) -> str:
-    """Returns the reason if the write failed, and otherwise an empty string."""
-    name = errors_name(job.name)
+def read_entries(client: Client, job: Job) -> dict[str, str]:
+    """Those of the job's ConfigMap of errors. Raises KubeError."""
+    found = _find(client, job.namespace, errors_name(job.name))
+    return found.data if found and found.owner.uid == job.metadata.uid else {}
+
+
+def write_entries(client: Client, namespace: str, metadata: Json, data: dict[str, str]) -> str:
+    """Returns the reason if the write failed, and otherwise an empty string.
+
+    It creates the ConfigMap with that metadata, or adds to one that has the same owner.
+    """
+    name, [owner] = metadata["name"], metadata["ownerReferences"]
     try:
-        try:
-            found = msgspec.json.decode(client.get(CONFIG_MAPS, job.namespace, name), type=Child)
-        except ApiError as error:
-            if not error.is_not_found:
-                raise
-            # Without the label that our watches select on, it stays out of our memory.
-            metadata = job.child_metadata(name, {}) | {"labels": {labels.JOB_NAME: job.name}}
-            client.create(CONFIG_MAPS, job.namespace, {"metadata": metadata, "data": data})
-            return ""
-        if found.owner.uid != job.metadata.uid:
+        if (found := _find(client, namespace, name)) is None:
+            client.create(CONFIG_MAPS, namespace, {"metadata": metadata, "data": data})
+        elif found.owner.uid != owner["uid"]:
             return f"ConfigMap {name} is not this job's"
-        patch = {"metadata": {"uid": found.uid}, "data": data}
-        client.merge_patch(CONFIG_MAPS, job.namespace, name, patch)
+        elif not data.items() <= found.data.items():
+            patch = {"metadata": {"uid": found.uid}, "data": data}
+            client.merge_patch(CONFIG_MAPS, namespace, name, patch)
     except KubeError as error:
         return str(error)
     return ""
+
+
+def _find(client: Client, namespace: str, name: str) -> ConfigMap | None:
+    try:
+        return msgspec.json.decode(client.get(CONFIG_MAPS, namespace, name), type=ConfigMap)
+    except ApiError as error:
+        if not error.is_not_found:
+            raise
+    return None

@@ -39,6 +39,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: mpijob
   group: kubeflow.org
   version: v2beta1
@@ -78,6 +81,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: mpijob
   group: kubeflow.org
   version: v1
@@ -123,6 +129,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: tfjob
   group: kubeflow.org
   version: v1
@@ -159,6 +168,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: xgboostjob
   group: kubeflow.org
   version: v1
@@ -195,6 +207,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: jaxjob
   group: kubeflow.org
   version: v1
@@ -231,6 +246,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: paddlejob
   group: kubeflow.org
   version: v1
@@ -267,6 +285,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: mxjob
   group: kubeflow.org
   version: v1
@@ -303,6 +324,9 @@ kinds:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]
 - scheme: trainjob
   group: trainer.kubeflow.org
   version: v1alpha1
@@ -345,3 +369,6 @@ kinds:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs/finalizers, trainjobs/status]
     verbs: [update]
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [create, delete, list, patch, watch]

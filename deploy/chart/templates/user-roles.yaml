@@ -26,4 +26,7 @@ rules:
     verbs: [create, update, patch, delete{{ if eq $level "admin" }}, deletecollection{{ end }}]
   {{- end }}
   {{- end }}
+  - apiGroups: [trainwarden.io]
+    resources: [jobrecords]
+    verbs: [get, list, watch{{ if ne $level "view" }}, delete, deletecollection{{ end }}]
 {{- end }}

@@ -8,6 +8,7 @@ from controller.kube.resources import SERVICES
 from tests.support.jobs import mpi, pytorch, role
 from tests.support.lifecycle import becomes, counts, status, wait_for_pass
 from tests.support.outcomes import wait_until_running
+from tests.support.records import wait_for_record
 
 pytestmark = pytest.mark.quick
 
@@ -83,6 +84,7 @@ def test_a_restart_costs_nothing_for_jobs_that_run_or_have_ended(api, start_cont
     for job in running:
         wait_until_running(api, job)
     api.wait_for(done, "Succeeded")
+    wait_for_record(api, done)
     first.stop()
 
     second = start_controller()
