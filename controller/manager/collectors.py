@@ -45,7 +45,8 @@ class JobCollector(Collector):
         help_ = "Running jobs whose pods have all gone silent."
         yield gauge("jobs_without_progress", help_, ("job_namespace",), silent)
         help_ = "Jobs whose record cannot be written, and is being retried."
-        failing = Counter[Labels]((namespace,) for namespace in self._records.failing())
+        failing = Counter[Labels](dict.fromkeys(silent, 0))
+        failing.update((namespace,) for namespace in self._records.failing())
         yield gauge("jobs_without_record", help_, ("job_namespace",), failing)
 
 

@@ -28,7 +28,6 @@ from controller.api.job_record import (
     name_label,
     record_name_of,
 )
-from controller.api.pace import Pauses
 from controller.api.pod import Pod
 from controller.api.recovery import SETTINGS
 from controller.api.roles import Role
@@ -148,7 +147,10 @@ def _annotations(job: Job) -> dict[str, str]:
 def _told(state: JobState) -> JobState:
     """Without the bookkeeping for each pod, which only a job that goes on needs."""
     state = state.with_lifetime(
-        container_restarts={}, more_container_restarts={}, pauses=Pauses(), held_ending=None
+        container_restarts={},
+        more_container_restarts={},
+        pauses=Lifetime().pauses,
+        held_ending=None,
     )
     state = state.with_run(
         counted_pods=(), more_counted_pods={}, role_starts={}, unshown=Run().unshown

@@ -1,17 +1,22 @@
 """Makes the record of a job as the controller would, and finds the one that it has written."""
 
+import copy
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 
 from controller.api.job import Deletion, DeletionCause, Job, JobObject
-from controller.api.job_record import JOB_RECORDS, JobRecord, record_name
+from controller.api.job_record import JOB_NAME_LABEL, JOB_RECORDS, JobRecord, record_name
 from controller.kinds import enabled_kinds
 from controller.records.content import record_of
 from controller.settings import JobSettings
 from tests.support.waiting import eventually
 
+_STORED_LINES = (Path(__file__).parent / "stored_records.jsonl").read_text().splitlines()
+# Records that the first release with a history wrote, by their job's name. Never edit them.
+STORED = {record["spec"]["job"]["name"]: record for record in map(json.loads, _STORED_LINES)}
 _KINDS = {
     (kind.resource.api_version, kind.name): kind
     for kind in enabled_kinds((), JobSettings(), trainjob=True)
@@ -36,6 +41,17 @@ def record_document(job, deleted_at=None, cause=DeletionCause.REQUEST, **options
 def as_listed(document):
     """The `JobRecord` that a list or an informer gives for that dict."""
     return msgspec.json.decode(json.dumps(document), type=JobRecord)
+
+
+def renamed(record, name, uid, **spec):
+    """A copy of a record, as that of another job, for any namespace."""
+    record = copy.deepcopy(record)
+    labels = record["metadata"]["labels"] | {JOB_NAME_LABEL: name}
+    record["metadata"] = {"name": record_name(name, uid), "labels": labels}
+    record["spec"]["job"] |= {"name": name, "uid": uid}
+    old_state = json.loads(record["spec"]["state"])
+    record["spec"] |= {"state": json.dumps(old_state | {"uid": uid}), **spec}
+    return record
 
 
 def run_name(job):

@@ -135,7 +135,9 @@ def history(session: Session, settings: Settings) -> Answers:
         finding = (
             f"{JOB_RECORDS} is not installed, so no history is kept, and each TTL waits an hour"
         )
-        yield WARNING, finding, "run `trainwarden install`, or give the controller --no-history"
+        # Not `manifests --crds`, whose output would also replace Kubeflow's CRDs.
+        fix = "run `trainwarden install`, or: kubectl apply -f deploy/chart/crds/jobrecords.yaml"
+        yield WARNING, finding, fix
 
 
 def gang(session: Session, kind: Kind) -> Answers:

@@ -19,7 +19,7 @@ from informers import Handler, Informer, InformerFactory
 
 log = logging.getLogger(__name__)
 
-NO_CRD = f"the CRD {JOB_RECORDS} is not installed; `trainwarden manifests --crds` prints it"
+NO_CRD = f"the CRD {JOB_RECORDS} is not installed; `trainwarden doctor` says how to add it"
 # A namespace loses at most this many records in a round. The pause also lets the cache catch up.
 _PRUNED_AT_ONCE, PRUNE_PAUSE_SECONDS = 25, 1.0
 _PRUNE_RETRY_SECONDS = 300.0

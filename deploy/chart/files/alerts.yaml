@@ -66,6 +66,12 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: A job in {{ $labels.job_namespace }} has gone silent, and may hang on its GPUs.
+    - alert: TrainwardenRecordsNotWritten
+      expr: max by (service) (trainwarden_jobs_without_record{job="trainwarden"}) > 0
+      for: 15m
+      labels: {severity: warning}
+      annotations:
+        summary: Jobs are missing from the history, and their TTLs wait. The log says why.
     - alert: TrainwardenNodeFailsJobs
       # Only the causes that point at the node.
       expr: |

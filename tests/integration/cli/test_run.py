@@ -37,7 +37,7 @@ def test_readyz_has_one_check_for_each_watch_that_jobs_cannot_do_without(control
         references = (event["objectRef"] for event in controller.requests("watch"))
         return {".".join(filter(None, (r["resource"], r.get("apiGroup")))) for r in references}
 
-    optional = {"resourcequotas", "limitranges", "namespaces"}
+    optional = {"resourcequotas", "limitranges", "namespaces", "jobrecords.trainwarden.io"}
     names = [name for name in checks(controller) if name.startswith("informer-")]
     assert {"informer-pods", "informer-pytorchjobs.kubeflow.org"} <= set(names)
     eventually(lambda: {f"informer-{each}" for each in watched() - optional} == set(names))

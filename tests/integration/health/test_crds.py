@@ -2,6 +2,7 @@
 
 import copy
 import json
+import sys
 
 import pytest
 
@@ -18,7 +19,10 @@ from tests.support.health import (
     wait_until_failing,
     wait_until_ready,
 )
-from tests.support.jobs import mpi, pytorch
+from tests.support.jobs import mpi, pytorch, role
+from tests.support.lifecycle import becomes
+from tests.support.outcomes import wait_for_event
+from tests.support.records import wait_for_record
 from tests.support.tiers import needed_by
 from tests.support.waiting import eventually
 
@@ -42,6 +46,18 @@ def no_crds(cluster):
 
 def add(cluster, *kinds):
     cluster.install_crds(as_list(map(shipped_crd, kinds)))
+
+
+def hasty(record_patience):
+    """A controller that looks for CRDs often, and gives a record up after those seconds."""
+    script = f"""
+from controller.manager import manager
+from controller.reconcile.records import recorder
+from trainwarden.cli import main
+manager.SURVEY_PERIOD_SECONDS, recorder.PATIENCE_SECONDS = 0.3, {record_patience}
+main()
+"""
+    return sys.executable, "-c", script
 
 
 def logged(controller, message, field):
@@ -74,6 +90,35 @@ def test_kinds_are_served_as_their_crds_come_and_go(cluster, api, namespace, req
     wait_until_ready(controller)
     assert controller.stop() == 0
     assert not [entry for entry in controller.records() if "trace" in entry]
+
+
+def test_without_the_crd_of_records_a_ttl_says_why_it_waits_and_not_for_ever(
+    cluster, api, namespace
+):
+    def expired(name):
+        job = api.create(pytorch(name, {"Master": role(2)}, policy={"ttlSecondsAfterFinished": 0}))
+        message = wait_for_event(api, job, "FailedRecordJob")["message"]
+        assert (
+            "its TTL waits" in message and "jobrecords.trainwarden.io is not installed" in message
+        )
+        return job
+
+    add(cluster, "PyTorchJob")
+    with Controller(cluster, f"--namespace={namespace}", command=hasty(0.4)):
+        lost = expired("lost")
+        becomes(lambda: api.refresh(lost), None)
+        eventually(lambda: any("Gave up" in each["message"] for each in api.events(lost)))
+
+    with Controller(cluster, f"--namespace={namespace}", command=hasty(600)) as running:
+        ended, held = api.create(pytorch("ended", {"Master": role(2)})), expired("held")
+        assert running.metric("trainwarden_jobs_without_record") == 1
+        assert api.refresh(held)
+
+        add(cluster, "JobRecord")
+
+        becomes(lambda: api.refresh(held), None)
+        assert wait_for_record(api, held)["spec"]["deletion"]["cause"] == "TTL"
+        assert wait_for_record(api, ended)["spec"]["cause"] == "InvalidSpec"
 
 
 def test_a_later_kind_whose_children_we_may_not_watch_blocks_only_its_jobs(cluster, api, namespace):

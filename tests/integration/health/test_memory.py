@@ -2,23 +2,28 @@
 
 import re
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from controller.api.job_record import JOB_RECORDS
 from controller.api.labels import OPERATOR_NAME
 from controller.kube.resources import CONFIG_MAPS, PODS, SECRETS
 from localcluster import Cluster, Nodes
 from tests.support.cli import COMMAND
 from tests.support.controller import Controller, install
 from tests.support.jobs import IMAGE, mpi, pytorch
+from tests.support.records import STORED, renamed
 from tests.support.tiers import needed_by, sized
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.alone
 
 UNRELATED = sized(2_500, in_soak=20_000)
+RECORDS = sized(2_000, in_soak=10_000)
 # Enough that holding even one resource's share of them, for a moment, would show.
 _BALLAST = "x" * (20_000 * 1024 // UNRELATED)
 _CONTENT = {
@@ -59,8 +64,13 @@ def peak_kib_and_requests(cluster, api, name):
     with Controller(cluster, command=COMMAND) as controller:
         api.wait_for_pods(api.create(pytorch(f"{name}-pytorch")), 3)
         api.wait_for_pods(api.create(mpi(f"{name}-mpi")), 2)
-        status = Path(f"/proc/{controller.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]), controller.requests()
+        peak = peak_kib(controller)
+    return peak, controller.requests()
+
+
+def peak_kib(controller):
+    status = Path(f"/proc/{controller.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
@@ -84,3 +94,29 @@ def test_unrelated_objects_cost_no_memory_and_are_never_read(cluster, api):
             query = parse_qs(urlsplit(event["requestURI"]).query)
             assert query["labelSelector"] == [OPERATOR_NAME]
     assert not [event for event in requests if "unrelated-" in event["requestURI"].split("/")[-1]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_ten_thousand_records_cost_less_than_20_mib(cluster, api):
+    def peak_with(number):
+        flags = ("--history-max-records=20000", "--history-max-age=9999d")
+        with Controller(cluster, *flags, command=COMMAND) as controller:
+            cache = {"informer": str(JOB_RECORDS)}
+            eventually(lambda: controller.metric("trainwarden_informer_synced", **cache))
+            assert controller.metric("trainwarden_informer_objects", **cache) >= number
+            return peak_kib(controller)
+
+    def create(number):
+        record = renamed(STORED["failed"], f"trial-{number}", str(uuid.uuid4()))
+        api.client.create(JOB_RECORDS, api.namespace, record, metadata_only=True)
+
+    empty = peak_with(0)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(create, range(RECORDS)))
+
+    growth = peak_with(RECORDS) - empty
+
+    print(f"{RECORDS} records raise the peak RSS from {empty} KiB by {growth} KiB")
+    # The pages of the list take the same room, however many there are.
+    pages = 6 * 1024
+    assert growth < pages + (20 * 1024 - pages) * RECORDS / 10_000

@@ -39,6 +39,8 @@ tests:
   - {series: 'trainwarden_jobs{job="trainwarden", service="well", state="Failed", reason="PodRejected"}', values: '1x40'}
   - {series: 'trainwarden_jobs_without_progress{job="trainwarden", service="sick", job_namespace="a"}', values: '1x40'}
   - {series: 'trainwarden_jobs_without_progress{job="trainwarden", service="well", job_namespace="a"}', values: '0x40'}
+  - {series: 'trainwarden_jobs_without_record{job="trainwarden", service="sick", job_namespace="a"}', values: '1x40'}
+  - {series: 'trainwarden_jobs_without_record{job="trainwarden", service="well", job_namespace="a"}', values: '_x30 1x10'}
   - {series: 'trainwarden_webhook_certificate_expiry_timestamp_seconds{job="trainwarden", service="sick"}', values: '0x40'}
   - {series: 'trainwarden_webhook_certificate_expiry_timestamp_seconds{job="trainwarden", service="well"}', values: '9000000x40'}
   promql_expr_test:
@@ -50,6 +52,7 @@ tests:
     - {labels: '{alertname="TrainwardenQueueBacklog", service="sick"}', value: 1}
     - {labels: '{alertname="TrainwardenJobsBlocked", service="sick"}', value: 1}
     - {labels: '{alertname="TrainwardenJobsWithoutProgress", service="sick"}', value: 1}
+    - {labels: '{alertname="TrainwardenRecordsNotWritten", service="sick"}', value: 1}
     - {labels: '{alertname="TrainwardenWebhookCertificate", service="sick"}', value: 1}
 
 - interval: 1m

@@ -131,7 +131,7 @@ def test_helm_has_the_crds_and_runtimes_of_trainjob_only_when_asked(tmp_path):
         rendered = load(tools.run("helm", "template", CHART, *flags, home=tmp_path))
         return comparable(e for e in rendered if "trainer.kubeflow" in e["apiVersion"] + name_of(e))
 
-    crds = printed(CRD, "--enable-scheme=trainjob")
+    crds = [each for each in printed(CRD, "--enable-scheme=trainjob") if "trainer" in name_of(each)]
     runtimes = printed(None, "--runtimes", "--runtime-image=mpi=ours:1")
     assert of_trainer("trainjob=true,runtimeImages.mpi=ours:1") == comparable(crds + runtimes)
     assert of_trainer("trainjob=false") == {}

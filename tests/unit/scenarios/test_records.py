@@ -3,11 +3,14 @@
 import json
 from datetime import timedelta
 
+import msgspec
 import pytest
 from msgspec.structs import asdict
 
 from controller.api import labels
 from controller.api.job import Deletion, DeletionCause
+from controller.api.job_record import RecordSpec
+from controller.api.state_codec import encode_state
 from controller.records.content import record_of
 from controller.views.job_view import duration_of, is_training, job_view
 from controller.views.records import deleted_jobs, job_of
@@ -15,7 +18,8 @@ from controller.views.summary import summarize
 from controller.views.usage import usage_of
 from tests.support.jobs import labelled, pytorch, recovering, role, with_gpus
 from tests.support.outcomes import wait_until_running
-from tests.support.records import as_listed, parsed, record_document
+from tests.support.records import STORED, as_listed, parsed, record_document
+from tests.support.superset import lost
 
 TRACEBACK = (
     "Traceback (most recent call last):",
@@ -160,3 +164,28 @@ def test_a_damaged_state_costs_only_the_details(api, failed):
     document["spec"] |= {"state": "{", "fromALaterRelease": True}
 
     assert job_view(job_of(as_listed(document)), [], api.now).reason == "BackoffLimitExceeded"
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_record_opens_whole(name):
+    stored = STORED[name]["spec"]
+
+    spec, job = msgspec.convert(stored, RecordSpec), job_of(as_listed(STORED[name]))
+
+    assert lost(stored, json.loads(msgspec.json.encode(spec))) == []
+    assert lost(json.loads(stored["state"]), json.loads(encode_state(job.state))) == []
+
+
+def test_stored_records_keep_their_meaning(api):
+    views = {name: job_view(job_of(as_listed(each)), [], api.now) for name, each in STORED.items()}
+
+    assert {name: (view.state, view.gpu_time.total) for name, view in views.items()} == {
+        "failed": ("Failed", pytest.approx(242.28 / 3600)),
+        "succeeded": ("Succeeded", pytest.approx(240.46 / 3600, abs=1e-6)),
+        "deleted": ("Deleted", pytest.approx(360.63 / 3600)),
+    }
+    failed = views["failed"]
+    assert failed.headline == "KeyError: 'label_ids' at train.py:8 (master-0)"
+    assert (failed.restarts, failed.progress.step, failed.progress.loss) == (1, 50, 0.06)
+    assert [start.repeated_steps for start in failed.training.starts] == [0, 10]
+    assert {each.name: each.value for each in failed.settings}["backoffLimit"] == "1"
