@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
+from itertools import chain
 from typing import TypeVar
 
 import click
@@ -27,7 +28,14 @@ from controller.kube.errors import ApiError
 from controller.kube.resources import PODS, Resource
 from controller.kube.source import SourceDecoder, decode_leniently
 from controller.settings import JobSettings
-from controller.views.pods import chosen, is_replica, pods_of, selector_of
+from controller.views.pods import (
+    chosen,
+    job_name_of,
+    pods_of,
+    replica_called,
+    selector_of,
+    selectors_of,
+)
 from informers import Object
 from trainwarden.terminal import NoAnswerError, natural, warn
 
@@ -160,7 +168,8 @@ class Session(ExitStack):
         return NoAnswerError(f"namespace {self.namespace} has no job with the labels {selector}")
 
     def all_pods(self, namespace: str | None) -> list[Pod]:
-        return list(self.each(PODS, Pod, namespace, labelSelector=labels.OPERATOR_NAME))
+        lists = (self.each(PODS, Pod, namespace, labelSelector=s) for s in selectors_of(self.kinds))
+        return list(chain.from_iterable(lists))
 
     def pods_of(self, job: Job, replicas: Set[str] = frozenset()) -> list[Pod]:
         """Those of these replicas or roles, or else all."""
@@ -199,7 +208,7 @@ class Session(ExitStack):
         # By the name alone, since the pod may be gone.
         owners = [each for each in names if name.startswith(f"{each}-") and (is_pod or not prefix)]
         for owner in sorted(owners, key=len, reverse=True):
-            if (job := self._named("", owner)) and (replica := _replica_called(job, name)):
+            if (job := self._named("", owner)) and (replica := replica_called(job, name)):
                 return job, replica
         hint = did_you_mean(name, (each for each in names if each != name))
         what = "job with a pod" if is_pod else "job"
@@ -260,7 +269,7 @@ def check_choice(names: Sequence[str], selector: str | None) -> None:
 def with_pods(jobs: Iterable[Job], pods: Iterable[Pod]) -> list[tuple[Job, list[Pod]]]:
     labelled: dict[tuple[str, str], list[Pod]] = defaultdict(list)
     for pod in pods:
-        labelled[pod.metadata.namespace, pod.metadata.labels.job_name].append(pod)
+        labelled[pod.metadata.namespace, job_name_of(pod)].append(pod)
     return [(job, pods_of(job, labelled[job.namespace, job.name])) for job in jobs]
 
 
@@ -272,12 +281,3 @@ def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
             return False
         time.sleep(_POLL_SECONDS)
     return True
-
-
-def _replica_called(job: Job, pod_name: str) -> str:
-    """Empty unless one of the job's pods has, or would have, that name."""
-    launcher = job.launcher_role
-    if launcher and pod_name.rpartition("-")[0] == job.pod_name(launcher.name, 0):
-        return launcher.name.lower()
-    exists = is_replica(job, pod_name)
-    return pod_name.removeprefix(f"{job.name}-") if exists else ""

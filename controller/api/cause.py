@@ -277,6 +277,8 @@ class Block(StrEnum):
     WORKERS_NOT_READY = "WorkersNotReady"
     POD_NOT_READY = "PodNotReady"
     POD_NOT_STARTED = "PodNotStarted"
+    # Only for a job that another operator runs. Our controller knows why it has created no pod.
+    POD_NOT_CREATED = "PodNotCreated"
     NO_PROGRESS = "NoProgress"
 
 

@@ -51,7 +51,9 @@ class Namespace(Slim, frozen=True):
     def trimmed(self) -> Self:
         found = self.metadata.annotations.items()
         ours = {key: text for key, text in found if key.startswith(labels.OUR_PREFIX)}
-        return replace(self, metadata=replace(self.metadata, labels={}, annotations=ours))
+        return replace(
+            self, metadata=replace(self.metadata, labels={}, annotations=ours, managed_fields=())
+        )
 
 
 class NodeStatus(Slim, frozen=True):
@@ -86,7 +88,7 @@ class Node(Slim, frozen=True):
     def judged_by(self, signals: Iterable[tuple[str, str]]) -> "Node":
         """What to keep in the cache: its name, the first of the `signals`, and any removal."""
         trouble = next(filter(None, (self._shows(key, value) for key, value in signals)), "")
-        metadata = replace(self.metadata, labels={}, annotations={})
+        metadata = replace(self.metadata, labels={}, annotations={}, managed_fields=())
         return Node(metadata, trouble=trouble, removal=self._removal())
 
     def _removal(self) -> Removal | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from dataclasses import replace as evolve
 from datetime import datetime
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -14,7 +15,9 @@ from msgspec.structs import replace
 from controller.api import labels
 from controller.api.cause import Ending, Hint
 from controller.api.failure_policy import Action
-from controller.api.objects import Child, OpenMetadata, Slim, Stored
+from controller.api.logs import LogRequest
+from controller.api.objects import Child, FieldManager, OpenMetadata, Slim, Stored
+from controller.api.pod import Pod
 from controller.api.recovery import Recovery
 from controller.api.roles import (
     AddedContainer,
@@ -43,6 +46,12 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MAX_TOKEN = 32
 
 
+@lru_cache(maxsize=16)
+def _shared(managers: tuple[FieldManager, ...]) -> tuple[FieldManager, ...]:
+    """Nearly all jobs have the same, so a cache keeps one copy."""
+    return managers
+
+
 class JobObject(Slim, frozen=True):
     """Spec and status stay JSON text: it is compact, and no content can upset the informer."""
 
@@ -53,7 +62,9 @@ class JobObject(Slim, frozen=True):
     def trimmed(self) -> Self:
         """Drops kubectl's copy of the spec. The raw parts are copied, so the reply can be freed."""
         annotations = {k: v for k, v in self.metadata.annotations.items() if k != LAST_APPLIED}
-        metadata = replace(self.metadata, annotations=annotations)
+        writers = (each for each in self.metadata.managed_fields if each.subresource == "status")
+        managers = _shared(tuple(writers))
+        metadata = replace(self.metadata, annotations=annotations, managed_fields=managers)
         return replace(self, metadata=metadata, spec=self.spec.copy(), status=self.status.copy())
 
 
@@ -87,6 +98,22 @@ class RunPolicy:
     own: Json = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """What a command has worked out about a job that another operator runs. It is never stored."""
+
+    operator: str
+    # The job as that operator left it.
+    original: "Job"
+    # The log in which its root cause was found, and the lines that show that.
+    excerpt: tuple[LogRequest, tuple[str, ...]] | None = None
+    # True if it has failed because a pod could not start.
+    never_started: bool = False
+    # True if it has failed, and the pod that would show why may have been deleted.
+    lacks_pods: bool = False
+    warnings: tuple[str, ...] = ()
+
+
 class DeletionCause(StrEnum):
     TTL = "TTL"
     # By a user, or by another program.
@@ -113,6 +140,8 @@ class Job:
     state: JobState
     recovery: Recovery
     faults: tuple[Fault, ...] = ()
+    # Only commands set it. The job's status and state are then as our controller would have them.
+    judged: Judged | None = None
     # The API of its PodGroup, if it is to have one.
     pod_group_resource: Resource | None = None
     # Set for a job that was read from its record. It has no spec, and no pods.
@@ -125,6 +154,11 @@ class Job:
     @property
     def namespace(self) -> str:
         return self.metadata.namespace
+
+    @property
+    def other_operator(self) -> str:
+        """Empty unless a command has found that one runs the job."""
+        return self.judged.operator if self.judged else ""
 
     @property
     def queue(self) -> str:
@@ -287,6 +321,10 @@ class Kind(ABC):
     has_replica_services: ClassVar[bool] = False
     # The `framework` label of training-operator's metrics; None for mpi-operator's kind.
     framework: ClassVar[str | None]
+    # Kubeflow's own operator for this kind.
+    upstream_operator: ClassVar[str] = "training-operator"
+    # The label that has the job's name on its pods, whichever operator runs it.
+    name_label: ClassVar[str] = labels.JOB_NAME
 
     def __init__(self, settings: JobSettings) -> None:
         self.settings = settings
@@ -375,6 +413,10 @@ class Kind(ABC):
     def added_containers(self, role: Role) -> Mapping[str, AddedContainer]:
         """By name, the containers of the role's pods that are ours and not the template's."""
         return {}
+
+    def owns_through_job(self, job: Job, pod: Pod) -> bool:
+        """True if the batch Job that controls this pod is one of the job's."""
+        return False
 
     # Judging a job.
 

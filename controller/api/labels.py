@@ -10,6 +10,12 @@ JOB_ROLE: Final = "training.kubeflow.org/job-role"
 REPLICA_TYPE: Final = "training.kubeflow.org/replica-type"
 REPLICA_INDEX: Final = "training.kubeflow.org/replica-index"
 
+# On the pods of a TrainJob. Those that JobSet runs have none of the labels above.
+JOBSET_NAME: Final = "jobset.sigs.k8s.io/jobset-name"
+JOBSET_UID: Final = "jobset.sigs.k8s.io/jobset-uid"
+JOBSET_RESTARTS: Final = "jobset.sigs.k8s.io/restart-attempt"
+COMPLETION_INDEX: Final = "batch.kubernetes.io/job-completion-index"
+
 # On a job that Kueue admits.
 KUEUE_QUEUE: Final = "kueue.x-k8s.io/queue-name"
 KUEUE_PREFIX: Final = "kueue.x-k8s.io/"

@@ -42,6 +42,10 @@ class Labels(Slim, frozen=True):
     operator_name: str = field(default="", name=labels.OPERATOR_NAME)
     job_name: str = field(default="", name=labels.JOB_NAME)
     support: str = field(default="", name=labels.RUNTIME_SUPPORT)
+    jobset_name: str = field(default="", name=labels.JOBSET_NAME)
+    jobset_uid: str = field(default="", name=labels.JOBSET_UID)
+    jobset_restarts: str = field(default="", name=labels.JOBSET_RESTARTS)
+    completion_index: str = field(default="", name=labels.COMPLETION_INDEX)
 
 
 class Annotations(Slim, frozen=True):
@@ -60,6 +64,13 @@ class Annotations(Slim, frozen=True):
     free_restarts: str = field(default="", name=labels.FREE_RESTARTS)
     agent: str = field(default="", name=labels.AGENT)
     avoided_nodes: str = field(default="", name=labels.AVOIDED_NODES)
+
+
+class FieldManager(Slim, frozen=True):
+    """A program that has written a part of an object, as the API server recorded it."""
+
+    manager: str = ""
+    subresource: str = ""
 
 
 class _BaseMetadata(Slim, frozen=True):
@@ -85,6 +96,7 @@ class OpenMetadata(_BaseMetadata, frozen=True):
 
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
+    managed_fields: tuple[FieldManager, ...] = ()
 
 
 class Child(Slim, frozen=True):

@@ -97,6 +97,9 @@ class Named(Slim, frozen=True):
     name: str = ""
 
 
+_TRAINER_CONTAINER = Named("node")
+
+
 class InitContainer(Named, frozen=True):
     restart_policy: str = ""
 
@@ -200,9 +203,12 @@ class Pod(Child, frozen=True):
 
     @property
     def default_container(self) -> str:
-        """The main one of a kind that names none: the one that we marked, or else the first."""
-        first = self.spec.containers[0].name if self.spec.containers else ""
-        return self.metadata.annotations.main_container or first
+        """The main one of a kind that names none: the one we marked, Trainer's, or the first."""
+        if marked := self.metadata.annotations.main_container:
+            return marked
+        if self.metadata.labels.jobset_name and _TRAINER_CONTAINER in self.spec.containers:
+            return _TRAINER_CONTAINER.name
+        return self.spec.containers[0].name if self.spec.containers else ""
 
     @property
     def all_statuses(self) -> tuple[ContainerStatus, ...]:

@@ -10,7 +10,7 @@ from controller.api.pod import ISTIO_PROXY, ContainerStatus, Pod
 from controller.api.roles import Role
 from controller.api.text import sentences
 from controller.api.times import Timer, format_time
-from controller.diagnosis.added_containers import Added, blame_for_exit
+from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.refusals import classify_message
 from controller.diagnosis.wording import describe_exit, describe_pod, quote
 
@@ -57,6 +57,12 @@ class Setting:
         self.wait = job.kind.master_wait(job)
         self.master = pods.get(self.wait.master_pod) if self.wait else None
 
+    def blame(self, container: str, reason: str) -> str:
+        """Empty unless the job's operator has added that container."""
+        if (operator := self.job.other_operator) and container in self.added:
+            return f"{operator} adds container {container}"
+        return blame_for_exit(self.added, container, reason)
+
 
 def why_stuck(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     """The pod has not ended and is not terminating."""
@@ -67,7 +73,7 @@ def why_stuck(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
         found = Cause(Block.NODE_LOST, "its node has stopped reporting")
     # A native sidecar matters only while it can keep the main container from starting.
     for status in pod.all_statuses if is_pending else pod.statuses:
-        found = found or _cannot_start(status, setting.added) or _crash_loop(pod, status, setting)
+        found = found or _cannot_start(status, setting) or _crash_loop(pod, status, setting)
     if not is_pending:
         found = found or _lingering_sidecar(pod, setting, timer) or _not_ready(pod, setting, timer)
     elif pod.spec.node_name:
@@ -80,12 +86,12 @@ def with_blame(reason: Block, message: str, blame: str) -> Cause:
     return Cause(reason, sentences(message, blame), Hint.ADDED_CONTAINER if blame else None)
 
 
-def _cannot_start(status: ContainerStatus, added: Added) -> Cause | None:
+def _cannot_start(status: ContainerStatus, setting: Setting) -> Cause | None:
     waiting = status.state.waiting
     if waiting is None:
         return None
     why = f"({waiting.reason}){quote(waiting.message)}"
-    blame = blame_for_exit(added, status.name, waiting.reason)
+    blame = setting.blame(status.name, waiting.reason)
     if waiting.reason in IMAGE_REASONS:
         what = f'container {status.name} lacks image "{status.image}" {why}'
         return with_blame(Block.IMAGE_PULL_FAILED, what, blame)
@@ -106,7 +112,7 @@ def _crash_loop(pod: Pod, status: ContainerStatus, setting: Setting) -> Cause | 
     crashed_again = status.restart_count > 0 and exit_.exit_code != 0
     if not backing_off and not (crashed_again and pod.spec.restart_policy != "Never"):
         return None
-    blame = blame_for_exit(setting.added, status.name, exit_.reason)
+    blame = setting.blame(status.name, exit_.reason)
     what = f"keeps restarting; {describe_exit(status.name, exit_)}"
     return with_blame(Block.CRASH_LOOP_BACK_OFF, what, blame)
 

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from controller.api import labels
 from controller.api.job import ClusterObjects, Job, JobObject, Lookup, find_nothing
+from controller.api.pod import Pod
 from controller.api.recovery import Scope
 from controller.api.roles import (
     AddedContainer,
@@ -98,7 +99,7 @@ class MPIJob(_MPIKind):
         counts_running_as_succeeded=False,
         waits_for_volcano=False,
     )
-    operator_name = "mpi-operator"
+    operator_name = upstream_operator = "mpi-operator"
     event_source = "mpi-job-controller"
     manager = "kubeflow.org/mpi-operator"
     restart_policies = (RestartPolicy.ON_FAILURE, RestartPolicy.NEVER)
@@ -139,6 +140,9 @@ class MPIJob(_MPIKind):
     def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
         workers_up = len(indexes.running.get("Worker", ())) == job.replicas("Worker")
         return workers_up and super().is_running(job, indexes)
+
+    def owns_through_job(self, job: Job, pod: Pod) -> bool:
+        return pod.owner.name == f"{job.name}-launcher" and not pod.metadata.labels.jobset_name
 
     def ordered(self, spec: Json, roles: dict[str, Role]) -> dict[str, Role]:
         waits = spec["launcherCreationPolicy"] == "WaitForWorkersReady"

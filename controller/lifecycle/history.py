@@ -228,13 +228,21 @@ def begun_by(job: Job, facts: Facts, plan: Plan, last: Period, now: datetime) ->
         stalled = stall and period(RunState.STALLED, Block.NO_PROGRESS, stall.message)
         yield stalled or period(RunState.RUNNING)
     elif reason:
-        state = RunState.STARTING if reason in _SLOW_START else RunState.STALLED
-        yield period(RunState.QUEUED if reason in _WAITS_FOR_ROOM else state, reason, message)
+        yield period(state_while_blocked(reason), reason, message)
     elif plan.state.run.rejoin and is_restarting and last.state is RunState.RUNNING:
         yield period(RunState.RESTARTING, RESTART, describe_incident(plan.state.run.rejoin.loss))
     elif last.state not in (RunState.RUNNING, RunState.RESTARTING) and not plan.state.settling:
         # While a job runs or restarts, a pod that is not up is about to be judged or replaced.
         yield period(RunState.STARTING)
+
+
+def state_while_blocked(reason: str, *, is_training: bool = False) -> RunState:
+    """`is_training` is true if every replica that training needs is up."""
+    if is_training and reason not in _STOPS_WORK:
+        return RunState.RUNNING
+    if reason in _WAITS_FOR_ROOM:
+        return RunState.QUEUED
+    return RunState.STARTING if reason in _SLOW_START else RunState.STALLED
 
 
 def _new_restart(old: JobState, new: JobState) -> Restart | None:

@@ -12,9 +12,11 @@ from controller.api.state import JobState, parse_indexes
 
 
 def replica_name(pod: Pod) -> str:
-    """A launcher's pods have generated names, so they go by the name of their Job."""
-    owner = pod.owner
-    return owner.name if owner.kind == "Job" else pod.name
+    """A Job's pods have generated names, so they go by its name, and in a JobSet by their index."""
+    owner, marks = pod.owner, pod.metadata.labels
+    if owner.kind != "Job":
+        return pod.name
+    return f"{owner.name}-{marks.completion_index or 0}" if marks.jobset_name else owner.name
 
 
 def slot_finder(job: Job) -> Callable[[str], tuple[str, int] | None]:

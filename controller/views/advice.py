@@ -22,14 +22,11 @@ from controller.api.status import Phase
 from controller.api.times import format_duration
 from controller.diagnosis.causes import fatal_error
 from controller.lifecycle.restarts.losses import has_peers
+from controller.views.others import advice as others
 from controller.views.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error
 
 NO_CONTROLLER = (
     "Run `trainwarden doctor`, or tell whoever runs the controller. Pods run on meanwhile."
-)
-FREE_IDLE_GPUS = (
-    "Other jobs hold GPUs and do nothing with them. `trainwarden cancel NAME -n NAMESPACE` frees "
-    "those, and keeps the logs. Otherwise:"
 )
 
 _AGAIN = "then delete the job and submit it again"
@@ -110,6 +107,8 @@ _OF_BLOCK: Mapping[str, str] = {
     Block.WORKERS_NOT_READY: "Check that worker's readiness probe.",
     Block.POD_NOT_READY: "Fix or remove that pod's readiness probe, then delete the pod.",
     Block.POD_NOT_STARTED: "Read that init container's log with `trainwarden logs {job} -c NAME`.",
+    Block.POD_NOT_CREATED: "Read the log of {operator}, and check that it runs. `trainwarden "
+    "doctor` shows which operators do.",
     Block.NO_PROGRESS: "Unless it is only busy, it hangs. Look first at a replica whose last line "
     "is older than the others, or different. {hang_timeout}",
 }
@@ -221,6 +220,8 @@ def advise(
     if of_error := _of_error(job, summary, now):
         is_other_cause = summary.reason and not has_failed and summary.reason not in _CRASHES
         steps = [*of_error, *(steps if is_other_cause else ())]
+    if job.judged and job.judged.lacks_pods and summary.reason in _CRASHES:
+        steps = [*of_error, others.of_lost_logs(job)]
     if summary.state == Phase.SUCCEEDED:
         of_remarks = [words for reason, words in _OF_REMARK.items() if reason in remarks]
         steps = of_remarks[:1] or ([] if running else steps)
@@ -228,17 +229,18 @@ def advise(
         seems_well = summary.state in (Phase.RUNNING, Phase.SUCCEEDED) and not remarks
         steps = [_DIVERGED] if seems_well else [*steps, _DIVERGED]
     if running and (summary.state == Phase.SUCCEEDED or LEFT_RUNNING in remarks):
-        steps.append(
-            _FREE_THE_PODS if job.leaves_pods_running else "Its last pods are being stopped."
-        )
+        free = others.FREE_THE_PODS if job.judged else _FREE_THE_PODS
+        steps.append(free if job.leaves_pods_running else "Its last pods are being stopped.")
     steps += filter(None, [_OF_FINAL_FAILURE.get(job.hint)])
     if has_failed and job.hint is Hint.ADDED_CONTAINER:
         steps.append("Then submit the job again.")
     elif has_failed and summary.reason not in (Failure.INVALID_SPEC, Failure.POD_REJECTED):
         steps.append(f"{_RESUBMIT}, with --image if that has changed.")
     scope = "" if summary.namespace == "default" else f" -n {summary.namespace}"
+    phrases = {key: phrase[not conventions.pods_are_editable] for key, phrase in _PHRASES.items()}
     return " ".join(steps).format(
-        **{key: phrase[not conventions.pods_are_editable] for key, phrase in _PHRASES.items()},
+        **phrases | (others.PHRASES if job.judged else {}),
+        operator=job.kind.upstream_operator,
         suspend=conventions.suspend_field,
         job=summary.name + scope,
         kind=summary.kind.lower(),
@@ -248,6 +250,14 @@ def advise(
         replicas=job.total_replicas,
         hang_timeout=_of_hang_timeout(job),
     )
+
+
+def to_free_gpus(job: Job) -> str:
+    """It precedes the next step of a job that waits for GPUs which other jobs leave idle."""
+    how = "`trainwarden cancel NAME -n NAMESPACE` frees those, and keeps the logs"
+    if job.judged:
+        how = "Deleting such a job frees those, and takes its logs"
+    return f"Other jobs hold GPUs and do nothing with them. {how}. Otherwise:"
 
 
 def _of_hang_timeout(job: Job) -> str:
@@ -273,6 +283,9 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
         return []
     advice = advice_for(cause.error, is_in_pod=True)
     steps = [_OF_STALLED_RANK[cause.certain] if cause.stalled else advice]
+    if job.judged:
+        is_apart = summary.state == Phase.RUNNING and (job.kind.world_size(job) or 0) > 1
+        return steps + [others.RESTARTED_ALONE] * is_apart
     handling = job.state.run.handling
     if summary.restarts and not (found.retry_helps or handling.rules or handling.retries_by_cause):
         rule = "[{{action: FailJob, onErrors: [" + found.name + "]}}]"
@@ -290,8 +303,23 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
     return steps
 
 
+def _under_other_operator(job: Job, summary: JobSummary) -> str | None:
+    """None if the advice is the same as under our controller."""
+    if job.judged is None:
+        return None
+    if words := others.OF_HINT.get(job.hint):
+        return words
+    if job.judged.never_started:
+        return "Remove what kept that pod from starting."
+    if summary.state == Phase.BLOCKED and job.hint is None:
+        return others.OF_BLOCK.get(summary.reason)
+    return others.OF_STATE.get(summary.state)
+
+
 def _next_step(job: Job, summary: JobSummary, exit_reason: str) -> str:
     state, reason = summary.state, summary.reason
+    if special := _under_other_operator(job, summary):
+        return special
     if words := _OF_HINT.get(job.hint) or (reason in _CRASHES and _OF_EXIT.get(exit_reason)):
         return words
     if reason == Block.ADMISSION_DENIED and job.queue and job.lacks_reference:

@@ -31,6 +31,7 @@ from controller.lifecycle.runs import was_stopped_by_us
 from controller.logs.lines import RawLine
 from controller.logs.progress.reading import LogProgress
 from controller.views.advice import advise
+from controller.views.others.advice import known_only_to_us
 from controller.views.progress import Training, standing_warnings, training_of, with_live
 from controller.views.replicas import Replicas, replicas_of
 from controller.views.summary import DELETED, JobSummary, View, summarize, summarize_ending
@@ -172,6 +173,8 @@ class Log(View, frozen=True):
     error: str = ""
     # True if the lines are those that the controller kept.
     kept: bool = False
+    # True if they are the root cause's error and what led to it, and not simply the last lines.
+    of_error: bool = False
 
 
 class JobView(JobSummary, frozen=True):
@@ -196,6 +199,8 @@ class JobView(JobSummary, frozen=True):
     no_controller: str = ""
     # If it waits for GPUs: the other jobs that hold some and do nothing.
     idle_jobs: tuple[Idle, ...] = ()
+    # For a job that another operator runs: what only our controller could know of it.
+    unknown: tuple[str, ...] = ()
 
 
 def job_view(
@@ -236,7 +241,8 @@ def job_view(
         replicas=replicas_of(job, None if job.deletion else pods, outputs),
         first_failure=first_failure,
         message_has_first_failure=is_told,
-        log=crash and Log(crash[0].name, crash[1].name, crash[1].state.running is not None),
+        log=_log_of(job, crash),
+        unknown=tuple(known_only_to_us(job)) if job.judged else (),
         slow_rank=state.run.slow_rank,
         next_step=advise(
             job, summary, now, running=running, exit_reason=exit_.reason if exit_ else ""
@@ -292,6 +298,14 @@ def waits_for_gpus(job: Job, pods: Sequence[Pod]) -> bool:
     return is_short and any(role.gpus for role in job.roles.values())
 
 
+def _log_of(job: Job, crash: _Crash | None) -> Log | None:
+    """Unless it has lines, the caller is to fetch them."""
+    if job.judged and (found := job.judged.excerpt):
+        run, lines = found
+        return Log(run.pod, run.container, run.previous, lines, of_error=True)
+    return crash and Log(crash[0].name, crash[1].name, crash[1].state.running is not None)
+
+
 def _first_failure(job: Job, first: Incident | None, crash: _Crash | None) -> tuple[str, bool]:
     """In words, and whether the job's message already tells of it."""
     if first is None:
@@ -345,6 +359,9 @@ def _order_of(job: Job, crash: _Crash) -> tuple[object, ...]:
 
 def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
     """The latest that neither the status nor the timeline tells."""
+    if job.judged:
+        # The other operators' events repeat what pods show, long after it has ceased to be true.
+        return (*job.judged.warnings, *standing_warnings(job))
     remarks = job.ending.remarks if job.ending else ()
     told = {each.message for each in remarks} | {each.message for each in job.status.conditions}
     messages = (
@@ -364,10 +381,11 @@ def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
 def _settings_of(job: Job) -> Iterator[Setting]:
     """The settings that are in force, and where each came from."""
     policy, fields = job.policy.own, job.kind.conventions.run_policy_fields
+    annotations = {} if job.judged else job.metadata.annotations
     names = {key: key.removeprefix(labels.OUR_PREFIX) for key in SETTINGS}
     names |= {key: field for key, field in labels.RUN_POLICY_FIELDS.items() if field in fields}
     for key, name in names.items():
-        own = job.metadata.annotations.get(key) if key in SETTINGS else policy.get(name)
+        own = annotations.get(key) if key in SETTINGS else policy.get(name)
         if own is not None:
             yield Setting(name, " ".join(str(own).split()), "job")
         elif default := (job.state.lifetime.defaults or {}).get(key):

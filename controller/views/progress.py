@@ -69,15 +69,20 @@ def is_under_way(job: Job) -> bool:
     return not (job.status.finished or job.status.holds(Phase.SUSPENDED))
 
 
+def has_unstored_progress(job: Job) -> bool:
+    """Our controller stores how far a job came when it ends. Other operators never do."""
+    return is_under_way(job) or job.judged is not None
+
+
 def read_running(
     job: Job, pods: Iterable[Pod], fetch: FetchLog, *, in_depth: bool = False
 ) -> LogProgress | None:
-    """What the logs of a job that is under way show now. `in_depth` is for the plot and the start.
+    """What the logs show now, and is not stored. `in_depth` is for the plot and the start.
 
     It makes one request for most jobs, and at most a few.
     """
     found = None
-    for pod in reporters_among(job, pods) if is_under_way(job) else ():
+    for pod in reporters_among(job, pods) if has_unstored_progress(job) else ():
         if new := _read(job, pod, fetch, in_depth=in_depth):
             seen = merged(found.seen, new.seen, MAX_POINTS) if found else new.seen
             found = replace(found if found and found.step and not new.step else new, seen=seen)

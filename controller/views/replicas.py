@@ -39,6 +39,8 @@ def replicas_of(
 def undone(job: Job, pods: Sequence[Pod] | None, now: datetime) -> str:
     """Describes a change that a controller should have handled and has not. Empty if none."""
     status = job.status
+    if job.judged:
+        return ""  # Its operator is not ours to judge.
     if not status.conditions:
         return ""  # Its state, Unseen, says so.
     if job.is_cancelled:

@@ -37,6 +37,7 @@ from controller.views.progress import (
 UNSEEN = "Unseen"
 ELSEWHERE = "ManagedElsewhere"
 DELETED = "Deleted"
+OUR_OPERATOR = "trainwarden"
 # After this long, a job that still runs has got over its error.
 _RECENT_SECONDS = 3600
 _NUMBER = re.compile(r"0x[0-9a-f]+|[0-9]+(\.[0-9]+)?")
@@ -88,10 +89,16 @@ class JobSummary(View, frozen=True):
     # A job that had ended keeps its state when it is deleted. The time is None if nobody saw it.
     deleted: bool = False
     deleted_at: datetime | None = None
+    # "trainwarden", or another such as "training-operator". Empty if none here has seen the job.
+    operator: str = ""
 
     @property
     def cause(self) -> str:
         return ": ".join(filter(None, (self.reason, self.message)))
+
+    @property
+    def by_other_operator(self) -> bool:
+        return self.operator not in ("", OUR_OPERATOR)
 
     def as_deleted(self) -> Self:
         gone = replace(self, state=DELETED, deleted=True)
@@ -127,6 +134,7 @@ def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = 
         message = ": ".join(filter(None, (f"Deleted while {state}", reason, message)))
         headline = ": ".join(filter(None, (f"while {state}", headline)))
         state, reason, since, ended = DELETED, "", deletion.at, deletion.at
+    is_ours = bool(phase) and not (job.policy.runs_elsewhere or job.policy.taken_by)
     if divergence := describe_divergence(job):
         # For a job that otherwise seems well, this is the news.
         order = -1 if state in (Phase.RUNNING, Phase.SUCCEEDED) else 1
@@ -144,6 +152,7 @@ def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = 
         headline=headline,
         progress=summarize_progress(job, live, now),
         uid=job.metadata.uid,
+        operator=job.other_operator or OUR_OPERATOR * is_ours,
         deleted=deletion is not None,
         deleted_at=deletion.at if deletion and deletion.cause is not DeletionCause.UNSEEN else None,
     )

@@ -200,7 +200,7 @@ def test_a_job_with_a_jobset_is_left_alone_until_that_is_deleted(
     wait_for_pass(api, controller)
     assert api.refresh(job) == job
     assert not api.children(job)
-    assert "Kubeflow Trainer runs it through JobSet j" in cli("jobs").stdout
+    assert "Kubeflow Trainer" in cli("jobs", "-owide").stdout
     assert f"left alone: {api.namespace}/j" in cli("doctor", "--trainjob").stdout
 
     api.delete(jobset)

@@ -13,6 +13,7 @@ import click
 from controller.api import labels
 from controller.api.cause import Failure
 from controller.api.job import Job
+from controller.api.job_record import JOB_RECORDS
 from controller.api.saves import SaveResult, timeout_of
 from controller.api.schema import Json
 from controller.api.status import Phase
@@ -20,7 +21,9 @@ from controller.api.text import count, name_some, sentences
 from controller.api.times import NEVER, parse_time
 from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
+from controller.views.progress import is_under_way
 from controller.views.summary import describe_latest_save
+from trainwarden.jobs.judging import judged_now
 from trainwarden.jobs.live import Live, follow
 from trainwarden.options import Command, dry_run_option, jobs_choice, timeout_option, with_cluster
 from trainwarden.session import Session, suppress_forbidden
@@ -76,7 +79,7 @@ def resume(session: Session, job: Job) -> Change:
 def restart(session: Session, job: Job) -> Change:
     """Replace all pods of running jobs. This does not count towards backoffLimit."""
     _check_under_way(job)
-    _check_ours(job)
+    _check_ours(session, job, "suspend it and resume it instead")
     if job.policy.suspend:
         raise RefusedError("is suspended, and has no pods to replace")
     if job.faults:
@@ -98,8 +101,9 @@ def restart(session: Session, job: Job) -> Change:
 def checkpoint(session: Session, job: Job) -> Change:
     """Save a checkpoint now, and train on. It is for jobs with `trainwarden.io/recovery: auto`."""
     _check_under_way(job)
-    if job.policy.suspend or job.policy.runs_elsewhere or job.policy.taken_by:
-        raise RefusedError("is suspended" if job.policy.suspend else "is run by another controller")
+    _check_ours(session, job, "its script has to save by itself")
+    if job.policy.suspend:
+        raise RefusedError("is suspended")
     request = _annotated(job, labels.CHECKPOINT, f"{job.metadata.uid}/{uuid.uuid4().hex[:8]}")
     return Change("asked to save a checkpoint", request, partial(_once_saved, job))
 
@@ -124,9 +128,10 @@ def cancel(session: Session, job: Job) -> Change:
     """End jobs and free their GPUs, but keep their logs. It also stops what ended jobs left."""
     request = _annotated(job, labels.CANCEL, job.metadata.uid)
     if not job.status.finished:
-        _check_ours(job)
+        _check_ours(session, job, "suspend or delete it instead")
         return Change("asked to end", request, _once_cancelled)
     if running := sum(not pod.ended for pod in session.pods_of(job)):
+        _check_ours(session, job, f"delete it to stop its {count(running, 'pod')}")
         return Change(f"has {_ending(job)}; asked to stop its {count(running, 'pod')}", request)
     return Change(f"unchanged: it has {_ending(job)}")
 
@@ -182,9 +187,19 @@ def _check_under_way(job: Job) -> None:
         raise RefusedError(f"has {_ending(job)}; `trainwarden resubmit {job.name}` runs it again")
 
 
-def _check_ours(job: Job) -> None:
-    if job.policy.runs_elsewhere or job.policy.taken_by:
-        raise RefusedError("is run by another controller; suspend or delete it instead")
+def _check_ours(session: Session, job: Job, instead: str) -> None:
+    """A request is an annotation, which only our controller reads."""
+    if job.policy.runs_elsewhere:
+        raise RefusedError(f"is run in another cluster; {instead}")
+    if job.judged and not _may_be_taken_over(session, job):
+        needs = "and this command needs trainwarden's controller"
+        raise RefusedError(f"is run by {job.other_operator}, {needs}; {instead}")
+
+
+def _may_be_taken_over(session: Session, job: Job) -> bool:
+    """Our controller leaves no mark on a job that was suspended or finished when it took over."""
+    is_left_alone = job.judged is not None and job.judged.original.policy.taken_by
+    return not (is_under_way(job) or is_left_alone) and session.serves(JOB_RECORDS)
 
 
 def _annotated(job: Job, key: str, value: str) -> tuple[Resource, str, Json]:
@@ -208,7 +223,8 @@ def _carry_out(
 ) -> None:
     """One job's refusal does not stop the others, and is an error only if the job was named."""
     codes, pending = set[int](), []
-    for job in session.chosen_jobs(names, selector):
+    # Logs and events would add nothing that an action needs, so they get no time.
+    for job in judged_now(session, session.chosen_jobs(names, selector), seconds=0):
         try:
             change = action(session, job)
             if change.patch:

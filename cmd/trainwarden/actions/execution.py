@@ -16,6 +16,7 @@ from controller.api.pod import Pod
 from controller.api.text import name_some
 from controller.views.pods import main_container, short_name
 from controller.views.summary import summarize
+from trainwarden.jobs.judging import judged_now
 from trainwarden.jobs.ranks import replica_names
 from trainwarden.options import job_argument, replica_option, with_cluster
 from trainwarden.session import Session
@@ -47,6 +48,7 @@ def exec_(
 ) -> None:
     """Open a shell in a job's first replica, or run `-- COMMAND` in all. It needs kubectl."""
     job, of_pod = session.locate(name)
+    [job] = judged_now(session, [job])
     pods = _running(session, job, (of_pod, *replica), container, all_of_them=bool(command))
     if not command:
         command, stdin, tty = _SHELL, True, sys.stdin.isatty()

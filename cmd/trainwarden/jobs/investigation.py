@@ -19,7 +19,7 @@ from controller.kube.resources import PODS
 from controller.logs.lines import RawLine, lines_of, output_in, split_lines
 from controller.logs.reader import LAST_LINE
 from controller.reconcile.logs.pool import fetch_log
-from controller.views.advice import FREE_IDLE_GPUS, NO_CONTROLLER
+from controller.views.advice import NO_CONTROLLER, to_free_gpus
 from controller.views.job_view import (
     JobView,
     Log,
@@ -27,12 +27,14 @@ from controller.views.job_view import (
     job_view,
     waits_for_gpus,
 )
+from controller.views.others.judgement import judged
 from controller.views.pods import main_container
 from controller.views.progress import read_running
 from controller.views.replicas import undone
 from controller.views.usage import Idle, usage_of
 from trainwarden.installs import find_installs, leader_of
 from trainwarden.jobs.events import events_of
+from trainwarden.jobs.judging import Judge
 from trainwarden.jobs.kept import Kept
 from trainwarden.jobs.progress import LiveLogs
 from trainwarden.session import Session, suppress_forbidden, wait_until, with_pods
@@ -51,7 +53,8 @@ _PATIENCE_SECONDS = 5.0
 
 def investigate(session: Session, job: Job, pods: list[Pod] | None) -> JobView:
     """`pods` is None if they are unknown."""
-    events = events_of(session, job.namespace, job.metadata.uid)
+    job = Judge(session).one(job, pods)
+    events = () if job.judged else events_of(session, job.namespace, job.metadata.uid)
     logs = LiveLogs(session.client, _LOG_TIMEOUT_SECONDS)
     with ThreadPoolExecutor(1) as pool:
         live = pool.submit(read_running, job, pods or (), logs.fetch, in_depth=True)
@@ -63,7 +66,7 @@ def investigate(session: Session, job: Job, pods: list[Pod] | None) -> JobView:
     if why := _why_neglected(session, job, pods):
         story = replace(story, no_controller=why, next_step=NO_CONTROLLER)
     elif waits_for_gpus(job, pods or ()) and (idle := _idle_neighbours(session, job, story)):
-        story = replace(story, idle_jobs=idle, next_step=f"{FREE_IDLE_GPUS} {story.next_step}")
+        story = replace(story, idle_jobs=idle, next_step=f"{to_free_gpus(job)} {story.next_step}")
     return replace(story, log=_log_of(session, job, story, kept))
 
 
@@ -73,7 +76,8 @@ def _idle_neighbours(session: Session, job: Job, story: JobView) -> tuple[Idle, 
     for namespace in (None, job.namespace)[story.reason == Block.QUOTA_EXCEEDED :]:
         with suppress_forbidden():
             others = [o for o in session.all_jobs(namespace) if o.metadata.uid != job.metadata.uid]
-            return tuple(usage_of(with_pods(others, session.all_pods(namespace)), now).idle)
+            pairs = with_pods(others, session.all_pods(namespace))
+            return tuple(usage_of([(judged(j, pods, now), pods) for j, pods in pairs], now).idle)
     return ()
 
 
@@ -99,8 +103,10 @@ def _last_outputs(session: Session, job: Job, pods: list[Pod]) -> dict[str, RawL
 
 def _log_of(session: Session, job: Job, story: JobView, kept: Kept) -> Log | None:
     """The traceback of the root cause, or else the last lines of the run that failed."""
+    if story.log and story.log.of_error:
+        return story.log
     if story.root_cause and (cause := job.state.run.root_cause) and (lines := kept.traceback()):
-        return Log(cause.pod, job.kind.main_container or "", previous=False, lines=lines, kept=True)
+        return Log(cause.pod, job.kind.main_container or "", False, lines, kept=True, of_error=True)
     searched = _SEARCHED_LINES if job.state.run.handling.agent else _MASKED_LINES
     log = _filled(session, job, story.log, searched) if story.log else None
     end = next((end for end in kept.ends if end.slot is Slot.CULPRIT and end.run.exit_code), None)
@@ -132,7 +138,7 @@ def _filled(session: Session, job: Job, log: Log, searched_lines: int) -> Log:
 
 def _why_neglected(session: Session, job: Job, pods: Sequence[Pod] | None) -> str:
     """Empty if nothing shows that no controller is at work. `pods` is None if they are unknown."""
-    if job.status.finished or job.policy.runs_elsewhere or job.policy.taken_by:
+    if job.status.finished or job.policy.runs_elsewhere or job.judged:
         return ""
     if why := _without_leader(session, job):
         return why

@@ -13,17 +13,19 @@ from msgspec.structs import asdict, replace
 
 from controller.api.job import Job, JobObject, Kind
 from controller.api.pod import Pod
-from controller.api.text import name_some
+from controller.api.text import count, name_some
 from controller.api.times import LONG_AGO, format_duration
 from controller.views.job_view import duration_of
+from controller.views.pods import selectors_of
 from controller.views.summary import JobSummary, by_cause, summarize
 from controller.views.usage import gpus_held
 from informers import Informer
-from trainwarden.jobs.live import Live
+from trainwarden.jobs.judging import LIST_SECONDS, JobAndPods, Judge
+from trainwarden.jobs.live import Live, WatchedPods
 from trainwarden.jobs.progress import RunningJobs, cells_of
 from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
 from trainwarden.parameters import STATES
-from trainwarden.session import Session, with_pods
+from trainwarden.session import Session
 from trainwarden.terminal import (
     age,
     echo_json,
@@ -40,10 +42,13 @@ from trainwarden.terminal import (
 # On a narrow screen these go, in this order, until the cause has its room.
 _EXPENDABLE = ("AGE", "KIND", "RESTARTS", "READY", "LOSS")
 _CAUSE_ROOM = 44
-_WIDE_ONLY = ("QUEUE", "NODES", "LABELS")
+_WIDE_ONLY = ("OPERATOR", "QUEUE", "NODES", "LABELS")
 _LONGEST_STATE = len("Restarting")
 # A big job's pods change many times a second.
 _WATCH_PAUSE_SECONDS = 0.2
+# Another operator's job becomes Blocked by an event or by time alone, and no watch shows that.
+_REJUDGE_SECONDS = 5
+_BY_CAUSE_SECONDS = 30
 _MAX_NAMED = 20
 
 
@@ -67,7 +72,7 @@ class Row(JobSummary, frozen=True):
 class Entry(NamedTuple):
     job: Job
     # None if the user may not list pods.
-    pods: list[Pod] | None
+    pods: Sequence[Pod] | None
     # Without the figures that change while it runs, which a watch is not to print lines for.
     row: Row
 
@@ -137,6 +142,7 @@ class Table:
             **{name: cell or "-" for name, cell in cells_of(row.progress).items()},
             "DURATION": "-" if duration is None else format_duration(duration),
             "AGE": age(row.created, datetime.now(UTC)),
+            "OPERATOR": row.operator or "<none>",
             "QUEUE": row.queue or "<none>",
             "NODES": nodes or "<none>",
             "LABELS": ",".join(map("=".join, row.labels.items())) or "<none>",
@@ -151,7 +157,7 @@ class Table:
 @click.option("--sort-by", type=click.Choice(SORT_KEYS), default="name", help="The smallest first.")
 @click.option("--by-cause", is_flag=True, help="Group the failed jobs by their cause.")
 @click.option("-w", "--watch", is_flag=True, help="Then print each change, until Ctrl-C.")
-@output_option("wide", "name", "json", help="wide adds queue, nodes and labels, and cuts nothing.")
+@output_option("wide", "name", "json", help="wide adds more columns, and cuts nothing.")
 @with_cluster
 def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
     """List jobs of every kind, with the cause of each that is stuck or failed."""
@@ -165,7 +171,7 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
     with Live(session, None if options.everywhere else session.namespace) as live:
         only = {"label_selector": options.selector} if options.selector else {}
         informers = {kind: live.watch(kind.resource, JobObject, None, **only) for kind in kinds}
-        pods = live.watch_pods()
+        pods = live.watch_pods(selectors_of(kinds))
         refusals = live.sync(skip_forbidden=True)
         if not any(informer.has_synced() for informer in informers.values()):
             raise refusals[0]
@@ -176,14 +182,14 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
             is_named = not named or (row.kind, row.name) in named
             return is_named and row.state in (options.states or [row.state])
 
-        source = _snapshots(session, informers, pods, options)
+        source = _snapshots(session, informers, pods, options, is_wanted)
         entries, logs = next(source), RunningJobs(session.client)
         wanted = [each for each in entries.values() if is_wanted(each.row)]
         show = _print(session, _rows_now(logs, wanted, options), options)
         with suppress(KeyboardInterrupt):
             while options.watch:
                 time.sleep(_WATCH_PAUSE_SECONDS)
-                live.wait_for_change()
+                live.wait_for_change(_REJUDGE_SECONDS)
                 before, entries = entries, next(source)
                 gone, changed = _changes(before, entries, is_wanted)
                 for row in (*gone, *_rows_now(logs, changed, options)):
@@ -231,11 +237,13 @@ def _print_causes(rows: list[Row], options: Options) -> None:
 def _snapshots(
     session: Session,
     jobs: Mapping[Kind, Informer[JobObject]],
-    pods: Informer[Pod],
+    pods: WatchedPods,
     options: Options,
+    is_wanted: Callable[[Row], bool],
 ) -> Iterator[dict[str, Entry]]:
     """The present jobs, by UID. Only a job that has changed is parsed again."""
     parsed: dict[tuple[str, str], Job] = {}
+    judge = Judge(session)
     while True:
         known, parsed = parsed, {}
         for kind, informer in jobs.items():
@@ -245,12 +253,29 @@ def _snapshots(
             for cached in informer.store.list():
                 version = cached.metadata.uid, cached.metadata.resource_version
                 parsed[version] = known.get(version) or parse(cached)
+        pairs = pods.of(parsed.values())
+        judge.keep_only({job.metadata.uid for job, _ in pairs})
+        _read_clues(judge, pairs, options, is_wanted)
         entries = {}
-        for job, own in with_pods(parsed.values(), pods.store.list()):
-            known_pods = own if pods.has_synced() else None
-            row = replace(_row_of(job, known_pods), progress=None)
-            entries[job.metadata.uid] = Entry(job, known_pods, row)
+        for stored, own in pairs:
+            job = judge.known(stored, own)
+            entries[job.metadata.uid] = Entry(job, own, replace(_row_of(job, own), progress=None))
         yield entries
+
+
+def _read_clues(
+    judge: Judge, pairs: Sequence[JobAndPods], options: Options, is_wanted: Callable[[Row], bool]
+) -> None:
+    """Only for the jobs that may be shown. What is read can change any state but an ending."""
+
+    def may_be_shown(job: Job) -> bool:
+        states = [job.status.ending.type] if job.status.ending else options.states or [""]
+        return any(is_wanted(Row(job.namespace, job.name, job.kind.name, s)) for s in states)
+
+    seconds = _BY_CAUSE_SECONDS if options.by_cause else LIST_SECONDS
+    late = judge.read((pair for pair in pairs if may_be_shown(pair[0])), seconds)
+    if late and not options.watch:
+        warn(f"no time to read the logs and events of {count(late, 'job')}; choose fewer jobs")
 
 
 def _rows_now(logs: RunningJobs, entries: Sequence[Entry], options: Options) -> list[Row]:
@@ -269,7 +294,7 @@ def _rows_now(logs: RunningJobs, entries: Sequence[Entry], options: Options) -> 
     return sorted(rows, key=options.order_of)
 
 
-def _row_of(job: Job, pods: list[Pod] | None) -> Row:
+def _row_of(job: Job, pods: Sequence[Pod] | None) -> Row:
     row = Row(**asdict(summarize(job)), replicas=job.total_replicas, queue=job.queue)
     if pods is None:
         return row

@@ -2,12 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from controller.api import labels
 from controller.api.job import Job, JobObject
 from controller.api.objects import Child
 from controller.api.pod import Pod
@@ -15,8 +14,9 @@ from controller.cluster.lookup import live_lookup
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS, Resource
 from controller.kube.source import ApiSource
+from controller.views.pods import selector_of, selectors_of
 from informers import Handler, Informer, InformerFactory, Object
-from trainwarden.session import Session
+from trainwarden.session import Session, with_pods
 from trainwarden.terminal import warn
 
 T = TypeVar("T", bound=Object)
@@ -36,13 +36,14 @@ class Live(ExitStack):
         self._changed = threading.Event()
         self._last_warning = ""
         self._found: dict[tuple[Resource, str], Child] = {}
+        self._optional: set[str] = set()
 
     def watch(
         self, resource: Resource, item: type[T], handler: Handler[T] | None = None, **selectors: Any
     ) -> Informer[T]:
         """`handler` hears of a change before `wait_for_change` does."""
         source = ApiSource(self._client, resource, item, namespace=self._namespace, **selectors)
-        informer = self._factory.informer(str(resource), source)
+        informer = self._factory.informer(f"{resource} {selectors}", source)
         if handler:
             informer.add_handler(handler)
 
@@ -61,23 +62,33 @@ class Live(ExitStack):
                 self._found[resource, name] = found
         return self._found.get((resource, name))
 
-    def watch_pods(self, label_selector: str = labels.OPERATOR_NAME) -> Informer[Pod]:
-        return self.watch(PODS, Pod, label_selector=label_selector)
+    def watch_pods(self, selectors: Iterable[str], *, optional: bool = False) -> "WatchedPods":
+        """If they are `optional`, `sync` goes on without them for a user who may not list pods."""
+        informers = [self.watch(PODS, Pod, label_selector=each) for each in selectors]
+        self._optional.update(each.name for each in informers if optional)
+        return WatchedPods(informers)
+
+    def watch_pods_of(self, jobs: Sequence[Job], *, optional: bool = False) -> "WatchedPods":
+        many = selectors_of(job.kind for job in jobs) if jobs else []
+        return self.watch_pods(
+            many if len(jobs) != 1 else [selector_of(jobs[0])], optional=optional
+        )
 
     def sync(self, *, skip_forbidden: bool = False) -> list[ApiError]:
         """Raises KubeError. Returns the refusals of those that were skipped."""
         self._factory.start()
-        refusals = []
+        refusals: dict[str, ApiError] = {}
         for informer in self._factory:
             while not informer.wait_for_sync(_SYNC_POLL_SECONDS):
                 error = informer.last_error
-                if skip_forbidden and isinstance(error, ApiError) and error.code == 403:
-                    refusals.append(error)
+                may_skip = skip_forbidden or informer.name in self._optional
+                if may_skip and isinstance(error, ApiError) and error.code == 403:
+                    refusals.setdefault(error.message, error)
                     self._factory.remove(informer.name)
                     break
                 if error:
                     raise KubeError(str(error))
-        return refusals
+        return list(refusals.values())
 
     def wait_for_change(self, timeout: float | None = None) -> None:
         self._changed.wait(timeout)
@@ -87,6 +98,22 @@ class Live(ExitStack):
         if informer.has_synced() and str(error) != self._last_warning:
             self._last_warning = str(error)
             warn(f"out of touch with the cluster, and retrying: {error}")
+
+
+@dataclass(frozen=True)
+class WatchedPods:
+    """No one selector matches the pods of all operators, so they come from several informers."""
+
+    informers: Sequence[Informer[Pod]]
+
+    def list(self) -> Sequence[Pod]:
+        return [pod for informer in self.informers for pod in informer.store.list()]
+
+    def of(self, jobs: Iterable[Job]) -> Sequence[tuple[Job, Sequence[Pod] | None]]:
+        """Each job with its own pods, or with None if the user may not list pods."""
+        if all(informer.has_synced() for informer in self.informers):
+            return with_pods(jobs, self.list())
+        return [(job, None) for job in jobs]
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from http import HTTPStatus
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from controller.api.job import Job
 from controller.api.pod import Pod
@@ -16,7 +16,13 @@ from controller.kube.client import Client, Query
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import PODS
 from controller.logs.progress.reading import LogProgress
-from controller.views.progress import ProgressSummary, Start, Training, is_under_way, read_running
+from controller.views.progress import (
+    ProgressSummary,
+    Start,
+    Training,
+    has_unstored_progress,
+    read_running,
+)
 from trainwarden.terminal import age, clock, paragraph, screen_width, table
 
 MAX_JOBS, SECONDS = 500, 3.0
@@ -48,9 +54,8 @@ class LiveLogs:
         self, jobs: Iterable[tuple[Job, Sequence[Pod]]], *, in_depth: bool = False
     ) -> dict[str, LogProgress | None]:
         """By the job's UID."""
-        chosen = list(
-            islice((each for each in jobs if each[1] and is_under_way(each[0])), MAX_JOBS)
-        )
+        readable = (each for each in jobs if each[1] and has_unstored_progress(each[0]))
+        chosen = sorted(readable, key=lambda each: each[0].status.finished)[:MAX_JOBS]
         with ThreadPoolExecutor(_PARALLEL) as pool:
             found = pool.map(
                 lambda each: read_running(each[0], each[1], self.fetch, in_depth=in_depth), chosen
@@ -70,7 +75,9 @@ class RunningJobs:
         """By the job's UID."""
         if time.monotonic() >= self._expires_at:
             self._found, self._expires_at = {}, time.monotonic() + _KEPT_SECONDS
-        running = {job.metadata.uid: (job, pods) for job, pods in jobs if is_under_way(job)}
+        running = {
+            job.metadata.uid: (job, pods) for job, pods in jobs if has_unstored_progress(job)
+        }
         unread = (each for uid, each in running.items() if uid not in self._found)
         self._found |= LiveLogs(self._client).read_all(unread)
         return {uid: self._found.get(uid) for uid in running}

@@ -70,7 +70,8 @@ def _lines(story: JobView, now: datetime) -> Iterator[str]:
         yield from _section("First failure", paragraph(story.first_failure))
     if story.log:
         whose = f"Last lines of {story.log.pod}, container {story.log.container}"
-        yield from _section("Log of the latest error" if story.log.kept else whose, _log(story.log))
+        is_error = story.log.kept or story.log.of_error
+        yield from _section("Log of the latest error" if is_error else whose, _log(story.log))
     yield from _section("Stacks at the stall", _stacks(story.stacks))
     yield from _section("Slow rank", paragraph(story.slow_rank))
     yield from _section("Warnings", (line for each in story.warnings for line in paragraph(each)))
@@ -79,6 +80,10 @@ def _lines(story: JobView, now: datetime) -> Iterator[str]:
     yield from _section("Timeline", _timeline(story, now))
     rows = [(s.name, f"from {_SOURCES[s.source]}", s.value) for s in story.settings]
     yield from _section("Settings", _table(rows))
+    if story.unknown:
+        basis = "This is worked out from its pods, events and logs, as far as you may read them."
+        more = f"Only trainwarden's controller could know {'; '.join(story.unknown)}."
+        yield from _section(f"Run by {story.operator}", paragraph(f"{basis} {more}"))
 
 
 def _title(story: JobView, now: datetime) -> str:

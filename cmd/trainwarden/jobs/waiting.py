@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
@@ -16,8 +16,10 @@ from controller.api.job import Job
 from controller.api.status import Phase
 from controller.api.text import name_some
 from controller.views.job_view import Event, is_training, view_of_deleted
+from controller.views.others.operators import may_be_anothers
 from controller.views.summary import DELETED, JobSummary, summarize
 from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs
+from trainwarden.jobs.judging import ONE_JOB_SECONDS, JobAndPods, Judge
 from trainwarden.jobs.live import Live, follow
 from trainwarden.options import jobs_choice, json_option, timeout_option, with_cluster
 from trainwarden.parameters import DURATION, GOAL
@@ -25,6 +27,7 @@ from trainwarden.session import NoSuchJobError, Session, check_choice
 from trainwarden.terminal import COLOURS, Exit, echo_json, natural, safe, styled
 
 _CLOCK_POLL_SECONDS = 1.0
+_SECONDS_PER_ENDING = 0.1
 _ERRORS = {
     Exit.NO_ANSWER: "deleted before any end was seen: {}",
     Exit.TIMED_OUT: "timed out waiting for {}",
@@ -96,18 +99,24 @@ def _with_labels(session: Session, selector: str) -> tuple[list[Job], list[Resul
 def wait_for(session: Session, jobs: Sequence[Job], goal: Goal) -> Iterator[Result]:
     """One for each job, as it comes. States on the way go to stderr, so that no wait is silent."""
     deadline = None if goal.timeout is None else time.monotonic() + goal.timeout
-    settled = [(job, _result(job, goal)) for job in jobs]
+    # The result of another operator's job rests on its pods too.
+    settled = [(job, None if may_be_anothers(job) else _result(job, goal)) for job in jobs]
     yield from (result for _, result in settled if result)
     if not (open_jobs := [job for job, result in settled if not result]):
         return
     with Live(session, open_jobs[0].namespace) as live:
         waiting, shown = follow(live, open_jobs), dict[str, Gist]()
+        pods = live.watch_pods_of(list(filter(may_be_anothers, open_jobs)), optional=True)
         live.sync()
+        judge, blocked_since = Judge(session), dict[str, datetime]()
         while waiting:
             left = _CLOCK_POLL_SECONDS if deadline is None else deadline - time.monotonic()
-            for each in list(waiting):
-                gone, job = each.gone, each.job
-                result = _result(job, goal) or (_from_events(session, job) if gone else None)
+            are_gone = [each.gone for each in waiting]
+            latest = _judged(judge, pods.of([each.job for each in waiting]))
+            blocked_since = _blocked_since(latest, blocked_since)
+            for each, gone, job in list(zip(waiting, are_gone, latest, strict=True)):
+                result = _result(job, goal, blocked_since.get(job.metadata.uid))
+                result = result or (_from_events(session, job) if gone else None)
                 if result is None:
                     summary = _on_the_way(job, goal)
                     if shown.get(job.metadata.uid) != (gist := gist_of(summary)):
@@ -118,6 +127,20 @@ def wait_for(session: Session, jobs: Sequence[Job], goal: Goal) -> Iterator[Resu
                     waiting.remove(each)
                     yield result
             live.wait_for_change(min(left, _CLOCK_POLL_SECONDS) if waiting else 0)
+
+
+def _judged(judge: Judge, pairs: Sequence[JobAndPods]) -> list[Job]:
+    """A job that has ended is looked at only this once, so its logs get more time."""
+    ended = [pair for pair in pairs if pair[0].status.finished]
+    judge.read(ended, ONE_JOB_SECONDS + len(ended) * _SECONDS_PER_ENDING, doubts_success=True)
+    judge.read(pairs, _CLOCK_POLL_SECONDS)
+    return [judge.known(*pair) for pair in pairs]
+
+
+def _blocked_since(jobs: Iterable[Job], before: Mapping[str, datetime]) -> dict[str, datetime]:
+    """Nothing records since when another operator's job is blocked, so our own watch counts."""
+    blocked = (job.metadata.uid for job in jobs if job.judged and job.status.holds(Phase.BLOCKED))
+    return {uid: before.get(uid) or datetime.now(UTC) for uid in blocked}
 
 
 def report(*sources: Iterable[Result], as_json: bool = False, as_list: bool = False) -> None:
@@ -154,7 +177,7 @@ def state_line(summary: JobSummary) -> str:
     return f"{safe(summary.name)}: {state}{safe(rest)}"
 
 
-def _result(job: Job, goal: Goal) -> Result | None:
+def _result(job: Job, goal: Goal, blocked_since: datetime | None = None) -> Result | None:
     now, status = datetime.now(UTC), job.status
     if status.finished:
         return Result(summarize(job), 0 if status.holds(Phase.SUCCEEDED) else Exit.BAD_NEWS)
@@ -162,7 +185,7 @@ def _result(job: Job, goal: Goal) -> Result | None:
         return Result(summarize(job), 0)
     if goal.blocked_timeout is not None and status.holds(Phase.BLOCKED):
         summary = summarize(job)
-        if (now - (summary.since or now)).total_seconds() >= goal.blocked_timeout:
+        if (now - (blocked_since or summary.since or now)).total_seconds() >= goal.blocked_timeout:
             return Result(summary, Exit.BLOCKED)
     return None
 

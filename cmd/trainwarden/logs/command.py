@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from trainwarden.jobs.judging import judged_now
 from trainwarden.jobs.ranks import replica_names
 from trainwarden.logs.following import Follower
 from trainwarden.logs.output import Output
@@ -46,6 +47,7 @@ def logs(
         jobs, replica = [job], (of_pod, *replica)
     else:
         jobs = session.chosen_jobs((), selector)
+    jobs = judged_now(session, jobs)
 
     output, readers = Output(timestamps=timestamps, names_jobs=not name), []
     namesakes = Counter(job.name for job in jobs)

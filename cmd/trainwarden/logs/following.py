@@ -7,14 +7,14 @@ from contextlib import suppress
 
 import click
 
-from controller.api import labels
 from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.status import Phase
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
-from controller.views.pods import chosen, selector_of
+from controller.views.pods import chosen
 from controller.views.summary import UNSEEN, summarize
+from trainwarden.jobs.judging import Judge
 from trainwarden.jobs.live import Live, follow
 from trainwarden.jobs.waiting import Gist, gist_of
 from trainwarden.logs.output import Line, Output
@@ -27,6 +27,8 @@ MAX_FOLLOWED = 256
 _QUIET_SECONDS = 2.0
 _LINGER_SECONDS = 30.0
 _UNSEEN_SECONDS = 5.0
+# A container that starts meanwhile is followed only afterwards.
+_JUDGING_SECONDS = 1.0
 # These explain why a job has no output. Among several jobs, one's ending is worth a remark too.
 _WAITING = (Phase.BLOCKED, Phase.SUSPENDED, UNSEEN)
 
@@ -55,17 +57,19 @@ class Follower:
     def run(self) -> list[Job] | None:
         """Returns the jobs' last versions, or None after Ctrl-C or a closed pipe."""
         jobs, last, ended_at = [logs.job for logs in self._readers], None, None
-        selector = selector_of(jobs[0]) if len(jobs) == 1 else labels.OPERATOR_NAME
+        judge = Judge(self._session)
         with Live(self._session, jobs[0].namespace) as live, suppress(KeyboardInterrupt):
-            followed, pods = follow(live, jobs), live.watch_pods(selector)
+            followed, pods = follow(live, jobs), live.watch_pods_of(jobs)
             live.sync()
-            self._catch_up(self._with_output(pods.store.list()))
+            self._catch_up(self._with_output(pods.list()))
             while not self._over.is_set():
                 if all(each.gone or each.job.status.finished for each in followed):
                     ended_at = ended_at or time.monotonic()
-                for logs, each in zip(self._readers, followed, strict=True):
-                    self._remark_on(logs, each.job)
-                self._start_threads(self._with_output(pods.store.list()), from_start=True)
+                self._start_threads(self._with_output(pods.list()), from_start=True)
+                pairs = pods.of([each.job for each in followed])
+                judge.read(pairs, _JUDGING_SECONDS)
+                for logs, pair in zip(self._readers, pairs, strict=True):
+                    self._remark_on(logs, judge.known(*pair))
                 if ended_at and self._is_drained(ended_at):
                     last = [each.job for each in followed]
                     break

@@ -183,7 +183,8 @@ class Logs:
             return
         name = job.pod_name(role.name, 0).removeprefix(f"{job.name}-")
         shown = {short_name(job, pod) for pod in pods} | {end.run.replica for end in choice.ends}
-        is_missing = job.state.lifetime.ran and name not in shown and self._is_asked_for(name, "")
+        has_run = job.state.lifetime.ran or (job.judged and job.judged.lacks_pods)
+        is_missing = has_run and name not in shown and self._is_asked_for(name, "")
         if is_missing and not self.print_traceback():
             self._miss(name, "its pod was deleted")
 

@@ -10,8 +10,8 @@ from controller.api import labels, recovery
 from controller.api.cause import Ending, Failure
 from controller.api.failure_policy import Action
 from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, RunPolicy, find_nothing
-from controller.api.objects import ConfigMap, Slim
-from controller.api.pod import Named
+from controller.api.objects import Child, ConfigMap, Slim
+from controller.api.pod import Named, Pod
 from controller.api.roles import (
     Attachment,
     Conventions,
@@ -58,6 +58,8 @@ _ACTIONS = {
 class _Merged(Job):
     # None if the runtime is missing or at fault.
     jobset: JobSet | None
+    # The real JobSet of the job's name, whoever owns it. None if there is none, or it is not known.
+    namesake: Child | None
 
 
 class _Reference(Slim, frozen=True):
@@ -68,6 +70,8 @@ class TrainJob(Kind):
     resource = TRAIN_JOBS
     description = "Distributed training from a runtime, as in Kubeflow Trainer."
     framework = "trainjob"
+    upstream_operator = "Kubeflow Trainer"
+    name_label = JOBSET_NAME
     spec_schema = JOB_SPEC
     conventions = Conventions(
         ttl_deletes_job=False,
@@ -109,17 +113,20 @@ class TrainJob(Kind):
         if jobset and _restarts_as_a_gang(jobset):
             defaults[labels.RESTART_SCOPE] = recovery.Scope.JOB.value
         policy = _run_policy(self, state, spec, jobset)
+        is_ours = snapshot and snapshot.metadata.labels.operator_name
+        namesake = None if is_ours else lookup(JOB_SETS, metadata.name)
         job = _Merged(
             kind=self,
             metadata=metadata,
             spec=spec,
             roles=pods.roles_of(jobset) if jobset else {},
-            policy=replace(policy, taken_by=_taken_by(cached, snapshot, lookup)),
+            policy=replace(policy, taken_by=_taken_by(cached, namesake)),
             status=codec.decode(cached.status, metadata, state.run.unshown),
             state=state,
             recovery=recovery.read_recovery(metadata.annotations, defaults, faults),
             pod_group_resource=pods.pod_group_resource(jobset) if jobset else None,
             jobset=jobset,
+            namesake=namesake,
         )
         faults += parse.name_faults(job)
         faults += parse.rule_faults(job) if jobset else ()
@@ -174,6 +181,15 @@ class TrainJob(Kind):
         scheduler = self.settings.gang_scheduler
         if scheduler and (scheduler == "volcano") == (job.pod_group_resource == VOLCANO_POD_GROUPS):
             pod["spec"]["schedulerName"] = pod["spec"].get("schedulerName") or scheduler
+
+    def owns_through_job(self, job: Job, pod: Pod) -> bool:
+        marks, jobset = pod.metadata.labels, job.namesake if isinstance(job, _Merged) else None
+        if jobset is None:
+            # The user may not read JobSets. Our controller makes none for the jobs that it runs.
+            return marks.jobset_name == job.name and labels.STATE not in job.metadata.annotations
+        # Older releases of JobSet do not label pods with its UID.
+        is_of_jobset = marks.jobset_name == job.name and marks.jobset_uid in ("", jobset.uid)
+        return is_of_jobset and jobset.owner.uid == job.metadata.uid
 
     def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
         tasks = (role for role in pods.gang_members(job) if role.rule.type is RoleType.TASK)
@@ -257,10 +273,7 @@ def _run_policy(kind: Kind, state: JobState, spec: Json, jobset: JobSet | None) 
     )
 
 
-def _taken_by(cached: JobObject, snapshot: ConfigMap | None, lookup: Lookup) -> str:
-    if snapshot and snapshot.metadata.labels.operator_name:
-        return ""
-    jobset = lookup(JOB_SETS, cached.metadata.name)
+def _taken_by(cached: JobObject, jobset: Child | None) -> str:
     if jobset is None or jobset.owner.uid != cached.metadata.uid:
         return ""
     return f"Kubeflow Trainer runs it through JobSet {jobset.name}, so trainwarden leaves it alone"

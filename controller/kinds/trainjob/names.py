@@ -1,5 +1,6 @@
 """The resources, labels and fixed names of Trainer's and JobSet's APIs."""
 
+from controller.api import labels
 from controller.kube.resources import Resource
 
 GROUP = "trainer.kubeflow.org"
@@ -21,5 +22,4 @@ INITIALIZERS = {"dataset": "dataset-initializer", "model": "model-initializer"}
 CONTAINER_BY_ANCESTOR = {TRAINER: NODE, **{name: name for name in INITIALIZERS.values()}}
 
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
-JOBSET_NAME = f"{JOBSET_PREFIX}jobset-name"
-COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+JOBSET_NAME, COMPLETION_INDEX = labels.JOBSET_NAME, labels.COMPLETION_INDEX

@@ -97,15 +97,18 @@ class ContainerRun(NamedTuple):
 
 
 def _investigate(snapshot: Snapshot, hidden: Collection[str]) -> Investigation:
-    logs = snapshot.facts.logs
-    if logs is None or snapshot.job.state.restarting:
+    if snapshot.facts.logs is None or snapshot.job.state.restarting:
         return Investigation()
-    if not (exits := list(_failed_runs(snapshot, hidden))):
+    if not (exits := [run for run in failed_runs(snapshot, hidden) if _is_current(snapshot, run)]):
         return Investigation()
     latest = max(run.at for run in exits)
-    together = [run for run in exits if latest <= after(run.at, TOGETHER_SECONDS)]
-    together.sort(key=lambda run: (run.request.exit_code == 1, run.at))
+    return examine(snapshot, [run for run in exits if latest <= after(run.at, TOGETHER_SECONDS)])
 
+
+def examine(snapshot: Snapshot, runs: Collection[ContainerRun]) -> Investigation:
+    """Finds the one cause of runs that failed together."""
+    logs = snapshot.facts.logs or {}
+    together = sorted(runs, key=lambda run: (run.request.exit_code == 1, run.at))
     with_logs = (run for run in together if run.pod.has_own_log)
     readable = [run for run in with_logs if not run.pod.gone or run.request in logs]
     requests = _enough(snapshot, readable)
@@ -184,8 +187,8 @@ def _root_cause(
     )
 
 
-def _failed_runs(snapshot: Snapshot, hidden: Collection[str]) -> Iterator[ContainerRun]:
-    """The job's own containers that have lately failed by themselves, and not by being stopped."""
+def failed_runs(snapshot: Snapshot, hidden: Collection[str]) -> Iterator[ContainerRun]:
+    """The job's own containers that have failed by themselves, and not by being stopped."""
     for pod in snapshot.known_pods:
         if (role := pod.role) is None or pod.is_stale:
             continue
@@ -200,11 +203,16 @@ def _failed_runs(snapshot: Snapshot, hidden: Collection[str]) -> Iterator[Contai
                 exit_ = status.last_state.terminated
             if not (exit_ and (exit_.exit_code or lost_rank or (is_main and pod.uid in hidden))):
                 continue
-            at = pod.time_of(exit_) or snapshot.now
-            is_final = pod.has_ended or (role.is_mpi_worker and _lost_memory(exit_))
-            is_added = status.name in snapshot.job.kind.added_containers(role)
-            if not is_added and (is_final or snapshot.now < after(at, QUIET_SECONDS)):
+            if status.name not in snapshot.job.kind.added_containers(role):
+                at = pod.time_of(exit_) or snapshot.now
                 yield ContainerRun(pod, exit_, at, request_for_exit(pod, status, exit_))
+
+
+def _is_current(snapshot: Snapshot, run: ContainerRun) -> bool:
+    """False for a container that was restarted long ago, and so is no part of any new failure."""
+    role = run.pod.role
+    lost_rank = bool(role and role.is_mpi_worker and run.exit and _lost_memory(run.exit))
+    return run.pod.has_ended or lost_rank or snapshot.now < after(run.at, QUIET_SECONDS)
 
 
 def _lost_memory(exit_: Exit) -> bool:

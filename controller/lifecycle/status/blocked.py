@@ -142,7 +142,7 @@ def _blame(job: Job, outcome: Outcome) -> str:
 
 def _of_spec_and_requests(snapshot: Snapshot) -> Iterator[Cause]:
     job, facts, refusal = snapshot.job, snapshot.facts, snapshot.facts.refusal
-    if job.faults:
+    if job.faults and not job.other_operator:  # That one has rules of its own.
         reason = Block.MISSING_DEPENDENCY if job.lacks_reference else Block.INVALID_SPEC
         is_unpatched = any(isinstance(each, LostKueuePatch) for each in job.faults)
         hint = Hint.LOST_KUEUE_PATCH if is_unpatched else None

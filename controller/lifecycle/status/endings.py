@@ -62,7 +62,7 @@ def keep_up_to_date(snapshot: Snapshot, plan: Plan, ended_at: datetime) -> None:
     remarks = [each for each in old.remarks if each.reason != LEFT_RUNNING]
     if not any(each.is_late for each in remarks):
         remarks += list(_late_news(snapshot, old, ended_at))[:1]
-    remarks += _left_running(snapshot, ended_at)
+    remarks += left_running(snapshot, ended_at)
     told = {(each.reason, each.is_late) for each in old.remarks}
     plan.events += (of_remark(e) for e in remarks if (e.reason, e.is_late) not in told)
     ending = replace(old, remarks=tuple(remarks))
@@ -94,7 +94,7 @@ def _late_news(snapshot: Snapshot, ending: Ending, ended_at: datetime) -> Iterat
             yield Remark(LATE_FAILURE, describe(outcome_of(pod)), pod.name, is_late=True)
 
 
-def _left_running(snapshot: Snapshot, ended_at: datetime) -> Iterator[Remark]:
+def left_running(snapshot: Snapshot, ended_at: datetime) -> Iterator[Remark]:
     job, running = snapshot.job, (p for p in snapshot.pods.values() if p.phase == "Running")
     pods = [pod for pod in running if not (pod.terminating or pod.was_stopped)]
     # Workers usually follow their master within moments.

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from controller.api.logs import LogRequest
 from controller.api.times import after
+from controller.kube.client import Query
 from controller.logs.errors.report import LogReport, read_log
 from controller.logs.lines import PART_BYTES, lines_of
 from controller.logs.progress.ends import HEAD, first_progress, has_start
@@ -103,9 +104,10 @@ class LogTails:
     def _try(self, read: _Read, urgency: Urgency) -> None:
         found: bytes | Unread = Unread.GONE
         try:
-            found = self._tail_of(read, urgency)
+            where = urgency, read.key.namespace, read.request.pod
+            found = tail_of(read.request, partial(self._pool.fetch, *where, deadline=read.deadline))
             if isinstance(found, bytes):
-                read.reading = _reading_of(found, read.request)
+                read.reading = reading_of(found, read.request)
         finally:
             read.due = time.monotonic() + read.pause
             read.pause = min(2 * read.pause, _MAX_PAUSE_SECONDS)
@@ -113,33 +115,34 @@ class LogTails:
                 read.is_over = True
                 self._wake(read.key)
 
-    def _tail_of(self, read: _Read, urgency: Urgency) -> bytes | Unread:
-        request = read.request
-        result: bytes | Unread = Unread.GONE
-        # The kubelet may have restarted the container since our cache heard of its exit.
-        has_ended = request.exit_code is not None
-        for previous in (request.previous, not request.previous) if has_ended else (False,):
-            data = self._fetch(read, urgency, previous, _TAIL)
-            if isinstance(data, bytes) and len(data) >= _TAIL.bytes:
-                data = self._fetch(read, urgency, previous, _SHORT_TAIL)
-            if data is Unread.FAILED:
-                return data
-            if data is Unread.NO_RUN and not (has_ended or request.started_at):
-                return b""  # It has yet to start, and its kubelet is alive to say so.
-            if isinstance(data, bytes) and _is_of_run(data, request):
-                result = data
-                # An empty log may be that of the container that replaced a failed one.
-                if data or not request.exit_code:
-                    break
-        return result
 
-    def _fetch(self, read: _Read, urgency: Urgency, previous: bool, depth: Depth) -> bytes | Unread:
-        amount = HEAD if read.request.from_start else depth.query
-        query = {**amount, "container": read.request.container, "previous": previous}
-        return self._pool.fetch(urgency, read.key.namespace, read.request.pod, query, read.deadline)
+def tail_of(request: LogRequest, fetch: Callable[[Query], bytes | Unread]) -> bytes | Unread:
+    """The end of the log of that very run. `fetch` makes one request for its pod's log."""
+
+    def read(previous: bool, depth: Depth) -> bytes | Unread:
+        amount = HEAD if request.from_start else depth.query
+        return fetch({**amount, "container": request.container, "previous": previous})
+
+    result: bytes | Unread = Unread.GONE
+    # The kubelet may have restarted the container since our cache heard of its exit.
+    has_ended = request.exit_code is not None
+    for previous in (request.previous, not request.previous) if has_ended else (False,):
+        data = read(previous, _TAIL)
+        if isinstance(data, bytes) and len(data) >= _TAIL.bytes:
+            data = read(previous, _SHORT_TAIL)
+        if data is Unread.FAILED:
+            return data
+        if data is Unread.NO_RUN and not (has_ended or request.started_at):
+            return b""  # It has yet to start, and its kubelet is alive to say so.
+        if isinstance(data, bytes) and _is_of_run(data, request):
+            result = data
+            # An empty log may be that of the container that replaced a failed one.
+            if data or not request.exit_code:
+                break
+    return result
 
 
-def _reading_of(data: bytes, request: LogRequest) -> Reading:
+def reading_of(data: bytes, request: LogRequest) -> Reading:
     lines = lines_of(data)
     if request.from_start:
         return Reading(LogReport(progress=first_progress(lines, request.started_at)), b"")

@@ -16,7 +16,7 @@ from controller.logs.progress.follower import ProgressFollower
 from controller.logs.progress.merging import MAX_POINTS, MAX_STRETCHES, merged
 from controller.logs.reader import Chunk, LogReader
 from controller.logs.silence import SilenceDetector
-from controller.reconcile.logs.tails import _TAIL, _reading_of
+from controller.reconcile.logs.tails import _TAIL, reading_of
 from tests.support import observations as o
 from tests.support.container_log import ContainerLog
 from tests.support.jobs import pytorch, recovering, role
@@ -80,7 +80,7 @@ class Controller:
         self.asked.append((request.pod, "start" if request.from_start else "end"))
         query = {"tailLines": 10**6, **HEAD} if request.from_start else _TAIL.query
         log = self.logs.get(request.pod)
-        return _reading_of(log.read(query), request).report if log else None
+        return reading_of(log.read(query), request).report if log else None
 
 
 def ranges(progress):
