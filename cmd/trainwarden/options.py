@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from controller.kube.errors import KubeError
-from trainwarden.parameters import DURATION, NAMESPACE, SCHEDULER
+from trainwarden.parameters import DURATION, NAMESPACE, SCHEDULER, SINCE
 from trainwarden.session import Session
 from trainwarden.terminal import NoAnswerError
 
@@ -74,6 +74,9 @@ replica_option = click.option(
 )
 all_namespaces_option = click.option(
     "-A", "--all-namespaces", "everywhere", is_flag=True, help="In every namespace."
+)
+since_option = click.option(
+    "--since", type=SINCE, help="Leave out jobs that ended before this, as in 7d or 2027-01-31."
 )
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Ask the API server, but change nothing."

@@ -140,5 +140,10 @@ def record_name(job_name: str, uid: str) -> str:
     return f"{name_label(job_name)}.{uid[:_RUN_ID_LENGTH]}"
 
 
+def shown_name(name: str, uid: str, *, is_deleted: bool) -> str:
+    """What commands call a job. A deleted one goes by its record, since its name may be reused."""
+    return record_name(name, uid) if is_deleted else name
+
+
 def record_name_of(job: Job) -> str:
     return record_name(job.name, job.metadata.uid)

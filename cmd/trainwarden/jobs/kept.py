@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from controller.api.cause import STACKS_KEY, errors_name
 from controller.api.job import Job
+from controller.api.job_record import JOB_RECORDS, record_name_of
 from controller.api.logs import KeptEnd, kept_ends_in
 from controller.api.objects import ConfigMap
 from controller.kube.resources import CONFIG_MAPS
@@ -18,10 +19,13 @@ class Kept:
     def __init__(self, session: Session, job: Job) -> None:
         self._job = job
         self._data: Mapping[str, str] = {}
-        selector = f"metadata.name={errors_name(job.name)}"
+        # A deleted job's copy belongs to its record.
+        name = record_name_of(job) if job.deletion else job.name
+        selector = f"metadata.name={errors_name(name)}"
         with suppress_forbidden() as self._refusals:
             for each in session.each(CONFIG_MAPS, ConfigMap, job.namespace, fieldSelector=selector):
-                if each.owner.uid == job.metadata.uid:
+                is_of_record = (each.owner.kind, each.owner.name) == (JOB_RECORDS.kind, name)
+                if is_of_record if job.deletion else each.owner.uid == job.metadata.uid:
                     self._data = each.data
         self.ends: Sequence[KeptEnd] = list(kept_ends_in(self._data))
 
