@@ -62,6 +62,7 @@ def of_settings(
 
 
 def of_history(history: HistorySettings, namespace: str | None) -> list[Permission]:
+    """Jobs run without these, so the controller does not check them at its start."""
     verbs = ("list", "watch", "create", "patch", "delete") if history.enabled else ()
     return _expand([(JOB_RECORDS, "", verbs)], namespace)
 

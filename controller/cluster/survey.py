@@ -19,7 +19,6 @@ from controller.kube import access
 from controller.kube.client import Client
 from controller.kube.discovery import served_resources, served_workloads
 from controller.kube.resources import NAMESPACES, NODES, Resource
-from controller.settings import Settings
 
 _FIRST_PAUSE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 120.0
@@ -84,12 +83,11 @@ class Survey:
 class Surveyor:
     """For one thread. It remembers the answers that are slow to get, or slow to change."""
 
-    def __init__(self, client: Client, enabled: Sequence[Kind], settings: Settings) -> None:
+    def __init__(self, client: Client, enabled: Sequence[Kind], namespace: str | None) -> None:
         self._client = client
         self._enabled = enabled
-        self._namespace = settings.namespace
-        self._history = settings.history
-        self._reviews = AccessReviews(client, settings.namespace)
+        self._namespace = namespace
+        self._reviews = AccessReviews(client, namespace)
         self._workloads: Resource | None = None
         self._next_discovery = float("-inf")
 
@@ -104,7 +102,6 @@ class Surveyor:
         settings = self._enabled[0].settings
         required = permissions.required(kinds, namespace)
         required += permissions.of_settings(settings, self._workloads, namespace)
-        required += permissions.of_history(self._history, namespace)
         of_namespaces = permissions.to_watch([NAMESPACES], None)
         of_nodes = permissions.to_watch([NODES] if wants_nodes else [], None)
         denied = self._reviews.missing([*required, *of_namespaces, *of_nodes])
@@ -119,9 +116,8 @@ class Surveyor:
         lacks_nodes = not denied.isdisjoint(of_nodes)
         if wants_nodes and not lacks_nodes and NODES not in shared:
             shared.append(NODES)
-        has_records = not (seeks_records and self._history.enabled) or (
-            (JOB_RECORDS.version, JOB_RECORDS.plural) in served(JOB_RECORDS.group)
-        )
+        of_records = JOB_RECORDS.version, JOB_RECORDS.plural
+        has_records = not seeks_records or of_records in served(JOB_RECORDS.group)
         return Survey(kinds, missing, lacking, optional, shared, lacks_nodes, has_records)
 
 

@@ -79,7 +79,7 @@ class Manager:
             on_error=self._on_pass_error,
         )
         self._monitor = Monitor(
-            client, self._informers, self._caches, context.records, enabled, settings
+            client, self._informers, self._caches, context.records, enabled, settings.namespace
         )
         self._lease = settings.lease(client.credentials.namespace)
         self._elector = None

@@ -17,7 +17,6 @@ from controller.kube.resources import NAMESPACES, Resource
 from controller.reconcile.caches import Caches
 from controller.reconcile.records.recorder import Recorder
 from controller.runtime.health import Results
-from controller.settings import Settings
 from informers import Informer, InformerFactory
 
 log = logging.getLogger(__name__)
@@ -37,14 +36,14 @@ class Monitor:
         caches: Caches,
         records: Recorder,
         enabled: Sequence[Kind],
-        settings: Settings,
+        namespace: str | None,
     ) -> None:
         self._client = client
         self._informers = informers
         self._caches = caches
         self._records = records
         self._enabled = enabled
-        self._surveyor = Surveyor(client, enabled, settings)
+        self._surveyor = Surveyor(client, enabled, namespace)
         self._survey: Survey | None = None
         self._surveyed_at = time.monotonic()
         self._api_error: str | None = "no answer yet"
@@ -55,7 +54,7 @@ class Monitor:
         try:
             return self._surveyor.take(
                 wants_nodes=self._caches.features.wants_nodes,
-                seeks_records=self._records.store.may_lack_crd,
+                seeks_records=self._records.seeks_crd,
             )
         except KubeError as error:
             if str(error) != self._api_error:

@@ -106,7 +106,7 @@ class Recorder:
         share = FairShare[_RecordKey | NamespaceKey](lambda k: k.namespace, _THREADS_PER_NAMESPACE)
         self._queue = RateLimitingQueue[_RecordKey | NamespaceKey](share=share)
         self.workers = Workers(self._queue, self._work_on, count=_THREADS, name="records")
-        self.store = RecordStore(client, informers, settings, self._prune_soon)
+        self._store = RecordStore(client, informers, settings, self._prune_soon)
         # It guards all that follows. A task is replaced when its job changes, and never edited, but
         # for the fields that the worker sets.
         self._lock = threading.Lock()
@@ -125,6 +125,11 @@ class Recorder:
             self._submit(task)
         self.workers.start()
 
+    @property
+    def seeks_crd(self) -> bool:
+        """True if the next `review` needs to be told whether the CRD is installed."""
+        return self._settings.enabled and self._store.may_lack_crd
+
     def review(self, *, has_crd: bool) -> None:
         """Follows the CRD, and returns to the jobs that had to do without the cache of records."""
         if not self._settings.enabled:
@@ -132,8 +137,8 @@ class Recorder:
         if not (has_crd or self._has_reported_crd):
             log.error("No history is kept, and each TTL waits an hour", extra={"detail": NO_CRD})
         self._has_reported_crd = not has_crd
-        self.store.watch(installed=has_crd)
-        if self._has_skipped_jobs and self.store.trouble() is None:
+        self._store.watch(installed=has_crd)
+        if self._has_skipped_jobs and self._store.trouble() is None:
             self._has_skipped_jobs = False
             self._caches.replay()
             for key in self._tasks.copy():
@@ -196,10 +201,10 @@ class Recorder:
         return {key: found.get(key, "") for key in keys}
 
     def _is_due(self, job: Job, task: _Task, now: datetime) -> bool:
-        if self.store.trouble() is not None:
+        if self._store.trouble() is not None:
             self._has_skipped_jobs = True
             return False
-        if found := self.store.get(*task.key):
+        if found := self._store.get(*task.key):
             return bool(task.logs) or not _is_current(found, job, None)
         ended = parse_time(job.status.completion_time) or now
         return not retention.is_too_old(ended, self._settings, now)
@@ -230,10 +235,10 @@ class Recorder:
 
     def _work_on(self, key: _RecordKey | NamespaceKey) -> float | None:
         if isinstance(key, NamespaceKey):
-            return self.store.prune(key.namespace)
+            return self._store.prune(key.namespace)
         if (task := self._tasks.get(key)) is None or task.is_done:
             return None
-        if (trouble := self.store.trouble()) == "":
+        if (trouble := self._store.trouble()) == "":
             return _LOADING_SECONDS
         self._has_skipped_jobs |= trouble is not None
         is_overtaken = not (task.is_gone or self._exists(task))
@@ -271,19 +276,19 @@ class Recorder:
         job = task.kind.parse(task.cached, self._caches.lookup(namespace, {})).as_decided()
         if task.is_gone and (job.policy.runs_elsewhere or job.policy.taken_by):
             return ""
-        found = self.store.get(namespace, name)
+        found = self._store.get(namespace, name)
         is_final = found and found.spec.deletion and task.is_gone
         if found and (is_final or _is_current(found, job, task.deletion)):
             return self._copy_logs(task, job, found.metadata.uid)
         progress = reduce(merged, task.progress, job.state.lifetime.progress)
         job = evolve(job, state=job.state.with_lifetime(progress=progress))
         record = record_of(job, task.deletion, task.pods, self._settings.max_bytes)
-        ended, others = record.spec.ended, self.store.of_namespace(namespace)
+        ended, others = record.spec.ended, self._store.of_namespace(namespace)
         if retention.is_too_old(ended, self._settings, datetime.now(UTC)):
             return ""
         if not (found or retention.would_be_kept(name, ended, others, self._settings)):
             return ""
-        return self._copy_logs(task, job, self.store.write(namespace, record))
+        return self._copy_logs(task, job, self._store.write(namespace, record))
 
     def _copy_logs(self, task: _Task, job: Job, record_uid: str) -> str:
         """They stay in a ConfigMap, so that the same people may read them. The record owns it."""

@@ -50,7 +50,11 @@ def report_ready(cluster, deployment, *scope, ready=1):
 def test_each_fault_is_found_with_its_fix():
     with needed_by("integration"), Cluster(Nodes.NONE, controllers=()) as cluster:
         admin = cluster.kubeconfig
-        assert complaints(admin) == {"crds": "failed", "controller": "warning"}
+        assert complaints(admin) == {
+            "crds": "failed",
+            "controller": "warning",
+            "history": "warning",
+        }
 
         assert trainwarden("install", "--timeout=0", KUBECONFIG=admin).returncode == 0
         assert complaints(admin) == {"controller": "failed", "leader": "failed"}

@@ -10,6 +10,8 @@ from controller.api.times import format_time
 from controller.views.records import job_of
 from controller.views.usage import usage_of
 from tests.support.admission import policy
+from tests.support.controller import Controller
+from tests.support.health import Account, shipped_grants
 from tests.support.jobs import labelled, pytorch, role, with_gpus
 from tests.support.lifecycle import becomes, set_policy, wait_for_pass
 from tests.support.outcomes import accepted, wait_for_event, wait_until_running
@@ -100,6 +102,19 @@ def test_the_oldest_records_are_pruned_and_not_written_again(api, start_controll
     becomes(lambda: api.refresh(first), None)
     wait_for_pass(api, controller)
     assert accepted(controller, "create", "jobrecords").count(run_name(first)) == 1
+
+
+def test_a_controller_that_may_not_use_records_runs_jobs_and_says_so(api, cluster):
+    grants = shipped_grants()
+    account = Account(cluster, api.namespace, {each for each in grants if each[2] != "jobrecords"})
+    with Controller(cluster, f"--namespace={api.namespace}", kubeconfig=account.kubeconfig):
+        job = ends(api, "j", ttlSecondsAfterFinished=0)
+        assert "forbidden" in wait_for_event(api, job, "FailedRecordJob")["message"]
+
+        account.may(grants)
+
+        becomes(lambda: api.refresh(job), None)
+        assert recorded(api) == ["j"]
 
 
 def test_a_standby_records_a_deletion_that_the_leader_missed(api, start_controller):

@@ -14,6 +14,7 @@ from tests.support.cli import trainwarden
 from tests.support.controller import as_list
 from tests.support.installs import CRD, printed
 from tests.support.jobs import pytorch
+from tests.support.records import STORED, renamed
 from tests.support.tiers import needed_by
 from tests.support.trainjobs import trainjob
 
@@ -89,7 +90,7 @@ def test_the_last_release_is_upgraded_with_its_settings_and_then_removed(cluster
 
 
 def test_what_is_not_ours_and_what_jobs_need_is_left_alone(cluster):
-    [theirs] = json.loads(json.dumps(printed(CRD, "--enable-scheme=pytorchjob")))
+    [theirs, _] = json.loads(json.dumps(printed(CRD, "--enable-scheme=pytorchjob")))
     del theirs["spec"]["versions"][0]["additionalPrinterColumns"][1]
     cluster.install_crds(json.dumps(theirs))
     theirs = cluster.get("crd", theirs["metadata"]["name"])
@@ -101,6 +102,7 @@ def test_what_is_not_ours_and_what_jobs_need_is_left_alone(cluster):
         document = trainjob()
         document["spec"]["runtimeRef"] = {"name": "torch-distributed"}
         jobs = [api.create(pytorch()), api.create(document)]
+        jobs.append(api.create(renamed(STORED["failed"], "gone", "1")))
         edit = {"spec": {"mlPolicy": {"numNodes": 3}}}
         api.client.merge_patch(CLUSTER_RUNTIMES, None, "jax-distributed", edit)
         cluster.kubectl("create", "secret", "generic", "trainwarden-webhook", "-ntrainwarden")
