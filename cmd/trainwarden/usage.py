@@ -88,7 +88,7 @@ def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> It
     def by_cause(hours: dict[str, float]) -> list[Sequence[str]]:
         return [(cause, figure(h), share(h, usage.gpu_hours.total)) for cause, h in hours.items()]
 
-    yield from paragraph(_summary(usage), 0)
+    yield from paragraph(summary_of(usage), 0)
     rows: list[Sequence[str]] = [
         (name(each.namespace, each.name), str(each.gpus), age(each.since, now), each.why)
         for each in usage.idle
@@ -120,7 +120,7 @@ def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> It
     )
 
 
-def _summary(usage: Usage) -> str:
+def summary_of(usage: Usage) -> str:
     hours, idle = usage.gpu_hours, sum(each.gpus for each in usage.idle)
     text = "No job here has held a GPU."
     if usage.jobs:

@@ -90,7 +90,7 @@ def _present(job: Job, pods: Sequence[Pod], outputs: Mapping[str, RawLine]) -> I
     groups: dict[tuple[str, str], list[Pod]] = defaultdict(list)
     for pod in pods:
         alike = slot_of(job, pod)[0] if len(pods) > MAX_SINGLE_REPLICAS else pod.name
-        groups[alike, _status_of(job, pod)].append(pod)
+        groups[alike, status_of(job, pod)].append(pod)
     for (role, status), members in groups.items():
         indexes = [index for pod in members if (index := slot_of(job, pod)[1]) is not None]
         nodes = {pod.spec.node_name for pod in members} - {""}
@@ -111,7 +111,7 @@ def _present(job: Job, pods: Sequence[Pod], outputs: Mapping[str, RawLine]) -> I
         )
 
 
-def _status_of(job: Job, pod: Pod) -> str:
+def status_of(job: Job, pod: Pod) -> str:
     if pod.terminating:
         return "Terminating"
     main = pod.main_status(main_container(job, pod)).state

@@ -111,6 +111,8 @@ class Group(View, frozen=True):
     error: str
     location: str
     jobs: list[str]
+    # In the same order. They tell the runs of one name apart.
+    uids: list[str]
 
 
 def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = None) -> JobSummary:
@@ -188,6 +190,7 @@ def by_cause(summaries: Iterable[JobSummary], *, qualified: bool) -> list[Group]
             members[0].failure,
             *_error_of(members[0]),
             [f"{each.namespace}/{each.name}" if qualified else each.name for each in members],
+            [each.uid for each in members],
         )
         for members in sorted(groups.values(), key=len, reverse=True)
     ]

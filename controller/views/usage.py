@@ -65,6 +65,7 @@ class Idle(View, frozen=True):
     state: str
     cause: str
     why: str
+    uid: str = ""
 
 
 class OfJob(View, frozen=True):
@@ -216,7 +217,7 @@ def _idle_in(jobs: Iterable[tuple[Job, History]], now: datetime) -> list[Idle]:
         period, gpus = history.periods[-1], history.gpu_time.held
         is_passing = period.state in _PASSING and now < after(period.at, _PASSING_SECONDS)
         if gpus and period.idle_cause and not is_passing:
-            what = period.state.value, period.idle_cause, _why(job, history)
+            what = period.state.value, period.idle_cause, _why(job, history), job.metadata.uid
             found.append(Idle(job.namespace, job.name, job.kind.name, gpus, period.at, *what))
     return sorted(found, key=lambda each: -each.gpus)
 

@@ -17,8 +17,8 @@ from controller.api.text import count, name_some
 from controller.api.times import LONG_AGO, format_duration
 from controller.views.job_view import duration_of
 from controller.views.pods import selectors_of
-from controller.views.summary import JobSummary, by_cause, summarize
-from controller.views.usage import gpus_held
+from controller.views.rows import Row, row_of
+from controller.views.summary import by_cause, summarize
 from informers import Informer
 from trainwarden.jobs.judging import LIST_SECONDS, JobAndPods, Judge
 from trainwarden.jobs.live import Live, WatchedPods
@@ -50,23 +50,6 @@ _WATCH_PAUSE_SECONDS = 0.2
 _REJUDGE_SECONDS = 5
 _BY_CAUSE_SECONDS = 30
 _MAX_NAMED = 20
-
-
-class Row(JobSummary, frozen=True):
-    # These two are None if the user may not list pods.
-    ready: int | None = None
-    gpus: int | None = None
-    replicas: int = 0
-    queue: str = ""
-    nodes: tuple[str, ...] = ()
-    duration_seconds: int | None = None
-
-    @property
-    def loss_order(self) -> tuple[int, float]:
-        """A loss that is not finite comes after all others, and an unknown one last."""
-        if self.progress and self.progress.loss is not None:
-            return 0, self.progress.loss
-        return 1 if self.progress and self.progress.non_finite_loss else 2, 0
 
 
 class Entry(NamedTuple):
@@ -256,10 +239,12 @@ def _snapshots(
         pairs = pods.of(parsed.values())
         judge.keep_only({job.metadata.uid for job, _ in pairs})
         _read_clues(judge, pairs, options, is_wanted)
-        entries = {}
+        entries, now = {}, datetime.now(UTC)
         for stored, own in pairs:
             job = judge.known(stored, own)
-            entries[job.metadata.uid] = Entry(job, own, replace(_row_of(job, own), progress=None))
+            entries[job.metadata.uid] = Entry(
+                job, own, replace(row_of(job, own, now), progress=None)
+            )
         yield entries
 
 
@@ -292,19 +277,6 @@ def _rows_now(logs: RunningJobs, entries: Sequence[Entry], options: Options) -> 
         seconds = duration_of(job, now)
         rows.append(replace(row, duration_seconds=None if seconds is None else int(seconds)))
     return sorted(rows, key=options.order_of)
-
-
-def _row_of(job: Job, pods: Sequence[Pod] | None) -> Row:
-    row = Row(**asdict(summarize(job)), replicas=job.total_replicas, queue=job.queue)
-    if pods is None:
-        return row
-    now, live = datetime.now(UTC), [pod for pod in pods if not pod.ended]
-    return replace(
-        row,
-        ready=sum(pod.ready and not pod.terminating for pod in live),
-        gpus=gpus_held(job, live, now),
-        nodes=tuple(sorted({pod.spec.node_name for pod in live} - {""})),
-    )
 
 
 def _changes(

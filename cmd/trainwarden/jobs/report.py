@@ -33,7 +33,7 @@ _INDENT = "  "
 _BAR_WIDTH = 72
 _MAX_CELL, _MAX_LOG_WIDTH = 160, 500
 _MAX_LOG_LINES, _MAX_IDLE_JOBS = 30, 5
-_SOURCES = {
+SOURCES = {
     "job": "the job",
     "namespace": "the Namespace",
     "flag": "the controller's flag",
@@ -78,7 +78,7 @@ def _lines(story: JobView, now: datetime) -> Iterator[str]:
     yield from _section("Progress", progress.explanation(story.progress, story.training, now))
     yield from _section("Replicas", _table([_cells(each, now) for each in story.replicas]))
     yield from _section("Timeline", _timeline(story, now))
-    rows = [(s.name, f"from {_SOURCES[s.source]}", s.value) for s in story.settings]
+    rows = [(s.name, f"from {SOURCES[s.source]}", s.value) for s in story.settings]
     yield from _section("Settings", _table(rows))
     if story.unknown:
         basis = "This is worked out from its pods, events and logs, as far as you may read them."
