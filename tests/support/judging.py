@@ -62,8 +62,11 @@ def event(reason, message, *, about=("PyTorchJob", "j", UID), when=-20, type_="W
     document = {
         "metadata": {"name": "event"},
         "involvedObject": dict(zip(("kind", "name", "uid"), about, strict=True)),
-        **{"type": type_, "reason": reason, "message": message},
-        **{"firstTimestamp": stamp(when), "lastTimestamp": stamp(when)},
+        "type": type_,
+        "reason": reason,
+        "message": message,
+        "firstTimestamp": stamp(when),
+        "lastTimestamp": stamp(when),
     }
     return msgspec.convert(document, ObjectEvent)
 
