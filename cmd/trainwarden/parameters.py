@@ -82,7 +82,7 @@ def _one_of(text: str, choices: Sequence[str]) -> str:
 
 
 def _states(text: str) -> list[str]:
-    states = (*map(str, Phase), "Unseen", "ManagedElsewhere")
+    states = (*map(str, Phase), "Unseen", "ManagedElsewhere", "Deleted")
     return [_one_of(word, states) for word in text.split(",")]
 
 

@@ -11,7 +11,7 @@ from controller.api.logs import LogRequest, ProgressWatch, RankWatch, Stall, Ste
 from controller.api.objects import Child
 from controller.api.schema import Json
 from controller.api.state import JobState
-from controller.api.status import Condition, JobStatus
+from controller.api.status import JobStatus
 from controller.kube.resources import Resource
 from controller.quota.allocation import Demand
 from controller.quota.usage import Usage
@@ -80,8 +80,6 @@ class JobEvent:
     type: Literal["Normal", "Warning"]
     reason: str
     message: str
-    # The Succeeded or Failed condition that it announces, for those who read events as data.
-    ending: Condition | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,12 @@
 """Writes to the job itself. Every write holds only for the version that the pass decided on."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
 
-from controller.api import expiry, labels
+from controller.api import labels
 from controller.api.job import Job, Kind
 from controller.api.objects import Child, OpenMetadata
 from controller.api.state import JobState
@@ -93,22 +93,14 @@ class JobWriter:
             )
         self._memory.superseded.add(self._version)
         self._metrics.job_expired(job)
-        if ending := job.status.ending:
-            event = JobEvent("Normal", expiry.REASON, expiry.message_of(job, ending), ending)
-            self.notify(event, expiry.labels_of(job))
+        self.notify(JobEvent("Normal", "SuccessfulDeleteJob", f"Deleted {job.name}: its TTL is up"))
         log.info("Deleted job after its TTL")
 
-    def notify(self, event: JobEvent, event_labels: Mapping[str, str] | None = None) -> None:
-        job, resource = self._job, self._job.kind.resource
-        subject = ObjectReference(
-            resource.api_version, resource.kind, job.namespace, job.name, job.metadata.uid
-        )
-        ending = event.ending and msgspec.json.encode(event.ending).decode()
+    def notify(self, event: JobEvent) -> None:
+        job = self._job
         self._recorder.record(
-            *(subject, event.type, event.reason, event.message),
+            *(reference_to(job.kind, job.metadata), event.type, event.reason, event.message),
             component=job.kind.event_source,
-            labels=event_labels,
-            annotations={expiry.ENDING: ending} if ending else None,
         )
 
     def _put_status(self, encoded: object) -> None:

@@ -14,7 +14,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -75,8 +75,6 @@ class Event:
     last_seen: int
     is_new: bool
     """No earlier state of it was let through, so there is nothing to patch."""
-    labels: Mapping[str, str] | None = None
-    annotations: Mapping[str, str] | None = None
 
 
 @dataclass(slots=True)
@@ -212,15 +210,13 @@ class EventRecorder:
         message: str,
         *,
         component: str,
-        labels: Mapping[str, str] | None = None,
-        annotations: Mapping[str, str] | None = None,
     ) -> None:
         """Note that something happened to `subject`. Ignored after `stop`."""
         with self._changed:
             if self._stopping.is_set():
                 return
             if event := self._correlator.observe(Topic(component, subject, type_, reason), message):
-                if self._backlog.put(replace(event, labels=labels, annotations=annotations)):
+                if self._backlog.put(event):
                     self._dropped += 1
                 self._changed.notify()
 
@@ -298,7 +294,7 @@ def _manifest(event: Event) -> dict[str, object]:
     return {
         "apiVersion": EVENTS.api_version,
         "kind": EVENTS.kind,
-        "metadata": {"name": event.name, "labels": event.labels, "annotations": event.annotations},
+        "metadata": {"name": event.name},
         "involvedObject": topic.subject,
         "type": topic.type,
         "reason": topic.reason,

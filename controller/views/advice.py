@@ -16,7 +16,7 @@ from controller.api.cause import (
     Hint,
 )
 from controller.api.error_classes import ERROR_CLASSES, advice_for
-from controller.api.job import Job
+from controller.api.job import DeletionCause, Job
 from controller.api.logs import BlindSpot
 from controller.api.status import Phase
 from controller.api.times import format_duration
@@ -185,6 +185,14 @@ _OF_REMARK = {
     NOT_STARTED: "Check that the program used all replicas. It ended without some.",
     CUT_SHORT: "To let such replicas finish, set cleanPodPolicy to None.",
 }
+_OF_FAILURE_DELETED: Mapping[str, str] = {
+    **_OF_FAILURE,
+    Failure.INVALID_SPEC: "Fix those fields. `trainwarden validate FILE` finds their lines.",
+    Failure.POD_REJECTED: "Fix {template}. `trainwarden validate --server FILE` checks it.",
+    Failure.REPLICA_FAILED: "Fix that failure.",
+    Failure.CANCELLED: "",
+}
+_OF_REMARK_DELETED = {**_OF_REMARK, LATE_FAILURE: "Check that the result is whole."}
 # A TrainJob's pods come from a runtime that was copied, and from fields that are immutable. Each
 # phrase is therefore given for a job whose pods can be edited, and then for one whose cannot.
 _PHRASES = {
@@ -214,7 +222,9 @@ def advise(
     job: Job, summary: JobSummary, now: datetime, *, running: int = 0, exit_reason: str = ""
 ) -> str:
     """`running` is a number of pods, and `exit_reason` is of the crash that the job is in."""
-    conventions, has_failed = job.kind.conventions, summary.state == Phase.FAILED
+    if job.deletion:
+        return _filled(_for_deleted(job, summary, now, exit_reason), job, summary, running)
+    has_failed = summary.state == Phase.FAILED
     remarks = {each.reason for each in job.ending.remarks} if job.ending else set()
     steps = [_next_step(job, summary, exit_reason)]
     if of_error := _of_error(job, summary, now):
@@ -236,6 +246,35 @@ def advise(
         steps.append("Then submit the job again.")
     elif has_failed and summary.reason not in (Failure.INVALID_SPEC, Failure.POD_REJECTED):
         steps.append(f"{_RESUBMIT}, with --image if that has changed.")
+    return _filled(steps, job, summary, running)
+
+
+def _for_deleted(job: Job, summary: JobSummary, now: datetime, exit_reason: str) -> list[str]:
+    """No command can act on it or read its pods' logs, so all advice is for the next run."""
+    steps, reason = _of_error(job, summary, now), summary.reason
+    if summary.state == Phase.SUCCEEDED:
+        remarks = {each.reason for each in job.ending.remarks} if job.ending else set()
+        of_remarks = (words for each, words in _OF_REMARK_DELETED.items() if each in remarks)
+        steps = [next(of_remarks, "")]
+    elif summary.state == Phase.FAILED:
+        of_exit = _OF_EXIT.get(exit_reason) if reason in _CRASHES else None
+        of_hint = _OF_HINT[job.hint] if job.hint is Hint.ADDED_CONTAINER else None
+        steps = steps or [of_hint or of_exit or _OF_FAILURE_DELETED.get(reason, "")]
+        steps.append(_OF_FINAL_FAILURE.get(job.hint, ""))
+    elif not steps and job.status.holds(Phase.BLOCKED):
+        steps = ["Remove what blocked it, or the next run may be blocked too."]
+    if summary.progress and summary.progress.non_finite_loss:
+        steps.append(_DIVERGED)
+    steps.append("The job and its pods' logs are gone.")
+    if summary.state == Phase.FAILED and job.deletion and job.deletion.cause is DeletionCause.TTL:
+        steps.append("A longer ttlSecondsAfterFinished keeps the next run's.")
+    if summary.state != Phase.SUCCEEDED:
+        steps.append("To run it again, submit its manifest.")
+    return list(filter(None, steps))
+
+
+def _filled(steps: list[str], job: Job, summary: JobSummary, running: int) -> str:
+    conventions = job.kind.conventions
     scope = "" if summary.namespace == "default" else f" -n {summary.namespace}"
     phrases = {key: phrase[not conventions.pods_are_editable] for key, phrase in _PHRASES.items()}
     return " ".join(steps).format(

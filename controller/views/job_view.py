@@ -6,12 +6,12 @@ from functools import partial
 
 import msgspec
 
-from controller.api import expiry, labels
+from controller.api import labels
 from controller.api.cause import HUNG, Block, Failure, Hint, Incident
 from controller.api.history import KEPT_FIRST, RESTART, History, Period, RunState
 from controller.api.job import DeletionCause, Job
 from controller.api.logs import BlindSpot
-from controller.api.objects import OpenMetadata, OwnerReference, Slim
+from controller.api.objects import OpenMetadata, Slim
 from controller.api.pod import ContainerStatus, Exit, Pod
 from controller.api.recovery import SETTINGS, WITH_AGENT
 from controller.api.status import Phase
@@ -34,7 +34,7 @@ from controller.views.advice import advise
 from controller.views.others.advice import known_only_to_us
 from controller.views.progress import Training, standing_warnings, training_of, with_live
 from controller.views.replicas import Replicas, replicas_of
-from controller.views.summary import DELETED, JobSummary, View, summarize, summarize_ending
+from controller.views.summary import DELETED, JobSummary, View, summarize
 from controller.views.usage import Goodput, GpuHours, Idle, goodput_of, gpu_hours_of
 
 MAX_MOMENTS = 16
@@ -145,7 +145,6 @@ def is_training(job: Job, now: datetime) -> bool:
 
 class Event(Slim, frozen=True):
     metadata: OpenMetadata
-    involved_object: OwnerReference = OwnerReference()
     type: str = ""
     reason: str = ""
     message: str = ""
@@ -177,6 +176,18 @@ class Log(View, frozen=True):
     of_error: bool = False
 
 
+class OtherRun(View, frozen=True):
+    """Another job of the same name and kind."""
+
+    # What commands call it, as in `train.1a2b3c4d`.
+    name: str
+    uid: str
+    state: str
+    headline: str
+    created: datetime | None
+    deleted: bool
+
+
 class JobView(JobSummary, frozen=True):
     timeline: tuple[Moment, ...] = ()
     replicas: tuple[Replicas, ...] = ()
@@ -201,6 +212,8 @@ class JobView(JobSummary, frozen=True):
     idle_jobs: tuple[Idle, ...] = ()
     # For a job that another operator runs: what only our controller could know of it.
     unknown: tuple[str, ...] = ()
+    # The earliest first.
+    other_runs: tuple[OtherRun, ...] = ()
 
 
 def job_view(
@@ -250,29 +263,9 @@ def job_view(
     )
 
 
-def view_of_deleted(namespace: str, events: Sequence[Event]) -> JobView:
-    """`events` are all that is left of one job, the earliest first."""
-    subject = events[-1].involved_object
-    summary, moments = JobSummary(namespace, subject.name, subject.kind, DELETED), []
-    for event in events:
-        what = event.reason.removeprefix(subject.kind)
-        if ending := expiry.ending_in(event.metadata.annotations):
-            summary = summarize_ending(namespace, subject.name, subject.kind, ending)
-        elif what in (Phase.SUCCEEDED, Phase.FAILED):
-            # An earlier release's event has only words.
-            message = event.message * (what == Phase.FAILED)
-            summary = JobSummary(namespace, subject.name, subject.kind, what, "", message, event.at)
-        if event.reason == expiry.REASON:
-            moments.append(Moment(event.at, DELETED, "its TTL was up"))
-        elif what in (*Phase, "Resumed"):
-            moments.append(Moment(event.at, what, event.message * (what == Phase.RESTARTING)))
-        elif what in tuple(Block) and not ending:
-            moments.append(Moment(event.at, Phase.BLOCKED.value, f"{what}: {event.message}", what))
-    return JobView(
-        **msgspec.structs.asdict(msgspec.structs.replace(summary, deleted=True)),
-        timeline=abridged(moments),
-        next_step="The job and its logs are gone. A longer ttlSecondsAfterFinished keeps them.",
-    )
+def run_of(job: Job) -> OtherRun:
+    told = summarize(job)
+    return OtherRun(told.run_name, told.uid, told.state, told.headline, told.created, told.deleted)
 
 
 def has_current_stacks(job: Job) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from controller.api.cause import NO_ERROR, OOM_KILLED, Ending, Hint
 from controller.api.job import DeletionCause, Job
+from controller.api.job_record import shown_name
 from controller.api.status import Condition, Phase
 from controller.api.text import sentences
 from controller.api.times import after, parse_time
@@ -97,6 +98,11 @@ class JobSummary(View, frozen=True):
         return ": ".join(filter(None, (self.reason, self.message)))
 
     @property
+    def run_name(self) -> str:
+        """What commands call it, which for a deleted job is the name of its record."""
+        return shown_name(self.name, self.uid, is_deleted=self.deleted)
+
+    @property
     def by_other_operator(self) -> bool:
         return self.operator not in ("", OUR_OPERATOR)
 
@@ -157,14 +163,6 @@ def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = 
         operator=job.other_operator or OUR_OPERATOR * is_ours,
         deleted=deletion is not None,
         deleted_at=deletion.at if deletion and deletion.cause is not DeletionCause.UNSEEN else None,
-    )
-
-
-def summarize_ending(namespace: str, name: str, kind: str, ending: Condition) -> JobSummary:
-    """For a job that has been deleted, and of which only an event is left."""
-    why = (ending.reason, ending.message) if ending.type == Phase.FAILED else ("", "")
-    return JobSummary(
-        namespace, name, kind, ending.type, *why, parse_time(ending.last_transition_time)
     )
 
 

@@ -2,16 +2,13 @@
 
 import click
 
-from controller.views.job_view import (
-    JobView,
-    view_of_deleted,
-)
-from trainwarden.jobs.events import events_of_deleted
+from controller.views.job_view import JobView
+from trainwarden.jobs.history import find_run
 from trainwarden.jobs.investigation import investigate
 from trainwarden.jobs.report import print_explanation
 from trainwarden.jobs.saved_log import explain_log
 from trainwarden.options import FILE, json_option, optional_job_argument, with_cluster
-from trainwarden.session import NoSuchJobError, Session, suppress_forbidden
+from trainwarden.session import Session, suppress_forbidden
 from trainwarden.terminal import warn
 
 
@@ -31,6 +28,8 @@ def explain(
 ) -> None:
     """Say what a job is doing, why, and what to try next. NAME may be KIND/NAME, or a pod's.
 
+    A deleted job is explained from its record, by its name or by a run's, as in train.1a2b3c4d.
+
     With --log, say why the program that wrote a log failed. That needs no cluster.
     """
     if log is not None and name is None:
@@ -44,12 +43,9 @@ def explain(
 
 
 def _investigate(session: Session, reference: str) -> JobView:
-    try:
-        job = session.find(reference)
-    except NoSuchJobError:
-        if events := events_of_deleted(session, reference):
-            return view_of_deleted(session.namespace, events)
-        raise
+    job = find_run(session, reference)
+    if job.deletion:
+        return investigate(session, job, [])
     pods = None
     with suppress_forbidden() as refusals:
         pods = session.pods_of(job)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from datetime import datetime
 
-from controller.api.job import Job
+from controller.api.job import Job, JobObject
 from controller.api.job_record import (
     JOB_NAME_LABEL,
     JOB_RECORDS,
@@ -14,15 +13,15 @@ from controller.api.job_record import (
     record_name_of,
 )
 from controller.api.schema import DNS_SUBDOMAIN
-from controller.api.times import LONG_AGO
 from controller.kube.errors import ApiError
 from controller.views.records import deleted_jobs, end_of
-from trainwarden.session import NoSuchJobError, Session
+from trainwarden.jobs.rounds import life_of
+from trainwarden.session import NoSuchJobError, Session, suppress_forbidden
 from trainwarden.terminal import warn
 
 _RUN_NAME = re.compile(r"(.+)\.[0-9a-f]{8}")
 # What kubectl calls a record, as `jobs -o name` prints it.
-_RECORD_WORDS = (JOB_RECORDS.kind.lower(), JOB_RECORDS.plural)
+_RECORD_PREFIX = re.compile(r"^jobrecords?(\.[a-z0-9.]+)?/", re.IGNORECASE)
 
 
 def deleted_in(
@@ -44,43 +43,39 @@ def deleted_in(
     except ApiError as error:
         if error.code not in (403, 404):
             raise
-        # Without the CRD there is no history to miss.
-        if error.code == 403 and not quiet:
+        # Without the CRD there is no history to miss, but the answer can still be a refusal.
+        if error.code == 403 and not quiet and session.serves(JOB_RECORDS):
             warn(f"deleted jobs are left out: {error.message}")
         return []
-    return sorted(found, key=_order_of_runs)
+    return sorted(found, key=life_of)
 
 
 def find_run(session: Session, reference: str) -> Job:
     """The job that exists, or else the latest that had this name. It also takes a run's name."""
-    try:
-        return session.find(reference)
-    except NoSuchJobError:
-        if runs := _runs_called(session, reference):
-            return runs[-1]
-        raise
+    return _called(session, reference)[-1]
 
 
 def find_runs(session: Session, references: Sequence[str]) -> list[Job]:
     """All the runs of each name, or the one that a run's name stands for."""
     found: list[Job] = []
     for reference in references:
-        try:
-            job = session.find(reference)
-        except NoSuchJobError:
-            if not (runs := _runs_called(session, reference)):
-                raise
-            found += runs
-        else:
-            found += (*other_runs(session, job), job)
+        runs = _called(session, reference)
+        if not (runs[-1].deletion or is_run_name(reference)):
+            found += other_runs(session, runs[-1], quiet=False)
+        found += runs
     return list({job.metadata.uid: job for job in found}.values())
 
 
-def other_runs(session: Session, job: Job) -> list[Job]:
-    """The deleted jobs that had this one's name and kind, the earliest first."""
-    runs = _recorded(session, job.namespace, job.name, quiet=True)
+def is_run_name(reference: str) -> bool:
+    return _RUN_NAME.fullmatch(reference) is not None
+
+
+def other_runs(session: Session, job: Job, *, quiet: bool = True) -> list[Job]:
+    """The other jobs with this one's name and kind, the earliest first. The last may exist."""
+    present = _present(session, job.namespace, job.name) if job.deletion else []
+    runs = (*_recorded(session, job.namespace, job.name, present, quiet=quiet), *present)
     others = (each for each in runs if each.metadata.uid != job.metadata.uid)
-    return [each for each in others if each.kind.name == job.kind.name]
+    return [each for each in others if (each.kind.name, each.name) == (job.kind.name, job.name)]
 
 
 def recorded(session: Session, job: Job) -> Job | None:
@@ -95,36 +90,48 @@ def is_since(job: Job, since: datetime | None) -> bool:
     return since is None or ended is None or ended >= since
 
 
+def _called(session: Session, reference: str) -> list[Job]:
+    """The job that exists, or else the runs that the reference fits. It is never empty."""
+    reference = _RECORD_PREFIX.sub("", reference)
+    try:
+        return [session.find(reference)]
+    except NoSuchJobError:
+        if runs := _runs_called(session, reference):
+            return runs
+        raise
+
+
 def _runs_called(session: Session, reference: str) -> list[Job]:
-    """For a reference that names no job which exists."""
+    """For a reference that is not the name of a job which exists."""
     prefix, _, name = reference.rpartition("/")
     if not DNS_SUBDOMAIN.fullmatch(name):
         return []
     kind = prefix.lower().partition(".")[0]
     run_name = _RUN_NAME.fullmatch(name)
-    runs = _recorded(session, session.namespace, run_name[1] if run_name else name)
+    job_name = run_name[1] if run_name else name
+    # A job has its record from its end on, so the run may still exist, with or without one.
+    present = _present(session, session.namespace, job_name) if run_name else []
     return [
-        _itself(session, job) if run_name else job
-        for job in runs
+        job
+        for job in (*_recorded(session, session.namespace, job_name, present), *present)
         if name in (job.name, record_name_of(job))
-        if kind in ("", *_RECORD_WORDS, job.kind.name.lower(), job.kind.resource.plural)
+        if kind in ("", job.kind.name.lower(), job.kind.resource.plural)
     ]
 
 
-def _recorded(session: Session, namespace: str, name: str, *, quiet: bool = False) -> list[Job]:
+def _recorded(
+    session: Session, namespace: str, name: str, present: Iterable[Job] = (), *, quiet: bool = False
+) -> list[Job]:
     selector = f"{JOB_NAME_LABEL}={name_label(name)}"
-    return deleted_in(session, namespace, (), selector, quiet=quiet)
+    return deleted_in(session, namespace, present, selector, quiet=quiet)
 
 
-def _itself(session: Session, job: Job) -> Job:
-    """A job has its record from its end on, so it may still exist."""
-    with suppress(NoSuchJobError):
-        present = session.find(f"{job.kind.name}/{job.name}")
-        if present.metadata.uid == job.metadata.uid:
-            return present
-    return job
-
-
-def _order_of_runs(job: Job) -> tuple[datetime, datetime]:
-    """Times of creation are whole seconds, so two runs can share one."""
-    return job.metadata.creation_timestamp or LONG_AGO, job.up_to(LONG_AGO)
+def _present(session: Session, namespace: str, name: str) -> list[Job]:
+    """The jobs of any kind that have this name now, as far as the user may list them."""
+    found: list[Job] = []
+    only = f"metadata.name={name}"
+    for kind in session.kinds:
+        with suppress_forbidden():
+            listed = session.each(kind.resource, JobObject, namespace, fieldSelector=only)
+            found += (session.parse(kind, each) for each in listed)
+    return found

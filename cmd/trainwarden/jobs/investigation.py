@@ -15,16 +15,18 @@ from controller.api.status import Phase
 from controller.api.text import shorten
 from controller.kube.client import Query
 from controller.kube.errors import KubeError
-from controller.kube.resources import PODS
+from controller.kube.resources import EVENTS, PODS
 from controller.logs.lines import RawLine, lines_of, output_in, split_lines
 from controller.logs.reader import LAST_LINE
 from controller.reconcile.logs.pool import fetch_log
 from controller.views.advice import NO_CONTROLLER, to_free_gpus
 from controller.views.job_view import (
+    Event,
     JobView,
     Log,
     has_current_stacks,
     job_view,
+    run_of,
     waits_for_gpus,
 )
 from controller.views.others.judgement import judged
@@ -33,11 +35,12 @@ from controller.views.progress import read_running
 from controller.views.replicas import undone
 from controller.views.usage import Idle, usage_of
 from trainwarden.installs import find_installs, leader_of
-from trainwarden.jobs.events import events_of
+from trainwarden.jobs.history import other_runs
 from trainwarden.jobs.judging import Judge
 from trainwarden.jobs.kept import Kept
 from trainwarden.jobs.progress import LiveLogs
 from trainwarden.session import Session, suppress_forbidden, wait_until, with_pods
+from trainwarden.terminal import warn
 
 LOG_LINES = 10
 # More are read than shown, since only its first line marks a private key as one.
@@ -52,14 +55,15 @@ _PATIENCE_SECONDS = 5.0
 
 
 def investigate(session: Session, job: Job, pods: list[Pod] | None) -> JobView:
-    """`pods` is None if they are unknown."""
+    """`pods` is None if they are unknown, and empty for a job that is made from a record."""
     job = Judge(session).one(job, pods)
-    events = () if job.judged else events_of(session, job.namespace, job.metadata.uid)
+    events = () if job.judged else _events_of(session, job)
     logs = LiveLogs(session.client, _LOG_TIMEOUT_SECONDS)
     with ThreadPoolExecutor(1) as pool:
         live = pool.submit(read_running, job, pods or (), logs.fetch, in_depth=True)
         outputs = _last_outputs(session, job, pods or [])
     story = job_view(job, pods, datetime.now(UTC), events, outputs, live.result())
+    story = replace(story, other_runs=tuple(map(run_of, other_runs(session, job))))
     kept = Kept(session, job)
     if has_current_stacks(job):
         story = replace(story, stacks=kept.stacks())
@@ -68,6 +72,16 @@ def investigate(session: Session, job: Job, pods: list[Pod] | None) -> JobView:
     elif waits_for_gpus(job, pods or ()) and (idle := _idle_neighbours(session, job, story)):
         story = replace(story, idle_jobs=idle, next_step=f"{to_free_gpus(job)} {story.next_step}")
     return replace(story, log=_log_of(session, job, story, kept))
+
+
+def _events_of(session: Session, job: Job) -> list[Event]:
+    """The earliest first. A user who may not list them gets none, and a warning."""
+    selector = f"involvedObject.uid={job.metadata.uid}"
+    with suppress_forbidden() as refusals:
+        events = session.each(EVENTS, Event, job.namespace, fieldSelector=selector)
+        return sorted(events, key=lambda event: event.at)
+    warn(refusals[0].message)
+    return []
 
 
 def _idle_neighbours(session: Session, job: Job, story: JobView) -> tuple[Idle, ...]:
@@ -138,7 +152,7 @@ def _filled(session: Session, job: Job, log: Log, searched_lines: int) -> Log:
 
 def _why_neglected(session: Session, job: Job, pods: Sequence[Pod] | None) -> str:
     """Empty if nothing shows that no controller is at work. `pods` is None if they are unknown."""
-    if job.status.finished or job.policy.runs_elsewhere or job.judged:
+    if job.status.finished or job.deletion or job.policy.runs_elsewhere or job.judged:
         return ""
     if why := _without_leader(session, job):
         return why

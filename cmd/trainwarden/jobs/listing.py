@@ -12,20 +12,28 @@ import click
 from msgspec.structs import asdict, replace
 
 from controller.api.job import Job, JobObject, Kind
+from controller.api.job_record import JOB_RECORDS
 from controller.api.pod import Pod
 from controller.api.text import count, name_some
 from controller.api.times import LONG_AGO, format_duration
 from controller.views.job_view import duration_of
 from controller.views.pods import selectors_of
 from controller.views.rows import Row, row_of
-from controller.views.summary import by_cause, summarize
+from controller.views.summary import DELETED, by_cause, summarize
 from informers import Informer
+from trainwarden.jobs.history import deleted_in, find_run, find_runs, is_run_name
 from trainwarden.jobs.judging import LIST_SECONDS, JobAndPods, Judge
 from trainwarden.jobs.live import Live, WatchedPods
 from trainwarden.jobs.progress import RunningJobs, cells_of
-from trainwarden.options import all_namespaces_option, jobs_choice, output_option, with_cluster
+from trainwarden.options import (
+    all_namespaces_option,
+    jobs_choice,
+    output_option,
+    since_option,
+    with_cluster,
+)
 from trainwarden.parameters import STATES
-from trainwarden.session import Session
+from trainwarden.session import NoSuchJobError, Session
 from trainwarden.terminal import (
     age,
     echo_json,
@@ -40,7 +48,7 @@ from trainwarden.terminal import (
 )
 
 # On a narrow screen these go, in this order, until the cause has its room.
-_EXPENDABLE = ("AGE", "KIND", "RESTARTS", "READY", "LOSS")
+_EXPENDABLE = ("AGE", "KIND", "RESTARTS", "READY", "DELETED", "LOSS")
 _CAUSE_ROOM = 44
 _WIDE_ONLY = ("OPERATOR", "QUEUE", "NODES", "LABELS")
 _LONGEST_STATE = len("Restarting")
@@ -78,13 +86,30 @@ class Options:
     selector: str | None
     states: Sequence[str]
     everywhere: bool
+    history: bool
+    since: datetime | None
     sort_by: str
     by_cause: bool
     watch: bool
     output: str
 
+    @property
+    def lists_deleted(self) -> bool:
+        return self.history or self.since is not None or DELETED in self.states
+
+    @property
+    def shows_runs(self) -> bool:
+        """True if deleted jobs go by their runs' names. A plain watch keeps the name it showed."""
+        return self.lists_deleted or any(map(is_run_name, self.names))
+
+    def admits(self, row: Row) -> bool:
+        """By its state and its end."""
+        is_recent = self.since is None or row.ended is None or row.ended >= self.since
+        return is_recent and row.state in (self.states or [row.state])
+
     def order_of(self, row: Row) -> Any:
-        return SORT_KEYS[self.sort_by](row), row.namespace, natural(row.name), row.kind
+        run = row.created or LONG_AGO, not row.deleted, row.deleted_at or LONG_AGO
+        return SORT_KEYS[self.sort_by](row), row.namespace, natural(row.name), row.kind, run
 
 
 class Table:
@@ -92,9 +117,11 @@ class Table:
 
     def __init__(self, rows: Iterable[Row], options: Options) -> None:
         self._wide = wide = options.output == "wide"
+        self._shows_runs = options.shows_runs
         longest_state = Row("", "", "", "-" * _LONGEST_STATE * options.watch)
         cells = [self._cells(row) for row in (*rows, longest_state)]
         hidden = (*(() if wide else _WIDE_ONLY), *(() if options.everywhere else ("NAMESPACE",)))
+        hidden += () if options.shows_runs else ("DELETED",)
         unknown = [name for name in cells_of(None) if all(each[name] == "-" for each in cells)]
         names = [name for name in cells[0] if name not in (*hidden, *unknown)]
         widths = widths_of([names, *([each[name] for name in names] for each in cells)])
@@ -113,10 +140,11 @@ class Table:
 
     def _cells(self, row: Row) -> dict[str, str]:
         nodes = f"{len(row.nodes)}-nodes" if len(row.nodes) > 3 else ",".join(row.nodes)
-        duration = row.duration_seconds
+        duration, now = row.duration_seconds, datetime.now(UTC)
+        deleted = f"{age(row.deleted_at, now)} ago" if row.deleted_at else "yes"
         return {
             "NAMESPACE": row.namespace,
-            "NAME": row.name,
+            "NAME": row.run_name if self._shows_runs else row.name,
             "KIND": row.kind,
             "STATE": row.state,
             "READY": f"{'?' if row.ready is None else row.ready}/{row.replicas}",
@@ -124,7 +152,8 @@ class Table:
             "GPUS": "?" if row.gpus is None else str(row.gpus),
             **{name: cell or "-" for name, cell in cells_of(row.progress).items()},
             "DURATION": "-" if duration is None else format_duration(duration),
-            "AGE": age(row.created, datetime.now(UTC)),
+            "AGE": age(row.created, now),
+            "DELETED": deleted if row.deleted else "-",
             "OPERATOR": row.operator or "<none>",
             "QUEUE": row.queue or "<none>",
             "NODES": nodes or "<none>",
@@ -137,6 +166,8 @@ class Table:
 @all_namespaces_option
 @jobs_choice
 @click.option("--state", type=STATES, multiple=True, help="Only these, as in Failed,Blocked.")
+@click.option("--history", is_flag=True, help="Deleted jobs too. --since implies it.")
+@since_option
 @click.option("--sort-by", type=click.Choice(SORT_KEYS), default="name", help="The smallest first.")
 @click.option("--by-cause", is_flag=True, help="Group the failed jobs by their cause.")
 @click.option("-w", "--watch", is_flag=True, help="Then print each change, until Ctrl-C.")
@@ -150,7 +181,10 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
     if options.by_cause and (options.watch or options.output == "name"):
         raise click.UsageError("--by-cause cannot be combined with --watch or -o name")
     kinds = session.kinds_called("")
-    named = {(job.kind.name, job.name) for job in map(session.find, options.names)}
+    found = _named(session, options)
+    # A name also stands for the next job that gets it, and a run's name does not.
+    plain = {name.rpartition("/")[2] for name in options.names}
+    named = {(job.kind.name, job.name) for job in found if not job.deletion or job.name in plain}
     with Live(session, None if options.everywhere else session.namespace) as live:
         only = {"label_selector": options.selector} if options.selector else {}
         informers = {kind: live.watch(kind.resource, JobObject, None, **only) for kind in kinds}
@@ -162,12 +196,13 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
             warn(refusal.message)
 
         def is_wanted(row: Row) -> bool:
-            is_named = not named or (row.kind, row.name) in named
-            return is_named and row.state in (options.states or [row.state])
+            return options.admits(row) and (not options.names or (row.kind, row.name) in named)
 
         source = _snapshots(session, informers, pods, options, is_wanted)
         entries, logs = next(source), RunningJobs(session.client)
         wanted = [each for each in entries.values() if is_wanted(each.row)]
+        deleted = _deleted(session, options, found, [each.job for each in entries.values()])
+        wanted += (each for each in deleted if options.admits(each.row))
         show = _print(session, _rows_now(logs, wanted, options), options)
         with suppress(KeyboardInterrupt):
             while options.watch:
@@ -179,12 +214,42 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
                     show(row)
 
 
+def _named(session: Session, options: Options) -> list[Job]:
+    """Raises NoSuchJobError. A deleted job's plain name counts only if such jobs are asked for."""
+    if options.lists_deleted:
+        return find_runs(session, options.names)
+    found = [find_run(session, name) for name in options.names]
+    for name, job in zip(options.names, found, strict=True):
+        if job.deletion and not is_run_name(name):
+            raise NoSuchJobError(f"job {job.name} has been deleted; --history lists it")
+    return found
+
+
+def _deleted(
+    session: Session, options: Options, named: Sequence[Job], present: Sequence[Job]
+) -> list[Entry]:
+    """Records are read once. A watch learns of later deletions from the jobs themselves."""
+    found = list({job.metadata.uid: job for job in named if job.deletion}.values())
+    if options.lists_deleted and not options.names:
+        namespace = None if options.everywhere else session.namespace
+        found = deleted_in(session, namespace, present, options.selector)
+    now = datetime.now(UTC)
+    return [Entry(job, (), row_of(job, (), now)) for job in found]
+
+
+def _reference(row: Row, options: Options) -> str:
+    """A deleted job goes by its record, so that kubectl never acts on a later job of its name."""
+    if row.deleted and options.shows_runs:
+        return f"{JOB_RECORDS.kind.lower()}/{row.run_name}"
+    return f"{row.kind.lower()}/{row.name}"
+
+
 def _print(session: Session, rows: list[Row], options: Options) -> Callable[[Row], None]:
     """Returns how to print one more."""
     table = Table(rows, options)
     printers: dict[str, Callable[[Row], None]] = {
         "json": partial(echo_json, one_line=True),
-        "name": lambda row: click.echo(safe(f"{row.kind.lower()}/{row.name}")),
+        "name": lambda row: click.echo(safe(_reference(row, options))),
     }
     show = printers.get(options.output, table.print)
     if options.by_cause:
@@ -192,7 +257,7 @@ def _print(session: Session, rows: list[Row], options: Options) -> Callable[[Row
     elif options.output == "json" and not options.watch:
         echo_json({"items": rows})
     elif not rows and not options.watch:
-        which = " match" if options.names or options.selector or options.states else ""
+        which = " match" * any((options.names, options.selector, options.states, options.since))
         where = "" if options.everywhere else f" in {session.namespace}"
         click.echo(f"No jobs{where}{which}", err=True)
     else:
@@ -204,10 +269,11 @@ def _print(session: Session, rows: list[Row], options: Options) -> Callable[[Row
 
 
 def _print_causes(rows: list[Row], options: Options) -> None:
-    groups = by_cause(rows, qualified=options.everywhere)
     if options.output == "json":
-        echo_json({"causes": groups})
+        echo_json({"causes": by_cause(rows, qualified=options.everywhere)})
         return
+    runs = (replace(row, name=row.run_name) for row in rows)
+    groups = by_cause(runs, qualified=options.everywhere)
     for group in groups:
         at = f" at {group.location}" if group.location else ""
         title = f"{len(group.jobs)} {group.cause}" + f": {group.error}{at}" * bool(group.error)
@@ -283,10 +349,10 @@ def _changes(
     before: Mapping[str, Entry], after: Mapping[str, Entry], is_wanted: Callable[[Row], bool]
 ) -> tuple[list[Row], list[Entry]]:
     """Those deleted and those changed. A job that leaves the wanted states is shown once more."""
-    gone = (each.row for uid, each in before.items() if uid not in after and is_wanted(each.row))
+    gone = (each.row for uid, each in before.items() if uid not in after)
     changed = []
     for uid, entry in after.items():
         old = before[uid].row if uid in before else None
         if entry.row != old and (is_wanted(entry.row) or (old and is_wanted(old))):
             changed.append(entry)
-    return [row.as_deleted() for row in gone], changed
+    return [r.as_deleted() for r in gone if is_wanted(r) or is_wanted(r.as_deleted())], changed

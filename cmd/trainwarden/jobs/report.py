@@ -10,7 +10,7 @@ from controller.api.history import RunState
 from controller.api.status import Phase
 from controller.api.text import count, shorten
 from controller.api.times import format_duration
-from controller.views.job_view import UNKNOWN, JobView, Log, Span
+from controller.views.job_view import UNKNOWN, JobView, Log, OtherRun, Span
 from controller.views.replicas import Replicas
 from controller.views.summary import DELETED
 from controller.views.usage import Idle
@@ -32,7 +32,7 @@ from trainwarden.terminal import (
 _INDENT = "  "
 _BAR_WIDTH = 72
 _MAX_CELL, _MAX_LOG_WIDTH = 160, 500
-_MAX_LOG_LINES, _MAX_IDLE_JOBS = 30, 5
+_MAX_LOG_LINES, _MAX_IDLE_JOBS, _MAX_RUNS = 30, 5, 5
 SOURCES = {
     "job": "the job",
     "namespace": "the Namespace",
@@ -80,6 +80,7 @@ def _lines(story: JobView, now: datetime) -> Iterator[str]:
     yield from _section("Timeline", _timeline(story, now))
     rows = [(s.name, f"from {SOURCES[s.source]}", s.value) for s in story.settings]
     yield from _section("Settings", _table(rows))
+    yield from _section("Other runs of this name", _runs(story.other_runs, now))
     if story.unknown:
         basis = "This is worked out from its pods, events and logs, as far as you may read them."
         more = f"Only trainwarden's controller could know {'; '.join(story.unknown)}."
@@ -88,7 +89,7 @@ def _lines(story: JobView, now: datetime) -> Iterator[str]:
 
 def _title(story: JobView, now: datetime) -> str:
     state = styled(story.state, COLOURS.get(story.state), bold=True)
-    when = "{} ago" if story.state in (Phase.SUCCEEDED, Phase.FAILED) else "for {}"
+    when = "{} ago" if story.state in (Phase.SUCCEEDED, Phase.FAILED, DELETED) else "for {}"
     notes = (
         story.since and when.format(age(story.since, now)),
         story.restarts and count(story.restarts, "restart"),
@@ -96,7 +97,7 @@ def _title(story: JobView, now: datetime) -> str:
     )
     reason = f" ({story.reason})" if story.reason else ""
     rest = "".join(f", {note}" for note in notes if note)
-    subject = safe(f"{story.kind} {story.namespace}/{story.name}:")
+    subject = safe(f"{story.kind} {story.namespace}/{story.run_name}:")
     fits = len(f"{subject} {story.state}{reason}{rest}") <= (screen_width() or 10**6)
     return subject + (" " if fits else "\n") + state + safe(reason + rest)
 
@@ -127,6 +128,16 @@ def _idle(jobs: Sequence[Idle], now: datetime) -> Iterator[str]:
     yield from _table(rows)
     if len(jobs) > len(rows):
         yield f"{_INDENT}({len(jobs) - len(rows)} more jobs, which `trainwarden usage -A` lists)"
+
+
+def _runs(runs: Sequence[OtherRun], now: datetime) -> Iterator[str]:
+    if (more := len(runs) - _MAX_RUNS) > 0:
+        yield f"{_INDENT}({more} earlier, which `trainwarden jobs --history` lists)"
+    rows = [
+        (each.name, f"created {age(each.created, now)} ago", each.state, each.headline)
+        for each in runs[-_MAX_RUNS:]
+    ]
+    yield from _table(rows)
 
 
 def _cells(replicas: Replicas, now: datetime) -> tuple[str, ...]:

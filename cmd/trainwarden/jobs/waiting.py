@@ -12,19 +12,21 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from controller.api.job import Job
+from controller.api.job import DeletionCause, Job
+from controller.api.job_record import record_name_of
 from controller.api.status import Phase
 from controller.api.text import name_some
-from controller.views.job_view import Event, is_training, view_of_deleted
+from controller.views.job_view import is_training
 from controller.views.others.operators import may_be_anothers
-from controller.views.summary import DELETED, JobSummary, summarize
-from trainwarden.jobs.events import events_of, events_of_deleted, expired_jobs
+from controller.views.summary import JobSummary, summarize
+from trainwarden.jobs.history import deleted_in, find_run, is_run_name, recorded
 from trainwarden.jobs.judging import ONE_JOB_SECONDS, JobAndPods, Judge
 from trainwarden.jobs.live import Live, follow
+from trainwarden.jobs.rounds import split_rounds
 from trainwarden.options import jobs_choice, json_option, timeout_option, with_cluster
 from trainwarden.parameters import DURATION, GOAL
-from trainwarden.session import NoSuchJobError, Session, check_choice
-from trainwarden.terminal import COLOURS, Exit, echo_json, natural, safe, styled
+from trainwarden.session import Session, check_choice
+from trainwarden.terminal import COLOURS, Exit, age, echo_json, natural, safe, styled
 
 _CLOCK_POLL_SECONDS = 1.0
 _SECONDS_PER_ENDING = 0.1
@@ -52,6 +54,12 @@ class Result:
     summary: JobSummary
     # Zero if the job has reached the goal.
     code: int
+    # The run's name, if the user asked by that.
+    asked_as: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.asked_as or self.summary.name
 
 
 @click.command()
@@ -66,32 +74,45 @@ class Result:
 def wait(
     session: Session, names: Sequence[str], selector: str | None, as_json: bool, **goal: Any
 ) -> None:
-    """Wait for jobs to end. Exit with 0 if all succeeded, and with 1 and the causes if not."""
+    """Wait for jobs to end. Exit with 0 if all succeeded, and with 1 and the causes if not.
+
+    The result of a deleted job comes from its record.
+    """
     check_choice(names, selector)
-    jobs, results = _with_labels(session, selector) if selector and not names else ([], [])
-    for name in dict.fromkeys(names):
-        try:
-            jobs.append(session.find(name))
-        except NoSuchJobError:
-            events = events_of_deleted(session, name)
-            summary = _summary_from(session.namespace, events) if events else None
-            if summary is None or summary.state == DELETED:
-                raise
-            results.append(_of_deleted(summary))
+    jobs, results = _with_labels(session, selector or "") if not names else _named(session, names)
     report(results, wait_for(session, jobs, Goal(**goal)), as_json=as_json, as_list=len(names) != 1)
+
+
+def _named(session: Session, names: Sequence[str]) -> tuple[list[Job], list[Result]]:
+    """The jobs that exist, and the results of those that have been deleted."""
+    found = ((name, find_run(session, name)) for name in dict.fromkeys(names))
+    jobs, results = [], []
+    for name, job in {job.metadata.uid: (name, job) for name, job in found}.values():
+        if not job.deletion:
+            jobs.append(job)
+            continue
+        # The user may be thinking of a new run that was never created, so say how old this one is.
+        run, when = record_name_of(job), age(job.metadata.creation_timestamp, datetime.now(UTC))
+        note = f"{job.name} is deleted, so this is the record of {run}, created {when} ago"
+        click.echo(safe(note), err=True)
+        results.append(_of_deleted(job, run * is_run_name(name)))
+    return jobs, results
 
 
 def _with_labels(session: Session, selector: str) -> tuple[list[Job], list[Result]]:
     """The jobs, and the results of those that a TTL has deleted: a sweep has failed if one did."""
     jobs = session.all_jobs(session.namespace, selector)
-    gone, of_earlier_runs = expired_jobs(session, selector, jobs)
+    deleted = deleted_in(session, session.namespace, jobs, selector)
+    expired = (job for job in deleted if job.deletion and job.deletion.cause is DeletionCause.TTL)
+    latest, earlier = split_rounds([*jobs, *expired])
+    gone = [job for job in latest if job.deletion]
     if not (jobs or gone):
         raise session.no_job_with(selector)
-    for words, summaries in (
-        ("Deleted after their TTL, and counted from events", gone),
-        ("Deleted before this run began, and not counted", of_earlier_runs),
+    for words, group in (
+        ("Deleted after their TTL, and counted from their records", gone),
+        ("Deleted before this round began, and not counted", earlier),
     ):
-        if names := sorted((each.name for each in summaries), key=natural):
+        if names := sorted(map(record_name_of, group), key=natural):
             click.echo(safe(f"{words}: {name_some(names, 10)}"), err=True)
     return jobs, list(map(_of_deleted, gone))
 
@@ -116,7 +137,7 @@ def wait_for(session: Session, jobs: Sequence[Job], goal: Goal) -> Iterator[Resu
             blocked_since = _blocked_since(latest, blocked_since)
             for each, gone, job in list(zip(waiting, are_gone, latest, strict=True)):
                 result = _result(job, goal, blocked_since.get(job.metadata.uid))
-                result = result or (_from_events(session, job) if gone else None)
+                result = result or (_of_deleted(recorded(session, job) or job) if gone else None)
                 if result is None:
                     summary = _on_the_way(job, goal)
                     if shown.get(job.metadata.uid) != (gist := gist_of(summary)):
@@ -149,12 +170,12 @@ def report(*sources: Iterable[Result], as_json: bool = False, as_list: bool = Fa
     for result in chain(*sources):
         results.append(result)
         if not as_json and result.code in (0, Exit.BAD_NEWS, Exit.BLOCKED):
-            click.echo(state_line(result.summary))
+            click.echo(state_line(replace(result.summary, name=result.name)))
     summaries = sorted((each.summary for each in results), key=lambda each: natural(each.name))
     if as_json:
         echo_json({"items": summaries} if as_list else summaries[0])
     for kind, words in _ERRORS.items():
-        if names := [each.summary.name for each in results if each.code == kind]:
+        if names := [each.name for each in results if each.code == kind]:
             click.echo(f"Error: {words.format(safe(name_some(names, 10)))}", err=True)
     if len(results) > 1 and not as_json:
         states = Counter(each.state for each in summaries).most_common()
@@ -197,18 +218,8 @@ def _on_the_way(job: Job, goal: Goal) -> JobSummary:
     return replace(summary, message="but not every replica yet") if is_partly_up else summary
 
 
-def _from_events(session: Session, job: Job) -> Result:
-    """For a job that was deleted before the watch began, or before it ended."""
-    events = events_of(session, job.namespace, job.metadata.uid)
-    summary = _summary_from(job.namespace, events) if events else summarize(job).as_deleted()
-    return _of_deleted(summary)
-
-
-def _of_deleted(summary: JobSummary) -> Result:
+def _of_deleted(job: Job, asked_as: str = "") -> Result:
+    """`job` is from its record or, if there is none yet, as it was last seen."""
+    summary = summarize(job) if job.deletion else summarize(job).as_deleted()
     codes: dict[str, int] = {Phase.SUCCEEDED: 0, Phase.FAILED: Exit.BAD_NEWS}
-    return Result(summary, codes.get(summary.state, Exit.NO_ANSWER))
-
-
-def _summary_from(namespace: str, events: Sequence[Event]) -> JobSummary:
-    view = view_of_deleted(namespace, events)
-    return JobSummary(*(getattr(view, name) for name in JobSummary.__struct_fields__))
+    return Result(summary, codes.get(summary.state, Exit.NO_ANSWER), asked_as)

@@ -49,16 +49,15 @@ def announce(job: Job, changed: list[Condition]) -> Iterator[JobEvent]:
     """Uses the reasons that the kind's own operator uses, since alerts match on them."""
     mirrors = job.kind.conventions.events_mirror_conditions
     for entry in changed:
-        ending = entry if entry.type in (Phase.SUCCEEDED, Phase.FAILED) else None
         if entry.status != "True":
             if entry.reason.endswith("Resumed"):
                 yield JobEvent("Normal", entry.reason, entry.message)
         elif entry.type == Phase.FAILED and not mirrors:
             message = f"{entry.reason}: {entry.message}"
-            yield JobEvent("Warning", f"{job.kind.name}Failed", message, ending)
+            yield JobEvent("Warning", f"{job.kind.name}Failed", message)
         elif entry.type in (Phase.FAILED, Phase.BLOCKED, Phase.RESTARTING):
-            yield JobEvent("Warning", entry.reason, entry.message, ending)
+            yield JobEvent("Warning", entry.reason, entry.message)
         elif mirrors or entry.type not in (Phase.CREATED, Phase.RUNNING):
-            yield JobEvent("Normal", entry.reason, entry.message, ending)
+            yield JobEvent("Normal", entry.reason, entry.message)
         if entry.type == Phase.CREATED:
             yield from (JobEvent("Warning", w.reason, str(w)) for w in job.kind.warnings(job))

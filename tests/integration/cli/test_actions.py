@@ -5,9 +5,8 @@ import json
 import pytest
 import yaml
 
-from controller.api import expiry
 from controller.kinds.pytorch import PyTorchJob
-from controller.kube.resources import CONFIG_MAPS, EVENTS
+from controller.kube.resources import CONFIG_MAPS
 from tests.support import trainjobs
 from tests.support.api import condition
 from tests.support.cli import trainwarden
@@ -176,26 +175,6 @@ def test_cancel_by_label_ends_what_waits_and_frees_what_an_ended_job_left(
     becomes(lambda: sorted(phases(api, done).values()), ["Failed", "Failed", "Succeeded"])
     api.wait_for(done, "Succeeded")
     wait_until_running(api, other)
-
-
-def test_wait_counts_the_deleted_jobs_of_this_run_and_no_earlier_one(api, controller, cli):
-    def run(name, code):
-        roles = {"Master": role(1, "Never", script=f"exit {code} after 0")}
-        document = pytorch(name, roles, policy={"ttlSecondsAfterFinished": 0})
-        job = api.create(labelled(document, sweep="a"))
-        return eventually(lambda: [e for e in api.events(job) if e["reason"] == expiry.REASON])[0]
-
-    failure = run("bad", 7)
-    run("good", 0)
-    assert cli("wait", "-l", "sweep=a").returncode == 1
-
-    created = int(failure["metadata"]["labels"][expiry.JOB_CREATED])
-    earlier = {"metadata": {"labels": {expiry.JOB_CREATED: str(created - 600)}}}
-    api.client.merge_patch(EVENTS, api.namespace, failure["metadata"]["name"], earlier)
-
-    result = cli("wait", "-l", "sweep=a")
-    assert (result.returncode, result.stdout) == (0, "good: Succeeded\n")
-    assert "not counted: bad" in result.stderr
 
 
 def test_a_request_outlives_the_controller_and_no_copy_inherits_it(api, cli, start_controller):

@@ -79,9 +79,7 @@ def test_wait_sees_an_ending_that_a_ttl_deletes_at_once(
     assert cli("wait", "j").returncode == expected
 
 
-def test_a_sweep_has_failed_though_a_ttl_deleted_the_failure_long_after_its_events(
-    api, cluster, cli, controller
-):
+def test_a_sweep_has_failed_though_a_ttl_deleted_the_failure(api, cli, controller):
     def run(name, code, sweep="a", **policy):
         roles = {"Master": role(1, "Never", script=f"exit {code} after 0")}
         return api.create(labelled(pytorch(name, roles, policy=policy), sweep=sweep))
@@ -90,13 +88,11 @@ def test_a_sweep_has_failed_though_a_ttl_deleted_the_failure_long_after_its_even
     for trial in (("good", 0), ("bad", 7), ("other", 0, "b")):
         job = run(*trial, ttlSecondsAfterFinished=0)
         eventually(lambda job=job: "SuccessfulDeleteJob" in event_counts(api, job))
-    older = "--field-selector=reason!=SuccessfulDeleteJob"
-    cluster.kubectl("delete", "events", older, "--wait=false", f"-n={api.namespace}")
 
     result = cli("wait", "-l", "sweep=a")
 
     assert result.returncode == 1
-    assert "counted from events: bad, good" in result.stderr
+    assert re.search(r"counted from their records: bad\.\w{8}, good\.\w{8}\n", result.stderr)
     assert "2 Succeeded, 1 Failed" in result.stderr
     for output in (result.stdout, cli("wait", "bad").stdout, cli("explain", "bad").stdout):
         assert "ReplicaFailed" in output and "exited with code 7" in output

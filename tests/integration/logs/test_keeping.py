@@ -9,8 +9,9 @@ from controller.kube.resources import CONFIG_MAPS
 from controller.reconcile.logs.pool import REQUESTS_PER_SECOND
 from tests.support.admission import policy
 from tests.support.jobs import pytorch, recovering, role
-from tests.support.lifecycle import existing, replacement, restarts, set_policy
+from tests.support.lifecycle import becomes, existing, replacement, restarts, set_policy
 from tests.support.outcomes import wait_for_event, wait_until_running
+from tests.support.records import run_name, wait_for_record
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.alone  # `logs` changes every node.
@@ -76,6 +77,32 @@ def test_a_write_that_fails_is_tried_again_after_the_pod_has_gone(
     previous = cli("logs", "j", "--previous")
     assert previous.stdout == "[master-0] step 7\n[master-0] KeyError: 'label_ids'\n"
     assert "kept end" in previous.stderr
+
+
+def test_a_job_that_its_ttl_deleted_is_explained_after_a_restart_of_the_controller(
+    api, controller, logs, nodes, cli
+):
+    document = pytorch(roles={"Master": role(1, "Never")}, policy={"ttlSecondsAfterFinished": 0})
+    job = api.create(document)
+    wait_until_running(api, job, 1)
+    frame = '  File "train.py", line 8, in <module>'
+    logs.write("j-master-0", f"Traceback (most recent call last):\n{frame}\nKeyError: 'label_ids'")
+    nodes.exit("j-master-0", 1)
+    becomes(lambda: api.refresh(job), None)
+
+    controller.restart()
+    # A new run has a pod and a log of the same name, and must not be taken for the old one.
+    wait_until_running(api, api.create(document), 1)
+
+    view = json.loads(cli("explain", run_name(job), "-ojson").stdout)
+    assert (view["state"], view["deleted"], view["replicas"]) == ("Failed", True, [])
+    assert view["rootCause"]["error"] == "KeyError: 'label_ids'"
+    assert frame in view["log"]["lines"]
+    assert f"{run_name(job)} " in cli("jobs", "--history", "--state=Failed").stdout
+    waited = cli("wait", run_name(job))
+    assert (waited.returncode, "KeyError" in waited.stdout) == (1, True)
+    # Only those who may read ConfigMaps get the traceback.
+    assert "most recent call" not in json.dumps(wait_for_record(api, job))
 
 
 def test_a_suspension_keeps_the_leads_log_masked(api, controller, logs, cli):

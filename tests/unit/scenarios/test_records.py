@@ -1,6 +1,7 @@
 """A job's record gives the same views as the job, and nothing that was secret in its spec."""
 
 import json
+import re
 from datetime import timedelta
 
 import msgspec
@@ -8,6 +9,7 @@ import pytest
 from msgspec.structs import asdict
 
 from controller.api import labels
+from controller.api.cause import Failure
 from controller.api.job import Deletion, DeletionCause
 from controller.api.job_record import RecordSpec
 from controller.api.state_codec import encode_state
@@ -18,7 +20,7 @@ from controller.views.summary import summarize
 from controller.views.usage import usage_of
 from tests.support.jobs import labelled, pytorch, recovering, role, with_gpus
 from tests.support.outcomes import wait_until_running
-from tests.support.records import STORED, as_listed, parsed, record_document
+from tests.support.records import STORED, as_listed, parsed, record_document, renamed
 from tests.support.superset import lost
 
 TRACEBACK = (
@@ -90,6 +92,27 @@ def test_a_job_that_was_deleted_as_it_ran_holds_no_gpus_and_accrues_no_time(api,
     assert duration_of(job, later) == pytest.approx(60, abs=2)
     assert sum(span.seconds for span in job_view(job, [], later).spans) < 62
     assert not is_training(job, later)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_the_advice_for_a_deleted_job_has_no_command_that_needs_the_job(api, name):
+    step = job_view(job_of(as_listed(STORED[name])), [], api.now).next_step
+
+    assert "are gone" in step and "`" not in step
+    assert ("submit its manifest" in step) == (name != "succeeded")
+    assert ("Fix the code" in step) == (name == "failed")
+
+
+@pytest.mark.parametrize("reason", Failure)
+def test_no_failure_of_a_deleted_job_is_met_with_its_logs_or_a_copy(api, reason):
+    document = renamed(STORED["failed"], "j", "1a2b3c4d")
+    ending = {"type": "Failed", "status": "True", "reason": reason, "message": "It failed"}
+    document["spec"] |= {"state": "", "conditions": [ending]}
+
+    view = job_view(job_of(as_listed(document)), [], api.now)
+
+    assert view.reason == reason
+    assert not re.search("trainwarden (logs|resubmit|cancel)|delete the job", view.next_step)
 
 
 def test_a_deletion_that_nobody_saw_has_no_time(api, failed):
