@@ -48,7 +48,11 @@ def renamed(record, name, uid, **spec):
     record = copy.deepcopy(record)
     labels = record["metadata"]["labels"] | {JOB_NAME_LABEL: name}
     record["metadata"] = {"name": record_name(name, uid), "labels": labels}
-    record["spec"]["job"] |= {"name": name, "uid": uid}
+    old = record["spec"]["job"]
+    for condition in record["spec"]["conditions"]:
+        subject = f"{old['kind']} {old['name']} "
+        condition["message"] = condition["message"].replace(subject, f"{old['kind']} {name} ")
+    old |= {"name": name, "uid": uid}
     old_state = json.loads(record["spec"]["state"])
     record["spec"] |= {"state": json.dumps(old_state | {"uid": uid}), **spec}
     return record

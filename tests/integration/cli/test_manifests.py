@@ -53,8 +53,8 @@ def test_crds_and_runtimes_are_printed_only_when_asked_for_and_a_namespace_never
     fullest = printed(None, "--trainjob", "--webhook", "--replicas=2", "--watch-namespace=team")
     assert not {CRD, "Namespace", "ClusterTrainingRuntime"} & {each["kind"] for each in fullest}
 
-    crds = printed(None, "--crds")
-    assert {crd["spec"]["names"]["kind"] for crd in crds} == {kind.resource.kind for kind in KINDS}
+    kinds = {crd["spec"]["names"]["kind"] for crd in printed(None, "--crds")}
+    assert kinds == {"JobRecord", *(kind.resource.kind for kind in KINDS)}
 
 
 def test_an_unknown_option_prints_nothing_and_does_not_suggest_deleting_the_crds():
@@ -155,7 +155,7 @@ def test_every_field_of_a_spec_and_its_run_policy_is_described(cluster):
     for crd in cluster.get("crds")["items"]:
         [version] = crd["spec"]["versions"]
         spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
-        fields = {**spec, **spec["runPolicy"]["properties"]}
+        fields = {**spec, **spec.get("runPolicy", {}).get("properties", {})}
         assert not [name for name, field in fields.items() if not field.get("description")]
 
 

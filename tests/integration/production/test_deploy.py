@@ -191,6 +191,9 @@ def test_users_roles_aggregate(cluster, namespace):
     eventually(lambda: may("admin", "deletecollection", "mpijobs"))
     becomes(lambda: (may("view", "list"), may("edit", "create", "jaxjobs")), (True, True))
     assert not may("view", "create")
+    becomes(lambda: may("edit", "delete", "jobrecords"), True)
+    assert may("view", "list", "jobrecords") and not may("view", "delete", "jobrecords")
+    assert not any(may("admin", verb, "jobrecords") for verb in ("create", "update", "patch"))
     assert not may("admin", "update", "pytorchjobs", "--subresource=status")
 
 
