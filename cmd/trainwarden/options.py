@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from controller.kube.errors import KubeError
+from controller.views.advice import Scope
 from trainwarden.parameters import DURATION, NAMESPACE, SCHEDULER, SINCE
 from trainwarden.session import Session
 from trainwarden.terminal import NoAnswerError
@@ -36,6 +37,12 @@ def with_cluster(command: Command, namespace_help: str = "Without it: the contex
             raise NoAnswerError(str(error)) from error
 
     return connected
+
+
+def scope_of(session: Session) -> Scope:
+    """Advised commands repeat the flags of `with_cluster` that this one was given."""
+    implied = None if session.given_namespace else session.namespace
+    return Scope(implied, session.context, session.kubeconfig)
 
 
 def stacked(*decorators: Decorator) -> Decorator:

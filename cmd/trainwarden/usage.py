@@ -15,6 +15,7 @@ from trainwarden.options import (
     all_namespaces_option,
     jobs_choice,
     output_option,
+    scope_of,
     since_option,
     with_cluster,
 )
@@ -68,10 +69,16 @@ def usage(
     if output == "json":
         echo_json(found)
     else:
-        click.echo("\n".join(lines_of(found, now, everywhere=everywhere, wide=output == "wide")))
+        flags = scope_of(session).flags(namespace or "NAMESPACE")
+        lines = lines_of(found, now, everywhere=everywhere, wide=output == "wide", flags=flags)
+        click.echo("\n".join(lines))
 
 
-def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> Iterator[str]:
+def lines_of(
+    usage: Usage, now: datetime, *, everywhere: bool, wide: bool, flags: str = ""
+) -> Iterator[str]:
+    """`flags` are for the commands that it advises."""
+
     def section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
         shown = rows if wide else rows[:_MAX_ROWS]
         if rows:
@@ -95,8 +102,9 @@ def lines_of(usage: Usage, now: datetime, *, everywhere: bool, wide: bool) -> It
     ]
     yield from section("Holding GPUs and doing nothing", ("JOB", "GPUS", "FOR", "WHY"), rows)
     if rows:
-        cancel = "trainwarden cancel NAME" + " -n NAMESPACE" * everywhere
-        yield from paragraph(f"`{cancel}` frees a job's GPUs, and keeps its logs.")
+        yield from paragraph(
+            f"`trainwarden cancel NAME{flags}` frees a job's GPUs, and keeps its logs."
+        )
     header = ("CAUSE", "GPU-HOURS", "SHARE")
     yield from section("Lost", header, by_cause(usage.gpu_hours.lost))
     advice = [(run(j), text) for j in usage.jobs for text in j.gpu_hours.advice]

@@ -3,7 +3,9 @@
 A message is never consulted, since it quotes tenants' text, which could then steer the advice.
 """
 
+import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
 
 from controller.api.cause import (
@@ -25,9 +27,28 @@ from controller.lifecycle.restarts.losses import has_peers
 from controller.views.others import advice as others
 from controller.views.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error
 
-NO_CONTROLLER = (
-    "Run `trainwarden doctor`, or tell whoever runs the controller. Pods run on meanwhile."
-)
+
+@dataclass(frozen=True)
+class Scope:
+    """What the reader's commands need to reach a job. They suit kubectl and trainwarden alike."""
+
+    # The one namespace that needs no -n, if the reader's context is known.
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+
+    def flags(self, namespace: str | None = None) -> str:
+        """Each follows a space. Without a namespace, they only choose the cluster."""
+        given = {
+            "-n": None if namespace == self.namespace else namespace,
+            "--context": self.context,
+            "--kubeconfig": self.kubeconfig,
+        }
+        return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
+
+
+# For a reader whose context is unknown, every command names its namespace.
+ANY_READER = Scope()
 
 _AGAIN = "then delete the job and submit it again"
 _DIVERGED = (
@@ -35,15 +56,15 @@ _DIVERGED = (
     "checkpoint, and check the learning rate, the precision and the data."
 )
 _RESUBMIT = "`trainwarden resubmit {job}` runs it again"
+_VALIDATE = "`trainwarden validate --server FILE{flags}` checks it"
 _READ_LOGS = "`trainwarden logs {job}` has every replica's log"
 
-_WORKLOAD = "`kubectl describe workloads -n {namespace} -l kueue.x-k8s.io/job-uid={uid}`"
+_WORKLOAD = "`kubectl describe workloads{flags} -l kueue.x-k8s.io/job-uid={uid}`"
 
 _OF_FAILURE: Mapping[str, str] = {
     Failure.INVALID_SPEC: f"Fix those fields, {_AGAIN}. `trainwarden validate FILE` finds their "
     "lines.",
-    Failure.POD_REJECTED: f"Fix {{template}}, {_AGAIN}. `trainwarden validate --server FILE` "
-    "checks it.",
+    Failure.POD_REJECTED: f"Fix {{template}}, {_AGAIN}. {_VALIDATE}.",
     Failure.REPLICA_FAILED: f"Fix that failure. {_READ_LOGS}.",
     Failure.CANCELLED: "Any pods that remain keep their logs until the job is deleted.",
     Failure.BACKOFF_LIMIT_EXCEEDED: "Start with the first failure: later ones are often its "
@@ -60,7 +81,7 @@ _OF_BLOCK: Mapping[str, str] = {
     Block.INTERNAL_ERROR: "This is a bug in trainwarden. Report it, with the trace from the "
     "controller's log.",
     Block.STATE_TOO_NEW: "Run that later release of trainwarden again, or submit the job anew.",
-    Block.CACHE_UNAVAILABLE: "Run `trainwarden doctor`: a CRD or a permission is missing.",
+    Block.CACHE_UNAVAILABLE: "Run {doctor}: a CRD or a permission is missing.",
     Block.INVALID_SPEC: "Undo the edit. The job keeps its pods meanwhile.",
     Block.POD_REJECTED: "Fix {template}, or remove the policy that refuses it.",
     Block.TOO_FEW_REPLICAS: "Raise the Worker replicas, or lower elasticPolicy.minReplicas and "
@@ -69,14 +90,13 @@ _OF_BLOCK: Mapping[str, str] = {
     f"{_WORKLOAD}.",
     Block.GANG_NOT_ADMITTED: "Free capacity, or check the queue and minAvailable: `kubectl "
     "describe podgroup {job}`.",
-    Block.QUOTA_EXCEEDED: "Wait for room, or raise the quota: `kubectl describe quota -n "
-    "{namespace}`.",
+    Block.QUOTA_EXCEEDED: "Wait for room, or raise the quota: `kubectl describe quota{flags}`.",
     Block.MISSING_DEPENDENCY: "Create what is missing, or correct its name in the job. The job "
     "then continues by itself.",
     Block.NAME_TAKEN: "Delete the object that has the name, or submit the job under another.",
     Block.ADMISSION_DENIED: "Change the job as that policy asks, or ask the policy's owner.",
     Block.WEBHOOK_UNAVAILABLE: "Fix that webhook, or delete its configuration if it is a leftover.",
-    Block.FORBIDDEN: "Run `trainwarden doctor`, which checks the controller's permissions.",
+    Block.FORBIDDEN: "Run {doctor}, which checks the controller's permissions.",
     Block.API_UNAVAILABLE: "Check the API server. The requests are being retried.",
     Block.NODE_LOST: "Fix or delete the node. trainwarden.io/force-delete-after then frees its "
     "pods.",
@@ -107,13 +127,13 @@ _OF_BLOCK: Mapping[str, str] = {
     Block.WORKERS_NOT_READY: "Check that worker's readiness probe.",
     Block.POD_NOT_READY: "Fix or remove that pod's readiness probe, then delete the pod.",
     Block.POD_NOT_STARTED: "Read that init container's log with `trainwarden logs {job} -c NAME`.",
-    Block.POD_NOT_CREATED: "Read the log of {operator}, and check that it runs. `trainwarden "
-    "doctor` shows which operators do.",
+    Block.POD_NOT_CREATED: "Read the log of {operator}, and check that it runs. {doctor} shows "
+    "which operators do.",
     Block.NO_PROGRESS: "Unless it is only busy, it hangs. Look first at a replica whose last line "
     "is older than the others, or different. {hang_timeout}",
 }
 _OF_STATE: Mapping[str, str] = {
-    UNSEEN: "Run `trainwarden doctor`: no controller seems to serve this job.",
+    UNSEEN: "Run {doctor}: no controller seems to serve this job.",
     ELSEWHERE: "Look at its Workload in Kueue.",
     Phase.CREATED: "{running} of {replicas} replicas run so far. If a pod gets stuck, the job will "
     "say why.",
@@ -150,8 +170,8 @@ _OF_HINT: Mapping[Hint | None, str] = {
     "does that if spec.trainer has an empty value, such as a variable without one.",
     Hint.LOST_KUEUE_PATCH: "Put that entry back, or submit the job again. `kubectl apply` removes "
     "it.",
-    Hint.UNBOUND_CLAIM: "No volume is bound to the pod's claim. `kubectl describe pvc -n "
-    "{namespace}` says why.",
+    Hint.UNBOUND_CLAIM: "No volume is bound to the pod's claim. `kubectl describe pvc{flags}` "
+    "says why.",
     Hint.NO_WORKLOAD: "Start Kueue, or turn this kind on in its configuration.",
     Hint.ISTIO_BLOCKS_INIT: 'Put the label sidecar.istio.io/inject: "false" on each pod template, '
     "not on the job. {edit}",
@@ -188,7 +208,7 @@ _OF_REMARK = {
 _OF_FAILURE_DELETED: Mapping[str, str] = {
     **_OF_FAILURE,
     Failure.INVALID_SPEC: "Fix those fields. `trainwarden validate FILE` finds their lines.",
-    Failure.POD_REJECTED: "Fix {template}. `trainwarden validate --server FILE` checks it.",
+    Failure.POD_REJECTED: f"Fix {{template}}. {_VALIDATE}.",
     Failure.REPLICA_FAILED: "Fix that failure.",
     Failure.CANCELLED: "",
 }
@@ -219,11 +239,17 @@ _OF_BLOCK_WITHOUT_EDITS: Mapping[str, str] = {
 
 
 def advise(
-    job: Job, summary: JobSummary, now: datetime, *, running: int = 0, exit_reason: str = ""
+    job: Job,
+    summary: JobSummary,
+    now: datetime,
+    *,
+    running: int = 0,
+    exit_reason: str = "",
+    scope: Scope = ANY_READER,
 ) -> str:
     """`running` is a number of pods, and `exit_reason` is of the crash that the job is in."""
     if job.deletion:
-        return _filled(_for_deleted(job, summary, now, exit_reason), job, summary, running)
+        return _filled(_for_deleted(job, summary, now, exit_reason), job, summary, running, scope)
     has_failed = summary.state == Phase.FAILED
     remarks = {each.reason for each in job.ending.remarks} if job.ending else set()
     steps = [_next_step(job, summary, exit_reason)]
@@ -246,7 +272,7 @@ def advise(
         steps.append("Then submit the job again.")
     elif has_failed and summary.reason not in (Failure.INVALID_SPEC, Failure.POD_REJECTED):
         steps.append(f"{_RESUBMIT}, with --image if that has changed.")
-    return _filled(steps, job, summary, running)
+    return _filled(steps, job, summary, running, scope)
 
 
 def _for_deleted(job: Job, summary: JobSummary, now: datetime, exit_reason: str) -> list[str]:
@@ -273,33 +299,43 @@ def _for_deleted(job: Job, summary: JobSummary, now: datetime, exit_reason: str)
     return list(filter(None, steps))
 
 
-def _filled(steps: list[str], job: Job, summary: JobSummary, running: int) -> str:
+def _filled(steps: list[str], job: Job, summary: JobSummary, running: int, scope: Scope) -> str:
     conventions = job.kind.conventions
-    scope = "" if summary.namespace == "default" else f" -n {summary.namespace}"
+    flags = scope.flags(summary.namespace)
     phrases = {key: phrase[not conventions.pods_are_editable] for key, phrase in _PHRASES.items()}
     return " ".join(steps).format(
         **phrases | (others.PHRASES if job.judged else {}),
         operator=job.kind.upstream_operator,
         suspend=conventions.suspend_field,
-        job=summary.name + scope,
+        job=summary.name + flags,
         kind=summary.kind.lower(),
-        namespace=summary.namespace,
+        flags=flags,
+        doctor=_doctor(scope),
         uid=job.metadata.uid,
         running=running,
         replicas=job.total_replicas,
-        hang_timeout=_of_hang_timeout(job),
+        hang_timeout=_of_hang_timeout(job, summary.name + flags),
     )
 
 
-def to_free_gpus(job: Job) -> str:
+def _doctor(scope: Scope) -> str:
+    """It takes no -n, which would limit it to the controllers that run in the job's namespace."""
+    return f"`trainwarden doctor{scope.flags()}`"
+
+
+def without_controller(scope: Scope) -> str:
+    return f"Run {_doctor(scope)}, or tell whoever runs the controller. Pods run on meanwhile."
+
+
+def to_free_gpus(job: Job, scope: Scope) -> str:
     """It precedes the next step of a job that waits for GPUs which other jobs leave idle."""
-    how = "`trainwarden cancel NAME -n NAMESPACE` frees those, and keeps the logs"
+    how = f"`trainwarden cancel NAME -n NAMESPACE{scope.flags()}` frees those, and keeps the logs"
     if job.judged:
         how = "Deleting such a job frees those, and takes its logs"
     return f"Other jobs hold GPUs and do nothing with them. {how}. Otherwise:"
 
 
-def _of_hang_timeout(job: Job) -> str:
+def _of_hang_timeout(job: Job, reference: str) -> str:
     seconds = job.recovery.hang_timeout
     if seconds is None:
         return "With trainwarden.io/hang-timeout, a hang counts as a failure."
@@ -309,7 +345,8 @@ def _of_hang_timeout(job: Job) -> str:
             "job's steps: a minute or more, and 30 minutes outside the training loop."
         )
     if job.hint is Hint.SILENT and BlindSpot.TIMEOUT in job.state.run.blind_spots:
-        return "Its hang-timeout is not armed, so if it hangs, use `trainwarden restart`."
+        restart = f"`trainwarden restart {reference}`"
+        return f"Its hang-timeout is not armed, so if it hangs, use {restart}."
     return f"A hang counts as a failure after the job's hang-timeout of {format_duration(seconds)}."
 
 

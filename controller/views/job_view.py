@@ -30,7 +30,7 @@ from controller.lifecycle.progress import NON_FINITE_LOSS, NOTICES
 from controller.lifecycle.runs import was_stopped_by_us
 from controller.logs.lines import RawLine
 from controller.logs.progress.reading import LogProgress
-from controller.views.advice import advise
+from controller.views.advice import ANY_READER, Scope, advise
 from controller.views.others.advice import known_only_to_us
 from controller.views.progress import Training, standing_warnings, training_of, with_live
 from controller.views.replicas import Replicas, replicas_of
@@ -223,6 +223,7 @@ def job_view(
     events: Sequence[Event] = (),
     outputs: Mapping[str, RawLine] = {},
     live: LogProgress | None = None,
+    scope: Scope = ANY_READER,
 ) -> JobView:
     """`pods` is None if they are unknown. `outputs` has the last line of those that run."""
     summary, job, now = summarize(job, now, live), with_live(job, live), job.up_to(now)
@@ -258,7 +259,12 @@ def job_view(
         unknown=tuple(known_only_to_us(job)) if job.judged else (),
         slow_rank=state.run.slow_rank,
         next_step=advise(
-            job, summary, now, running=running, exit_reason=exit_.reason if exit_ else ""
+            job,
+            summary,
+            now,
+            running=running,
+            exit_reason=exit_.reason if exit_ else "",
+            scope=scope,
         ),
     )
 

@@ -19,7 +19,7 @@ from controller.kube.resources import EVENTS, PODS
 from controller.logs.lines import RawLine, lines_of, output_in, split_lines
 from controller.logs.reader import LAST_LINE
 from controller.reconcile.logs.pool import fetch_log
-from controller.views.advice import NO_CONTROLLER, to_free_gpus
+from controller.views.advice import Scope, to_free_gpus, without_controller
 from controller.views.job_view import (
     Event,
     JobView,
@@ -39,6 +39,7 @@ from trainwarden.jobs.history import other_runs
 from trainwarden.jobs.judging import Judge
 from trainwarden.jobs.kept import Kept
 from trainwarden.jobs.progress import LiveLogs
+from trainwarden.options import scope_of
 from trainwarden.session import Session, suppress_forbidden, wait_until, with_pods
 from trainwarden.terminal import warn
 
@@ -54,23 +55,29 @@ _MAX_ASKED, _PARALLEL = 64, 32
 _PATIENCE_SECONDS = 5.0
 
 
-def investigate(session: Session, job: Job, pods: list[Pod] | None) -> JobView:
-    """`pods` is None if they are unknown, and empty for a job that is made from a record."""
-    job = Judge(session).one(job, pods)
+def investigate(
+    session: Session, job: Job, pods: list[Pod] | None, scope: Scope | None = None
+) -> JobView:
+    """`pods` is None if they are unknown, and empty for a job that is made from a record.
+
+    The advice is for the session's user, unless a `scope` is given.
+    """
+    job, scope = Judge(session).one(job, pods), scope or scope_of(session)
     events = () if job.judged else _events_of(session, job)
     logs = LiveLogs(session.client, _LOG_TIMEOUT_SECONDS)
     with ThreadPoolExecutor(1) as pool:
         live = pool.submit(read_running, job, pods or (), logs.fetch, in_depth=True)
         outputs = _last_outputs(session, job, pods or [])
-    story = job_view(job, pods, datetime.now(UTC), events, outputs, live.result())
+    story = job_view(job, pods, datetime.now(UTC), events, outputs, live.result(), scope)
     story = replace(story, other_runs=tuple(map(run_of, other_runs(session, job))))
     kept = Kept(session, job)
     if has_current_stacks(job):
         story = replace(story, stacks=kept.stacks())
     if why := _why_neglected(session, job, pods):
-        story = replace(story, no_controller=why, next_step=NO_CONTROLLER)
+        story = replace(story, no_controller=why, next_step=without_controller(scope))
     elif waits_for_gpus(job, pods or ()) and (idle := _idle_neighbours(session, job, story)):
-        story = replace(story, idle_jobs=idle, next_step=f"{to_free_gpus(job)} {story.next_step}")
+        next_step = f"{to_free_gpus(job, scope)} {story.next_step}"
+        story = replace(story, idle_jobs=idle, next_step=next_step)
     return replace(story, log=_log_of(session, job, story, kept))
 
 

@@ -127,12 +127,12 @@ def _idle(jobs: Sequence[Idle], now: datetime) -> Iterator[str]:
     ]
     yield from _table(rows)
     if len(jobs) > len(rows):
-        yield f"{_INDENT}({len(jobs) - len(rows)} more jobs, which `trainwarden usage -A` lists)"
+        yield f"{_INDENT}({len(jobs) - len(rows)} more jobs, which -o json has)"
 
 
 def _runs(runs: Sequence[OtherRun], now: datetime) -> Iterator[str]:
     if (more := len(runs) - _MAX_RUNS) > 0:
-        yield f"{_INDENT}({more} earlier, which `trainwarden jobs --history` lists)"
+        yield f"{_INDENT}({more} earlier, which -o json has)"
     rows = [
         (each.name, f"created {age(each.created, now)} ago", each.state, each.headline)
         for each in runs[-_MAX_RUNS:]

@@ -112,6 +112,7 @@ def test_ended_jobs_and_half_gangs_are_named_also_to_the_job_that_waits(
 
     expected = [("ended", 2, "AfterTheEnd"), ("half", 1, "Unschedulable")]
     assert idle(usage(cli)["idle"]) == expected
+    assert f"`trainwarden cancel NAME -n {api.namespace}`" in cli("usage").stdout
     story = json.loads(cli("explain", "waits", "-ojson").stdout)
     assert idle(story["idleJobs"]) == expected and "trainwarden cancel" in story["nextStep"]
     becomes(lambda: controller.metric("trainwarden_gpus_idle", job_namespace=api.namespace), 3)

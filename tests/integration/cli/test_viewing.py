@@ -2,10 +2,12 @@
 
 import json
 import re
+import shlex
 import signal
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.cli import COMMAND, in_background, on_terminal, trainwarden
 from tests.support.jobs import labelled, mpi, pytorch, role, with_gpus
@@ -21,6 +23,21 @@ SCRIPTS = Path(COMMAND[0]).parent
 
 def unschedulable(name):
     return pytorch(name, {"Master": role(nodeSelector={"gpu": "none"})})
+
+
+def test_advice_reaches_the_job_whatever_the_context(api, cluster, controller, tmp_path):
+    api.wait_for(api.create(pytorch(policy={"suspend": True})), "Suspended")
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    [usual] = config["contexts"]
+    team = {"name": "team", "context": usual["context"] | {"namespace": api.namespace}}
+    path = tmp_path / "config"
+    path.write_text(yaml.safe_dump(config | {"contexts": [usual, team]}))
+
+    for flags in (["-n", api.namespace], ["--context", "team"]):
+        view = json.loads(trainwarden("explain", "j", "-ojson", *flags, KUBECONFIG=path).stdout)
+        advised = shlex.split(view["nextStep"].split("`")[1])
+        assert advised == ["trainwarden", "resume", "j", *flags]
+        assert trainwarden(*advised[1:], "--dry-run", KUBECONFIG=path).returncode == 0
 
 
 def test_jobs_shows_every_kind_with_its_cause(api, controller, cli, nodes):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from controller.api.cause import Block, Failure, Hint
 from controller.api.objects import Annotations
 from controller.api.state import Wait
-from controller.views.advice import advise
+from controller.views.advice import Scope, advise
 from controller.views.job_view import job_view
 from controller.views.summary import JobSummary
 from tests.support.jobs import pytorch, recovering, role
@@ -34,6 +34,24 @@ def test_every_reason_has_advice_of_its_own(state, reasons):
         return advise(parsed(pytorch()), JobSummary("ns", "j", "TFJob", state, reason), NOW)
 
     assert len({advice("Unheard of"), *map(advice, reasons)}) == len(reasons) + 1
+
+
+@pytest.mark.parametrize(
+    ("namespace", "scope", "flags"),
+    [
+        ("default", Scope(), " -n default"),
+        ("default", Scope("team"), " -n default"),
+        ("team", Scope("team"), ""),
+        ("team", Scope("team", "prod", "my config"), " --context prod --kubeconfig 'my config'"),
+    ],
+)
+def test_advised_commands_reach_the_job_from_the_readers_context(namespace, scope, flags):
+    def advice(state, reason=""):
+        summary = JobSummary(namespace, "j", "TFJob", state, reason)
+        return advise(parsed(pytorch()), summary, NOW, scope=scope)
+
+    assert f"`trainwarden resubmit j{flags}`" in advice("Failed")
+    assert f"`kubectl describe quota{flags}`" in advice("Blocked", Block.QUOTA_EXCEEDED)
 
 
 @pytest.mark.parametrize("hint", [Hint.SILENT, Hint.RANK_FROZEN, Hint.RANK_BEHIND])
