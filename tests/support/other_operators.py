@@ -17,6 +17,7 @@ from controller.settings import JobSettings
 from tests.support.admission import named
 from tests.support.api import resource_of
 from tests.support.cli import trainwarden
+from tests.support.jobs import role
 from tests.support.lifecycle import name_of, uid_of
 from tests.support.mutations import cached
 from tests.support.trainjobs import JOBSET
@@ -69,24 +70,26 @@ class OtherOperator:
         parsed = next(k for k in kinds if k.resource == resource_of(job)).parse(cached(job))
         kind = parsed.kind
         try:
-            for role in parsed.roles.values():
-                for index in range(role.replicas):
-                    pod = kind.pod(parsed, role, index)
-                    is_launcher = role is parsed.launcher_role
+            for each in parsed.roles.values():
+                for index in range(each.replicas):
+                    pod = kind.pod(parsed, each, index)
+                    is_launcher = each is parsed.launcher_role
                     self._api.create(_launcher_job(pod) if is_launcher else pod)
                     if kind.has_replica_services:
-                        self._api.create(kind.replica_service(parsed, role, index))
+                        self._api.create(kind.replica_service(parsed, each, index))
         except ApiError as error:
             self.warn(job, "FailedCreatePod", f"Error creating: {error.message}")
             return job
         return self.report(job, "Created", "Running")
 
-    def run_trainjob(self, document, pod_spec, nodes=2):
-        """Plays Trainer and JobSet for one replicated job, named `node`."""
+    def run_trainjob(self, document, script=None):
+        """Plays Trainer and JobSet for one replicated job of two pods, named `node`."""
         job = self._api.create(document)
-        marks = jobset_labels(name_of(job), "node")
-        template = {"metadata": {"labels": marks}, "spec": {"restartPolicy": "Never", **pod_spec}}
-        spec = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes}
+        template = role(script=script, container={"name": "node"}, restartPolicy="Never")[
+            "template"
+        ]
+        template.setdefault("metadata", {})["labels"] = jobset_labels(name_of(job), "node")
+        spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2}
         spec |= {"backoffLimit": 0, "template": template}
         self._api.create(named("Job", f"{name_of(job)}-node-0", "batch/v1", spec=spec))
         return self._write_status(job, {"jobsStatus": jobs_status(node="active")})
@@ -144,18 +147,18 @@ def _launcher_job(pod):
 
 
 class Reader:
-    """A ServiceAccount that may read some resources of one namespace. Call it to run a command."""
+    """A user who may read some resources of one namespace. Call it to run a command."""
 
     def __init__(self, cluster, api, resources=READ_RIGHTS):
         name, group = f"reader-{uuid.uuid4().hex[:6]}", "rbac.authorization.k8s.io"
-        self.user = f"system:serviceaccount:{api.namespace}:{name}"
+        self.user = name
         self.kubeconfig, self._namespace = cluster.kubeconfig_for(self.user), api.namespace
         groups = ["", "kubeflow.org", "trainer.kubeflow.org"]
         rule = {"apiGroups": groups, "resources": resources, "verbs": ["get", "list", "watch"]}
         api.create(named("Role", name, f"{group}/v1", rules=[rule]))
         binding = {
             "roleRef": {"apiGroup": group, "kind": "Role", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": api.namespace}],
+            "subjects": [{"apiGroup": group, "kind": "User", "name": name}],
         }
         api.create(named("RoleBinding", name, f"{group}/v1", **binding))
         eventually(lambda: self("jobs", "-oname").returncode == 0)

@@ -6,12 +6,13 @@ It uses the user's own rights, and writes nothing. What cannot be read in time i
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from controller.api import labels
 from controller.api.cluster import Workload
@@ -23,7 +24,7 @@ from controller.api.status import Phase
 from controller.api.times import LONG_AGO, NEVER, after, parse_time
 from controller.kube.client import Query
 from controller.kube.errors import ApiError, KubeError
-from controller.kube.resources import EVENTS
+from controller.kube.resources import EVENTS, Resource
 from controller.logs.errors.report import LogReport
 from controller.reconcile.logs.pool import TIMEOUT_SECONDS, Unread, fetch_log
 from controller.reconcile.logs.tails import reading_of, tail_of
@@ -32,17 +33,37 @@ from controller.views.others.judgement import Judgement, judge
 from controller.views.others.operators import may_be_anothers
 from trainwarden.session import Session, suppress_forbidden, with_pods
 
+T = TypeVar("T", ObjectEvent, Workload)
+
 # A job with its own pods, or with None if the user may not list those.
 JobAndPods = tuple[Job, Sequence[Pod] | None]
 
 LIST_SECONDS, ONE_JOB_SECONDS = 3.0, 10.0
 _PARALLEL = 16
-# What may change, such as an object's events, is read again after this long.
-_FRESH_SECONDS = 10
+# What may change, such as an object's events, is read again after a pause. The pause doubles while
+# the job and its pods stay the same, because a job may be stuck for days.
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 10, 160
+# A crash loop leaves new logs without end, so only this many of those that are not asked for stay.
+_MAX_EARLIER_LOGS = 64
 # This long after its end, no more comes to light about a job.
 _SETTLED_SECONDS = 150
-# The API server scans all of a namespace's events for any list, so one list beats many.
+# The API server scans all of a namespace's objects for any list, so one list beats many.
 _MAX_LISTS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class _Pace:
+    """When to read about a job again."""
+
+    # When the oldest of the clues that may change was read.
+    read_at: float
+    pause: float = _FIRST_PAUSE_SECONDS
+    # A read of this many seconds got no answer, as from a dead node. Until the pause is over, only
+    # a longer one is worth a try.
+    too_short: float = 0
+
+    def slower(self, now: float, too_short: float = 0) -> "_Pace":
+        return _Pace(now, min(2 * self.pause, _MAX_PAUSE_SECONDS), too_short)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +74,7 @@ class _Case:
     pods: Sequence[Pod] | None
     clues: Clues
     judgement: Judgement
-    # When the oldest of the clues that may change was read, on the monotonic clock.
-    read_at: float
+    pace: _Pace
 
 
 class Judge:
@@ -63,8 +83,10 @@ class Judge:
     Any thread may call `known`, also while another is in `read`.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, clock: Callable[[], float] = time.monotonic) -> None:
+        """`clock` times the pauses between reads."""
         self._session = session
+        self._clock = clock
         self._cases: dict[str, _Case] = {}
 
     def known(self, job: Job, pods: Sequence[Pod] | None) -> Job:
@@ -92,12 +114,15 @@ class Judge:
             for job, pods in jobs
             if may_be_anothers(job) and (doubts_success or not job.status.holds(Phase.SUCCEEDED))
         )
-        if not (due := [case for case in cases if _is_stale(case) or _open_in(case)]):
-            return 0
+        now = self._clock()
+        wanting = [case for case in cases if _is_stale(case, now) or _open_in(case)]
+        due = [case for case in wanting if _is_stale(case, now) or seconds > case.pace.too_short]
+        if not due:
+            return len(wanting)
         due.sort(key=lambda case: case.job.metadata.creation_timestamp or LONG_AGO, reverse=True)
         with ThreadPoolExecutor(_PARALLEL) as for_logs, ThreadPoolExecutor(_PARALLEL) as for_jobs:
-            reader = _Reader(self._session, for_logs, time.monotonic() + seconds)
-            return sum(not is_done for is_done in for_jobs.map(partial(self._answer, reader), due))
+            reader = _Reader(self._session, for_logs, seconds)
+            return len(wanting) - sum(for_jobs.map(partial(self._answer, reader), due))
 
     def keep_only(self, uids: Set[str]) -> None:
         """Forgets all other jobs. A watch calls this, or its memory would grow without end."""
@@ -106,28 +131,36 @@ class Judge:
     def _case_of(self, job: Job, pods: Sequence[Pod] | None) -> _Case:
         job, now = job.judged.original if job.judged else job, datetime.now(UTC)
         old = self._cases.get(job.metadata.uid)
-        if old and (old.job, old.pods) == (job, pods) and now < (old.judgement.until or NEVER):
+        if old is None:
+            return self._stored(
+                job, pods, with_failed_pods(NO_CLUES, pods or ()), _Pace(self._clock())
+            )
+        is_same = (old.job, old.pods) == (job, pods)
+        if is_same and now < (old.judgement.until or NEVER):
             return old
-        clues = with_failed_pods(old.clues if old else NO_CLUES, pods or ())
-        return self._stored(job, pods, clues, old.read_at if old else time.monotonic())
+        pace = old.pace if is_same else _Pace(old.pace.read_at)
+        return self._stored(job, pods, with_failed_pods(old.clues, pods or ()), pace)
 
-    def _stored(self, job: Job, pods: Sequence[Pod] | None, clues: Clues, read_at: float) -> _Case:
-        case = _Case(job, pods, clues, judge(job, pods, datetime.now(UTC), clues), read_at)
+    def _stored(self, job: Job, pods: Sequence[Pod] | None, clues: Clues, pace: _Pace) -> _Case:
+        case = _Case(job, pods, clues, judge(job, pods, datetime.now(UTC), clues), pace)
         self._cases[job.metadata.uid] = case
         return case
 
     def _answer(self, reader: "_Reader", case: _Case) -> bool:
         """False if the time ran out first."""
-        if _is_stale(case) and reader.has_time:
-            asked, old = case.judgement.questions, case.clues
-            # The log of a run that has ended stays as it is, and may be gone by now.
-            final = {r: log for r, log in old.logs.items() if log and r.exit_code is not None}
-            again = replace(asked, logs=[each for each in asked.logs if each not in final])
-            clues = reader.answers(case.job, again, replace(old, events={}, logs=final))
-            case = self._stored(case.job, case.pods, clues, time.monotonic())
+        if not reader.has_time:
+            return not _open_in(case)
+        now, open_before, pace = self._clock(), _open_in(case), case.pace
+        if _is_stale(case, now):
+            clues = reader.answers(case.job, *_to_read_again(case))
+            case = self._stored(case.job, case.pods, clues, pace.slower(now))
         while (questions := _open_in(case)) and reader.has_time:
             clues = reader.answers(case.job, questions, case.clues)
-            case = self._stored(case.job, case.pods, clues, case.read_at)
+            case = self._stored(case.job, case.pods, clues, case.pace)
+        if questions and questions == open_before:
+            self._cases[case.job.metadata.uid] = replace(
+                case, pace=pace.slower(now, too_short=reader.seconds)
+            )
         return not questions
 
 
@@ -148,9 +181,23 @@ def _open_in(case: _Case) -> Questions:
     return case.judgement.questions.beyond(case.clues)
 
 
-def _is_stale(case: _Case) -> bool:
-    if not case.judgement.questions or time.monotonic() < case.read_at + _FRESH_SECONDS:
+def _to_read_again(case: _Case) -> tuple[Questions, Clues]:
+    """The questions whose answers may have changed, and the clues that are worth keeping."""
+    asked, old = case.judgement.questions, case.clues
+    # The log of a run that has ended stays as it is, and may be gone by now.
+    final = [each for each, log in old.logs.items() if log and each.exit_code is not None]
+    kept = {*asked.logs, *final[-_MAX_EARLIER_LOGS:]}
+    logs = {each: log for each, log in old.logs.items() if each in kept}
+    events = old.events and {name: old.events[name] for name in asked.events if name in old.events}
+    again = replace(asked, logs=[each for each in asked.logs if each not in final])
+    return again, replace(old, events=events, logs=logs)
+
+
+def _is_stale(case: _Case, now: float) -> bool:
+    if not case.judgement.questions or now < case.pace.read_at + case.pace.pause:
         return False
+    if _open_in(case):
+        return True
     ended_at = parse_time(case.judgement.job.status.completion_time) or NEVER
     return datetime.now(UTC) < after(ended_at, _SETTLED_SECONDS)
 
@@ -158,28 +205,32 @@ def _is_stale(case: _Case) -> bool:
 class _Reader:
     """The requests of one `Judge.read`, which many threads make."""
 
-    def __init__(self, session: Session, pool: Executor, deadline: float) -> None:
+    def __init__(self, session: Session, pool: Executor, seconds: float) -> None:
+        self.seconds = seconds
         self._session = session
         self._pool = pool
-        self._deadline = deadline
+        self._deadline = time.monotonic() + seconds
         self._lock = threading.Lock()
-        self._lists: Counter[str] = Counter()
-        # By namespace, and then by the name of their object.
-        self._all_events: dict[str, dict[str, list[ObjectEvent]]] = {}
+        self._lists: Counter[tuple[Resource, str]] = Counter()
+        # By resource and namespace, and then by the object that they are about.
+        self._whole_lists: dict[tuple[Resource, str], dict[str, list[Any]]] = {}
 
     @property
     def has_time(self) -> bool:
         return time.monotonic() < self._deadline
 
     def answers(self, job: Job, questions: Questions, clues: Clues) -> Clues:
-        """The clues, with answers to these questions. Only a lack of time leaves one open."""
+        """The clues, with answers to these questions. Only a lack of time leaves one open.
+
+        An earlier answer stays if there is no new one.
+        """
         reports = self._pool.map(partial(self._report, job), questions.logs)
         if questions.events:
             clues = self._with_events(job, questions.events, clues)
         if questions.workloads:
-            clues = replace(clues, workloads=self._workloads(job), has_asked_kueue=True)
+            clues = self._with_workloads(job, clues)
         pairs = zip(questions.logs, reports, strict=True)
-        logs = {request: report for request, report in pairs if report or self.has_time}
+        logs = {r: report or clues.logs.get(r) for r, report in pairs if report or self.has_time}
         return replace(clues, logs={**clues.logs, **logs})
 
     def _with_events(self, job: Job, names: Sequence[str], clues: Clues) -> Clues:
@@ -192,7 +243,7 @@ class _Reader:
         except KubeError as error:
             if isinstance(error, ApiError) and error.code == 403:
                 return replace(clues, events=None)
-            found = dict.fromkeys(names, ())
+            found = {name: clues.events_about(name) for name in names}
         return replace(clues, events={**(clues.events or {}), **found})
 
     @cached_property
@@ -202,32 +253,42 @@ class _Reader:
         return False
 
     def _events(self, namespace: str, name: str) -> Sequence[ObjectEvent]:
+        selector = {"fieldSelector": f"involvedObject.name={name}"}
+        return self._about(name, EVENTS, ObjectEvent, namespace, selector)
+
+    def _with_workloads(self, job: Job, clues: Clues) -> Clues:
+        uid, found = job.metadata.uid, clues.workloads
+        try:
+            if resource := self._session.workloads:
+                selector = {"labelSelector": f"{labels.KUEUE_JOB_UID}={uid}"}
+                found = self._about(uid, resource, Workload, job.namespace, selector)
+        except TimeoutError:
+            return clues
+        except KubeError:
+            pass
+        return replace(clues, workloads=found, has_asked_kueue=True)
+
+    def _about(
+        self, key: str, resource: Resource, item: type[T], namespace: str, selector: dict[str, str]
+    ) -> Sequence[T]:
         """Raises KubeError, and TimeoutError once the time is up."""
         with self._lock:
-            self._lists[namespace] += 1
-            if self._lists[namespace] > _MAX_LISTS:
-                if namespace not in self._all_events:
-                    self._all_events[namespace] = self._list_events(namespace)
-                return self._all_events[namespace].get(name, ())
-        return self._list_events(namespace, fieldSelector=f"involvedObject.name={name}")[name]
+            self._lists[resource, namespace] += 1
+            if self._lists[resource, namespace] > _MAX_LISTS:
+                if (resource, namespace) not in self._whole_lists:
+                    whole = defaultdict(list)
+                    for each in self._in_time(self._session.each(resource, item, namespace)):
+                        whole[_subject_of(each)].append(each)
+                    self._whole_lists[resource, namespace] = whole
+                return self._whole_lists[resource, namespace].get(key, ())
+        return list(self._in_time(self._session.each(resource, item, namespace, **selector)))
 
-    def _list_events(self, namespace: str, **selectors: str) -> dict[str, list[ObjectEvent]]:
-        found: dict[str, list[ObjectEvent]] = defaultdict(list)
-        events = self._session.each(EVENTS, ObjectEvent, namespace, **selectors)
+    def _in_time(self, items: Iterator[T]) -> Iterator[T]:
         while self.has_time:
-            if (event := next(events, None)) is None:
-                return found
-            found[event.involved_object.name].append(event)
+            if (item := next(items, None)) is None:
+                return
+            yield item
         raise TimeoutError
-
-    def _workloads(self, job: Job) -> list[Workload] | None:
-        with suppress(KubeError):
-            if resource := self._session.workloads:
-                own = f"{labels.KUEUE_JOB_UID}={job.metadata.uid}"
-                return list(
-                    self._session.each(resource, Workload, job.namespace, labelSelector=own)
-                )
-        return None
 
     def _report(self, job: Job, request: LogRequest) -> LogReport | None:
         def fetch(query: Query) -> bytes | Unread:
@@ -237,3 +298,8 @@ class _Reader:
 
         data = tail_of(request, fetch)
         return reading_of(data, request).report if isinstance(data, bytes) else None
+
+
+def _subject_of(item: ObjectEvent | Workload) -> str:
+    """The name of an event's object, or the UID of a Workload's job."""
+    return item.involved_object.name if isinstance(item, ObjectEvent) else item.owner.uid
