@@ -8,6 +8,7 @@ from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.state import format_indexes, parse_indexes
 from controller.api.status import Phase
+from controller.api.times import LONG_AGO
 from controller.lifecycle.roles import later_roles, replica_name
 from controller.logs.lines import RawLine
 from controller.views.pods import main_container, short_name, slot_of
@@ -88,9 +89,10 @@ def _absent(job: Job, pods: Sequence[Pod]) -> Iterator[Replicas]:
 
 def _present(job: Job, pods: Sequence[Pod], outputs: Mapping[str, RawLine]) -> Iterator[Replicas]:
     groups: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+    replaced = _replaced(pods) if job.judged else set()
     for pod in pods:
         alike = slot_of(job, pod)[0] if len(pods) > MAX_SINGLE_REPLICAS else pod.name
-        groups[alike, status_of(job, pod)].append(pod)
+        groups[alike, status_of(job, pod) + ", replaced" * (pod.uid in replaced)].append(pod)
     for (role, status), members in groups.items():
         indexes = [index for pod in members if (index := slot_of(job, pod)[1]) is not None]
         nodes = {pod.spec.node_name for pod in members} - {""}
@@ -109,6 +111,13 @@ def _present(job: Job, pods: Sequence[Pod], outputs: Mapping[str, RawLine]) -> I
             last_output=outputs[speaker].shown if speaker else "",
             last_output_at=at,
         )
+
+
+def _replaced(pods: Sequence[Pod]) -> set[str]:
+    """The UIDs of those whose replica has a newer pod. A batch Job keeps the pods that failed."""
+    by_age = sorted(pods, key=lambda pod: pod.metadata.creation_timestamp or LONG_AGO)
+    newest = {replica_name(pod): pod.uid for pod in by_age}
+    return {pod.uid for pod in pods} - set(newest.values())
 
 
 def status_of(job: Job, pod: Pod) -> str:

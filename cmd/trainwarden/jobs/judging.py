@@ -28,7 +28,14 @@ from controller.kube.resources import EVENTS, Resource
 from controller.logs.errors.report import LogReport
 from controller.reconcile.logs.pool import TIMEOUT_SECONDS, Unread, fetch_log
 from controller.reconcile.logs.tails import reading_of, tail_of
-from controller.views.others.clues import NO_CLUES, Clues, ObjectEvent, Questions, with_failed_pods
+from controller.views.others.clues import (
+    NO_CLUES,
+    Clues,
+    ObjectEvent,
+    Questions,
+    with_failed_pods,
+    with_lost_pods,
+)
 from controller.views.others.judgement import Judgement, judge
 from controller.views.others.operators import may_be_anothers
 from trainwarden.session import Session, suppress_forbidden, with_pods
@@ -139,7 +146,8 @@ class Judge:
         if is_same and now < (old.judgement.until or NEVER):
             return old
         pace = old.pace if is_same else _Pace(old.pace.read_at)
-        return self._stored(job, pods, with_failed_pods(old.clues, pods or ()), pace)
+        clues = with_lost_pods(old.clues, old.pods or (), pods or (), now)
+        return self._stored(job, pods, with_failed_pods(clues, pods or ()), pace)
 
     def _stored(self, job: Job, pods: Sequence[Pod] | None, clues: Clues, pace: _Pace) -> _Case:
         case = _Case(job, pods, clues, judge(job, pods, datetime.now(UTC), clues), pace)

@@ -9,10 +9,11 @@ from controller.api.cause import Block, Hint
 from controller.api.job import CleanPodPolicy, Job
 from controller.api.roles import RestartPolicy
 from controller.api.status import Phase
+from controller.api.text import sentences
 
 _AGAIN = "delete the job and submit it again"
 # Those operators leave a pod as it is when its job is edited.
-PHRASES = {"edit": f"Then {_AGAIN}."}
+PHRASES = {"edit": "If you change the job, delete it and submit it again."}
 
 OF_BLOCK: Mapping[str, str] = {
     Block.INVALID_SPEC: f"Fix those fields, then {_AGAIN}.",
@@ -26,6 +27,7 @@ OF_BLOCK: Mapping[str, str] = {
     Block.SIDECAR_RUNNING: "Make that container a native sidecar, which is an init container with "
     f"restartPolicy: Always. Then {_AGAIN}.",
     Block.REPLICA_ENDED: "Delete that pod, and {operator} creates a new one.",
+    Block.POD_NOT_CREATED: "Ask whoever runs {operator} whether it runs, and what its log says.",
 }
 OF_HINT: Mapping[Hint | None, str] = {
     Hint.ADDED_CONTAINER: "That container is not in your template. Show this to whoever runs "
@@ -37,25 +39,37 @@ OF_STATE: Mapping[str, str] = {
     Phase.SUCCEEDED: "It succeeded.",
 }
 FREE_THE_PODS = (
-    "`kubectl delete {kind} {job}` stops the pods that still run, and deletes all its logs."
+    "Once you need neither the job nor its logs, `kubectl delete {kind} {job}` stops the pods "
+    "that still run."
 )
 RESTARTED_ALONE = (
     "A rank that restarts alone can leave the others waiting for ever, so check that "
     "`trainwarden logs {job} -f` shows new steps."
 )
+_OF_DELETED_POD = (
+    "Find out what deleted that pod, such as a drain or a preemption. Its log goes with it. "
+    "Under restartPolicy OnFailure, {operator} replaces such a pod."
+)
 
 
 def of_lost_logs(job: Job) -> str:
     """For a job that has failed, and whose operator has deleted the pods that would show why."""
+    outcome = job.ending.outcome if job.ending else None
+    if outcome and outcome.deleted:
+        return _OF_DELETED_POD
     changes = []
     # Both a batch Job and training-operator delete the pods that have used up their restarts.
     roles = (role for role in job.roles.values() if not role.is_mpi_worker)
     if any(role.restart_policy is not RestartPolicy.NEVER for role in roles):
-        changes.append("restartPolicy to Never")
+        where = "" if job.kind.conventions.pods_are_editable else " in the runtime"
+        changes.append(f"restartPolicy to Never{where}")
     if job.policy.clean_pod_policy is not CleanPodPolicy.NONE:
         changes.append("cleanPodPolicy to None")
-    how = f" To keep a failed pod, set {' and '.join(changes)}." if changes else ""
-    return f"Some pods have been deleted with their logs, and the first error may be in those.{how}"
+    return sentences(
+        "Some pods have been deleted with their logs, and the first error may be in those",
+        f"To keep a failed pod, set {' and '.join(changes)}" * bool(changes),
+        "`trainwarden wait` reads the error before that, if it runs while the job fails.",
+    )
 
 
 def known_only_to_us(job: Job) -> Iterator[str]:

@@ -54,7 +54,7 @@ def why_blocked(snapshot: Snapshot, replicas: Replicas, clues: Clues) -> Blockag
         informed = replace(snapshot, facts=evolve(snapshot.facts, warning=warning))
         cause, _ = diagnose(informed, replicas, job.state, *known)
     since = refusal.first_at if refusal else _unready_since(snapshot)
-    if cause is None and snapshot.is_overdue(since := _last_change(snapshot)):
+    if cause is None and snapshot.is_overdue(since := _last_activity(snapshot, creators, clues)):
         cause = _never_created(snapshot, lacking, clues)
     return Blockage(cause, since, (*creators, *([suspect.name] if suspect else ())))
 
@@ -96,12 +96,17 @@ def _refusals(snapshot: Snapshot, creators: list[str], clues: Clues) -> Iterator
     for name in creators:
         born = (p.metadata.creation_timestamp for p in snapshot.all_pods if p.owner.name == name)
         latest = max((began_at(job), *filter(None, born)))
-        for event in clues.events_about(name):
-            subject = event.involved_object
-            is_child = subject.kind in ("Job", "JobSet", "PodGroup")
-            is_own = is_child or subject.uid == job.metadata.uid
-            if is_own and event.last_at >= latest and block_in(event):
+        for event in _own_events(job, name, clues):
+            if event.last_at >= latest and block_in(event):
                 yield event
+
+
+def _own_events(job: Job, name: str, clues: Clues) -> Iterator[ObjectEvent]:
+    """Those about the job, or its child, of that name. Another kind of object may share it."""
+    for event in clues.events_about(name):
+        subject = event.involved_object
+        if subject.kind in ("Job", "JobSet", "PodGroup") or subject.uid == job.metadata.uid:
+            yield event
 
 
 def _weight(event: ObjectEvent) -> tuple[datetime, bool]:
@@ -157,6 +162,12 @@ def _latest_warning(child: Child, clues: Clues) -> WarningEvent | None:
 def _unready_since(snapshot: Snapshot) -> datetime:
     unready = (p for p in snapshot.pods.values() if not p.ready and p.phase != "Succeeded")
     return min(map(_changed_at, unready), default=None) or _last_change(snapshot)
+
+
+def _last_activity(snapshot: Snapshot, creators: list[str], clues: Clues) -> datetime:
+    """A pod that has just been deleted shows only in events, or to a watch."""
+    events = (event for name in creators for event in _own_events(snapshot.job, name, clues))
+    return max((_last_change(snapshot), clues.lost_pod_at, *(each.first_at for each in events)))
 
 
 def _last_change(snapshot: Snapshot) -> datetime:

@@ -63,6 +63,8 @@ class Clues:
     has_asked_kueue: bool = False
     # Pods in which a container had failed when an earlier look saw them. They may be gone now.
     failed_pods: Sequence[Pod] = ()
+    # When a watch last saw one of the job's pods vanish.
+    lost_pod_at: datetime = LONG_AGO
     # True if the cluster is known to lack trainwarden's own API, and so most likely its controller.
     lacks_trainwarden: bool = False
 
@@ -81,6 +83,14 @@ def with_failed_pods(clues: Clues, pods: Iterable[Pod]) -> Clues:
         return clues
     earlier = (pod for pod in clues.failed_pods if pod.uid not in failed)
     return replace(clues, failed_pods=(*failed.values(), *islice(earlier, _MAX_EARLIER_PODS)))
+
+
+def with_lost_pods(
+    clues: Clues, before: Iterable[Pod], pods: Iterable[Pod], now: datetime
+) -> Clues:
+    """Remembers when a pod vanished, since its operator needs a moment to act on that."""
+    has_lost = {pod.uid for pod in before} - {pod.uid for pod in pods}
+    return replace(clues, lost_pod_at=now) if has_lost else clues
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from controller.api.history import RESTART, GpuTime, History, Period, RunState
 from controller.api.job import Job
 from controller.api.status import Phase
 from controller.api.text import shorten
-from controller.api.times import after, parse_time
+from controller.api.times import LONG_AGO, NEVER, after, parse_time
 from controller.diagnosis.causes import cause_of
 from controller.diagnosis.wording import describe_incident
 from controller.lifecycle.history import counted_up_to, holders_of, implied, state_while_blocked
@@ -38,7 +38,7 @@ def history_of(
 ) -> History:
     """`restart` is the latest failure after which a replica was started again."""
     job = snapshot.job
-    periods = list(_up_to_the_first_run(snapshot, replicas, is_training=is_training))
+    periods = list(_up_to_the_first_run(snapshot, replicas, restart, is_training=is_training))
     if restart and restart.at and periods:
         reason = (restart.outcome and cause_of(restart.outcome)) or RESTART
         note = shorten(describe_incident(restart), _MAX_NOTE)
@@ -64,14 +64,14 @@ def running_since(snapshot: Snapshot) -> datetime:
 
 
 def _up_to_the_first_run(
-    snapshot: Snapshot, replicas: Replicas, *, is_training: bool
+    snapshot: Snapshot, replicas: Replicas, restart: Incident | None, *, is_training: bool
 ) -> Iterator[Period]:
-    job, pods = snapshot.job, list(_trainers(snapshot))
+    job, pods = snapshot.job, _trainers_at(snapshot, (restart and restart.at) or NEVER)
     if not pods:
         if at := _reported_running(job):
             yield from (Period(began_at(job), RunState.STARTING), Period(at, RunState.RUNNING))
         return
-    yield Period(max((began_at(job), *_horizons(job, pods))), RunState.STARTING)
+    yield Period(max((began_at(job), *_horizons(snapshot, pods))), RunState.STARTING)
     starts = list(filter(None, map(_first_start, pods)))
     # The clean-up may have deleted pods that ran.
     due = sum(not each.role.rule.auxiliary for each in replicas.all)
@@ -84,6 +84,17 @@ def _trainers(snapshot: Snapshot) -> Iterator[PodView]:
     return (pod for pod in snapshot.pods.values() if pod.role and not pod.role.rule.auxiliary)
 
 
+def _trainers_at(snapshot: Snapshot, at: datetime) -> list[PodView]:
+    """Each replica's pod at that time, if it is left. A Job keeps the pods that it replaces."""
+    earlier = {pod.replica: pod for pod in snapshot.launcher_pods if _created_at(pod) <= at}
+    pods = _trainers(snapshot)
+    return [pod if _created_at(pod) <= at else earlier.get(pod.replica, pod) for pod in pods]
+
+
+def _created_at(pod: PodView) -> datetime:
+    return pod.metadata.creation_timestamp or LONG_AGO
+
+
 def _reported_running(job: Job) -> datetime | None:
     """The end of a job turns its Running condition False, and leaves the time as it was."""
     running = job.status.condition(Phase.RUNNING)
@@ -94,12 +105,13 @@ def _reported_running(job: Job) -> datetime | None:
     return None if at == ended_at else parse_time(at)
 
 
-def _horizons(job: Job, pods: Iterable[PodView]) -> Iterator[datetime]:
+def _horizons(snapshot: Snapshot, pods: Iterable[PodView]) -> Iterator[datetime]:
     """The moments before which a replica's story is lost."""
-    late = after(began_at(job), _CREATION_SECONDS)
+    late = after(began_at(snapshot.job), _CREATION_SECONDS)
+    firsts = {pod.replica: pod.uid for pod in reversed(snapshot.launcher_pods)}
     for pod in pods:
-        created = pod.metadata.creation_timestamp
-        if created and created > late and not (pod.role and pod.role.after):
+        created, is_replacement = _created_at(pod), firsts.get(pod.replica, pod.uid) != pod.uid
+        if is_replacement or (created > late and not (pod.role and pod.role.after)):
             yield created
         if pod.main.restart_count > 1 and (start := _first_start(pod)):
             yield start

@@ -18,7 +18,7 @@ from controller.api.recovery import SETTINGS
 from controller.api.state import Wait
 from controller.api.status import Condition, JobStatus, Phase, ReplicaStatus
 from controller.api.text import name_some, sentences, shorten
-from controller.api.times import parse_time
+from controller.api.times import LONG_AGO, parse_time
 from controller.diagnosis.queues import why_queued
 from controller.diagnosis.wording import describe_ending, describe_incident, quote
 from controller.lifecycle import runs
@@ -31,10 +31,13 @@ from controller.lifecycle.status.endings import left_running
 from controller.masking import mask
 from controller.views.others import failures, operators
 from controller.views.others.blocked import Blockage, began_at, why_blocked
-from controller.views.others.clues import NO_CLUES, Clues, Questions
+from controller.views.others.clues import NO_CLUES, Clues, ObjectEvent, Questions
 from controller.views.others.failures import Trouble
 from controller.views.others.history import history_of, running_since
 from controller.views.others.snapshot import snapshot_of, with_departed
+
+# Within this time of a pod's failure, a Job that is to end with it has begun to.
+_VERDICT_SECONDS = 5
 
 
 class Judgement(NamedTuple):
@@ -85,6 +88,7 @@ class _Case:
         self._indexes = indexes_of(snapshot, self._replicas, job.state)
         self._ended_at = parse_time(job.status.completion_time) or snapshot.now
         self._restarts = _restarts_in(snapshot)
+        self._is_restarted = bool(self._restarts) or _awaits_replacement(snapshot, self._replicas)
         self._about, self._status, self._state = about, job.status, job.state
         self._trouble, self._blockage = Trouble(), Blockage()
         self._subjects: list[str] = []
@@ -108,7 +112,20 @@ class _Case:
             ending = self._with_culprit(ending)
         if self._knows_pods and (ending.outcome is None or never_found_master(job, ending.outcome)):
             ending = self._with_blockage(ending)
-        self._end(ending, f"{job.other_operator} says ({theirs.reason}){quote(theirs.message)}")
+        words = f"{job.other_operator} says ({theirs.reason}){quote(theirs.message)}"
+        if ending.outcome is None and (event := self._end_of_batch_job(theirs)):
+            subject = f"Job {event.involved_object.name}"
+            words = sentences(f"{subject} reports ({event.reason}){quote(event.message)}", words)
+            ending = replace(ending, failure=operators.end_in(event))
+        self._end(ending, words)
+
+    def _end_of_batch_job(self, theirs: Condition) -> ObjectEvent | None:
+        """JobSet names only the Job that has failed, whose events say which limit it reached."""
+        if not (name := operators.failed_job_in(theirs)):
+            return None
+        self._subjects.append(name)
+        events = (e for e in self._clues.events_about(name) if e.last_at >= began_at(self._job))
+        return max(filter(operators.end_in, events), key=lambda e: e.last_at, default=None)
 
     def _with_culprit(self, ending: Ending) -> Ending:
         snapshot, trouble, at = self._snapshot, self._trouble, self._ended_at
@@ -118,7 +135,8 @@ class _Case:
             lost = failures.deleted_pod(snapshot, self._replicas, at)
         if lost:
             self._trouble = Trouble(requests=trouble.requests)
-            self._about = evolve(self._about, lacks_pods=False)
+            is_deleted = lost.outcome is not None and lost.outcome.deleted
+            self._about = evolve(self._about, lacks_pods=is_deleted)
         return replace(ending, last=lost or trouble.incident)
 
     def _with_blockage(self, ending: Ending) -> Ending:
@@ -171,10 +189,16 @@ class _Case:
             )
         if is_running:
             return Conditions(job, status, since).set(Phase.RUNNING, "is running").result()
-        if self._restarts and (incident := self._trouble.incident):
+        if (incident := self._trouble.incident) is None:
+            return status
+        if self._is_restarted:
             conditions = Conditions(job, status, incident.at or since)
             return conditions.set(Phase.RESTARTING, "is restarting").result()
-        return status
+        role = job.roles.get(incident.outcome.role) if incident.outcome else None
+        if role is None or role.rule.auxiliary:
+            return status
+        # A Job's failure is reported only once its other pods have stopped.
+        return Conditions(job, status, since).set(Phase.RUNNING, "is running").result()
 
     def _find_trouble(self, ended_at: datetime | None, *, asks_events: bool = False) -> None:
         job, snapshot, gone = self._job, self._snapshot, list(self._clues.failed_pods)
@@ -210,7 +234,7 @@ class _Case:
     def result(self) -> Judgement:
         job, trouble = self._job, self._trouble
         state = self._state.with_lifetime(restart_count=self._restarts, history=self._history())
-        if not (self._restarts or self._status.finished or self._blockage.cause):
+        if not (self._is_restarted or self._status.finished or self._blockage.cause):
             state = state.with_run(root_cause=None)  # The operator has yet to act on that failure.
         status = replace(self._status, replica_statuses=self._counts())
         about = evolve(self._about, excerpt=trouble.excerpt)
@@ -222,7 +246,7 @@ class _Case:
     def _history(self) -> History:
         job = evolve(self._job, status=self._status)
         is_up = counts.is_training(job, self._replicas, self._indexes)
-        restart = self._trouble.incident if self._restarts and not job.status.finished else None
+        restart = self._trouble.incident if self._is_restarted and not job.status.finished else None
         snapshot = replace(self._snapshot, job=job)
         return history_of(snapshot, self._replicas, self._blockage, restart, is_training=is_up)
 
@@ -259,6 +283,19 @@ def _restarts_in(snapshot: Snapshot) -> int:
     in_place = sum(runs.restart_count(job, pod) for pod in snapshot.all_pods)
     replaced = sum(p.phase == "Failed" and not p.terminating for p in snapshot.launcher_pods)
     return in_place + replaced + job.state.attempt.number - 1
+
+
+def _awaits_replacement(snapshot: Snapshot, replicas: Replicas) -> bool:
+    """A JobSet's Job waits before it replaces a failed pod. If it gives up, it deletes the rest."""
+    if not snapshot.job.kind.conventions.counts_whole_roles or snapshot.job.status.finished:
+        return False
+    lost = (ReplicaState.MISSING, ReplicaState.TERMINATING)
+    given_up = {each.role.name for each in replicas.all if each.state in lost}
+    return any(
+        snapshot.timer.passed(pod.exited_at or LONG_AGO, _VERDICT_SECONDS)
+        for pod in snapshot.pods.values()
+        if pod.phase == "Failed" and pod.role_name not in given_up
+    )
 
 
 def _of_annotations(job: Job) -> Iterator[str]:

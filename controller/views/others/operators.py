@@ -52,6 +52,7 @@ _REFUSALS = {
     "FailedCreate": None,
 }
 _OTHER_REFUSALS = {"already exists": Block.NAME_TAKEN, "not found": Block.MISSING_DEPENDENCY}
+_FAILED_JOB = re.compile(r"\(first failed job: ([a-z0-9.-]+)\)")
 # training-operator reports an exit in one of these ways, and the event outlasts the pod.
 _EXITS = (
     re.compile(
@@ -108,6 +109,17 @@ def failure_in(job: Job, failed: Condition) -> Failure | None:
     reason = failed.reason.partition("/")[0]
     # An MPIJob v1 may have its kind's name twice.
     return _FAILURES.get(reason.removeprefix(job.kind.name).removeprefix(job.kind.name))
+
+
+def failed_job_in(failed: Condition) -> str:
+    """The name of the batch Job that a TrainJob's Failed condition blames, or ""."""
+    match = _FAILED_JOB.search(failed.message)
+    return match[1] if match else ""
+
+
+def end_in(event: ObjectEvent) -> Failure | None:
+    """None unless the event says why a batch Job has failed."""
+    return _FAILURES.get(event.reason) if event.involved_object.kind == "Job" else None
 
 
 def block_in(event: ObjectEvent) -> Block | None:

@@ -31,6 +31,7 @@ from tests.support.observations import (
     exited,
     pod,
     running,
+    stamp,
     waiting,
 )
 from tests.support.other_operators import jobs_status
@@ -265,3 +266,56 @@ def test_the_time_that_no_pod_remembers_is_shown_as_unknown():
     story = explained(theirs(trio(), "Running"), pods)
 
     assert [each.state for each in story.spans] == ["Unknown", "Starting", "Running"]
+
+
+def test_the_advice_for_a_deleted_pod_does_not_send_the_user_to_its_log():
+    pods = [ended("j-master-0", 1), ended("j-worker-0", 1)]
+
+    advice = explained(theirs(trio(), "Failed"), pods, logs=LOGS).next_step
+
+    assert "what deleted that pod" in advice and "trainwarden logs" not in advice
+
+
+@pytest.mark.parametrize("reason", ["BackoffLimitExceeded", "DeadlineExceeded"])
+def test_a_trainjob_that_has_lost_its_pods_gets_the_reason_of_its_batch_job(reason):
+    words = "jobset failed due to one or more job failures (first failed job: j-node-0)"
+    job = trainers(jobs_status(node="failed"), ("Failed", "FailedJobs", words))
+    of_earlier_run = event("PodFailurePolicy", "m", about=("Job", "j-node-0", "u"), when=-2000)
+    events = [of_earlier_run, event(reason, "m", about=("Job", "j-node-0", "v"))]
+
+    assert explained(job, [], events=events).reason == reason
+    assert explained(job, [], events=[of_earlier_run]).reason == "ReplicaFailed"
+
+
+def node(index, state, phase="Failed", suffix="first", created=CREATED, **more):
+    name = f"j-node-0-{index}-{suffix}"
+    return of_jobset(pod(name, phase, container(state, "node"), created=created, **more))
+
+
+CRASHED = {"terminated": exited(1, -20)["terminated"] | {"startedAt": stamp(-990)}}
+REPLACEMENTS = [node(i, waiting("ContainerCreating"), "Pending", "next", -9) for i in (0, 1)]
+
+
+@pytest.mark.parametrize("replacements", [[], REPLACEMENTS], ids=["in back-off", "replaced"])
+def test_a_trainjob_whose_job_replaces_failed_pods_is_restarting(replacements):
+    pods = [node(0, CRASHED), node(1, CRASHED)]
+    logs = {pods[0].name: LOST_PEER, pods[1].name: KEY_ERROR}
+
+    story = explained(trainers(jobs_status(node="")), pods + replacements, logs=logs)
+
+    assert (story.state, story.message.startswith("node-0-1 (rank 2)")) == ("Restarting", True)
+    assert [span.state for span in story.spans] == ["Starting", "Running", "Restarting"]
+    assert [each.status for each in story.replicas].count("Exited 1, replaced") == len(replacements)
+
+
+@pytest.mark.parametrize(
+    "pods",
+    [
+        [node(0, running(-990), "Running"), node(1, exited(1, -1))],
+        [node(0, running(-990), "Running", deleted=-19), node(1, CRASHED)],
+        [node(1, CRASHED)],
+    ],
+    ids=["undecided", "stopping", "stopped"],
+)
+def test_a_trainjob_whose_job_may_give_up_is_neither_restarting_nor_new(pods):
+    assert explained(trainers(jobs_status(node=""), runtime=runtime()), pods).state == "Running"

@@ -5,7 +5,7 @@ import pytest
 
 from controller.api.cluster import Workload
 from controller.views.job_view import is_training
-from controller.views.others.clues import NO_CLUES
+from controller.views.others.clues import NO_CLUES, with_lost_pods
 from controller.views.others.judgement import judge
 from tests.support import kueue
 from tests.support.failures import traceback
@@ -174,6 +174,17 @@ def test_a_missing_pod_is_reported_even_if_no_event_explains_it(events, words):
 
     assert story.reason == "PodNotCreated"
     assert "2 replicas (j-worker-0, j-worker-1)" in story.message and words in story.message
+
+
+def test_a_pod_that_has_just_been_deleted_is_not_yet_missed():
+    job = trainers(jobs_status(node=""))
+    deletion = event("SuccessfulDelete", "m", about=("Job", "j-node-0", "u"), type_="Normal")
+    watched = with_lost_pods(NO_CLUES, [MASTER], [], NOW)
+
+    assert explained(job, []).reason == "PodNotCreated"
+    assert explained(job, [], events=[deletion]).reason == ""
+    assert judge(job, [], NOW, watched).until == at(30)
+    assert judge(job, [], at(31), watched).job.status.phase == "Blocked"
 
 
 def test_a_new_job_gets_time_for_its_pods_and_is_judged_again_when_that_is_up():
