@@ -96,8 +96,21 @@ def _is_same(old: Stretch, new: Stretch) -> bool:
     shared = min(old.last_step_at, new.last_step_at) - max(old.began_at, new.began_at)
     if shared.total_seconds() >= min(old.seconds, new.seconds) / 2:
         return True
+    if _is_sample_of(old, new) or _is_sample_of(new, old):
+        return True
     has_same_start = (old.attempt, old.first_step) == (new.attempt, new.first_step)
     return has_same_start and abs((old.began_at - new.began_at).total_seconds()) <= _SLACK_SECONDS
+
+
+def _is_sample_of(sample: Stretch, whole: Stretch) -> bool:
+    """A sample is taken to begin with its container, so most of it may lie before the steps."""
+    return (
+        not sample.is_start_known
+        and sample.attempt == whole.attempt
+        and whole.first_step < sample.last_step <= whole.last_step
+        and _is_later(sample.last_step_at, whole.began_at)
+        and not _is_later(sample.last_step_at, whole.last_step_at)
+    )
 
 
 def _is_later(moment: datetime, than: datetime) -> bool:

@@ -226,6 +226,16 @@ def test_the_state_is_bounded_and_a_stretch_that_was_dropped_stays_out():
     assert all(merged(progress, each) == progress for each in readings)
 
 
+@pytest.mark.parametrize(
+    ("sampled_at", "wanted"), [(70, [(0, 400)]), (50, [(0, 100), (0, 400)])], ids=["in", "before"]
+)
+def test_an_early_sample_after_a_long_load_is_no_run_of_its_own(sampled_at, wanted):
+    sample = Progress(stretches=(Stretch(1, 0, 100, at(0), at(sampled_at), is_start_known=False),))
+    whole = Progress(stretches=(Stretch(1, 0, 400, at(60), at(100)),))
+
+    assert ranges(merged(sample, whole)) == ranges(merged(whole, sample)) == wanted
+
+
 def test_a_stretch_whose_start_is_lost_claims_no_repeated_step():
     earlier = Progress((Stretch(1, 0, 100, at(0), at(100)),))
     later = Progress((Stretch(2, 700, 900, at(150), at(1000), is_start_known=False),))
