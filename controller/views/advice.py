@@ -10,6 +10,7 @@ from datetime import datetime
 
 from controller.api.cause import (
     CUT_SHORT,
+    HUNG,
     LATE_FAILURE,
     LEFT_RUNNING,
     NOT_STARTED,
@@ -61,6 +62,11 @@ _READ_LOGS = "`trainwarden logs {job}` has every replica's log"
 
 _WORKLOAD = "`kubectl describe workloads{flags} -l kueue.x-k8s.io/job-uid={uid}`"
 
+_AFTER_A_HANG = (
+    "Start with the rank that others waited for, or else with the replica that fell silent first. "
+    "If the job was only busy, raise trainwarden.io/hang-timeout"
+)
+
 _OF_FAILURE: Mapping[str, str] = {
     Failure.INVALID_SPEC: f"Fix those fields, {_AGAIN}. `trainwarden validate FILE` finds their "
     "lines.",
@@ -74,8 +80,7 @@ _OF_FAILURE: Mapping[str, str] = {
     Failure.DEADLINE_EXCEEDED: "Raise activeDeadlineSeconds or, if the job was blocked, remove "
     "that cause.",
     Failure.START_TIMEOUT: "Remove what held the pods back, or raise trainwarden.io/start-timeout.",
-    Failure.HUNG: "Start with the rank that others waited for, or else with the replica that fell "
-    "silent first. If the job was only busy, raise trainwarden.io/hang-timeout{or_restart}.",
+    Failure.HUNG: _AFTER_A_HANG + "{or_restart}.",
 }
 _OF_BLOCK: Mapping[str, str] = {
     Block.INTERNAL_ERROR: "This is a bug in trainwarden. Report it, with the trace from the "
@@ -285,7 +290,9 @@ def _for_deleted(job: Job, summary: JobSummary, now: datetime, exit_reason: str)
     elif summary.state == Phase.FAILED:
         of_exit = _OF_EXIT.get(exit_reason) if reason in _CRASHES else None
         of_hint = _OF_HINT[job.hint] if job.hint is Hint.ADDED_CONTAINER else None
-        steps = steps or [of_hint or of_exit or _OF_FAILURE_DELETED.get(reason, "")]
+        steps = steps or [
+            of_hint or of_exit or _of_last_hang(job) or _OF_FAILURE_DELETED.get(reason, "")
+        ]
         steps.append(_OF_FINAL_FAILURE.get(job.hint, ""))
     elif not steps and job.status.holds(Phase.BLOCKED):
         steps = ["Remove what blocked it, or the next run may be blocked too."]
@@ -293,7 +300,7 @@ def _for_deleted(job: Job, summary: JobSummary, now: datetime, exit_reason: str)
         steps.append(_DIVERGED)
     steps.append("The job and its pods' logs are gone.")
     if summary.state == Phase.FAILED and job.deletion and job.deletion.cause is DeletionCause.TTL:
-        steps.append("A longer ttlSecondsAfterFinished keeps the next run's.")
+        steps.append("To keep the next run's logs for longer, raise ttlSecondsAfterFinished.")
     if summary.state != Phase.SUCCEEDED:
         steps.append("To run it again, submit its manifest.")
     return list(filter(None, steps))
@@ -379,6 +386,14 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
     return steps
 
 
+def _of_last_hang(job: Job) -> str:
+    """Empty unless a hang used up the job's backoffLimit."""
+    ending = job.ending
+    if ending is None or ending.failure is not Failure.BACKOFF_LIMIT_EXCEEDED:
+        return ""
+    return f"{_AFTER_A_HANG}." if ending.outcome and ending.outcome.reason == HUNG else ""
+
+
 def _under_other_operator(job: Job, summary: JobSummary) -> str | None:
     """None if the advice is the same as under our controller."""
     if job.judged is None:
@@ -394,7 +409,7 @@ def _under_other_operator(job: Job, summary: JobSummary) -> str | None:
 
 def _next_step(job: Job, summary: JobSummary, exit_reason: str) -> str:
     state, reason = summary.state, summary.reason
-    if special := _under_other_operator(job, summary):
+    if special := _under_other_operator(job, summary) or _of_last_hang(job):
         return special
     if words := _OF_HINT.get(job.hint) or (reason in _CRASHES and _OF_EXIT.get(exit_reason)):
         return words

@@ -14,8 +14,10 @@ def time_in_words(hours: GpuHours | None, goodput: Goodput | None) -> Iterator[s
         yield from hours.advice
     elif goodput and goodput.kept_seconds:
         whole, kept = goodput.seconds, share(goodput.kept_seconds, goodput.seconds)
-        least = "at least " * (goodput.share_at_most - goodput.share >= 0.01)
-        words = f"{least}{kept} of it in steps that were kept"
+        if goodput.share_at_most - goodput.share >= 0.01:
+            most = share(goodput.share_at_most, 1)
+            kept = f"at least {kept}" if goodput.share >= 0.01 else f"at most {most}"
+        words = f"{kept} of it in steps that were kept"
         yield f"{format_duration(whole)}, {words}{_losses(goodput.lost, whole)}"
         yield from goodput.advice
 

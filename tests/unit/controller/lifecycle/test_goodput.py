@@ -15,7 +15,7 @@ from controller.lifecycle.goodput import Timeline
 from controller.lifecycle.history import as_of
 from controller.reconcile.keys import JobKey
 from controller.reconcile.usage import UsageCollector
-from controller.views.usage import goodput_of, gpu_hours_of, usage_of
+from controller.views.usage import Goodput, goodput_of, gpu_hours_of, usage_of
 from tests.support.jobs import pytorch, recovering, role, with_gpus
 from tests.support.observations import (
     UID,
@@ -262,6 +262,13 @@ def test_a_job_without_gpus_has_its_share_of_wall_time():
     assert next(time_in_words(None, goodput)) == (
         "28m20s, 71% of it in steps that were kept; lost: 24% RepeatedSteps, 3% Loading, 1% Exit"
     )
+
+
+@pytest.mark.parametrize(("least", "words"), [(0.1, "at least 10%"), (0.001, "at most 30%")])
+def test_an_uncertain_share_is_told_by_the_bound_that_says_something(least, words):
+    goodput = Goodput(100, 100 * least, 0, 30 - 100 * least, {}, least, 0.3)
+
+    assert next(time_in_words(None, goodput)) == f"1m40s, {words} of it in steps that were kept"
 
 
 RESUMED = FIRST, stretch(600, 1200, 1090, 1690, resumed=5)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as edited
 
+from controller.api.job import Deletion, DeletionCause
 from controller.api.logs import RankFindings, Stall, StallKind
 from controller.api.pace import Pace, Pauses, Stage
 from controller.api.state_codec import encode_state, read_state
@@ -30,9 +31,9 @@ def placed(name, phase, main):
 class Ranks(Story):
     """Three ranks with the agent. The test says what their agents show."""
 
-    def __init__(self, restart="Never", **settings):
+    def __init__(self, restart="Never", policy=None, **settings):
         roles = {"Master": role(1, restart, command="t"), "Worker": role(2, restart, command="t")}
-        document = recovering(pytorch(roles=roles), agent="true", **settings)
+        document = recovering(pytorch(roles=roles, policy=policy or {}), agent="true", **settings)
         super().__init__(document, may_add_agent=True)
         self.see(*(placed(name, "Running", container(running())) for name in NAMES))
 
@@ -193,6 +194,18 @@ def test_a_stall_that_lasts_is_stored_once_and_a_job_restart_forgets_it():
     story.at(640).abort()
     assert message(story.plan).startswith("Restarting all pods after a hang on node node-2")
     assert story.state.attempt.stalled_rank is None
+
+
+def test_a_hang_that_uses_up_the_backoff_limit_gets_the_advice_for_a_hang():
+    story = Ranks("OnFailure", {"backoffLimit": 0}, hang_timeout="60s").at(10)
+    stall = Stall(WORDS, "worker-1", "stacks", True, at(-100), StallKind.BEHIND)
+    story.more["ranks"] = RankFindings(story.plan.rank_watch.run, stall)
+    story.see().until(30)
+
+    for job in (story.job, replace(story.job, deletion=Deletion(at(30), DeletionCause.TTL))):
+        view = job_view(job, [], at(30))
+        assert view.reason == "BackoffLimitExceeded"
+        assert view.next_step.startswith("Start with the rank that others waited for")
 
 
 def test_a_hang_that_the_automatic_timeout_ends_says_why_and_makes_the_next_timeout_longer():
