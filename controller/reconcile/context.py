@@ -42,7 +42,7 @@ class Context:
         self.logs = JobLogs(client, triggers.wake)
         self.recorder = EventRecorder(client)
         self.records = Recorder(
-            client, informers, settings, self.caches, self.recorder, triggers.wake
+            client, informers, settings, self.caches, self.logs.pool, self.recorder, triggers.wake
         )
         self.usage = UsageCollector()
         self.pool = ThreadPoolExecutor(MAX_BATCH, thread_name_prefix="request")

@@ -57,14 +57,14 @@ class JobLogs:
     """Shared between the workers."""
 
     def __init__(self, client: Client, wake: Wake) -> None:
-        self._pool = LogPool(client)
+        self.pool = LogPool(client)
         self._wake = wake
-        self._tails = LogTails(self._pool, wake)
+        self._tails = LogTails(self.pool, wake)
         # Only the worker that holds a job changes its entry, so this needs no lock.
         self._runs: dict[JobKey, _Run] = {}
         # Writes have threads of their own, because a tenant's webhook can hold them up for long.
         self._keeper = LogKeeper(client)
-        self.pools = (self._pool.workers, self._keeper.workers)
+        self.pools = (self.pool.workers, self._keeper.workers)
 
     def added_to(self, facts: Facts, key: JobKey, memory: JobMemory) -> Facts:
         settings = facts.job.kind.settings
@@ -152,14 +152,14 @@ class JobLogs:
             run = self._runs[key] = _Run(plan, partial(self._fetch, key, run_id))
             task = Task(Urgency.POLL, key.namespace, key, partial(self._poll, key))
             # Jobs that start together, as after our own restart, must not poll together.
-            self._pool.schedule(task, run.reader.period * random.uniform(0.1, 1))
+            self.pool.schedule(task, run.reader.period * random.uniform(0.1, 1))
         else:
             self._runs.pop(key, None)
 
     def _fetch(self, key: JobKey, run_id: _RunId, pod: str, query: Query) -> bytes | None:
         if (run := self._runs.get(key)) is None or run.id != run_id:
             return None  # The rest of this poll would spend the budget on a run that is over.
-        data = self._pool.fetch(Urgency.POLL, key.namespace, pod, query)
+        data = self.pool.fetch(Urgency.POLL, key.namespace, pod, query)
         return data if isinstance(data, bytes) else None
 
     def _poll(self, key: JobKey) -> float | None:

@@ -25,19 +25,22 @@ from controller.api.progress import Progress
 from controller.api.state import VERSION
 from controller.api.times import after, parse_time
 from controller.diagnosis.refusals import Severity, classify_change
-from controller.kube.client import Client
+from controller.kube.client import Client, Query
 from controller.kube.errors import KubeError
+from controller.kube.resources import PODS
 from controller.logs.progress.merging import merged
 from controller.reconcile.caches import Caches
 from controller.reconcile.job_writer import reference_to
 from controller.reconcile.keys import NamespaceKey, Wake, key_of_job
 from controller.reconcile.logs.keep import read_entries, write_entries
+from controller.reconcile.logs.pool import LogPool, Urgency
 from controller.reconcile.memory import Memory
 from controller.reconcile.records.store import NO_CRD, PRUNE_PAUSE_SECONDS, RecordStore
 from controller.records import retention
 from controller.records.content import digest_of, record_of
 from controller.runtime.events import EventRecorder
 from controller.settings import Settings
+from controller.views.progress import read_running
 from informers import InformerFactory
 from workqueue import FairShare, RateLimitingQueue, Workers
 
@@ -49,6 +52,9 @@ _SETTLING_SECONDS = 2.0
 # Jobs that ended longer ago, as before an upgrade, may number thousands. They take turns.
 _RECENT_SECONDS, _BACKLOG_PAUSE_SECONDS = 60, 0.1
 _LOADING_SECONDS = 0.25
+# A deleted job's pods keep their logs until they stop. However many jobs are deleted at once, no
+# record waits longer than this for its steps.
+_LAST_READ_SECONDS = 5.0
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.5, 120.0
 # A job's pods may hold GPUs until its TTL deletes it, so that wait has an end.
 PATIENCE_SECONDS = 3600.0
@@ -74,6 +80,8 @@ class _Task:
     logs: dict[str, str] = field(default_factory=dict)
     pods: Sequence[Pod] = ()
     progress: Sequence[Progress] = ()
+    # Until this time on the monotonic clock, the logs of those pods may be read once more.
+    read_until: float = 0
     # The worker sets the rest. The time is on the monotonic clock.
     failing_since: float | None = None
     pause: float = 0
@@ -95,12 +103,14 @@ class Recorder:
         informers: InformerFactory,
         settings: Settings,
         caches: Caches,
+        logs: LogPool,
         events: EventRecorder,
         wake: Wake,
     ) -> None:
         self._client = client
         self._settings = settings.history
         self._caches = caches
+        self._logs = logs
         self._events = events
         self._wake = wake
         share = FairShare[_RecordKey | NamespaceKey](lambda k: k.namespace, _THREADS_PER_NAMESPACE)
@@ -184,6 +194,7 @@ class Recorder:
         if memory:
             task.logs, task.pods = memory.kept_logs.copy(), memory.departures.last_seen()
             task.progress = [each.findings.seen for each in memory.progress.followers]
+            task.read_until = time.monotonic() + _LAST_READ_SECONDS
         with self._lock:
             if self._seen_as_standby is not None:
                 self._seen_as_standby.append(task)
@@ -280,6 +291,7 @@ class Recorder:
         is_final = found and found.spec.deletion and task.is_gone
         if found and (is_final or _is_current(found, job, task.deletion)):
             return self._copy_logs(task, job, found.metadata.uid)
+        self._read_last_steps(task, job)
         progress = reduce(merged, task.progress, job.state.lifetime.progress)
         job = evolve(job, state=job.state.with_lifetime(progress=progress))
         record = record_of(job, task.deletion, task.pods, self._settings.max_bytes)
@@ -289,6 +301,22 @@ class Recorder:
         if not (found or retention.would_be_kept(name, ended, others, self._settings)):
             return ""
         return self._copy_logs(task, job, self._store.write(namespace, record))
+
+    def _read_last_steps(self, task: _Task, job: Job) -> None:
+        """A healthy job's steps are not stored, so they are only in the log that is about to go."""
+
+        def fetch(pod: Pod, query: Query) -> bytes | None:
+            # The next run of the job may already have a pod of this name.
+            present = self._caches.child(PODS, job.namespace, pod.name)
+            if present is None or present.uid != pod.uid:
+                return None
+            data = self._logs.fetch(Urgency.LIVE_RUN, job.namespace, pod.name, query, deadline)
+            return data if isinstance(data, bytes) else None
+
+        deadline, task.read_until = task.read_until, 0
+        pods = task.pods if job.kind.settings.read_logs else ()
+        if found := read_running(job, pods, fetch, in_depth=True):
+            task.progress = [*task.progress, found.seen]
 
     def _copy_logs(self, task: _Task, job: Job, record_uid: str) -> str:
         """They stay in a ConfigMap, so that the same people may read them. The record owns it."""

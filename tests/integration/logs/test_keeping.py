@@ -80,7 +80,7 @@ def test_a_write_that_fails_is_tried_again_after_the_pod_has_gone(
 
 
 def test_a_job_that_its_ttl_deleted_is_explained_after_a_restart_of_the_controller(
-    api, controller, logs, nodes, cli
+    api, cluster, controller, logs, nodes, cli
 ):
     document = pytorch(roles={"Master": role(1, "Never")}, policy={"ttlSecondsAfterFinished": 0})
     job = api.create(document)
@@ -90,6 +90,8 @@ def test_a_job_that_its_ttl_deleted_is_explained_after_a_restart_of_the_controll
     nodes.exit("j-master-0", 1)
     becomes(lambda: api.refresh(job), None)
 
+    # A new cluster's garbage collector can take over a minute to delete these.
+    cluster.kubectl("delete", "pods,services", "--all", f"-n={api.namespace}")
     controller.restart()
     # A new run has a pod and a log of the same name, and must not be taken for the old one.
     wait_until_running(api, api.create(document), 1)
@@ -103,6 +105,20 @@ def test_a_job_that_its_ttl_deleted_is_explained_after_a_restart_of_the_controll
     assert (waited.returncode, "KeyError" in waited.stdout) == (1, True)
     # Only those who may read ConfigMaps get the traceback.
     assert "most recent call" not in json.dumps(wait_for_record(api, job))
+
+
+def test_a_job_that_is_deleted_as_it_trains_leaves_its_steps(api, controller, logs, nodes, cli):
+    # Such a pod stays in its grace period, as a real one does while it stops.
+    job = api.create(pytorch(roles={"Master": role(script="manual")}))
+    nodes.start("j-master-0")
+    wait_until_running(api, job, 1)
+    logs.write("j-master-0", "\n".join(f"step {n} loss {1 / n:.2f}" for n in range(1, 11)))
+
+    api.delete(job)
+
+    wait_for_record(api, job)
+    progress = json.loads(cli("explain", "j", "-ojson").stdout)["progress"]
+    assert (progress["step"], progress["loss"]) == (10, 0.1)
 
 
 def test_a_suspension_keeps_the_leads_log_masked(api, controller, logs, cli):
