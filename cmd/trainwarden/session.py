@@ -42,6 +42,7 @@ from trainwarden.terminal import NoAnswerError, natural, warn
 T = TypeVar("T", bound=Object)
 
 _NO_CRDS = "the cluster has no job CRD; `trainwarden manifests --crds` prints them"
+_USER_AGENT = "trainwarden-cli"
 _PAGE_SIZE = 500
 _POLL_SECONDS = 0.5
 
@@ -85,8 +86,15 @@ class Session(ExitStack):
             self.kubeconfig, self.context, prefer_kubeconfig=True, may_prompt=not self._quiet
         )
         show = None if self._quiet else warn
-        client = Client(credentials, user_agent="trainwarden-cli", on_warning=show)
+        client = Client(credentials, user_agent=_USER_AGENT, on_warning=show)
         return self.enter_context(client)
+
+    def with_new_client(self, namespace: str) -> "Session":
+        """A quiet one with the same credentials, whose connections can be closed on their own."""
+        other = Session(self.kubeconfig, self.context, namespace, quiet=True)
+        other.client = other.enter_context(Client(self.client.credentials, user_agent=_USER_AGENT))
+        other.kinds = self.kinds
+        return other
 
     @property
     def namespace(self) -> str:

@@ -75,9 +75,12 @@ class Follower:
                     break
                 live.wait_for_change(0.2)
         self._over.set()
-        # Never released, so that no thread is half-way through a line when the process ends.
-        self._output.lock.acquire()
+        self._output.end()
         return last
+
+    def stop(self) -> None:
+        """Makes `run` return. Any thread may call it."""
+        self._over.set()
 
     def _catch_up(self, runs: _Runs) -> None:
         """Prints what has been written so far, merged by time, and follows from there."""

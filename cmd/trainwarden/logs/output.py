@@ -74,7 +74,14 @@ class Output:
             text = " ".join(words)
         with self.lock:
             click.echo(text, err=not line.replica)
-            self.last_written = time.monotonic()
+            self.mark_written()
+
+    def end(self) -> None:
+        # Never released, so that no thread is half-way through a line when the process ends.
+        self.lock.acquire()
+
+    def mark_written(self) -> None:
+        self.last_written = time.monotonic()
 
     def report_missing(self, job: str, replica: str, why: str) -> None:
         with self.lock:

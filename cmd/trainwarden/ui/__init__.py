@@ -1,0 +1,1 @@
+"""`trainwarden ui`: a read-only web page, and the single file of `explain --html`."""
