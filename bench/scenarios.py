@@ -184,7 +184,7 @@ def overtake(enter: Enter) -> Figures:
 def keep_finished(enter: Enter) -> Figures:
     with fresh_stage(audit=True) as stage, enter(stage) as contender:
         contender.stop()
-        _store_finished(stage, [Work(f"old{number}", 2) for number in range(10_000)])
+        store_finished(stage, [Work(f"old{number}", 2) for number in range(10_000)])
         contender.start()
         # A pod that never starts is stuck, and its events would be asked for.
         contender.run_all([Work("first", 2)])
@@ -295,7 +295,7 @@ def _start_ms_beside_twin(enter: Enter, contender: Contender) -> tuple[float, fl
     return idle, busy
 
 
-def _store_finished(stage: Stage, jobs: Sequence[Work]) -> None:
+def store_finished(stage: Stage, jobs: Sequence[Work]) -> None:
     """With one request each: without its status subresource, a CRD takes a status on creation."""
     [definition] = crds_of(jobs[0].kind)
     whole = json.dumps(definition)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from bench import agent, recovery, scenarios, steps, trainjob, transport
+from bench import agent, page, recovery, scenarios, steps, trainjob, transport
 from bench.contenders import JobController, Trainwarden
 from bench.scenarios import MANY_SMALL, ONE_MINIMAL, ONE_MPI, Figures
 
@@ -35,6 +35,10 @@ TRIALS: Mapping[str, Mapping[str, Callable[[], Figures]]] = {
     "trainjob": {
         "ours": partial(trainjob.create, as_trainjob=True),
         "pytorch": partial(trainjob.create, as_trainjob=False),
+    },
+    "page": {
+        "minimal": partial(page.open_and_change, minimal=True),
+        "large": partial(page.open_and_change, minimal=False),
     },
     "transport": {"both": transport.cpu_per_request},
     "agent": {"ours": agent.overhead},
@@ -96,6 +100,16 @@ def _growth(title: str, unit: str, name: str, **bound: float) -> Row:
     return Row(title, unit, f"growth.5000.{name}", f"growth.500.{name}", **bound)
 
 
+def _page(title: str, who: str) -> list[Row]:
+    name = f"page.{who}"
+    return [
+        Row(f"{title}: from the command to the first jobs", " s", f"{name}.first", most=2),
+        Row("The same: to all jobs, against `kubectl get`", " s", f"{name}.all", f"{name}.kubectl"),
+        Row("The same: a view in a new tab", " s", f"{name}.view", most=2),
+        Row("The same: a change, the slowest of 10", " s", f"{name}.change", most=2),
+    ]
+
+
 def _trainjob(title: str, unit: str, name: str, **bound: float) -> Row:
     return Row(title, unit, f"trainjob.ours.{name}", f"trainjob.pytorch.{name}", **bound)
 
@@ -137,6 +151,8 @@ ROWS = (
     Row("The same: CPU", "%", "logs.ours.cpu", most=5),
     Row("The same: added memory", " MiB", "logs.ours.memory", most=10),
     Row("The same: writes", "", "logs.ours.writes", most=0),
+    *_page("The web page, 5,000 jobs of 30 KB", "large"),
+    *_page("The same with minimal templates", "minimal"),
     Row(
         "CPU per request, against urllib3's public API",
         " ms",

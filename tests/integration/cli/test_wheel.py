@@ -49,6 +49,16 @@ def test_manifests(installed, tmp_path):
     assert result.stdout.splitlines() == render(crds_only=True).splitlines()
 
 
+def test_the_web_pages_files(installed, tmp_path, cluster, api):
+    api.create(pytorch())
+    flags = f"--namespace={api.namespace}", f"--kubeconfig={cluster.kubeconfig}"
+
+    result = trainwarden("explain", "j", "--html", *flags, command=installed, cwd=tmp_path)
+
+    assert result.returncode == 0, result.stderr
+    assert 'id="verdict"' in result.stdout and "color-scheme" in result.stdout
+
+
 def test_run(installed, tmp_path, cluster, api):
     command = [*installed, "run", f"--namespace={api.namespace}", *NO_LISTENERS]
     variables = environment(KUBECONFIG=cluster.kubeconfig_for("from-a-wheel", [GROUP]))

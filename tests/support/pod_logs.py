@@ -4,10 +4,6 @@ import threading
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
-import pytest
-
-from localcluster.log_server import serving_logs
-
 
 class PodLogs:
     def __init__(self):
@@ -33,10 +29,3 @@ class PodLogs:
         if pod in self.chatter:
             self.write(pod, self.chatter[pod].format(len(self.requests)))
         return self.lines[pod]
-
-
-@pytest.fixture
-def logs(cluster, api):
-    with serving_logs(cluster, api.client, cluster.nodes.names, logs := PodLogs()):
-        yield logs
-        logs.released.set()
