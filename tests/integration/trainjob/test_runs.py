@@ -47,8 +47,10 @@ def claims(when_deleted):
     return [{"templates": templates, "retentionPolicy": {"whenDeleted": when_deleted}}]
 
 
-def test_a_healthy_run_has_no_condition_until_it_is_complete(api, controller, nodes):
+def test_a_healthy_run_has_no_condition_until_it_is_complete(api, start_controller, nodes):
+    # A new API server delays its first watch of runtimes, so the controller has to list this one.
     job = submit(api)
+    controller = start_controller("--trainjob", "--blocked-after=2s")
 
     wait_until_healthy(api, job)
     assert jobs_status(api, job) == {"node": {"active": 1, "ready": 1}}
