@@ -25,7 +25,14 @@ from controller.views.progress import is_under_way
 from controller.views.summary import describe_latest_save
 from trainwarden.jobs.judging import judged_now
 from trainwarden.jobs.live import Live, follow
-from trainwarden.options import Command, dry_run_option, jobs_choice, timeout_option, with_cluster
+from trainwarden.options import (
+    Command,
+    dry_run_option,
+    jobs_choice,
+    scope_of,
+    timeout_option,
+    with_cluster,
+)
 from trainwarden.session import Session, suppress_forbidden
 from trainwarden.terminal import Exit, safe
 
@@ -78,7 +85,7 @@ def resume(session: Session, job: Job) -> Change:
 @_on_jobs
 def restart(session: Session, job: Job) -> Change:
     """Replace all pods of running jobs. This does not count towards backoffLimit."""
-    _check_under_way(job)
+    _check_under_way(session, job)
     _check_ours(session, job, "suspend it and resume it instead")
     if job.policy.suspend:
         raise RefusedError("is suspended, and has no pods to replace")
@@ -100,7 +107,7 @@ def restart(session: Session, job: Job) -> Change:
 @_on_jobs
 def checkpoint(session: Session, job: Job) -> Change:
     """Save a checkpoint now, and train on. It is for jobs with `trainwarden.io/recovery: auto`."""
-    _check_under_way(job)
+    _check_under_way(session, job)
     _check_ours(session, job, "its script has to save by itself")
     if job.policy.suspend:
         raise RefusedError("is suspended")
@@ -155,7 +162,7 @@ def _ending(job: Job) -> str:
 
 def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
     """Kueue owns the suspend field of its jobs, so for those we switch the Workload off or on."""
-    _check_under_way(job)
+    _check_under_way(session, job)
     resource, workload = session.workloads, None
     may_save = job.saves_before_stop and job.status.holds(Phase.RUNNING)
     saves = ". Its pods stop once it has had the time to save" * may_save
@@ -182,9 +189,10 @@ def _set_suspension(session: Session, job: Job, *, wanted: bool) -> Change:
     return Change(f"suspended{saves}" if wanted else "resumed", _of_job(job, patch))
 
 
-def _check_under_way(job: Job) -> None:
+def _check_under_way(session: Session, job: Job) -> None:
     if job.status.finished:
-        raise RefusedError(f"has {_ending(job)}; `trainwarden resubmit {job.name}` runs it again")
+        again = f"trainwarden resubmit {job.name}{scope_of(session).flags(job.namespace)}"
+        raise RefusedError(f"has {_ending(job)}; `{again}` runs it again")
 
 
 def _check_ours(session: Session, job: Job, instead: str) -> None:

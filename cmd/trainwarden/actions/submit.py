@@ -20,7 +20,7 @@ from trainwarden.jobs.waiting import Goal, report, wait_for
 from trainwarden.logs.following import MAX_FOLLOWED, Follower
 from trainwarden.logs.output import Output
 from trainwarden.logs.printing import Logs, Options
-from trainwarden.options import dry_run_option, files_argument, with_cluster
+from trainwarden.options import dry_run_option, files_argument, scope_of, with_cluster
 from trainwarden.parameters import Parsed
 from trainwarden.session import Session
 from trainwarden.sweeps import folders, variables
@@ -154,14 +154,7 @@ def _values(document: Json) -> str:
 
 
 def _say_what_follows(session: Session, sweep: Sweep, jobs: Sequence[Job]) -> None:
-    is_elsewhere = session.given_namespace or jobs[0].namespace != session.namespace
-    where = {
-        "-l": f"{labels.SWEEP}={sweep.name}",
-        "-n": jobs[0].namespace if is_elsewhere else None,
-        "--context": session.context,
-        "--kubeconfig": session.kubeconfig,
-    }
-    flags = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in where.items() if value)
+    flags = f"-l {labels.SWEEP}={sweep.name}{scope_of(session).flags(jobs[0].namespace)}"
     for line in (
         f"Added {count(len(jobs), 'job')} to the sweep {sweep.name}.",
         f"  Follow it:  trainwarden logs {flags} -f",
