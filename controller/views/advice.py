@@ -367,7 +367,9 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
     advice = advice_for(cause.error, is_in_pod=True)
     steps = [_OF_STALLED_RANK[cause.certain] if cause.stalled else advice]
     if job.judged:
-        is_apart = summary.state == Phase.RUNNING and (job.kind.world_size(job) or 0) > 1
+        # A TrainJob has no roles if the user may not read its runtime, and then may have peers.
+        has_ranks = (job.kind.world_size(job) or 0) > 1 or not job.roles
+        is_apart = summary.state == Phase.RUNNING and has_ranks
         return steps + [others.RESTARTED_ALONE] * is_apart
     handling = job.state.run.handling
     if summary.restarts and not (found.retry_helps or handling.rules or handling.retries_by_cause):

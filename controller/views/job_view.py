@@ -314,7 +314,8 @@ def _first_failure(job: Job, first: Incident | None, crash: _Crash | None) -> tu
             blocked and blocked.reason == Block.CRASH_LOOP_BACK_OFF
         )
         if cause and not job.status.holds(Phase.SUCCEEDED):
-            return describe_root_cause(cause), is_told
+            # Of another operator's job, only the latest error is known, and its message has that.
+            return describe_root_cause(cause), is_told or job.judged is not None
         words = crash and f"{describe_pod(crash[0])}: {describe_exit(crash[1].name, crash[2])}"
         return words or "", is_told and job.ending is None
     ending, restart, rejoin = job.ending, shown_restart(job.state), job.state.run.rejoin

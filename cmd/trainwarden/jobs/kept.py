@@ -23,7 +23,9 @@ class Kept:
         name = record_name_of(job) if job.deletion else job.name
         selector = f"metadata.name={errors_name(name)}"
         with suppress_forbidden() as self._refusals:
-            for each in session.each(CONFIG_MAPS, ConfigMap, job.namespace, fieldSelector=selector):
+            listed = session.each(CONFIG_MAPS, ConfigMap, job.namespace, fieldSelector=selector)
+            # Other operators keep no logs.
+            for each in () if job.judged else listed:
                 is_of_record = (each.owner.kind, each.owner.name) == (JOB_RECORDS.kind, name)
                 if is_of_record if job.deletion else each.owner.uid == job.metadata.uid:
                     self._data = each.data

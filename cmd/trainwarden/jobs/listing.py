@@ -16,6 +16,7 @@ from controller.api.job_record import JOB_RECORDS
 from controller.api.pod import Pod
 from controller.api.text import count, name_some
 from controller.api.times import LONG_AGO, format_duration
+from controller.kube.resources import PODS
 from controller.views.job_view import duration_of
 from controller.views.pods import selectors_of
 from controller.views.rows import Row, row_of
@@ -192,8 +193,12 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
         refusals = live.sync(skip_forbidden=True)
         if not any(informer.has_synced() for informer in informers.values()):
             raise refusals[0]
+        hidden = [kind.name for kind, informer in informers.items() if not informer.has_synced()]
+        if len(hidden) > 1:
+            warn(f"left out, since you may not list and watch them: {', '.join(hidden)}")
         for refusal in refusals:
-            warn(refusal.message)
+            if len(hidden) <= 1 or refusal.details.kind == PODS.plural:
+                warn(refusal.message)
 
         def is_wanted(row: Row) -> bool:
             return options.admits(row) and (not options.names or (row.kind, row.name) in named)

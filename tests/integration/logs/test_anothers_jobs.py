@@ -90,7 +90,9 @@ def test_every_command_finds_the_real_error(api, operator, nodes, logs, reader, 
     assert f"Run by {who}" in story and "Only trainwarden's controller could know" in story
     assert (waited.returncode, CAUSE in flat(waited)) == (1, True)
     for flag in (f"--replica={culprit}", "-f"):
-        assert "KeyError: 'label_ids'" in flat(reader("logs", "j", flag))
+        output = flat(reader("logs", "j", flag))
+        assert "KeyError: 'label_ids'" in output and "forbidden" not in output
+    assert reader("jobs").stderr.count("Warning") == 1
 
 
 def pytorchjob_named(name, api, operator):
