@@ -64,6 +64,7 @@ class Annotations(Slim, frozen=True):
     free_restarts: str = field(default="", name=labels.FREE_RESTARTS)
     agent: str = field(default="", name=labels.AGENT)
     avoided_nodes: str = field(default="", name=labels.AVOIDED_NODES)
+    kai_pod_group: str = field(default="", name=labels.KAI_POD_GROUP)
 
 
 class FieldManager(Slim, frozen=True):
@@ -265,6 +266,8 @@ class WithSpec(Child, frozen=True):
 class PodGroupStatus(Slim, frozen=True):
     phase: str = ""
     conditions: tuple[ObservedCondition, ...] = ()
+    # Only KAI has these.
+    scheduling_conditions: tuple[ObservedCondition, ...] = ()
 
 
 class PodGroup(WithSpec, frozen=True):

@@ -129,6 +129,8 @@ class ReplicaIndexes:
     complete: Collection[str] = ()
     # The names of the pods that the job owns. A pod of any other name may belong to someone else.
     pods: Collection[str] = ()
+    # Those of them that the scheduler does not count towards the job's PodGroup.
+    outside_gang: Collection[str] = ()
 
     def up(self, role_name: str) -> bool:
         return bool(self.running.get(role_name))

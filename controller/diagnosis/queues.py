@@ -1,18 +1,14 @@
-"""Reads why a queue holds a job back: from Kueue's Workload, or from a gang's PodGroup."""
+"""Reads from its Workload why Kueue holds a job back."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from controller.api.cause import Block, Cause, Hint
 from controller.api.cluster import Workload
 from controller.api.job import Job
-from controller.api.objects import ObservedCondition, PodGroup, WarningEvent
-from controller.api.pod import Pod
 from controller.api.status import Phase
 from controller.api.text import sentences
 from controller.api.times import LONG_AGO, Timer, parse_time
 from controller.diagnosis.wording import quote
-from controller.kube.resources import VOLCANO_POD_GROUPS
 
 # Reasons of QuotaReserved=False that waiting cannot cure.
 _HOPELESS_REASONS = ("Inadmissible", "Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor")
@@ -21,8 +17,6 @@ _ABOVE_WHOLE_QUOTA = "> maximum capacity"
 _MORE_NEEDED = "more needed"
 # Kueue may go on with "due to" and its own reason.
 _DEACTIVATED = "The workload is deactivated"
-# Volcano looks at its queues once a second.
-_CYCLE_SECONDS = 3
 
 
 def why_queued(job: Job, workloads: Sequence[Workload] | None, timer: Timer) -> str | Cause:
@@ -74,37 +68,3 @@ def _of_workload(workload: Workload, patience: float, timer: Timer) -> str | Cau
     now = f"{'It' if before else name} {verb} ({reserved.reason}){quote(reserved.message)}"
     message = sentences(before.removesuffix("."), now)
     return Cause(Block.NOT_ADMITTED, message) if hopeless else message
-
-
-def why_not_admitted(
-    job: Job, group: PodGroup, pods: Sequence[Pod], event: WarningEvent | None, timer: Timer
-) -> Cause | None:
-    pending = job.pod_group_resource == VOLCANO_POD_GROUPS and group.pending
-    # A launcher's pod belongs to its Job, so it does not show that the gang has been created.
-    has_pods = any(pod.owner.kind != "Job" for pod in pods)
-    if all(pod.spec.node_name for pod in pods) and (has_pods or not pending):
-        return None
-    waits = f"PodGroup {group.name} is not admitted"
-    wanted = job.policy.scheduling.get("minAvailable", 0)
-    if wanted > job.total_replicas:
-        sizes = f"minAvailable is {wanted}, and the job has {job.total_replicas} replicas"
-        return Cause(Block.GANG_NOT_ADMITTED, f"{waits}: {sizes}")
-    if pending and event and event.uid == group.uid:
-        return Cause(Block.GANG_NOT_ADMITTED, f"{waits} ({event.reason}){quote(event.message)}")
-    verdict = max(group.status.conditions, key=_time_of, default=ObservedCondition())
-    if (verdict.type, verdict.status) == ("Unschedulable", "True"):
-        return Cause(Block.GANG_NOT_ADMITTED, f"{waits} ({verdict.reason}){quote(verdict.message)}")
-    created = group.metadata.creation_timestamp or timer.now
-    if pending and timer.passed(created, job.kind.settings.blocked_after):
-        return Cause(Block.GANG_NOT_ADMITTED, f"{waits}, and Volcano gives no reason. Is it up?")
-    return None
-
-
-def is_held(job: Job, group: PodGroup, timer: Timer) -> bool:
-    """True if Volcano has had time to admit it. Since 1.12, only an event says why it did not."""
-    pending = job.pod_group_resource == VOLCANO_POD_GROUPS and group.pending
-    return pending and timer.passed(group.metadata.creation_timestamp or timer.now, _CYCLE_SECONDS)
-
-
-def _time_of(condition: ObservedCondition) -> datetime:
-    return condition.last_transition_time or LONG_AGO

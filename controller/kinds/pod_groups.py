@@ -7,7 +7,8 @@ from controller.api.job import ClusterObjects, Job
 from controller.api.quantities import format_quantity, parse_quantity
 from controller.api.roles import ReplicaIndexes, Role
 from controller.api.schema import Json, SpecWarning
-from controller.kube.resources import PRIORITY_CLASSES, VOLCANO_POD_GROUPS
+from controller.kinds import kai
+from controller.kube.resources import KAI_POD_GROUPS, PRIORITY_CLASSES, VOLCANO_POD_GROUPS
 
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
@@ -16,8 +17,6 @@ FLAG = "--gang-scheduler-name"
 
 _QUEUE_PATH = f"metadata.annotations[{VOLCANO_QUEUE}]"
 _VOLCANO = "volcano"
-# This scheduler makes its own PodGroups, and reads minAvailable from the job.
-_KAI = "kai-scheduler"
 
 
 class NeedsFlag(SpecWarning):
@@ -36,6 +35,8 @@ def name_group(job: Job, pod: Json, volcano_annotations: Json) -> None:
     if job.pod_group_resource == VOLCANO_POD_GROUPS:
         annotations = metadata.setdefault("annotations", {})
         annotations |= {"scheduling.k8s.io/group-name": job.name, **volcano_annotations}
+    elif job.pod_group_resource == KAI_POD_GROUPS:
+        kai.join(job, pod)
     else:
         metadata["labels"]["scheduling.x-k8s.io/pod-group"] = job.name
 
@@ -93,6 +94,7 @@ def warnings(job: Job) -> Iterator[SpecWarning]:
     yield from _scheduler_names(job)
     yield from _scheduling_policy(job)
     yield from _template_queues(job)
+    yield from kai.without_gang(job)
 
 
 def unread_queue_annotation(job: Job) -> Iterator[SpecWarning]:
@@ -150,8 +152,8 @@ def _scheduling_policy(job: Job) -> Iterator[SpecWarning]:
 def _is_read_by_others(job: Job, field: str) -> bool:
     if field == "priorityClass":
         return bool(job.queue)  # Kueue takes the workload's priority from it.
-    schedulers = (role.template["spec"].get("schedulerName") for role in job.roles.values())
-    return field == "minAvailable" and _KAI in schedulers
+    # KAI makes its own PodGroups, and reads minAvailable from the job.
+    return field == "minAvailable" and any(map(kai.schedules, job.roles.values()))
 
 
 def _template_queues(job: Job) -> Iterator[SpecWarning]:

@@ -80,7 +80,8 @@ CRDS = Resource(
 )
 VOLCANO_POD_GROUPS = Resource("scheduling.volcano.sh", "v1beta1", "podgroups", "PodGroup")
 PLUGINS_POD_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "podgroups", "PodGroup")
-POD_GROUPS = (VOLCANO_POD_GROUPS, PLUGINS_POD_GROUPS)
+KAI_POD_GROUPS = Resource("scheduling.run.ai", "v2alpha2", "podgroups", "PodGroup")
+POD_GROUPS = (VOLCANO_POD_GROUPS, PLUGINS_POD_GROUPS, KAI_POD_GROUPS)
 # The versions of Kueue's Workload that we can read, the preferred one first.
 WORKLOADS = tuple(
     Resource("kueue.x-k8s.io", version, "workloads", "Workload")

@@ -132,6 +132,17 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups

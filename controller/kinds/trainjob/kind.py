@@ -115,16 +115,17 @@ class TrainJob(Kind):
         policy = _run_policy(self, state, spec, jobset)
         is_ours = snapshot and snapshot.metadata.labels.operator_name
         namesake = None if is_ours else lookup(JOB_SETS, metadata.name)
+        roles = pods.roles_of(jobset) if jobset else {}
         job = _Merged(
             kind=self,
             metadata=metadata,
             spec=spec,
-            roles=pods.roles_of(jobset) if jobset else {},
+            roles=roles,
             policy=replace(policy, taken_by=_taken_by(cached, namesake)),
             status=codec.decode(cached.status, metadata, state.run.unshown),
             state=state,
             recovery=recovery.read_recovery(metadata.annotations, defaults, faults),
-            pod_group_resource=pods.pod_group_resource(jobset) if jobset else None,
+            pod_group_resource=pods.pod_group_resource(jobset, roles.values()) if jobset else None,
             jobset=jobset,
             namesake=namesake,
         )
@@ -175,7 +176,7 @@ class TrainJob(Kind):
         return pods.pod_group(job, _jobset(job), indexes) if job.pod_group_resource else None
 
     def join_pod_group(self, job: Job, role: Role, pod: Json) -> None:
-        if not job.pod_group_resource or role.rule.auxiliary:
+        if not pods.is_in_gang(job, role):
             return
         name_group(job, pod, {})
         scheduler = self.settings.gang_scheduler

@@ -4,6 +4,7 @@ A pod gets the labels that JobSet and the Job controller would give it, since pr
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from hashlib import sha1
 from uuid import NAMESPACE_OID, uuid5
 
@@ -24,11 +25,17 @@ from controller.api.roles import (
     RoleType,
 )
 from controller.api.schema import Json
+from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.pods import append, from_field, pod_from_template
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_PREFIX, TRAINER
-from controller.kube.resources import PLUGINS_POD_GROUPS, VOLCANO_POD_GROUPS, Resource
+from controller.kube.resources import (
+    KAI_POD_GROUPS,
+    PLUGINS_POD_GROUPS,
+    VOLCANO_POD_GROUPS,
+    Resource,
+)
 from controller.quota import usage
 
 _INDEX_VARIABLE = {
@@ -143,7 +150,10 @@ def _role_names(job: ReplicatedJob) -> list[str]:
     return [f"{job.name}-{index}" for index in range(job.replicas)]
 
 
-def pod_group_resource(jobset: JobSet) -> Resource | None:
+def pod_group_resource(jobset: JobSet, roles: Iterable[Role]) -> Resource | None:
+    """KAI reads no other scheduler's PodGroup, so it overrules the runtime's policy."""
+    if any(kai.needs_group(role) for role in roles if not role.rule.auxiliary):
+        return KAI_POD_GROUPS
     return next(map(_RESOURCE_BY_POLICY.get, jobset.pod_group_policy), None)
 
 
@@ -152,15 +162,25 @@ def gang_members(job: Job) -> list[Role]:
     return [role for role in job.roles.values() if not role.rule.auxiliary]
 
 
+def is_in_gang(job: Job, role: Role) -> bool:
+    is_in_reach = job.pod_group_resource != KAI_POD_GROUPS or kai.needs_group(role)
+    return job.pod_group_resource is not None and is_in_reach and not role.rule.auxiliary
+
+
 def pod_group(job: Job, jobset: JobSet, indexes: ReplicaIndexes) -> Attachment | None:
     """None until a member may start, since Volcano keeps room for a group that exists."""
-    resource, roles = job.pod_group_resource, gang_members(job)
+    resource = job.pod_group_resource
+    roles = [role for role in job.roles.values() if is_in_gang(job, role)]
     # Only these count, or the gang would wait for pods that wait for the gang.
     due = [role for role in roles if all(_is_met(job, each, indexes) for each in role.after)]
     if resource is None or not any(role.replicas for role in due):
         return None
     gone = indexes.gone_after_success((role.name for role in due), job.pod_name)
-    size = max(sum(role.replicas for role in due) - gone, 1)
+    names = {name for role in due for name in job.pod_names(role.name) if indexes.outside_gang}
+    outside = len(names.intersection(indexes.outside_gang))
+    size = max(sum(role.replicas for role in due) - gone - outside, 1)
+    if resource == KAI_POD_GROUPS:
+        return kai.pod_group(job, roles[0], size, jobset.metadata)
     spec: Json = {"minMember": size, "minResources": _requests(roles) or None}
     initial: Json = {}
     if resource == VOLCANO_POD_GROUPS:

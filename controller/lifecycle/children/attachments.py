@@ -1,12 +1,14 @@
 """The children that belong to the whole job: its Secret, hostfile, PodGroup and the like."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from controller.api.job import Job
 from controller.api.objects import PodGroup
 from controller.api.roles import Attachment, ReplicaIndexes, RoleType
 from controller.api.schema import Json
+from controller.diagnosis.gangs import outside_gang
 from controller.kube.resources import (
     BATCH_JOBS,
     HPAS,
@@ -26,7 +28,7 @@ _WHILE_UNDER_WAY = (HPAS, ROLES, *POD_GROUPS)
 _NEEDED_FOR_ADMISSION = (SERVICE_ACCOUNTS, *POD_GROUPS)
 # Mappings whose keys are data, so that one too many is a difference. Elsewhere a key that we do
 # not name is the server's default or someone else's business.
-_MATCHED_KEY_FOR_KEY = frozenset({"data", "selector", "minResources"})
+_MATCHED_KEY_FOR_KEY = frozenset({"data", "selector", "minResources", "topologyConstraint"})
 
 
 def keep(snapshot: Snapshot, indexes: ReplicaIndexes, steps: Steps, *, new_pods: bool) -> None:
@@ -63,6 +65,7 @@ def missing(facts: Facts) -> Iterator[tuple[Resource, str]]:
 
 
 def _wanted(job: Job, facts: Facts, indexes: ReplicaIndexes) -> list[Attachment]:
+    indexes = replace(indexes, outside_gang=outside_gang(job, facts.pods.values()))
     group = None if facts.unavailable else job.kind.pod_group(job, indexes, facts.cluster)
     return [*job.kind.attachments(job, indexes), *([group] if group else [])]
 

@@ -10,8 +10,9 @@ from controller.api.schema import LostKueuePatch
 from controller.api.state import JobState
 from controller.api.text import count, enumerate_within_limit
 from controller.diagnosis.added_containers import blame_for_exit
+from controller.diagnosis.gangs import is_held, why_not_admitted
 from controller.diagnosis.pods import Setting, awaits_claim, why_stuck, with_blame
-from controller.diagnosis.queues import is_held, why_not_admitted, why_queued
+from controller.diagnosis.queues import why_queued
 from controller.diagnosis.refusals import Severity, launcher_refusal, why_not_gone
 from controller.diagnosis.wording import describe, describe_pod, describe_root_cause
 from controller.kube.resources import PODS

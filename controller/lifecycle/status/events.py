@@ -6,6 +6,9 @@ from controller.agent.injection import NOT_ADDED
 from controller.api.cause import Outcome, Remark
 from controller.api.job import Job
 from controller.api.status import Condition, JobStatus, Phase
+from controller.api.text import name_some
+from controller.diagnosis.gangs import outside_gang
+from controller.kube.resources import KAI_POD_GROUPS
 from controller.lifecycle.plan import JobEvent
 from controller.lifecycle.snapshot import Snapshot
 
@@ -32,6 +35,25 @@ def of_missing_agent(snapshot: Snapshot) -> list[JobEvent]:
     else:
         return []
     return [JobEvent("Warning", NOT_ADDED, f"The job runs without the agent: {why}")]
+
+
+def of_broken_gang(snapshot: Snapshot) -> list[JobEvent]:
+    """Only as the job starts to run, by when the scheduler has grouped its pods."""
+    job = snapshot.job
+    if job.pod_group_resource != KAI_POD_GROUPS or job.status.holds(Phase.RUNNING):
+        return []
+    roles = (role for role in job.roles.values() if not role.rule.auxiliary)
+    names = (name for role in roles for name in job.pod_names(role.name))
+    # A pod that another scheduler runs has no PodGroup of KAI's at all.
+    found = (snapshot.pods[name] for name in names if name in snapshot.pods)
+    grouped = [pod for pod in found if pod.metadata.annotations.kai_pod_group]
+    outside = outside_gang(job, grouped)
+    if not (outside and any(pod.status.phase == "Running" for pod in grouped)):
+        return []
+    why = f"KAI scheduled {name_some(outside)} outside PodGroup {job.name}"
+    return [
+        JobEvent("Warning", "GangNotFormed", f"{why}. A TrainJob's gang needs KAI 0.15 or later")
+    ]
 
 
 def changed_conditions(old: JobStatus, new: JobStatus) -> list[Condition]:
