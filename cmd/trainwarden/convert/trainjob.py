@@ -3,6 +3,7 @@
 from controller.api import labels
 from controller.api.job import LAST_APPLIED
 from controller.api.schema import MAX_NAME_LENGTH, Json
+from controller.kinds import kai
 from controller.kinds.fields import MULTIKUEUE, SCHEDULING_POLICY
 from controller.kinds.pod_groups import FLAG, VOLCANO_QUEUE
 from controller.kinds.trainjob.names import ANCESTOR, GROUP, LAUNCHER, RUNTIMES, TRAIN_JOBS, TRAINER
@@ -126,6 +127,12 @@ def _join_gang(source: Source, replicated_jobs: list[ReplicatedJob], runtime_spe
     job, scheduler = source.job, source.job.kind.settings.gang_scheduler
     # Where a job has the policy in both places, they are equal.
     paths = {n: source.policy_paths(f"schedulingPolicy.{n}") for n in SCHEDULING_POLICY.fields}
+    if any(map(kai.schedules, job.roles.values())):
+        is_whole = job.policy.scheduling.get("minAvailable") == job.total_replicas
+        for path in paths["minAvailable"]:
+            if source.take(path) and not is_whole:
+                source.drop(path, "under KAI, a TrainJob's gang has all its training pods")
+        return
     if not scheduler:
         for path in source.policy_paths("schedulingPolicy"):
             if source.take(path):

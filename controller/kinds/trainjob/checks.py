@@ -16,6 +16,7 @@ from controller.api.schema import (
     did_you_mean,
     show,
 )
+from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 from controller.kinds.trainjob.names import CONTAINER_BY_ANCESTOR, NODE
@@ -23,6 +24,7 @@ from controller.kinds.trainjob.pods import gang_members
 from controller.kinds.trainjob.runtime import Runtime
 from controller.kinds.trainjob.schema import POLICIES
 from controller.kinds.warnings import misplaced_annotations, of_istio, of_recovery, unchecked_pipe
+from controller.kube.resources import KAI_POD_GROUPS
 
 # Each Job costs a dry run before the first pod.
 MAX_JOBS = 256
@@ -262,7 +264,10 @@ def _gang_warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     if VOLCANO_QUEUE in job.metadata.annotations:
         problem = "has no effect on a TrainJob; put it on the runtime's template, or patch it there"
         yield SpecWarning(f"metadata.annotations[{VOLCANO_QUEUE}]", problem)
-    if uses_volcano and not job.kind.settings.gang_scheduler:
+    if jobset.pod_group_policy and job.pod_group_resource == KAI_POD_GROUPS:
+        problem = f"has no effect, since the pods name {kai.SCHEDULER}, which gets its own PodGroup"
+        yield SpecWarning(f"{jobset.runtime.path}.podGroupPolicy", problem)
+    elif uses_volcano and not job.kind.settings.gang_scheduler:
         for role in gang_members(job):
             if not role.template["spec"].get("schedulerName"):
                 problem = "is not set, so Volcano does not schedule this gang; set it to volcano"

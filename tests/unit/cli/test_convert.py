@@ -291,6 +291,21 @@ def test_a_gang_needs_the_name_of_its_scheduler():
     assert list(other.warnings) == [f"{path}.queue"]
 
 
+@pytest.mark.parametrize(("least", "is_lost"), [(3, False), (2, True)])
+def test_kais_gang_is_kept_and_only_a_smaller_one_is_lost(least, is_lost):
+    roles = {
+        "Master": role(schedulerName="kai-scheduler"),
+        "Worker": role(2, schedulerName="kai-scheduler"),
+    }
+    converted = Converted(
+        pytorch(roles=roles, policy={"schedulingPolicy": {"minAvailable": least}})
+    )
+
+    assert converted.pod()["schedulerName"] == "kai-scheduler"
+    lost = [words for path, words in converted.warnings.items() if "schedulingPolicy" in path]
+    assert ["all its training pods" in each for each in lost] == [True] * is_lost
+
+
 def test_the_mpi_example_keeps_its_commands_and_its_entrypoints_variable():
     [source] = example("mpi-pi.yaml")
     old = {

@@ -112,3 +112,10 @@ def test_a_kind_that_kai_does_not_group_is_warned():
 
     [warning] = paddle.kind.warnings(paddle)
     assert "does not make a gang" in str(warning) and not [*torch.kind.warnings(torch)]
+
+
+def test_another_schedulers_policy_is_named_as_having_no_effect():
+    job = merged(runtime(trainer(pod=KAI), gang={"volcano": {}}))
+
+    [warning] = job.kind.warnings(job)
+    assert "podGroupPolicy: has no effect" in str(warning)
