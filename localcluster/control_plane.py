@@ -113,6 +113,8 @@ class ControlPlane:
             "service-account-issuer": f"https://kubernetes.default.svc.{network.DOMAIN}",
             "service-account-key-file": "service-accounts.crt",
             "service-account-signing-key-file": "service-accounts.key",
+            # As from Kubernetes 1.36 on, a pod's status can then say that a device is unhealthy.
+            "feature-gates": "ResourceHealthStatus=true",
             # Otherwise an open watch holds up a shutdown for a minute.
             "shutdown-watch-termination-grace-period": "1s",
         }

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import ClassVar, Self
 
+from msgspec import field
 from msgspec.structs import force_setattr, replace
 
 from controller.api.objects import Annotations, Child, ObservedCondition, Slim, find_condition
@@ -74,12 +75,35 @@ class ContainerState(Slim, frozen=True):
     terminated: Exit | None = None
 
 
+class Device(Slim, frozen=True):
+    id: str = field(default="", name="resourceID")
+    health: str = ""
+
+    @property
+    def is_unhealthy(self) -> bool:
+        """The third value, Unknown, only means that the device's driver is not reporting."""
+        return self.health == "Unhealthy"
+
+
+class AllocatedResource(Slim, frozen=True):
+    # As in "nvidia.com/gpu", or "claim:<claim>/<request>".
+    name: str = ""
+    resources: tuple[Device, ...] = ()
+
+
 class ContainerStatus(Slim, frozen=True):
     name: str = ""
     image: str = ""
     restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    # Only the resources that have an unhealthy device, so that healthy ones take no memory.
+    allocated_resources_status: tuple[AllocatedResource, ...] = ()
+
+    def __post_init__(self) -> None:
+        if found := self.allocated_resources_status:
+            faulty = (each for each in found if any(d.is_unhealthy for d in each.resources))
+            force_setattr(self, "allocated_resources_status", tuple(faulty))
 
     @property
     def last_exit(self) -> Exit | None:
@@ -225,6 +249,17 @@ class Pod(Child, frozen=True):
     def statuses(self) -> tuple[ContainerStatus, ...]:
         """The containers whose exits and restarts count: all but native sidecars."""
         return self.init_statuses + self.status.container_statuses
+
+    @property
+    def unhealthy_devices(self) -> list[str]:
+        """As in "GPU-3f2a of nvidia.com/gpu". Kubelets report them by default from 1.36 on."""
+        return [
+            f"{device.id} of {resource.name}"
+            for status in self.all_statuses
+            for resource in status.allocated_resources_status
+            for device in resource.resources
+            if device.is_unhealthy
+        ]
 
     @property
     def unclaimed_templates(self) -> list[str]:

@@ -18,6 +18,8 @@ from tests.support.tiers import needed_by
 
 pytestmark = pytest.mark.alone
 
+GPU = "nvidia.com/gpu"
+
 
 def at(second):
     return f"2026-01-01T00:00:{second:02}Z"
@@ -49,6 +51,7 @@ def full_pod():
         activeDeadlineSeconds=2**31 - 1,
         terminationGracePeriodSeconds=7,
     )
+    document["spec"]["containers"][0]["resources"] = {"limits": {GPU: 1}}
     owner = {"apiVersion": "v1", "kind": "Thing", "name": "owner", "uid": "1", "controller": True}
     document["metadata"] |= {
         "labels": {**keys_of(Labels), "other": "label"},
@@ -90,6 +93,9 @@ FULL_STATUS = {
             restartCount=3,
             state={"waiting": {"reason": "CrashLoopBackOff", "message": "back-off"}},
             lastState={"terminated": EXIT},
+            allocatedResourcesStatus=[
+                {"name": GPU, "resources": [{"resourceID": "GPU-0", "health": "Unhealthy"}]}
+            ],
         )
     ],
     "resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "claim"}],
