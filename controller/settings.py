@@ -31,6 +31,8 @@ class JobSettings:
     # The labels and conditions that mark a node as unhealthy, each with its value. Without any,
     # nodes are watched only for jobs that save before a stop.
     unhealthy_node_signals: tuple[tuple[str, str], ...] = ()
+    # The extended resources and DeviceClasses that count as accelerators, beside those we know.
+    accelerators: tuple[str, ...] = ()
     # Follows `svc` in the addresses that jobs are given. Without it, DNS search paths do the rest.
     cluster_domain: str = ""
     # "volcano", the name of a scheduler that runs scheduler-plugins' coscheduling, or empty.

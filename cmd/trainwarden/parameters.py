@@ -70,6 +70,17 @@ def _signals(text: str) -> tuple[tuple[str, str], ...]:
     return tuple((key, value) for key, _, value in pairs)
 
 
+def _accelerators(text: str) -> tuple[str, ...]:
+    names = tuple(filter(None, map(str.strip, text.split(","))))
+    for name in names:
+        domain, slash, rest = name.partition("/")
+        if not DNS_SUBDOMAIN.fullmatch(domain) or (slash and not re.fullmatch(r"[\w.-]+", rest)):
+            raise ValueError(
+                f"{name!r} is neither a resource such as example.com/chip nor a DeviceClass"
+            )
+    return names
+
+
 def _scheduler(text: str) -> str:
     return "volcano" if text.lower() == "volcano" else text
 
@@ -124,6 +135,7 @@ def default_of(annotation: str, name: str) -> click.ParamType[Any]:
     return Parsed(name, check)
 
 
+ACCELERATORS = Parsed("name,...", _accelerators)
 AGE = Parsed("duration", _age)
 BIND_ADDRESS = Parsed("address", _bind_address)
 DOMAIN = Parsed("domain", _domain)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from controller.api import labels
 from controller.api.cause import Ending, Hint
+from controller.api.devices import Devices
 from controller.api.failure_policy import Action
 from controller.api.logs import LogRequest
 from controller.api.objects import Child, FieldManager, OpenMetadata, Slim, Stored
@@ -164,6 +165,10 @@ class Job:
     def queue(self) -> str:
         """The name of its LocalQueue in Kueue; empty if it has none."""
         return self.metadata.labels.get(labels.KUEUE_QUEUE, "")
+
+    @property
+    def devices(self) -> Devices:
+        return next((role.devices for role in self.roles.values()), Devices())
 
     @property
     def total_replicas(self) -> int:

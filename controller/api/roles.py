@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
 from controller.api import labels
+from controller.api.devices import DEVICE_CLAIMS, ClaimSource, Devices, claims_of
 from controller.api.failure_policy import Rule
 from controller.api.pod import ContainerStatus, Pod
-from controller.api.quantities import count_gpus
 from controller.api.schema import MAX_REPLICAS, Json
 from controller.kube.resources import Resource
 
@@ -89,6 +89,8 @@ class Role:
     # True if another role waits for its success. Its result then outlasts every restart.
     prepares: bool = False
     limits: RoleLimits | None = None
+    # The same for all roles of a job.
+    devices: Devices = field(default_factory=Devices)
 
     @property
     def name(self) -> str:
@@ -104,9 +106,38 @@ class Role:
 
     @property
     def gpus(self) -> int:
-        """The GPUs of one pod."""
-        containers = self.template.get("spec", {}).get("containers", ())
-        return sum(count_gpus(each.get("resources", {})) for each in containers)
+        """The accelerators that one pod can use. It may share some with the job's other pods."""
+        return self.devices.of_pod(self.pod_spec).number
+
+    @property
+    def pod_spec(self) -> Json:
+        spec: Json = self.template.get("spec", {})
+        return spec
+
+
+class GpuCounts:
+    """The accelerators that each pod of a job holds.
+
+    A ResourceClaim that several pods name is counted once, for the first of them.
+    """
+
+    def __init__(self, roles: Iterable[Role]) -> None:
+        # By role, those of its first pod and those of each other pod.
+        self._by_role: dict[str, tuple[int, int]] = {}
+        self.total = 0
+        counted: set[ClaimSource] = set()
+        for role in roles:
+            named = [s for s in claims_of(role.pod_spec).values() if s.resource == DEVICE_CLAIMS]
+            own = role.gpus - sum(role.devices.of_claim(source).number for source in named)
+            new = set(named) - counted if role.replicas else set()
+            counted |= new
+            shared = sum(role.devices.of_claim(source).number for source in new)
+            self._by_role[role.name] = own + shared, own
+            self.total += own * role.replicas + shared
+
+    def of(self, role_name: str, index: int) -> int:
+        first, other = self._by_role.get(role_name, (0, 0))
+        return other if index else first
 
 
 def stages(roles: Mapping[str, Role]) -> list[list[Role]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from controller.api.devices import DRA_RESOURCES
 from controller.api.job import Kind
 from controller.api.job_record import JOB_RECORDS
 from controller.kube.access import Permission
@@ -67,6 +68,11 @@ def of_history(history: HistorySettings, namespace: str | None) -> list[Permissi
     return _expand([(JOB_RECORDS, "", verbs)], namespace)
 
 
+def of_devices(namespace: str | None) -> list[Permission]:
+    """Without these, jobs run with their claims' devices uncounted. The webhook uses `get`."""
+    return _expand(((each, "", ("get", "list", "watch")) for each in DRA_RESOURCES), namespace)
+
+
 def to_watch(resources: Iterable[Resource], namespace: str | None) -> list[Permission]:
     return _expand(((each, "", ("list", "watch")) for each in resources), namespace)
 
@@ -94,6 +100,7 @@ def granted(kinds: Sequence[Kind]) -> list[Permission]:
         *required(kinds, None),
         *_expand(extras, None),
         *shared,
+        *of_devices(None),
         *of_history(HistorySettings(), None),
     ]
 

@@ -11,6 +11,7 @@ from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
+from controller.api.devices import DRA_RESOURCES
 from controller.api.job import Kind
 from controller.api.job_record import JOB_RECORDS
 from controller.cluster import permissions
@@ -78,6 +79,8 @@ class Survey:
     lacks_nodes: bool = False
     # False if we looked for the CRD of JobRecord, and it is not installed.
     has_records: bool = True
+    # True if the cluster has DRA, and we may not watch its claims and their templates.
+    lacks_claims: bool = False
 
 
 class Surveyor:
@@ -104,12 +107,15 @@ class Surveyor:
         required += permissions.of_settings(settings, self._workloads, namespace)
         of_namespaces = permissions.to_watch([NAMESPACES], None)
         of_nodes = permissions.to_watch([NODES] if wants_nodes else [], None)
-        denied = self._reviews.missing([*required, *of_namespaces, *of_nodes])
+        wanted = optional_resources(self._enabled)
+        optional = {r: (r.version, r.plural) in served(r.group) for r in wanted}
+        of_claims = permissions.to_watch(filter(optional.get, DRA_RESOURCES), namespace)
+        denied = self._reviews.missing([*required, *of_namespaces, *of_nodes, *of_claims])
 
         missing = [each for each in dict.fromkeys(required) if each in denied]
         lacking = describe_missing(access.identity(client), missing) if missing else None
-        wanted = optional_resources(self._enabled)
-        optional = {r: (r.version, r.plural) in served(r.group) for r in wanted}
+        if lacks_claims := not denied.isdisjoint(of_claims):
+            optional |= dict.fromkeys(DRA_RESOURCES, False)
         shared = permissions.shared_resources(settings, self._workloads)
         if denied.intersection(of_namespaces):
             shared.remove(NAMESPACES)
@@ -118,13 +124,15 @@ class Surveyor:
             shared.append(NODES)
         of_records = JOB_RECORDS.version, JOB_RECORDS.plural
         has_records = not seeks_records or of_records in served(JOB_RECORDS.group)
-        return Survey(kinds, missing, lacking, optional, shared, lacks_nodes, has_records)
+        return Survey(
+            kinds, missing, lacking, optional, shared, lacks_nodes, has_records, lacks_claims
+        )
 
 
 def optional_resources(enabled: Sequence[Kind]) -> list[Resource]:
     """What we watch wherever the cluster serves it."""
     each = ((*kind.optional_resources, *kind.referenced_resources) for kind in enabled)
-    return list(dict.fromkeys(chain(*each)))
+    return list(dict.fromkeys(chain(*each, DRA_RESOURCES)))
 
 
 def installed_kinds(client: Client, enabled: Sequence[Kind]) -> list[Kind]:

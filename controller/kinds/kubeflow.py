@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import ClassVar
 
 from controller.api import labels, recovery
+from controller.api.devices import Devices
 from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, find_nothing
 from controller.api.roles import Attachment, ReplicaIndexes, RestartPolicy, Role, RoleRule
 from controller.api.schema import DNS_LABEL, Fault, Field, Json, Object, SpecWarning
 from controller.api.state_codec import read_state
 from controller.kinds import fields, parse, pod_groups, warnings
+from controller.kinds.devices import find_devices
 from controller.kube.resources import (
     PLUGINS_POD_GROUPS,
     PRIORITY_CLASSES,
@@ -72,6 +74,9 @@ class KubeflowKind(Kind):
         field = self.replica_specs_field
         roles = parse.read_roles(self, field, spec, self._ignored_roles(spec), faults)
         state = read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid)
+        specs = (role.pod_spec for role in roles.values())
+        devices = find_devices(specs, self.settings.accelerators, Devices(), lookup)
+        roles = {name: replace(role, devices=devices) for name, role in roles.items()}
         defaults = recovery.for_recovery(state.lifetime.defaults, self.settings.recovery_defaults)
         older = {name: spec[name] for name in fields.OLDER_LAYOUT if name in spec}
         job = Job(

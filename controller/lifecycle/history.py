@@ -26,6 +26,7 @@ from controller.api.history import (
 from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.progress import Progress
+from controller.api.roles import GpuCounts
 from controller.api.state import VERSION, JobState, Restart, StopReason
 from controller.api.status import JobStatus, Phase
 from controller.api.text import shorten
@@ -265,11 +266,12 @@ def _block_of(status: JobStatus) -> tuple[str, str]:
 
 
 def holders_of(job: Job, pods: Iterable[Pod], now: datetime, *, gone: bool = False) -> list[Holder]:
-    by_role = {name: role.gpus for name, role in job.roles.items()}
-    bound = [pod for pod in pods if pod.spec.node_name] if any(by_role.values()) else ()
+    roles = job.roles.values()
+    counts = GpuCounts(roles)
+    bound = [pod for pod in pods if pod.spec.node_name] if any(r.gpus for r in roles) else ()
     found, slot_of = [], slot_finder(job)
     for pod in bound:
-        if (slot := slot_of(replica_name(pod))) and (gpus := by_role.get(slot[0])):
+        if (slot := slot_of(replica_name(pod))) and (gpus := counts.of(*slot)):
             since = min(_bound_at(pod, now), now)
             until = min(_ended_at(pod, since), now) if pod.ended else now if gone else NEVER
             found.append(Holder(gpus, since, until))

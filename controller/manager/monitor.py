@@ -74,6 +74,8 @@ class Monitor:
             log.error("Permissions are missing", extra={"detail": survey.lacking})
         if survey.lacks_nodes and not (before and before.lacks_nodes):
             log.warning("May not list and watch nodes, so no job leaves one before its drain")
+        if survey.lacks_claims and not (before and before.lacks_claims):
+            log.warning("May not list and watch DRA claims, so their devices are not counted")
         for resource, installed in survey.optional.items():
             if before is None or installed != before.optional[resource]:
                 self._follow_optional(resource, installed=installed)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from controller.api.cluster import LimitRange, Quota, ScopeRequirement
+from controller.api.devices import DEVICE_CLAIM_TEMPLATES, DEVICE_CLAIMS, ClaimSource, Devices
 from controller.api.objects import Slim
 from controller.api.pod import PodClaim
 from controller.api.quantities import ONE, parse_quantity
@@ -20,6 +21,7 @@ Amounts = Counter[tuple[str, str]]
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
 # A quota may name these without the prefix `count/`.
 _COUNTED_BY_NAME = ("pods", "services", "configmaps", "secrets", "persistentvolumeclaims")
+_OF_DEVICE_CLASS = ".deviceclass.resource.k8s.io/devices"
 
 _Quantities = Mapping[str, str | int | float | None]
 
@@ -56,7 +58,10 @@ def of_object(resource: Resource) -> Usage:
     return Usage({f"count/{resource}": ONE, **by_name})
 
 
-def of_pod(pod: Json, limit_ranges: Iterable[LimitRange] = ()) -> Usage:
+def of_pod(
+    pod: Json, limit_ranges: Iterable[LimitRange] = (), devices: Devices | None = None
+) -> Usage:
+    """Without `devices`, the claims from templates are counted, but not their devices."""
     try:
         spec = msgspec.convert(pod["spec"], _PodSpec)
     except msgspec.ValidationError:
@@ -78,7 +83,7 @@ def of_pod(pod: Json, limit_ranges: Iterable[LimitRange] = ()) -> Usage:
         scopes["PriorityClass"] = spec.priority_class_name
     if _crosses_namespaces(spec.affinity):
         scopes["CrossNamespacePodAffinity"] = ""
-    return Usage(amounts, scopes, tuple(_claims_of(spec)))
+    return Usage(amounts, scopes, tuple(_claims_of(spec, devices or Devices())))
 
 
 class _Resources(Slim, frozen=True):
@@ -183,7 +188,7 @@ def _crosses_namespaces(value: object) -> bool:
     return isinstance(value, list) and any(map(_crosses_namespaces, value))
 
 
-def _claims_of(spec: _PodSpec) -> Iterator[Usage]:
+def _claims_of(spec: _PodSpec, devices: Devices) -> Iterator[Usage]:
     for volume in spec.volumes or ():
         if volume.ephemeral:
             claim = volume.ephemeral.volume_claim_template.spec
@@ -195,5 +200,7 @@ def _claims_of(spec: _PodSpec) -> Iterator[Usage]:
             attributes = claim.volume_attributes_class_name
             yield Usage(amounts, {"VolumeAttributesClass": attributes} if attributes else {})
     for device in spec.resource_claims or ():
-        if device.resource_claim_template_name:
-            yield Usage({"count/resourceclaims.resource.k8s.io": ONE})
+        if name := device.resource_claim_template_name:
+            by_class = devices.quota_charge(ClaimSource(DEVICE_CLAIM_TEMPLATES, name))
+            amounts = {f"{each}{_OF_DEVICE_CLASS}": n * ONE for each, n in by_class.items()}
+            yield Usage({**of_object(DEVICE_CLAIMS).amounts, **amounts})

@@ -100,7 +100,11 @@ class ChildWriter:
             )
         except KubeError as error:
             return None if lacks_dry_run(error) else self._explain(action, error)
-        if action.cost and (cost := usage.of_pod(msgspec.json.decode(reply))) != action.cost:
+        devices = self._job.devices
+        if (
+            action.cost
+            and (cost := usage.of_pod(msgspec.json.decode(reply), (), devices)) != action.cost
+        ):
             # Plan again only for the first difference. Otherwise a webhook that gives each pod
             # another cost would hold the job for ever.
             self.has_new_costs |= action.role not in self._memory.measured

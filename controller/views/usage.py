@@ -8,6 +8,7 @@ from typing import NamedTuple
 from controller.api.history import History, RunState
 from controller.api.job import Job
 from controller.api.pod import Pod
+from controller.api.roles import GpuCounts
 from controller.api.times import after, format_duration
 from controller.diagnosis.causes import cause_of_failure
 from controller.lifecycle.goodput import GPU_TIME, WALL_TIME, Split, Timeline
@@ -228,7 +229,7 @@ def _why(job: Job, history: History) -> str:
         pods = "pods still run" if job.leaves_pods_running else "pods are being stopped"
         return f"{job.status.phase}, but its {pods}"
     if period.state is RunState.QUEUED and not job.policy.suspend:
-        wanted = sum(role.gpus * role.replicas for role in job.roles.values())
+        wanted = GpuCounts(job.roles.values()).total
         return f"Has {history.gpu_time.held} of {wanted} GPUs, and the rest is {period.reason}"
     return ": ".join(filter(None, (period.reason or period.state.value, period.note)))
 

@@ -15,6 +15,7 @@ from controller.kinds.master_wait import render
 from controller.runtime import logs
 from controller.settings import HistorySettings, JobSettings, Settings
 from trainwarden.parameters import (
+    ACCELERATORS,
     AGE,
     BIND_ADDRESS,
     DOMAIN,
@@ -212,6 +213,12 @@ def _defaults(flags: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
     default=",".join(map("=".join, USUAL_SIGNALS)),
     help="For that: the labels and conditions that mark a node as unhealthy.",
 )
+@option(
+    "--accelerators",
+    type=ACCELERATORS,
+    default="",
+    help="More extended resources and DeviceClasses to count as GPUs.",
+)
 @_default_options
 @option(
     "--cluster-domain",
@@ -296,6 +303,7 @@ def settings_of(flags: dict[str, Any], init_container_template: str | None = Non
         read_logs=not flags["no_read_logs"],
         keep_logs=not flags["no_keep_logs"],
         unhealthy_node_signals=flags["unhealthy_node_signals"] if flags["read_node_health"] else (),
+        accelerators=flags["accelerators"],
         cluster_domain=flags["cluster_domain"],
         init_container_image=flags["pytorch_init_container_image"],
         init_container_max_tries=flags["pytorch_init_container_max_tries"],

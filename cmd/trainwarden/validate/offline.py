@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from cachetools import cached
 
+from controller.api.devices import DRA_RESOURCES
 from controller.api.job import Job, JobObject, Kind, Lookup, find_nothing
 from controller.api.objects import Child, Labels, Metadata, OpenMetadata, ReferencedObject
 from controller.api.quantities import ONE, QUANTITY, parse_quantity
@@ -281,15 +282,15 @@ def is_runtime(document: Json) -> bool:
     return (kind in RUNTIMES_BY_KIND or in_group) and "runtime" in kind.lower()
 
 
-class Runtimes:
-    """The runtimes of TrainJobs. Those in the input come first, and then those of the cluster."""
+class Referenced:
+    """Runtimes, DRA claims and their templates. Those in the input come before the cluster's."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[Resource, str, str], ReferencedObject] = {}
-        # Their own faults, which need not be repeated for each job.
+        # The runtimes' own faults, which need not be repeated for each job.
         self.reported: set[Fault] = set()
 
-    def add(self, document: Json, namespace: str) -> tuple[list[Fault], list[Fault]]:
+    def add_runtime(self, document: Json, namespace: str) -> tuple[list[Fault], list[Fault]]:
         """Returns its faults and its doubts. `namespace` is for one that names none."""
         kind, version = str(document["kind"]), document.get("apiVersion")
         if (resource := RUNTIMES_BY_KIND.get(kind)) is None:
@@ -312,9 +313,17 @@ class Runtimes:
         of_schema, doubts = check_fields(document, RUNTIME_SPEC, own, POD_SPEC)
         return faults + of_schema, doubts
 
+    def add_if_claim(self, document: Json, namespace: str) -> None:
+        given = document.get("apiVersion"), document.get("kind")
+        for resource in (each for each in DRA_RESOURCES if (each.api_version, each.kind) == given):
+            metadata = read_metadata(document, namespace, [])
+            name, home, spec = metadata.name, metadata.namespace, to_json(document.get("spec"))
+            found = ReferencedObject(Metadata(name, home), msgspec.Raw(spec))
+            self._found[resource, home, name] = found
+
     def lookup(self, namespace: str, in_cluster: Lookup) -> Lookup:
         def find(resource: Resource, name: str) -> Child | None:
-            if resource not in RUNTIMES_BY_KIND.values():
+            if resource not in (*RUNTIMES_BY_KIND.values(), *DRA_RESOURCES):
                 return None  # The job is judged as a new one.
             home = namespace if resource.namespaced else ""
             return self._found.get((resource, home, name)) or in_cluster(resource, name)

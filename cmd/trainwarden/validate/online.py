@@ -194,7 +194,8 @@ def _too_small(session: Session, job: Job, admitted: Mapping[str, Json]) -> Iter
         at_once: usage.Amounts = Counter()
         for role in stage:
             if number := job.kind.min_replicas(job, role):
-                costs = [usage.of_pod(admitted.get(role.name) or build_pod(job, role, 0), ranges)]
+                pod = admitted.get(role.name) or build_pod(job, role, 0)
+                costs = [usage.of_pod(pod, ranges, job.devices)]
                 costs += [usage.of_object(SERVICES)] if job.kind.has_replica_services else []
                 for cost in costs:
                     at_once += usage.times(usage.charge(cost, quotas), number)

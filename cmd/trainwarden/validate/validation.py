@@ -27,7 +27,7 @@ from trainwarden.terminal import Exit, echo_json
 from trainwarden.validate import offline, rendering
 from trainwarden.validate.documents import Node
 from trainwarden.validate.files import ERROR, WARNING, InputFile, files_of
-from trainwarden.validate.offline import Runtimes, in_the_jobs_words, is_runtime
+from trainwarden.validate.offline import Referenced, in_the_jobs_words, is_runtime
 from trainwarden.validate.online import Server
 from trainwarden.validate.references import provided_by
 
@@ -83,7 +83,7 @@ class Validation:
         self._gang_scheduler = gang_scheduler
         self._namespace = session.namespace if server else session.given_namespace or "default"
         self._files: list[InputFile] = []
-        self._runtimes = Runtimes()
+        self._referenced = Referenced()
         self.jobs = self.runtimes = self.skipped = 0
         self.job_nodes: list[tuple[InputFile, Node, Kind]] = []
         self.other_documents: list[Json] = []
@@ -129,10 +129,11 @@ class Validation:
         self.other_documents.append(document)
         if is_runtime(document):
             self.runtimes += 1
-            faults, doubts = self._runtimes.add(document, self._namespace)
+            faults, doubts = self._referenced.add_runtime(document, self._namespace)
             file.report(node, ERROR, faults[:_MAX_ISSUES_PER_OBJECT])
             file.report(node, WARNING, doubts[:_MAX_ISSUES_PER_OBJECT])
             return True
+        self._referenced.add_if_claim(document, self._namespace)
         self.skipped += 1
         if not isinstance(document.get("kind"), str):
             file.report(node, WARNING, [Fault("", "has no kind, and is skipped")])
@@ -165,13 +166,15 @@ class Validation:
                 self.faultless.append(job)
             warnings = [*map(_with_flag_hint, job.kind.warnings(job)), *doubts]
             for severity, found in ((ERROR, faults), (WARNING, warnings)):
-                own = (in_the_jobs_words(job, f) for f in found if f not in self._runtimes.reported)
+                own = (
+                    in_the_jobs_words(job, f) for f in found if f not in self._referenced.reported
+                )
                 file.report(node, severity, list(dict.fromkeys(own))[:_MAX_ISSUES_PER_OBJECT])
 
     def _check(self, kind: Kind, document: Json) -> offline.Checked:
         namespace = offline.read_metadata(document, self._namespace, []).namespace
         in_cluster = live_lookup(self._session.client, namespace) if self._server else find_nothing
-        lookup = self._runtimes.lookup(namespace, in_cluster)
+        lookup = self._referenced.lookup(namespace, in_cluster)
         return offline.check(kind, document, namespace, lookup)
 
     def _as_missing(self, fault: Fault) -> Fault:

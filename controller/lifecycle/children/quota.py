@@ -104,7 +104,8 @@ def why_give_back(snapshot: Snapshot, state: JobState) -> str:
 def _costs(job: Job, view: QuotaView) -> dict[str, Usage]:
     """By role."""
     return {
-        name: view.measured.get(name) or usage.of_pod(build_pod(job, role, 0), view.limit_ranges)
+        name: view.measured.get(name)
+        or usage.of_pod(build_pod(job, role, 0), view.limit_ranges, job.devices)
         for name, role in job.roles.items()
         if role.replicas
     }

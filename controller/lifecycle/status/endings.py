@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from controller.api.cause import CUT_SHORT, LATE_FAILURE, LEFT_RUNNING, NOT_STARTED, Ending, Remark
 from controller.api.job import CleanPodPolicy, Job
 from controller.api.pod import Pod
-from controller.api.roles import RoleType
+from controller.api.roles import GpuCounts, RoleType
 from controller.api.state import HeldEnding
 from controller.api.text import count, name_some
 from controller.api.times import LONG_AGO, Timer, after, parse_time
@@ -100,7 +100,8 @@ def left_running(snapshot: Snapshot, ended_at: datetime) -> Iterator[Remark]:
     # Workers usually follow their master within moments.
     is_left = job.leaves_pods_running and not job.state.is_saving
     if pods and is_left and snapshot.is_overdue(ended_at):
-        gpus = sum(pod.role.gpus for pod in pods if pod.role)
+        counts = GpuCounts(job.roles.values())
+        gpus = sum(counts.of(pod.role_name, pod.index) for pod in pods)
         holding = f" with {count(gpus, 'GPU')}" if gpus else ""
         what = f"{count(len(pods), 'pod')}{holding} ({name_some(sorted(p.name for p in pods))})"
         handed_on = ". Kueue has already released their quota" if job.queue else ""
