@@ -38,6 +38,7 @@ def test_readyz_has_one_check_for_each_watch_that_jobs_cannot_do_without(control
         return {".".join(filter(None, (r["resource"], r.get("apiGroup")))) for r in references}
 
     optional = {"resourcequotas", "limitranges", "namespaces", "jobrecords.trainwarden.io"}
+    optional |= {"resourceclaims.resource.k8s.io", "resourceclaimtemplates.resource.k8s.io"}
     names = [name for name in checks(controller) if name.startswith("informer-")]
     assert {"informer-pods", "informer-pytorchjobs.kubeflow.org"} <= set(names)
     eventually(lambda: {f"informer-{each}" for each in watched() - optional} == set(names))
