@@ -51,6 +51,10 @@ class SpecWarning(Fault):
     reason: str = "IneffectiveSetting"
 
 
+class UnservedField(SpecWarning):
+    """A field that another release's CRD has stored, and that reading the spec leaves out."""
+
+
 class Misspelling(Fault):
     """An unknown field whose name is close to that of a known one."""
 
@@ -287,3 +291,20 @@ def unknown_fields(value: Any, schema: Json, path: str) -> Iterator[Fault]:
             elif known:
                 hint = did_you_mean(str(key), known)
                 yield (Misspelling if hint else Fault)(inner_path, f"is not a known field{hint}")
+
+
+def unserved_fields(field: Field, value: Any, path: str) -> Iterator[UnservedField]:
+    """Warns of all that `field.read` leaves out of `value` without a fault."""
+    if isinstance(field, ListOf) and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from unserved_fields(field.items, item, f"{path}[{index}]")
+    elif isinstance(field, MapOf) and isinstance(value, dict):
+        for key, item in value.items():
+            yield from unserved_fields(field.values, item, f"{path}.{key}")
+    elif isinstance(field, Object) and isinstance(value, dict):
+        for key, item in value.items():
+            if key in field.fields:
+                yield from unserved_fields(field.fields[key], item, f"{path}.{key}")
+            elif not field.open and item is not None:
+                problem = "has no effect, because trainwarden does not know this field"
+                yield UnservedField(f"{path}.{key}", problem + did_you_mean(key, field.fields))

@@ -18,8 +18,16 @@ from controller.api.schema import (
 )
 from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
+from controller.kinds.trainjob import origins, patches
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
-from controller.kinds.trainjob.names import CONTAINER_BY_ANCESTOR, NODE
+from controller.kinds.trainjob.merge import fields_for
+from controller.kinds.trainjob.names import (
+    ANCESTOR,
+    CONTAINER_BY_ANCESTOR,
+    INITIALIZERS,
+    NODE,
+    TRAINER,
+)
 from controller.kinds.trainjob.pods import gang_members
 from controller.kinds.trainjob.runtime import Runtime
 from controller.kinds.trainjob.schema import POLICIES
@@ -34,7 +42,7 @@ _EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBSET_MANAGER = "jobset.sigs.k8s.io/jobset-controller"
 _JOB_MANAGER = "kubernetes.io/job-controller"
 
-_GRACE = "terminationGracePeriodSeconds"
+_NEWER_THAN_KUEUE = ("terminationGracePeriodSeconds", "schedulerName")
 
 
 @lru_cache(maxsize=64)
@@ -45,6 +53,7 @@ def runtime_faults(runtime: Runtime) -> tuple[Fault, ...]:
 
 def _of_runtime(jobset: JobSet) -> Iterator[Fault]:
     yield from _of_policies(jobset)
+    yield from _of_native_gangs(jobset)
     if jobset.spec.get("managedBy") not in (None, "", _JOBSET_MANAGER):
         yield Fault(f"{jobset.path}.managedBy", f"{_NOT_SERVED}; set the TrainJob's managedBy")
     names = [each["name"] for each in jobset.spec["replicatedJobs"]]
@@ -63,6 +72,10 @@ def _of_runtime(jobset: JobSet) -> Iterator[Fault]:
 
 def of_merged(jobset: JobSet) -> Iterator[Fault]:
     """The faults that show only once a TrainJob has been merged into its runtime."""
+    return (origins.locate(jobset, fault) for fault in _of_merged(jobset))
+
+
+def _of_merged(jobset: JobSet) -> Iterator[Fault]:
     places = [(f"{jobset.runtime.path}.template", jobset.metadata)]
     places += (
         (f"{j.path}.template", j.fields["template"]["metadata"]) for j in jobset.jobs.values()
@@ -82,6 +95,14 @@ def of_merged(jobset: JobSet) -> Iterator[Fault]:
     if jobset.total_pods > MAX_REPLICAS:
         yield Fault("spec", f"makes {jobset.total_pods} pods; the limit is {MAX_REPLICAS}")
     yield from _of_coordinator(jobset)
+
+
+def _of_native_gangs(jobset: JobSet) -> Iterator[Fault]:
+    places = {jobset.runtime.path: jobset.whole, jobset.path: jobset.spec}
+    places |= {f"{job.path}.template.spec": job.job_spec for job in jobset.jobs.values()}
+    for path in (path for path, fields in places.items() if "scheduling" in fields):
+        gate = "Trainer's feature TrainJobWorkloadAwareScheduling"
+        yield Fault(f"{path}.scheduling", f"{_NOT_SERVED}, which lacks {gate}; use podGroupPolicy")
 
 
 def _of_policies(jobset: JobSet) -> Iterator[Fault]:
@@ -112,13 +133,11 @@ def _of_replicated_job(jobset: JobSet, job: ReplicatedJob, earlier: list[str]) -
         yield Fault(f"{job.path}.dependsOn", "cannot be used with the startupPolicy InOrder")
     if job.ancestor:
         if job.fields["replicas"] != 1:
-            yield Fault(f"{job.path}.replicas", f"must be 1 for the ancestor {job.ancestor}")
+            yield Fault(f"{job.path}.replicas", f"must be 1 for {job.name}")
         if job.main["name"] != (wanted := CONTAINER_BY_ANCESTOR[job.ancestor]):
             yield Fault(f"{job.pod_path}.containers", f'must have a container named "{wanted}"')
 
     spec, path = job.job_spec, f"{job.path}.template.spec"
-    if spec.get("completionMode") == "NonIndexed":
-        yield Fault(f"{path}.completionMode", f"NonIndexed {_NOT_SERVED}")
     for field in ("backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"):
         if field in spec:
             yield Fault(f"{path}.{field}", _NOT_SERVED)
@@ -205,20 +224,23 @@ def _repeats(path: str, names: Iterable[str]) -> Iterator[Fault]:
 
 def warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     """The settings that cannot do what their author meant. The job has no faults."""
+    return iter(dict.fromkeys(origins.locate(jobset, each) for each in _warnings(job, jobset)))
+
+
+def _warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     yield from jobset.runtime.warnings
-    given = job.spec.get("trainer", {})
-    yield from _trainer_warnings(job, jobset, given)
+    yield from _unapplied(job, jobset)
+    yield from _trainer_warnings(job, jobset, job.spec.get("trainer", {}))
     yield from _gang_warnings(job, jobset)
-    yield from _kueue_warnings(job) if job.queue else ()
+    yield from _kueue_warnings(job)
     for role in {role.group: role for role in job.roles.values()}.values():
         yield from misplaced_annotations(role)
-        is_own = jobset.trainer is jobset.jobs[role.group] and given.keys() & {"command", "args"}
-        yield from unchecked_pipe(job, role, "spec.trainer" if is_own else "")
+        yield from unchecked_pipe(job, role)
         for field in ("ttlSecondsAfterFinished", "selector"):
             if field in jobset.jobs[role.group].job_spec:
                 yield SpecWarning(f"{role.path}.{field}", "has no effect, since there is no Job")
     trainer, needs_names = jobset.trainer, jobset.ml_policy.keys() - {"numNodes"}
-    if needs_names and not jobset.subdomain and trainer and (trainer.size > 1 or trainer.launches):
+    if needs_names and not jobset.subdomain and trainer and (trainer.pods > 1 or trainer.launches):
         path = f"{jobset.path}.network.enableDNSHostnames"
         yield SpecWarning(path, "is false, so the nodes cannot find each other by name")
     yield from of_istio(job)
@@ -226,20 +248,39 @@ def warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     yield from of_recovery(job)
 
 
+def _unapplied(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
+    """Warns of the job's fields that reach no pod, for want of a label in the runtime."""
+    reached = {"numProcPerNode"}.union(*(fields_for(jobset, each) for each in jobset.jobs.values()))
+    if jobset.trainer or jobset.mpi_jobs:
+        reached.add("numNodes")
+    runtime = f"{jobset.runtime.resource.kind} {jobset.runtime.name}"
+    lacks = f"has no effect, because no replicated job of {runtime} has the label {ANCESTOR}"
+    for field, value in job.spec.get("trainer", {}).items():
+        if value and field not in reached:
+            yield SpecWarning(f"spec.trainer.{field}", f"{lacks}: {TRAINER}")
+    for field in job.spec.get("initializer", ()):
+        if not jobset.with_ancestor(INITIALIZERS[field]):
+            yield SpecWarning(f"spec.initializer.{field}", f"{lacks}: {INITIALIZERS[field]}")
+
+
 def _trainer_warnings(job: Job, jobset: JobSet, trainer: Json) -> Iterator[SpecWarning]:
-    policy, lead = jobset.ml_policy, jobset.trainer
+    policy = jobset.ml_policy
     if "numProcPerNode" in trainer and not policy.keys() & {"torch", "mpi"}:
         problem = "has no effect: only the torch and mpi policies read it"
         yield SpecWarning("spec.trainer.numProcPerNode", problem)
     given, path = trainer.get("resourcesPerNode"), "spec.trainer.resourcesPerNode"
-    if not (given and lead):
+    if not (given and job.queue):
         return
-    if lead.launches and NODE in jobset.jobs and not policy["mpi"]["runLauncherAsNode"]:
-        yield SpecWarning(path, "reaches only the launcher, since runLauncherAsNode is false")
-    if job.queue:
-        unpatched = JobSet(jobset.runtime, job.name).jobs[lead.name].main.get("resources", {})
+    unpatched = JobSet(jobset.runtime, job.name)
+    for node in jobset.nodes:
         # Kueue merges by itself, and either ignores the job's or drops the runtime's.
-        counted, whole = given if policy else unpatched, lead.main["resources"]
+        is_host = node.name == NODE and policy.get("mpi", {}).get("runLauncherAsNode")
+        if policy and not (node.label == TRAINER or is_host):
+            problem = f"reaches {node.name}, but Kueue 0.19 does not count it there"
+            yield SpecWarning(path, f"{problem}; set these resources in the runtime")
+            continue
+        counted = given if policy else unpatched.jobs[node.name].main.get("resources", {})
+        whole = node.main.get("resources", {})
         if uncounted := sorted(_resource_names(whole) - _resource_names(counted)):
             problem = f"makes Kueue leave {', '.join(uncounted)} out of the quota"
             fix = "name all resources here" if policy else "give the runtime an mlPolicy"
@@ -247,12 +288,18 @@ def _trainer_warnings(job: Job, jobset: JobSet, trainer: Json) -> Iterator[SpecW
 
 
 def _kueue_warnings(job: Job) -> Iterator[SpecWarning]:
-    """Kueue rewrites the whole job with its older types, which drop the fields that they lack."""
-    for position, patch in enumerate(job.spec["runtimePatches"]):
-        parts = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
-        if any(_GRACE in part["template"]["spec"]["template"]["spec"] for part in parts):
-            problem = f"sets {_GRACE}, which Kueue 0.19 drops; set it in the runtime"
-            yield SpecWarning(f"spec.runtimePatches[{position}]", problem)
+    """Kueue rewrites the whole job with its own types, which drop the fields that they lack."""
+    if not job.queue:
+        return
+    dropped = "which Kueue 0.19 drops when it admits the job"
+    for field in (patches.OVERRIDES, *patches.OF_JOBSET):
+        if job.spec.get(field):
+            fix = "`trainwarden convert` moves it to runtimePatches"
+            yield SpecWarning(f"spec.{field}", f"is a field of Trainer 2.1, {dropped}; {fix}")
+    for patch in patches.of_jobs(job.spec):
+        for field in (field for field in _NEWER_THAN_KUEUE if field in patch.pod["spec"]):
+            problem = f"is a newer field, {dropped}; set it in the runtime"
+            yield SpecWarning(f"{patch.pod_path}.spec.{field}", problem)
 
 
 def _resource_names(resources: Json) -> set[str]:

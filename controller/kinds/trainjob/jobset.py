@@ -1,12 +1,22 @@
 """The JobSet that one TrainJob would be. It is a private copy, which the merge modifies."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 
 from controller.api.schema import Json
-from controller.kinds.trainjob.names import ANCESTOR, CONTAINER_BY_ANCESTOR, NODE, TRAINER
+from controller.kinds.trainjob.names import ANCESTOR, CONTAINER_BY_ANCESTOR, LAUNCHER, NODE, TRAINER
 from controller.kinds.trainjob.runtime import Runtime
+
+
+class Origin(NamedTuple):
+    """A part of the TrainJob, and the part of the JobSet that it was merged into."""
+
+    path: str
+    given: Json
+    target_path: str
+    target: Json
 
 
 class ReplicatedJob:
@@ -17,6 +27,9 @@ class ReplicatedJob:
         self.job_spec: Json = fields["template"]["spec"]
         self.pod_spec: Json = self.job_spec["template"]["spec"]
         self.pod_path = f"{path}.template.spec.template.spec"
+        self.label = fields["template"]["metadata"].get("labels", {}).get(ANCESTOR)
+        # The part of the TrainJob that applies to it. Empty if none does.
+        self.ancestor: str = self.label if self.label in CONTAINER_BY_ANCESTOR else ""
         # The pods in each of its Jobs.
         self.size = 1
         # True if its pods only serve an MPI launcher, or if they are that launcher.
@@ -26,12 +39,12 @@ class ReplicatedJob:
     @property
     def replicas(self) -> int:
         """The number of its Jobs."""
-        return 1 if self.ancestor else int(self.fields["replicas"])
+        return int(self.fields["replicas"]) if self.ancestor in ("", TRAINER) else 1
 
     @property
-    def ancestor(self) -> str:
-        found = self.fields["template"]["metadata"].get("labels", {}).get(ANCESTOR)
-        return found if found in CONTAINER_BY_ANCESTOR else ""
+    def pods(self) -> int:
+        """In all of its Jobs."""
+        return self.replicas * self.size
 
     @property
     def containers(self) -> list[Json]:
@@ -60,6 +73,7 @@ class JobSet:
         whole = msgspec.json.decode(runtime.spec)
         self.name = name
         self.runtime = runtime
+        self.whole: Json = whole
         self.path = f"{runtime.path}.template.spec"
         self.ml_policy: Json = whole.get("mlPolicy", {})
         self.pod_group_policy: Json = whole["podGroupPolicy"]
@@ -69,15 +83,34 @@ class JobSet:
             fields["name"]: ReplicatedJob(f"{self.path}.replicatedJobs[{index}]", fields)
             for index, fields in enumerate(self.spec["replicatedJobs"])
         }
+        # Beside a launcher that takes the job's command, MPI's workers must keep their sshd.
+        if [job.ancestor for job in self.mpi_jobs] == [TRAINER, TRAINER]:
+            self.jobs[NODE].ancestor = ""
         self.starts_in_order = self.spec["startupPolicy"].get("startupPolicyOrder") == "InOrder"
         # The name of its Service. Empty if it has none.
         network = self.spec["network"]
         self.subdomain = (network.get("subdomain") or name) if network["enableDNSHostnames"] else ""
         # With an MPI policy, the text of the hostfile.
         self.hostfile = ""
+        # What the TrainJob has changed, in the order of the merge.
+        self.origins: list[Origin] = []
 
     def with_ancestor(self, ancestor: str) -> list[ReplicatedJob]:
         return [job for job in self.jobs.values() if job.ancestor == ancestor]
+
+    @property
+    def mpi_jobs(self) -> list[ReplicatedJob]:
+        """The launcher and the workers, which the MPI policy finds by name and not by label."""
+        names = (LAUNCHER, NODE) if "mpi" in self.ml_policy else ()
+        return [job for job in self.jobs.values() if job.name in names]
+
+    @property
+    def nodes(self) -> list[ReplicatedJob]:
+        """Those that train, and so get the resources that the TrainJob gives for each node."""
+        others = [job for job in self.with_ancestor(TRAINER) if job not in self.mpi_jobs]
+        workers = [job for job in self.mpi_jobs if job.name == NODE]
+        only_launches = workers and not self.ml_policy["mpi"]["runLauncherAsNode"]
+        return others + (workers if only_launches else self.mpi_jobs)
 
     @property
     def trainer(self) -> ReplicatedJob | None:
@@ -85,7 +118,7 @@ class JobSet:
 
     @property
     def total_pods(self) -> int:
-        return sum(job.replicas * job.size for job in self.jobs.values())
+        return sum(job.pods for job in self.jobs.values())
 
     @property
     def claims(self) -> dict[str, tuple[Json, bool]]:

@@ -1,12 +1,20 @@
 """Merges a TrainJob into the JobSet of its runtime."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
-from controller.api.schema import Fault, Json, did_you_mean
+from controller.api.schema import Fault, Json, did_you_mean, show
 from controller.kinds.pods import append, env_vars
-from controller.kinds.trainjob import policies
-from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, overlay_resources, set_by
+from controller.kinds.trainjob import patches, policies
+from controller.kinds.trainjob.jobset import (
+    JobSet,
+    Origin,
+    ReplicatedJob,
+    named,
+    overlay_resources,
+    set_by,
+)
 from controller.kinds.trainjob.names import (
     CONTAINER_BY_ANCESTOR,
     INITIALIZERS,
@@ -30,33 +38,76 @@ _REPLACED_WHOLE = ("env", "volumes")
 def merge(jobset: JobSet, spec: Json) -> list[Fault]:
     """Even with faults, the JobSet has the right number of pods afterwards."""
     trainer = spec.get("trainer", {})
-    faults = list(_apply_patches(jobset, spec["runtimePatches"]))
-    for job in jobset.jobs.values():
-        job.size = max(job.job_spec.get("parallelism", 1), 1)
-        if job.ancestor == TRAINER:
-            of_runtime = jobset.ml_policy.get("numNodes", 1) if jobset.ml_policy else job.size
-            job.size = trainer.get("numNodes", of_runtime) if job is jobset.trainer else of_runtime
-            overlay_resources(job.main, trainer.get("resourcesPerNode", {}))
-    if trainer and jobset.trainer is None:
-        problem = "has nothing to apply to: no replicated job has the ancestor label trainer"
-        faults.append(Fault("spec.trainer", problem))
-
+    faults = [*_apply_patches(jobset, spec), *_set_sizes(jobset, trainer)]
     own_command = list(jobset.trainer.main.get("command", ())) if jobset.trainer else []
-    for job in jobset.with_ancestor(TRAINER):
-        job.main.update(
-            {key: trainer[key] for key in ("image", "command", "args") if trainer.get(key)}
-        )
+    for job in jobset.jobs.values():
+        _apply_trainer(jobset, job, trainer)
+    trainer = _with_processes(jobset, trainer, faults)
     faults += policies.apply(jobset, trainer, own_command)
     faults += _initialize(jobset, spec.get("initializer", {}))
     _add_claims(jobset)
     return faults
 
 
+def _set_sizes(jobset: JobSet, trainer: Json) -> Iterator[Fault]:
+    """`numNodes` is the total of a trainer's Jobs. The MPI policy then sizes its own two."""
+    for job in jobset.jobs.values():
+        job.size = max(job.job_spec.get("parallelism", 1), 1)
+    for job in jobset.with_ancestor(TRAINER):
+        nodes, path = job.pods, f"{job.path}.template.spec.parallelism"
+        if job is jobset.trainer and "numNodes" in trainer:
+            nodes, path = trainer["numNodes"], "spec.trainer.numNodes"
+        elif jobset.ml_policy:
+            nodes = jobset.ml_policy.get("numNodes", 1)
+            path = f"{jobset.runtime.path}.mlPolicy.numNodes"
+        job.size, rest = divmod(nodes, max(job.replicas, 1))
+        if rest:
+            problem = f"must be a multiple of {job.replicas}, the replicas of {job.name}"
+            yield Fault(path, f"{problem}, not {nodes}")
+
+
+def _with_processes(jobset: JobSet, trainer: Json, faults: list[Fault]) -> Json:
+    """With the `numProcPerNode` that holds, or with none where the policy is to choose."""
+    rest = dict(trainer)
+    of_runtime = jobset.ml_policy.get("torch", {}).get("numProcPerNode", "auto")
+    processes = rest.pop("numProcPerNode", of_runtime)
+    if "mpi" in jobset.ml_policy and processes in ("cpu", "gpu"):
+        problem = f"must be a number under the mpi policy, not {show(processes)}"
+        faults.append(Fault("spec.trainer.numProcPerNode", problem))
+    elif processes != "auto":
+        rest["numProcPerNode"] = processes
+    return rest
+
+
+def fields_for(jobset: JobSet, job: ReplicatedJob) -> set[str]:
+    """The fields of `spec.trainer` that reach the main container of this replicated job."""
+    is_trainer = job in jobset.with_ancestor(TRAINER)
+    return {
+        *(("command", "args") if is_trainer else ()),
+        *(("image", "env") if is_trainer or job in jobset.mpi_jobs else ()),
+        *(("resourcesPerNode",) if job in jobset.nodes else ()),
+    }
+
+
+def _apply_trainer(jobset: JobSet, job: ReplicatedJob, trainer: Json) -> None:
+    """The policies set the variables, since they decide on their order."""
+    given = {key: trainer[key] for key in fields_for(jobset, job) if trainer.get(key)}
+    job.main.update({key: given[key] for key in ("image", "command", "args") if key in given})
+    overlay_resources(job.main, given.get("resourcesPerNode", {}))
+    _note_origin(jobset, job, "spec.trainer", given)
+
+
+def _note_origin(jobset: JobSet, job: ReplicatedJob, path: str, given: Json) -> None:
+    place = f"{job.pod_path}.containers[{job.pod_spec['containers'].index(job.main)}]"
+    jobset.origins.append(Origin(path, given, place, job.main))
+
+
 def _initialize(jobset: JobSet, initializers: Json) -> Iterator[Fault]:
     for field, given in initializers.items():
         path, ancestor = f"spec.initializer.{field}", INITIALIZERS[field]
         jobs = jobset.with_ancestor(ancestor)
-        if not jobs:
+        # Trainer runs a job of that name without the label too, and that gets a warning.
+        if not jobs and ancestor not in jobset.jobs:
             problem = f"no replicated job of the runtime has the ancestor label {ancestor}"
             yield Fault(path, f"has nothing to apply to: {problem}")
         for job in jobs:
@@ -66,6 +117,7 @@ def _initialize(jobset: JobSet, initializers: Json) -> Iterator[Fault]:
                 yield Fault(path, f"would be lost with its pod: {problem}")
             variables = env_vars({"STORAGE_URI": uri or None}) + named(given.get("env", ()))
             set_by("name", job.main, "env", variables)
+            _note_origin(jobset, job, path, given)
             if secret := given.get("secretRef", {}).get("name"):
                 append(job.main, "envFrom", [{"secretRef": {"name": secret}}])
 
@@ -77,36 +129,43 @@ def _add_claims(jobset: JobSet) -> None:
             append(job.pod_spec, "volumes", [volume])
 
 
-def _apply_patches(jobset: JobSet, patches: list[Json]) -> Iterator[Fault]:
+def _apply_patches(jobset: JobSet, spec: Json) -> Iterator[Fault]:
     """Each is a strategic merge patch, so the last one wins. Faulty parts are left out."""
-    for position, patch in enumerate(patches):
-        template = patch["trainingRuntimeSpec"]["template"]
-        _patch(jobset.metadata, template["metadata"])
-        for index, part in enumerate(template["spec"]["replicatedJobs"]):
-            path = f"spec.runtimePatches[{position}].trainingRuntimeSpec.template.spec"
-            path += f".replicatedJobs[{index}]"
-            job = jobset.jobs.get(name := part.get("name", ""))
-            if job is None:
-                hint = did_you_mean(name, jobset.jobs)
-                yield Fault(f"{path}.name", f"the runtime has no replicated job {name}{hint}")
-                continue
-            pod_patch = part["template"]["spec"]["template"]["spec"]
-            if faults := list(_container_faults(job, pod_patch, path)):
-                yield from faults
-                continue
-            own = job.pod_spec.get("tolerations")
-            if patch.get("manager") == KUEUE_MANAGER and isinstance(own, list):
-                # Kueue adds its flavor's tolerations, and does not mean to replace the pod's own.
-                added = [each for each in pod_patch.get("tolerations", ()) if each not in own]
-                pod_patch["tolerations"] = own + added
-            _patch(job.fields["template"], part["template"])
+    for path, metadata in patches.of_jobset(spec):
+        place = f"{jobset.runtime.path}.template.metadata"
+        _merge_in(jobset, Origin(path, metadata, place, jobset.metadata))
+    for patch in patches.of_jobs(spec):
+        job, pod_patch = jobset.jobs.get(patch.name), patch.pod["spec"]
+        if job is None:
+            hint = did_you_mean(patch.name, jobset.jobs)
+            yield Fault(patch.name_path, f"the runtime has no replicated job {patch.name}{hint}")
+            continue
+        if faults := list(_container_faults(job, pod_patch, patch.pod_path)):
+            yield from faults
+            continue
+        own = job.pod_spec.get("tolerations")
+        place, metadata = f"{job.path}.template", job.fields["template"]["metadata"]
+        of_job = Origin(patch.metadata_path, patch.metadata, f"{place}.metadata", metadata)
+        pod = job.job_spec["template"]
+        _merge_in(jobset, of_job)
+        _merge_in(jobset, Origin(patch.pod_path, patch.pod, f"{place}.spec.template", pod))
+        if patch.manager == KUEUE_MANAGER and isinstance(own, list):
+            # Kueue adds its flavor's tolerations, and does not mean to replace the pod's own.
+            added = [each for each in pod_patch.get("tolerations", ()) if each not in own]
+            job.pod_spec["tolerations"] = own + added
+
+
+def _merge_in(jobset: JobSet, origin: Origin) -> None:
+    # One patch may serve several replicated jobs, which later steps change one by one.
+    _patch(origin.target, deepcopy(origin.given))
+    jobset.origins.append(origin)
 
 
 def _container_faults(job: ReplicatedJob, pod_patch: Json, path: str) -> Iterator[Fault]:
     for field in ("containers", "initContainers"):
         names = [each["name"] for each in job.pod_spec.get(field, ())]
         for index, container in enumerate(pod_patch.get(field, ())):
-            place = f"{path}.template.spec.template.spec.{field}[{index}]"
+            place = f"{path}.spec.{field}[{index}]"
             name = container.get("name", "")
             if name not in names:
                 problem = f"{job.name} has no {name} among its {field}{did_you_mean(name, names)}"

@@ -1,7 +1,7 @@
 """Finds a job's runtime: in the job's snapshot or, until there is one, in the cluster."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import msgspec
 
@@ -15,7 +15,7 @@ from controller.api.schema import (
     LostKueuePatch,
     MissingReference,
     SpecWarning,
-    unknown_fields,
+    unserved_fields,
 )
 from controller.api.tenant_yaml import load_plain
 from controller.api.text import shorten
@@ -33,7 +33,6 @@ from controller.kube.resources import CONFIG_MAPS, Resource
 _RUNTIME, _FIXED_FIELDS, _MANAGERS = "runtime", "fixed-fields", "patch-managers"
 _MAX_DEPTH = 40
 POD_SPEC = ".template.spec.template.spec."
-_openapi = cache(RUNTIME_SPEC.openapi)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +87,8 @@ def read_runtime(resource: Resource, name: str, given: bytes, support: str = "")
     path = f"{resource.kind}/{name} spec"
     faults: list[Fault] = []
     spec = parse.read_spec(RUNTIME_SPEC, msgspec.Raw(given), faults, path)
-    # A later release of Trainer's CRDs admits fields that we lack. The API server judges a pod's.
-    unknown = () if faults else unknown_fields(msgspec.json.decode(given), _openapi(), path)
-    warnings = [SpecWarning(f.path, f.problem) for f in unknown if POD_SPEC not in f.path]
+    unserved = () if faults else unserved_fields(RUNTIME_SPEC, msgspec.json.decode(given), path)
+    warnings: list[SpecWarning] = list(unserved)
     if support == "deprecated":
         warnings.append(SpecWarning("spec.runtimeRef", f"{resource.kind} {name} is deprecated"))
     encoded = msgspec.json.encode(spec)

@@ -1,6 +1,7 @@
 """The fields of a TrainJob, and of the two kinds of runtime."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from controller.api.schema import (
     DNS_LABEL,
@@ -9,6 +10,7 @@ from controller.api.schema import (
     Boolean,
     Field,
     Integer,
+    Json,
     ListOf,
     Object,
     Text,
@@ -31,6 +33,7 @@ from controller.kinds.trainjob.names import (
     MANAGER,
     RUNTIMES_BY_KIND,
 )
+from controller.kinds.trainjob.patches import OF_JOBSET, OVERRIDES
 
 # A TrainJob's status has room for this many replicated jobs.
 MAX_REPLICATED_JOBS = 100
@@ -43,6 +46,30 @@ _NAME = Text(required=True)
 _LABEL = Text(required=True, pattern=DNS_LABEL, pattern_means="lower-case letters, digits and '-'")
 _WORDS = ListOf(items=Text())
 _SECONDS = Integer(minimum=1, maximum=INT64_MAX)
+
+_PROCESS_WORDS = ("auto", "cpu", "gpu")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Processes(Integer):
+    """A number, or one of the words that Trainer 2.1 takes too."""
+
+    minimum: int = 1
+
+    def _problem(self, value: Any) -> str | None:
+        if not isinstance(value, str):
+            return super()._problem(value)
+        words = ", ".join(_PROCESS_WORDS)
+        return None if value in _PROCESS_WORDS else f"must be a number or one of {words}"
+
+    def _openapi(self) -> Json:
+        bounds = {"minimum": self.minimum, "maximum": self.maximum}
+        pattern = f"^({'|'.join(_PROCESS_WORDS)})$"
+        return {"x-kubernetes-int-or-string": True, "pattern": pattern, **bounds}
+
+
+# Trainer 2.4's native gangs. The CRD stores the field, so that a job is refused by its name.
+_SCHEDULING = Object(description="Not served.", fields={}, open=True)
 
 
 def _fixed(**empty_by_field: str) -> tuple[tuple[str, str], ...]:
@@ -91,6 +118,7 @@ _POD_PATCH = _always(
     tolerations=ListOf(items=_of_pod("tolerations")),
     schedulingGates=ListOf(items=_of_pod("schedulingGates", name=_NAME)),
     serviceAccountName=Text(),
+    schedulerName=Text(),
     terminationGracePeriodSeconds=Integer(maximum=INT64_MAX),
     securityContext=_of_pod("securityContext"),
     volumes=ListOf(items=_of_pod("volumes", name=_NAME)),
@@ -117,6 +145,11 @@ _PATCH = _object(
             metadata=METADATA, spec=_always(replicatedJobs=_list(_JOB_PATCH, MAX_REPLICATED_JOBS))
         )
     ),
+)
+_OVERRIDE = _object(
+    targetJobs=ListOf(items=_object(name=_NAME), required=True),
+    metadata=METADATA,
+    spec=_POD_PATCH,
 )
 _INITIALIZER = _object(
     storageUri=Text(
@@ -171,7 +204,15 @@ JOB_SPEC = Object(
                 "args": _WORDS,
                 "env": _ENV,
                 "numNodes": Integer(minimum=1, maximum=MAX_REPLICAS),
-                "numProcPerNode": Integer(minimum=1),
+                "numProcPerNode": _Processes(
+                    rules=(
+                        (
+                            "type(self) == int",
+                            "must be a number, or Kueue and the SDK could list no TrainJob; "
+                            "leave it out for one process per GPU, or run trainwarden convert",
+                        ),
+                    )
+                ),
                 "resourcesPerNode": Embedded(
                     description="Laid over the runtime's, key by key.",
                     within=("containers", "resources"),
@@ -191,6 +232,14 @@ JOB_SPEC = Object(
             max_items=16,
             key="manager",
             default=[],
+        ),
+        OVERRIDES: ListOf(
+            description="Trainer 2.1's form of runtimePatches, applied before those.",
+            items=_OVERRIDE,
+            max_items=MAX_REPLICATED_JOBS,
+        ),
+        **dict.fromkeys(
+            OF_JOBSET, replace(STRINGS, description="Trainer 2.1's patch of the JobSet's metadata.")
         ),
         "suspend": Boolean(
             description="While true, the job runs no pod.", default=False, stored=True
@@ -221,10 +270,11 @@ _ML_POLICY = Object(
     fields={
         "numNodes": Integer(minimum=1, maximum=MAX_REPLICAS),
         "torch": _object(
+            numProcPerNode=_Processes(description="Trainer 2.1's default for a job's."),
             envInjection=_always(
                 "Other containers that get the PET_ variables.",
                 targets=_list(_object(jobName=_NAME, containerNames=_list(Text()))),
-            )
+            ),
         ),
         "mpi": _object(
             numProcPerNode=Integer(minimum=1, default=1, stored=True),
@@ -281,6 +331,7 @@ _BATCH_JOB = Object(
         "suspend": Boolean(),
         "ttlSecondsAfterFinished": Integer(),
         "manualSelector": Boolean(),
+        "scheduling": _SCHEDULING,
         "selector": _SELECTOR,
         "managedBy": Text(),
         "backoffLimitPerIndex": Integer(),
@@ -378,6 +429,7 @@ _JOB_SET = Object(
         "ttlSecondsAfterFinished": Integer(
             description="Seconds from the end until the pods, Service and claims are deleted."
         ),
+        "scheduling": _SCHEDULING,
         "suspend": Boolean(description="Not used."),
         "managedBy": Text(),
     },
@@ -389,6 +441,7 @@ RUNTIME_SPEC = Object(
     fields={
         "mlPolicy": _ML_POLICY,
         "podGroupPolicy": _POD_GROUP_POLICY,
+        "scheduling": _SCHEDULING,
         "template": Object(
             description="A JobSet.", required=True, fields={"metadata": METADATA, "spec": _JOB_SET}
         ),

@@ -310,7 +310,6 @@ TUNE = {"command": ["tune", "run"]}
     [
         (runtime(policy={"flux": {}}), {}, "mlPolicy.flux: is not served"),
         (runtime(), {"runtimePatches": [EXCLUSIVE]}, f"{TOPOLOGY}]: is not served"),
-        (runtime(trainer(completionMode="NonIndexed")), {}, "NonIndexed is not served"),
         (runtime(trainer(backoffLimitPerIndex=1)), {}, "backoffLimitPerIndex: is not served"),
         (runtime(trainer(pod=NEVER, podFailurePolicy=ON_INDEX)), {}, "FailIndex is not served"),
         (runtime(trainer(podFailurePolicy=ON_INDEX)), {}, "must be Never with a podFailurePolicy"),
@@ -329,7 +328,6 @@ TUNE = {"command": ["tune", "run"]}
         (runtime(), {"trainer": {"numNodes": 0}}, "numNodes: must be at least 1"),
         (runtime(), {"trainer": {"numProcPerNode": -1}}, "numProcPerNode: must be at least 1"),
         (runtime(), {"trainer": {"env": variables(PET_NNODES="1")}}, "cannot be PET_NNODES"),
-        (runtime(replicated()), {"trainer": {"image": "i"}}, "spec.trainer: has nothing to apply"),
         (runtime(), {"initializer": {"model": {}}}, "initializer.model: has nothing to apply"),
         (with_initializer(), {"initializer": {"dataset": {}}}, "mounts no volume"),
         (runtime(), {"runtimePatches": [patch(containers=[{"name": "x"}])]}, "node has no x"),
@@ -356,9 +354,7 @@ def test_settings_without_effect_are_warned_of():
         warnings(runtime()) == warnings(mpi_runtime()) == warnings(with_gpus, trainer=memory) == []
     )
     assert warnings(with_gpus, queued) == ["resourcesPerNode"]
-    assert warnings(mpi_runtime(mpi={"runLauncherAsNode": False}), trainer=memory) == [
-        "resourcesPerNode"
-    ]
+    assert warnings(mpi_runtime(mpi={"runLauncherAsNode": False}), queued) == ["resourcesPerNode"]
     assert warnings(runtime(policy={"jax": {}}), trainer={"numProcPerNode": 2}) == [
         "numProcPerNode"
     ]
