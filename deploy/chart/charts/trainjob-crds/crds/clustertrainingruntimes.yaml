@@ -46,6 +46,12 @@ spec:
                   torch:
                     type: object
                     properties:
+                      numProcPerNode:
+                        x-kubernetes-int-or-string: true
+                        pattern: ^(auto|cpu|gpu)$
+                        minimum: 1
+                        maximum: 2147483647
+                        description: Trainer 2.1's default for a job's.
                       envInjection:
                         type: object
                         properties:
@@ -133,6 +139,10 @@ spec:
                             maximum: 2147483647
                             default: 1
                 description: Gives the training pods a PodGroup.
+              scheduling:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: Not served.
               template:
                 type: object
                 properties:
@@ -353,6 +363,10 @@ spec:
                                       maximum: 2147483647
                                     manualSelector:
                                       type: boolean
+                                    scheduling:
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      description: Not served.
                                     selector:
                                       type: object
                                       properties:
@@ -676,6 +690,10 @@ spec:
                         format: int32
                         maximum: 2147483647
                         description: Seconds from the end until the pods, Service and claims are deleted.
+                      scheduling:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Not served.
                       suspend:
                         type: boolean
                         description: Not used.
