@@ -6,7 +6,7 @@ from hashlib import sha256
 from importlib.resources import files
 
 from controller.agent import saving
-from controller.api import labels
+from controller.api import labels, variables
 from controller.api.job import Job
 from controller.api.logs import STACKS_REQUEST
 from controller.api.roles import RestartPolicy, Role, RoleType
@@ -118,7 +118,7 @@ def add_agent(job: Job, role: Role, pod: Json) -> None:
 
     pod["metadata"]["annotations"] = {**pod["metadata"].get("annotations", {}), **annotations}
     main["command"] = [SHELL, f"{_AGENT}/run.sh", *main["command"]]
-    main["env"] = [*main.get("env", ()), *({"name": k, "value": v} for k, v in env.items())]
+    variables.add(main, [{"name": name, "value": value} for name, value in env.items()])
     for path, source in volumes.items():
         name = _volume_name(path)
         spec["volumes"] = [*spec.get("volumes", ()), {"name": name, **source}]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-from controller.api import labels
+from controller.api import labels, variables
 from controller.api.job import ClusterObjects, Job, JobObject, Lookup, find_nothing
 from controller.api.pod import Pod
 from controller.api.recovery import Scope
@@ -35,7 +35,7 @@ from controller.api.schema import (
     Text,
     did_you_mean,
 )
-from controller.kinds import pod_groups, ssh, warnings
+from controller.kinds import overrides, pod_groups, ssh, warnings
 from controller.kinds.fields import LIMITS_AND_CLEANUP
 from controller.kinds.kubeflow import GROUP, KubeflowKind
 from controller.kinds.pods import append, env_vars, mount, pod_from_template
@@ -135,7 +135,10 @@ class MPIJob(_MPIKind):
     }
 
     def own_warnings(self, job: Job) -> Iterable[SpecWarning]:
-        return pod_groups.fallback_queue_annotation(job)
+        yield from pod_groups.fallback_queue_annotation(job)
+        as_worker = "set spec.runLauncherAsWorker"
+        advice = {"slots": "spec.slotsPerWorker", "launcher_as_worker": as_worker}
+        yield from overrides.of_templates(job, advice)
 
     def is_running(self, job: Job, indexes: ReplicaIndexes) -> bool:
         workers_up = len(indexes.running.get("Worker", ())) == job.replicas("Worker")
@@ -179,10 +182,10 @@ class MPIJob(_MPIKind):
         spec = pod["spec"]
         spec["hostname"], spec["subdomain"] = pod["metadata"]["name"], job.name
         main = spec["containers"][0]
-        append(main, "env", env_vars({"K_MPI_JOB_ROLE": role.name.lower()}))
+        variables.add(main, env_vars({"K_MPI_JOB_ROLE": role.name.lower()}))
         mount(spec, _ssh_volume(job), job.spec["sshAuthMountPath"])
         if is_launcher:
-            append(main, "env", env_vars(_launcher_env(job)))
+            variables.add(main, env_vars(_launcher_env(job)))
             files = {HOSTFILE: 0o444, DISCOVERY_SCRIPT: 0o555}
             mount(spec, _config_volume(job, files), CONFIG_DIRECTORY)
         else:
@@ -273,6 +276,7 @@ class MPIJobV1(_MPIKind):
             )
         yield from warnings.never_ending(job.roles["Launcher"])
         yield from pod_groups.unread_queue_annotation(job)
+        yield from overrides.of_templates(job, {"launcher_as_worker": "give it a GPU limit"})
 
     def attachments(self, job: Job, indexes: ReplicaIndexes) -> Iterable[Attachment]:
         app, name, account = {"app": job.name}, f"{job.name}-launcher", _account(job)
@@ -325,8 +329,6 @@ class MPIJobV1(_MPIKind):
         append(spec, "initContainers", [delivery])
 
         main = spec["containers"][0]
-        given = [variable.get("name") for variable in main.get("env", ())]
-        intel = {"I_MPI_HYDRA_BOOTSTRAP": "rsh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": _KUBEXEC_PATH}
         values = {
             "OMPI_MCA_plm_rsh_agent": _KUBEXEC_PATH,
             "OMPI_MCA_orte_default_hostfile": HOSTFILE_PATH,
@@ -334,9 +336,10 @@ class MPIJobV1(_MPIKind):
             "PRTE_MCA_plm_ssh_agent": _KUBEXEC_PATH,
             "PRTE_MCA_prte_default_hostfile": HOSTFILE_PATH,
             **({} if _launcher_has_gpus(job) else NO_GPUS),
-            **{name: value for name, value in intel.items() if name not in given},
+            "I_MPI_HYDRA_BOOTSTRAP": "rsh",
+            "I_MPI_HYDRA_BOOTSTRAP_EXEC": _KUBEXEC_PATH,
         }
-        append(main, "env", env_vars(values))
+        variables.add(main, env_vars(values))
 
 
 def _config_volume(job: Job, modes: Mapping[str, int]) -> Json:

@@ -1,17 +1,17 @@
 """What training-operator's kinds share: a pod and a headless Service per replica, and a port."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
-from controller.api import labels
+from controller.api import labels, variables
 from controller.api.commands import main_container
 from controller.api.job import Job
 from controller.api.roles import ReplicaIndexes, Role
 from controller.api.schema import MAX_VARIABLE_BYTES, Fault, Json, SpecWarning
-from controller.kinds import pod_groups, warnings
+from controller.kinds import overrides, pod_groups, warnings
 from controller.kinds.kubeflow import KubeflowKind
-from controller.kinds.pods import append, env_vars, pod_from_template
+from controller.kinds.pods import env_vars, pod_from_template
 from controller.kube.resources import PODS, SERVICES, Resource
 
 # Too few to fill a variable, however long their names.
@@ -30,7 +30,7 @@ class TrainingKind(KubeflowKind):
 
     @abstractmethod
     def env(self, job: Job, role: Role, index: int) -> dict[str, object]:
-        """The values for `env_vars`. They come after the user's variables, so these win."""
+        """The values for `env_vars`. `api/variables.py` says which of them a user's value beats."""
 
     def lead_role(self, job: Job) -> str | None:
         """The role that the job is judged by. With none, it is judged by all."""
@@ -54,6 +54,18 @@ class TrainingKind(KubeflowKind):
         for name in self._judged_by(job):
             yield from warnings.never_ending(job.roles[name])
         yield from pod_groups.unread_queue_annotation(job)
+        yield from overrides.of_templates(job, self._advice(job))
+
+    def _advice(self, job: Job) -> Mapping[str, str]:
+        policy = job.spec.get("elasticPolicy", {})
+        bounds = "spec.elasticPolicy.minReplicas and maxReplicas"
+        older = "spec.elasticPolicy.nProcPerNode"
+        return {
+            "port": self.port_name,
+            "nodes": bounds if self.is_elastic(job) else "the replicas of the job's roles",
+            "processes": older if "nProcPerNode" in policy else "spec.nprocPerNode",
+            "index": f"read the label {labels.REPLICA_INDEX} with a fieldRef",
+        }
 
     def size_faults(self, job: Job) -> Iterable[Fault]:
         """Some kinds list every replica in one variable."""
@@ -81,7 +93,7 @@ class TrainingKind(KubeflowKind):
             if is_main:
                 container["ports"] = self._ports(job, role)
             if is_main or self.env_in_sidecars:
-                append(container, "env", env)
+                variables.add(container, env)
         return pod
 
     def replica_service(self, job: Job, role: Role, index: int) -> Json:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from controller.api import variables
 from controller.api.roles import Role
 from controller.api.schema import Json
 from controller.kinds.trainjob.names import NODE
@@ -89,7 +90,8 @@ def set_env(
     """
     given = container.get("env", [])
     last = {variable["name"]: index for index, variable in enumerate(given)}
-    ours = {*reserved, *(variable["name"] for variable in added)}
+    added = variables.not_given(added, given)
+    ours = {*reserved, *(variable["name"] for variable in added)} - variables.DEFAULTS
     kept = []
     for index, variable in enumerate(given):
         name = variable["name"]

@@ -27,7 +27,7 @@ from controller.api.state_codec import read_state
 from controller.api.status import JobStatus
 from controller.kinds import parse
 from controller.kinds.pod_groups import name_group
-from controller.kinds.trainjob import checks, pods, policies, runtime
+from controller.kinds.trainjob import checks, pods, policies, runtime, sources
 from controller.kinds.trainjob import status as codec
 from controller.kinds.trainjob.jobset import JobSet
 from controller.kinds.trainjob.merge import merge
@@ -134,7 +134,9 @@ class TrainJob(Kind):
         return replace(job, faults=tuple(faults)) if faults else parse.fit_recovery(job, defaults)
 
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
-        return () if job.faults else checks.warnings(job, _jobset(job))
+        if not job.faults:
+            yield from checks.warnings(job, _jobset(job))
+            yield from sources.warnings(job, _jobset(job))
 
     def read_status(self, cached: JobObject) -> JobStatus:
         return codec.decode(cached.status, cached.metadata, _state_of(cached).run.unshown)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from controller.api import variables
 from controller.api.quantities import ONE, count_gpus, parse_quantity
 from controller.api.roles import Attachment
 from controller.api.schema import MAX_REPLICAS, Fault, Json
@@ -14,6 +15,20 @@ from controller.kube.resources import CONFIG_MAPS
 
 PORT = 29500
 _POD_INDEX = from_field(f"metadata.annotations['{COMPLETION_INDEX}']")
+
+_FIXED_PORT = f"the port is always {PORT}"
+# A TrainJob's words for `variables.instead_of`.
+ADVICE = {
+    "nodes": "spec.trainer.numNodes",
+    "processes": "spec.trainer.numProcPerNode",
+    "slots": "spec.trainer.numProcPerNode",
+    "index": f"read the annotation {COMPLETION_INDEX} with a fieldRef",
+    "PET_MASTER_PORT": _FIXED_PORT,
+    "DMLC_TRACKER_PORT": _FIXED_PORT,
+    "DMLC_NUM_WORKER": "it follows spec.trainer.numNodes and each node's devices",
+}
+
+_KEY_VOLUME, _HOSTFILE_VOLUME = "mpi-ssh-auth", "mpi-hostfile"
 
 _TUNE_RUN = ["tune", "run"]
 _LARGE, _QWEN = "llama3_3/70B", "qwen2_5/1.5B"
@@ -60,14 +75,14 @@ def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fau
         for target in policy["torch"]["envInjection"]["targets"]:
             for name in target["containerNames"]:
                 container = jobset.jobs[target["jobName"]].container(name)
-                set_by("name", container or {}, "env", env_vars(after))
+                variables.overlay(container or {}, env_vars(after))
         if trainer.get("command") == _TUNE_RUN:
             del after["PET_MASTER_ADDR"], after["PET_MASTER_PORT"]
             yield from _complete_tune_run(jobset, lead, processes, own_command)
 
     of_lead = [*env_vars(before), *given, *env_vars(after)]
     for job in jobset.with_ancestor(TRAINER):
-        set_by("name", job.main, "env", of_lead if job is lead else given)
+        variables.overlay(job.main, of_lead if job is lead else given)
     if lead and (before or after):
         ports = (each["containerPort"] for each in lead.main.get("ports", ()))
         append(lead.main, "ports", [] if PORT in ports else [{"containerPort": PORT}])
@@ -77,8 +92,9 @@ def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fau
 
 def _reserved(given: list[Json], names: Collection[str]) -> Iterator[Fault]:
     for index, variable in enumerate(given):
-        if variable["name"] in names:
-            problem = f"cannot be {variable['name']}, which the runtime's mlPolicy sets"
+        if (name := variable["name"]) in names:
+            instead = variables.instead_of(name, ADVICE)
+            problem = f"cannot be {name}, which the runtime's mlPolicy sets: {instead}"
             yield Fault(f"spec.trainer.env[{index}].name", problem)
 
 
@@ -167,13 +183,30 @@ def _apply_mpi(jobset: JobSet, trainer: Json, given: list[Json]) -> Iterator[Fau
         )
     for job in filter(None, (launcher, node)):
         _mount(job, _key_volume(jobset, job), policy["sshAuthMountPath"])
-    variables = open_mpi_env(slots)
-    yield from _reserved(given, [name for name in variables if name.startswith("OMPI_")])
+    ours = open_mpi_env(slots) | {
+        # With "true", Open MPI 5 takes the launcher's own line in the hostfile for another host.
+        "PRTE_MCA_prte_keep_fqdn_hostnames": "false",
+        "PRTE_MCA_prte_set_default_slots": slots,
+    }
+    yield from _reserved(given, ours.keys() - variables.DEFAULTS)
     if launcher:
         items = [{"key": HOSTFILE, "path": HOSTFILE, "mode": 0o444}]
         source = {"name": _hostfile_name(jobset), "items": items}
-        _mount(launcher, {"name": "mpi-hostfile", "configMap": source}, CONFIG_DIRECTORY)
-        set_by("name", launcher.main, "env", [*env_vars(variables), *given])
+        _mount(launcher, {"name": _HOSTFILE_VOLUME, "configMap": source}, CONFIG_DIRECTORY)
+        if launcher.ancestor != TRAINER:
+            variables.overlay(launcher.main, given)
+        variables.add(launcher.main, env_vars(ours), replacing=True)
+
+
+def mpi_jobs(jobset: JobSet) -> tuple[str, ...]:
+    """The replicated jobs that get the job's variables from the MPI policy."""
+    return (LAUNCHER, NODE) if "mpi" in jobset.ml_policy and LAUNCHER in jobset.jobs else ()
+
+
+def mpi_mounts(jobset: JobSet) -> dict[str, str]:
+    """By its name, the path of each volume that the MPI policy adds."""
+    keys = jobset.ml_policy["mpi"]["sshAuthMountPath"]
+    return {_KEY_VOLUME: keys, _HOSTFILE_VOLUME: CONFIG_DIRECTORY}
 
 
 def mpi_attachments(jobset: JobSet) -> Iterator[Attachment]:
@@ -203,7 +236,8 @@ def _equip_workers(jobset: JobSet, node: ReplicatedJob, nodes: int | None, train
     node.serves = NODE not in jobset.spec["successPolicy"]["targetReplicatedJobs"]
     # The ranks run here too, so they need the job's image. The command stays the sshd.
     node.main.update({"image": trainer["image"]} if trainer.get("image") else {})
-    set_by("name", node.main, "env", named(trainer.get("env", ())))
+    if node.ancestor != TRAINER:
+        variables.overlay(node.main, named(trainer.get("env", ())))
     if is_host:
         # Otherwise Kueue, which merges as Trainer does, would not count these.
         overlay_resources(node.main, trainer.get("resourcesPerNode", {}))
@@ -217,7 +251,7 @@ def _key_volume(jobset: JobSet, job: ReplicatedJob) -> Json:
         mode = 0o600
     items = [private | {"mode": mode}, *(each | {"mode": 0o644} for each in public)]
     secret = {"secretName": _secret_name(jobset), "defaultMode": 0o400, "items": items}
-    return {"name": "mpi-ssh-auth", "secret": secret}
+    return {"name": _KEY_VOLUME, "secret": secret}
 
 
 def _mount(job: ReplicatedJob, volume: Json, path: str) -> None:

@@ -7,8 +7,8 @@ from hashlib import sha256
 
 import msgspec
 
-from controller.agent.injection import add_agent
-from controller.api import commands, labels
+from controller.agent.injection import add_agent, main_container
+from controller.api import commands, labels, variables
 from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.api.recovery import Scope
@@ -19,7 +19,6 @@ from controller.kube.resources import PODS
 from controller.lifecycle.plan import Create
 from controller.lifecycle.roles import slot_finder
 
-ATTEMPT_VARIABLE = "TRAINWARDEN_ATTEMPT"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _HIGHEST_WEIGHT = 100
@@ -30,6 +29,7 @@ def build_pod(job: Job, role: Role, index: int) -> Json:
     job.kind.join_pod_group(job, role, pod)
     _fit_for_attempt(job.state, pod)
     add_agent(job, role, pod)
+    variables.resolve_references(pod["spec"], main_container(job, pod))
     avoid_nodes(job.state, pod)
     return pod
 
@@ -98,10 +98,8 @@ def _fit_for_attempt(state: JobState, pod: Json) -> None:
         pod["metadata"].setdefault("annotations", {})[labels.ATTEMPT] = number
     if handling.managed:
         pod["spec"]["restartPolicy"] = RestartPolicy.NEVER.value
-    for container in pod["spec"]["containers"] if handling.scope is Scope.JOB else ():
-        own = (e for e in container.get("env", ()) if e.get("name") != ATTEMPT_VARIABLE)
-        # Ours comes first, so that the user's variables can refer to it.
-        container["env"] = [{"name": ATTEMPT_VARIABLE, "value": number}, *own]
+    if handling.scope is Scope.JOB:
+        variables.add_attempt(pod["spec"], state.attempt.number)
 
 
 def ruled_out(state: JobState) -> str:

@@ -189,7 +189,7 @@ def test_a_variable_that_may_not_reach_the_script_gets_a_warning(document, words
 
 
 @pytest.mark.parametrize(
-    ("document", "name"), [(pytorch(), "MASTER_PORT"), (mpi(), "OMPI_MCA_plm_rsh_args")]
+    ("document", "name"), [(pytorch(), "MASTER_PORT"), (mpi(), "OMPI_MCA_orte_default_hostfile")]
 )
 def test_a_variable_that_the_kind_sets_is_named(document, name):
     [job] = jobs_of(document, sweep_of(f"{name}=1"))
