@@ -34,35 +34,35 @@ DEFAULTS = frozenset(
 # Open MPI 5 reads the older name only if the newer is unset, so our default would hide the user's.
 _OLDER_NAME = {"PRTE_MCA_plm_ssh_args": "OMPI_MCA_plm_rsh_args"}
 
-_SHAPE = "it follows the job's replicas"
-_ADDRESS = "it is the address of the job's own pod"
-_PORT = "to change it, give the main container a port named {port}"
+_SHAPE = "it follows the job's replicas; change those, or use another name"
+_ADDRESS = "it holds the address of one of the job's pods; remove it, or use another name"
+_PORT = "give the %s's container a port named {port}"
 _HOSTFILE = "give mpirun another hostfile on its command line"
 _SLOTS = "set {slots}"
 _GPUS = "the launcher runs no rank; for that, {launcher_as_worker}"
 
 # Every other variable of ours, with what works instead of setting it. Each kind fills the gaps.
 FIXED = {
-    **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT", "WORKER_PORT", "COORDINATOR_PORT"), _PORT),
-    "DMLC_PS_ROOT_PORT": _PORT,
-    "DMLC_TRACKER_PORT": _PORT,
+    **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT", "DMLC_TRACKER_PORT"), _PORT % "Master"),
+    **dict.fromkeys(("WORKER_PORT", "COORDINATOR_PORT"), _PORT % "Worker"),
+    "DMLC_PS_ROOT_PORT": _PORT % "Scheduler",
     **dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR", "COORDINATOR_ADDRESS"), _ADDRESS),
     **dict.fromkeys(("DMLC_PS_ROOT_URI", "DMLC_TRACKER_URI", "POD_IP_DUMMY"), _ADDRESS),
-    "PADDLE_MASTER": _PORT,
+    "PADDLE_MASTER": _ADDRESS,
     **dict.fromkeys(("WORLD_SIZE", "NUM_PROCESSES", "WORKER_ADDRS", "PADDLE_NNODES"), _SHAPE),
     **dict.fromkeys(("TF_CONFIG", "MX_CONFIG", "PADDLE_SERVER_NUM", "PADDLE_TRAINER_NUM"), _SHAPE),
     **dict.fromkeys(("DMLC_NUM_SERVER", "DMLC_NUM_WORKER"), _SHAPE),
     **dict.fromkeys(
         ("RANK", "PET_NODE_RANK", "PROCESS_ID", "DMLC_WORKER_ID", "DMLC_TASK_ID"),
-        "each pod gets its own number",
+        "each pod gets its own number; remove it, or use another name",
     ),
-    **dict.fromkeys(("DMLC_ROLE", "K_MPI_JOB_ROLE"), "it is the pod's replica type"),
+    **dict.fromkeys(("DMLC_ROLE", "K_MPI_JOB_ROLE"), "it is the pod's replica type; remove it"),
     **dict.fromkeys(
         ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID", "JAX_COORDINATOR_ADDRESS"),
         "set it in the TrainJob's spec.trainer.env",
     ),
-    "DMLC_USE_KUBERNETES": "it is always 1 in a pod",
-    "PADDLE_JOB_ID": "it is the job's name",
+    "DMLC_USE_KUBERNETES": "it is always 1; remove it",
+    "PADDLE_JOB_ID": "it is the job's name; remove it",
     "PET_NNODES": "set {nodes}",
     "PET_NPROC_PER_NODE": "set {processes}",
     "PET_RDZV_ENDPOINT": "set spec.elasticPolicy.rdzvHost and rdzvPort",
@@ -79,7 +79,7 @@ FIXED = {
     "OMPI_MCA_plm_rsh_agent": "an MPIJob v1 uses kubectl exec; for SSH, use v2beta1",
     "NVIDIA_VISIBLE_DEVICES": _GPUS,
     "NVIDIA_DRIVER_CAPABILITIES": _GPUS,
-    ATTEMPT: "it is the number of the job's attempt",
+    ATTEMPT: "it is the number of the job's attempt; use another name",
 }
 
 # `$$` is an escaped dollar.
@@ -89,7 +89,9 @@ _REFERENCE = re.compile(r"\$(?:\$|\(([^()]{1,256})\))")
 def instead_of(name: str, advice: Mapping[str, str]) -> str:
     """What works instead of setting ours. `advice` fills the gaps, or has a name's whole text."""
     if name not in FIXED:
-        return "it is a setting of trainwarden's agent, which the job's annotations control"
+        return (
+            "it is a setting of trainwarden's agent, which the job's annotations control; remove it"
+        )
     return advice.get(name) or FIXED[name].format_map(advice)
 
 

@@ -34,6 +34,8 @@ _IGNORES_RANK = re.compile(r"c10d|etcd|--standalone|(?:nnodes|machines|nodes)[= 
 
 # These have warnings of their own.
 _JUDGED_ELSEWHERE = ("env", "restartPolicy", "schedulerName", "creationTimestamp")
+# An entry of these lists is kept or lost as a whole.
+_WHOLE = ("volumes", "volumeMounts")
 _BY_NAME = "the job's pods find each other by it; remove it"
 _OTHER_KEY = "trainwarden or a patch sets that key; use another"
 _TAKEN = "a patch or the MPI policy has the same name or path; use another"
@@ -48,7 +50,7 @@ _INSTEAD = {
     "hostname": _BY_NAME,
     "subdomain": _BY_NAME,
     "dnsPolicy": "on the host's network, only ClusterFirstWithHostNet finds the job's pods",
-    **dict.fromkeys(("volumes", "volumeMounts"), _TAKEN),
+    **dict.fromkeys(_WHOLE, _TAKEN),
     "args": "a worker without a command only sleeps; give it a command too",
 }
 
@@ -232,11 +234,20 @@ def _lost_fields(path: str, key: str, written: Any, built: Any) -> Iterator[Spec
                 yield from _lost_fields(f"{path}.{name}", inner, value, (built or {}).get(name))
     elif isinstance(written, list) and isinstance(built, list) and _are_objects(written, built):
         for at, item in enumerate(written):
-            if item not in built:
-                yield from _lost_fields(f"{path}[{at}]", key, item, _counterpart(item, built))
+            if not item or item in built:
+                continue
+            other = _counterpart(item, built)
+            if other is None or (key in _WHOLE and not item.items() <= other.items()):
+                yield _lost(f"{path}[{at}]", key)
+            else:
+                yield from _lost_fields(f"{path}[{at}]", key, item, other)
     elif not (isinstance(written, list) and isinstance(built, list) and _begins(built, written)):
-        instead = _INSTEAD.get(key, "a later patch sets it too; set it in only one place")
-        yield SpecWarning(path, f"is overridden: {instead}")
+        yield _lost(path, key)
+
+
+def _lost(path: str, key: str) -> SpecWarning:
+    instead = _INSTEAD.get(key, "the job sets it again later; set it in only one place")
+    return SpecWarning(path, f"is overridden: {instead}")
 
 
 def _are_objects(*lists: list[Any]) -> bool:

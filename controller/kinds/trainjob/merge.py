@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from controller.api.schema import Fault, Json, did_you_mean, show
+from controller.api.variables import overlay
 from controller.kinds.pods import append, env_vars
 from controller.kinds.trainjob import patches, policies
 from controller.kinds.trainjob.jobset import (
@@ -116,7 +117,7 @@ def _initialize(jobset: JobSet, initializers: Json) -> Iterator[Fault]:
                 problem = f"the runtime's container {ancestor} mounts no volume to download into"
                 yield Fault(path, f"would be lost with its pod: {problem}")
             variables = env_vars({"STORAGE_URI": uri or None}) + named(given.get("env", ()))
-            set_by("name", job.main, "env", variables)
+            overlay(job.main, variables)
             _note_origin(jobset, job, path, given)
             if secret := given.get("secretRef", {}).get("name"):
                 append(job.main, "envFrom", [{"secretRef": {"name": secret}}])

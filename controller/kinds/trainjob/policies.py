@@ -16,15 +16,13 @@ from controller.kube.resources import CONFIG_MAPS
 PORT = 29500
 _POD_INDEX = from_field(f"metadata.annotations['{COMPLETION_INDEX}']")
 
-_FIXED_PORT = f"the port is always {PORT}"
 # A TrainJob's words for `variables.instead_of`.
 ADVICE = {
     "nodes": "spec.trainer.numNodes",
     "processes": "spec.trainer.numProcPerNode",
     "slots": "spec.trainer.numProcPerNode",
     "index": f"read the annotation {COMPLETION_INDEX} with a fieldRef",
-    "PET_MASTER_PORT": _FIXED_PORT,
-    "DMLC_TRACKER_PORT": _FIXED_PORT,
+    **dict.fromkeys(("PET_MASTER_PORT", "DMLC_TRACKER_PORT"), f"the port is always {PORT}"),
     "DMLC_NUM_WORKER": "it follows spec.trainer.numNodes and each node's devices",
 }
 
@@ -196,11 +194,6 @@ def _apply_mpi(jobset: JobSet, trainer: Json, given: list[Json]) -> Iterator[Fau
         if launcher.ancestor != TRAINER:
             variables.overlay(launcher.main, given)
         variables.add(launcher.main, env_vars(ours), replacing=True)
-
-
-def mpi_jobs(jobset: JobSet) -> tuple[str, ...]:
-    """The replicated jobs that get the job's variables from the MPI policy."""
-    return (LAUNCHER, NODE) if "mpi" in jobset.ml_policy and LAUNCHER in jobset.jobs else ()
 
 
 def mpi_mounts(jobset: JobSet) -> dict[str, str]:

@@ -8,9 +8,10 @@ from controller.api.schema import Json, SpecWarning
 from controller.api.variables import entries_of
 from controller.kinds import overrides
 from controller.kinds.overrides import Sources, Written
-from controller.kinds.trainjob import policies
+from controller.kinds.trainjob import patches, policies
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
-from controller.kinds.trainjob.names import INITIALIZERS, KUEUE_MANAGER, TRAINER
+from controller.kinds.trainjob.merge import fields_for
+from controller.kinds.trainjob.names import INITIALIZERS, KUEUE_MANAGER
 
 _STORAGE_URI = "STORAGE_URI"
 
@@ -24,14 +25,16 @@ def warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
 
 def _of(job: Job, jobset: JobSet, unmerged: ReplicatedJob, role: Role) -> Sources:
     path, main = f"{role.path}.template", unmerged.main["name"]
-    patches = list(_patches(job, unmerged.name))
+    # No user wrote Kueue's patch.
+    of_users = (each for each in patches.of_jobs(job.spec) if each.manager != KUEUE_MANAGER)
+    own_patches = [(each.pod_path, each.pod) for each in of_users if each.name == unmerged.name]
     written = list(overrides.written_in(path, unmerged.job_spec["template"]))
-    for place, patch in patches:
+    for place, patch in own_patches:
         written += overrides.written_in(place, patch)
 
-    trainer, is_trainer = job.spec.get("trainer", {}), unmerged.ancestor == TRAINER
-    if is_trainer or unmerged.name in policies.mpi_jobs(jobset):
-        written += _variables("spec.trainer", main, trainer)
+    reaching = fields_for(jobset, jobset.jobs[unmerged.name])
+    trainer = {k: v for k, v in job.spec.get("trainer", {}).items() if k in reaching}
+    written += _variables("spec.trainer", main, trainer)
     for field, given in job.spec.get("initializer", {}).items():
         if INITIALIZERS[field] != unmerged.ancestor:
             continue
@@ -45,27 +48,14 @@ def _of(job: Job, jobset: JobSet, unmerged: ReplicatedJob, role: Role) -> Source
 
     templates = [(path, _unpatched(unmerged, role)), (path, _at_mpi_places(jobset, unmerged))]
     position = unmerged.pod_spec["containers"].index(unmerged.main)
-    has_command = is_trainer and trainer.keys() & {"command", "args"}
+    has_command = trainer.keys() & {"command", "args"}
     command = "spec.trainer" if has_command else f"{path}.spec.containers[{position}]"
-    return Sources(role, written, templates + patches, command, policies.ADVICE)
+    return Sources(role, written, templates + own_patches, command, policies.ADVICE)
 
 
 def _variables(path: str, container: str, parent: Json) -> list[Written]:
     entries = enumerate(entries_of(parent))
     return [Written(f"{path}.env[{index}]", container, each) for index, each in entries]
-
-
-def _patches(job: Job, name: str) -> Iterator[tuple[str, Json]]:
-    """Those to the pod template of one replicated job. No user wrote Kueue's."""
-    for position, patch in enumerate(job.spec["runtimePatches"]):
-        path = f"spec.runtimePatches[{position}].trainingRuntimeSpec.template.spec.replicatedJobs"
-        parts = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
-        for index, part in enumerate(parts if patch.get("manager") != KUEUE_MANAGER else ()):
-            if part.get("name") == name:
-                yield (
-                    f"{path}[{index}].template.spec.template",
-                    part["template"]["spec"]["template"],
-                )
 
 
 def _unpatched(unmerged: ReplicatedJob, role: Role) -> Json:
@@ -78,12 +68,15 @@ def _unpatched(unmerged: ReplicatedJob, role: Role) -> Json:
             if value == merged.get(key) or type(value) is type(merged.get(key)) is dict
         }
 
-    return common(unmerged.job_spec["template"], role.template)
+    template = common(unmerged.job_spec["template"], role.template)
+    # We change the pod's user only for a runtime that asks for it.
+    template["spec"].pop("securityContext", None)
+    return template
 
 
 def _at_mpi_places(jobset: JobSet, unmerged: ReplicatedJob) -> Json:
     """The runtime's volumes and mounts that the MPI policy may replace. The rest are blank."""
-    if unmerged.name not in policies.mpi_jobs(jobset):
+    if jobset.jobs[unmerged.name] not in jobset.mpi_jobs:
         return {}
     places = policies.mpi_mounts(jobset)
 
