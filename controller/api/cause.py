@@ -158,10 +158,12 @@ class Outcome(Stored, frozen=True):
     other_exits: tuple[ContainerExit, ...] = ()
     # What the logs showed to have caused it, which may be another replica's error.
     root_cause: RootCause | None = None
-    # What a health checker said of `blamed_node` at the time.
+    # What a health checker or a kubelet said of `blamed_node` at the time.
     node_trouble: str = ""
     # Only under `recovery: auto`.
     position: Position | None = None
+    # For a launcher that failed before its workers had started: which had not, in words.
+    unstarted_workers: str = ""
 
     @property
     def blamed_node(self) -> str:
@@ -337,10 +339,14 @@ LATE_FAILURE = "LateFailure"
 NOT_STARTED = "ReplicasNotStarted"
 CUT_SHORT = "ReplicasCutShort"
 LEFT_RUNNING = "PodsLeftRunning"
+# These are for a job that runs on.
+HOLDS_UP_REPAIR = "HoldsUpRepair"
+ON_UNHEALTHY_NODE = "OnUnhealthyNode"
+QUEUE_IGNORED = "QueueIgnored"
 
 
 class Remark(Stored, frozen=True):
-    """A warning that goes with an ending. It is also an event with this reason."""
+    """A warning that goes with an ending or a run. It is also an event with this reason."""
 
     reason: str
     message: str
@@ -361,7 +367,7 @@ class Ending(Stored, frozen=True):
     # The failure that ended the job, and the first of the series that led to it.
     last: Incident | None = None
     first: Incident | None = None
-    # A recent failure of an MPI worker, which may have caused its launcher's.
+    # A recent failure of an MPI worker, or why one is stuck, which may have caused its launcher's.
     of_worker: Incident | None = None
     # A failed pod whose log could not be read.
     unread_pod: str = ""

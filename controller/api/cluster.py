@@ -21,12 +21,44 @@ from controller.api.objects import (
 from controller.api.quantities import parse_quantity
 from controller.api.text import shorten
 
-# How IBM's Autopilot, EKS's node monitoring agent and node-problem-detector mark a bad node.
+# NVSentinel sets these conditions to True for a fatal fault. Lesser faults are only events.
+_GPU_WATCHES = (
+    "Mem",
+    "Nvlink",
+    "Pcie",
+    "Thermal",
+    "Power",
+    "Inforom",
+    "Sm",
+    "Mcu",
+    "Pmu",
+    "Driver",
+)
+_OF_NVSENTINEL = (
+    *(f"Gpu{each}Watch" for each in _GPU_WATCHES),
+    *("SysLogsXIDError", "SysLogsSXIDError", "SysLogsGPUFallenOff"),
+)
+_OF_AKS = (
+    *("GPUMissing", "XIDErrors", "NVLinkStatusInactive", "IBLinkFlapping"),
+    *("GPUClockThrottling", "UnhealthyNvidiaDevicePlugin"),
+)
+# How IBM's Autopilot, EKS's node monitoring agent, node-problem-detector and those two mark a bad
+# node.
 USUAL_SIGNALS = (
     ("autopilot.ibm.com/gpuhealth", "EVICT"),
     ("AcceleratedHardwareReady", "False"),
     ("KernelDeadlock", "True"),
     ("ReadonlyFilesystem", "True"),
+    *((each, "True") for each in (*_OF_NVSENTINEL, *_OF_AKS)),
+)
+# With a cordon, each shows that NVSentinel waits for the node's pods to end, by default without
+# limit. Its label also covers the checks that we do not know by name.
+_QUARANTINE_SIGNALS = (
+    *((each, "True") for each in _OF_NVSENTINEL),
+    *(
+        ("dgxc.nvidia.com/nvsentinel-state", each)
+        for each in ("quarantined", "draining", "drain-failed")
+    ),
 )
 # Each promises that its node is drained and removed. A cordon, a rebalance recommendation and the
 # autoscaler's mark on a candidate promise nothing.
@@ -65,16 +97,22 @@ class Taint(Slim, frozen=True):
     effect: str = ""
 
 
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
 class NodeSpec(Slim, frozen=True):
+    unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class Removal(Slim, frozen=True):
-    """What shows that a node is about to be removed."""
+    """What shows that a node is about to be removed, or is out of service for a repair."""
 
     # As in "has the taint karpenter.sh/disrupted".
     sign: str
     taint: Taint | None = None
+    # True if the node is faulty, and no drain may ever come because its repair waits for the pods.
+    is_quarantine: bool = False
 
 
 class Node(Slim, frozen=True):
@@ -87,18 +125,22 @@ class Node(Slim, frozen=True):
 
     def judged_by(self, signals: Iterable[tuple[str, str]]) -> "Node":
         """What to keep in the cache: its name, the first of the `signals`, and any removal."""
-        trouble = next(filter(None, (self._shows(key, value) for key, value in signals)), "")
         metadata = replace(self.metadata, labels={}, annotations={}, managed_fields=())
-        return Node(metadata, trouble=trouble, removal=self._removal())
+        return Node(metadata, trouble=self._first_of(signals), removal=self._removal())
 
     def _removal(self) -> Removal | None:
         for taint in self.spec.taints:
             if taint.key in REMOVAL_TAINTS:
                 return Removal(f"has the taint {taint.key}", taint)
         event = find_condition(self.status.conditions, _AKS_EVENT)
-        if event.status != "True" or _AKS_HARMLESS_EVENT in f"{event.reason} {event.message}":
-            return None
-        return Removal(self._shows(_AKS_EVENT, "True"))
+        if event.status == "True" and _AKS_HARMLESS_EVENT not in f"{event.reason} {event.message}":
+            return Removal(self._shows(_AKS_EVENT, "True"))
+        if self.spec.unschedulable and (sign := self._first_of(_QUARANTINE_SIGNALS)):
+            return Removal(f"is cordoned and {sign}", _CORDON, is_quarantine=True)
+        return None
+
+    def _first_of(self, signals: Iterable[tuple[str, str]]) -> str:
+        return next(filter(None, (self._shows(key, value) for key, value in signals)), "")
 
     def _shows(self, key: str, value: str) -> str:
         condition = find_condition(self.status.conditions, key)

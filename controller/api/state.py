@@ -16,7 +16,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from controller.api.cause import Ending, Hint, Incident, Loss, Outcome, RootCause
+from controller.api.cause import Ending, Hint, Incident, Loss, Outcome, Remark, RootCause
 from controller.api.history import History
 from controller.api.objects import Stored
 from controller.api.pace import Pauses
@@ -269,9 +269,11 @@ class Run(Stored, frozen=True):
     blind_spots: tuple[str, ...] = ()
     # True if pods only prefer other nodes to the avoided ones, since no other had room.
     avoids_loosely: bool = False
-    # The nodes that it has left because they are about to be removed. True for those that new pods
-    # have to rule out, since no taint keeps them away.
+    # The nodes that it has left because they are about to be removed or repaired. True for those
+    # that new pods have to rule out, since no taint keeps them away.
     leaving_nodes: dict[str, bool] = field(default_factory=dict)
+    # What is amiss although it blocks nothing.
+    warnings: tuple[Remark, ...] = ()
     wait: Wait | None = None
     unshown: UnshownStatus = UnshownStatus()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from controller.api.cause import Block, Cause, Hint
+from controller.api.cause import QUEUE_IGNORED, Block, Cause, Hint, Remark
 from controller.api.cluster import Workload
 from controller.api.job import Job
 from controller.api.status import Phase
@@ -11,10 +11,18 @@ from controller.api.times import LONG_AGO, Timer, parse_time
 from controller.diagnosis.wording import quote
 
 # Reasons of QuotaReserved=False that waiting cannot cure.
-_HOPELESS_REASONS = ("Inadmissible", "Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor")
-# Older releases have one reason for every lack of quota, so only these words tell.
+_HOPELESS_REASONS = (
+    *("Inadmissible", "Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor"),
+    # The queue is stopped or inactive, or the job's claims have no quota that Kueue can find.
+    *("Suspended", "DRAResourcesUnresolved"),
+)
+# Before 0.20 every lack of quota has this one reason, so only the words of the message tell.
+_ANY_LACK = "Pending"
 _ABOVE_WHOLE_QUOTA = "> maximum capacity"
 _MORE_NEEDED = "more needed"
+_UNKNOWN_TO_KUEUE = (("MPIJob", "v1"), ("MXJob", "v1"))
+# A job with this label is admitted as a part of an AppWrapper, which has the Workload.
+_IN_APP_WRAPPER = "workload.codeflare.dev/appwrapper"
 # Kueue may go on with "due to" and its own reason.
 _DEACTIVATED = "The workload is deactivated"
 
@@ -27,14 +35,37 @@ def why_queued(job: Job, workloads: Sequence[Workload] | None, timer: Timer) -> 
         return _of_workload(latest, patience, timer)
     if not job.queue:
         return ""
-    names = f"It names Kueue's queue {job.queue}"
     if workloads is None:
-        return f"{names}, but Kueue is not installed, or the controller may not read Workloads"
+        return _why_no_workload(job, workloads)
     if not timer.passed(parse_time(job.status.since(Phase.SUSPENDED)) or timer.now, patience):
         return ""
-    framework = f"{job.kind.resource.group}/{job.kind.name.lower()}"
-    why = f"Kueue is down, or its integrations.frameworks lacks {framework}"
-    return Cause(Block.NOT_ADMITTED, f"{names}, but has no Workload. {why}", Hint.NO_WORKLOAD)
+    return Cause(Block.NOT_ADMITTED, _why_no_workload(job, workloads), Hint.NO_WORKLOAD)
+
+
+def why_outside_queue(
+    job: Job, workloads: Sequence[Workload] | None, timer: Timer
+) -> Remark | None:
+    """For a job that is not suspended. If Kueue ignores its kind, nothing has held it back."""
+    if not job.queue or workloads or _IN_APP_WRAPPER in job.metadata.labels:
+        return None
+    # Our watch of Workloads may be behind that of jobs.
+    since = parse_time(job.status.start_time) or job.metadata.creation_timestamp or timer.now
+    if not timer.passed(since, job.kind.settings.blocked_after):
+        return None
+    why = _why_no_workload(job, workloads)
+    return Remark(QUEUE_IGNORED, f"The job runs without having been admitted. {why}")
+
+
+def _why_no_workload(job: Job, workloads: Sequence[Workload] | None) -> str:
+    names, resource = f"It names Kueue's queue {job.queue}", job.kind.resource
+    if workloads is None:
+        return f"{names}, but Kueue is not installed, or the controller may not read Workloads"
+    if (resource.kind, resource.version) in _UNKNOWN_TO_KUEUE:
+        return f"{names}, but Kueue does not support {resource.kind} {resource.version}"
+    return (
+        f"{names}, but has no Workload. Kueue is down, or leaves this namespace out, or its "
+        f"integrations.frameworks lacks {resource.group}/{resource.kind.lower()}"
+    )
 
 
 def _of_workload(workload: Workload, patience: float, timer: Timer) -> str | Cause:
@@ -63,7 +94,7 @@ def _of_workload(workload: Workload, patience: float, timer: Timer) -> str | Cau
     # Of several flavors, one may be too small while another is only full.
     pod_sets = reserved.message.split("; ")
     too_large = any(_ABOVE_WHOLE_QUOTA in each and _MORE_NEEDED not in each for each in pod_sets)
-    hopeless = too_large or reserved.reason in _HOPELESS_REASONS
+    hopeless = (too_large and reserved.reason == _ANY_LACK) or reserved.reason in _HOPELESS_REASONS
     verb = "cannot be admitted" if hopeless else "waits in Kueue"
     now = f"{'It' if before else name} {verb} ({reserved.reason}){quote(reserved.message)}"
     message = sentences(before.removesuffix("."), now)

@@ -111,8 +111,8 @@ def is_alike(incident: Incident, other: Incident) -> bool:
 
 def describe(outcome: Outcome) -> str:
     """The root cause comes first, if there is one."""
-    trouble = outcome.node_trouble
-    return _describe(outcome) + (f". Node {outcome.blamed_node} {trouble}" if trouble else "")
+    of_node = outcome.node_trouble and f"Node {outcome.blamed_node} {outcome.node_trouble}"
+    return sentences(_describe(outcome), outcome.unstarted_workers, of_node)
 
 
 def _describe(outcome: Outcome) -> str:

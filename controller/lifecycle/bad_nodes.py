@@ -19,6 +19,7 @@ from controller.api.state import JobState, StopReason, SuspectNode
 from controller.api.text import name_some, shorten
 from controller.api.times import after
 from controller.diagnosis.causes import cause_of
+from controller.lifecycle import node_health
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.children.pods import ruled_out
 from controller.lifecycle.plan import Plan
@@ -58,7 +59,9 @@ def failures_to_count(snapshot: Snapshot, update: Update) -> list[tuple[str, str
     pods = snapshot.known_pods if failures else ()
     answered = (pod for pod in pods if pod.status.start_time or pod.has_started or pod.reason)
     # A node that goes as it said it would has not failed.
-    nodes = {pod.spec.node_name for pod in answered} - set(snapshot.facts.node_removals or ())
+    removals = snapshot.facts.node_removals or {}
+    going = {name for name, each in removals.items() if not each.is_quarantine}
+    nodes = {pod.spec.node_name for pod in answered} - going
     return [(each.blamed_node, cause_of(each)) for each in failures if each.blamed_node in nodes]
 
 
@@ -140,11 +143,11 @@ def _may_have_run_out_of_memory(outcome: Outcome) -> bool:
 def _sick_nodes(snapshot: Snapshot, replicas: Replicas, state: JobState) -> dict[str, str]:
     # Only force removes a pod from a silent node. Until then no new attempt can begin.
     can_leave_lost = snapshot.job.recovery.force_delete_after is not None
-    found, avoided = {}, state.avoided_nodes
+    found, avoided, unhealthy = {}, state.avoided_nodes, node_health.unhealthy(snapshot)
     for pod in (pod for pod in replicas.pods_in(*LIVE) if pod.spec.node_name not in avoided):
         node = pod.spec.node_name
-        if node in snapshot.facts.unhealthy_nodes:
-            found[node] = snapshot.facts.unhealthy_nodes[node]
+        if node in unhealthy:
+            found[node] = unhealthy[node]
         elif pod.node_is_lost and can_leave_lost:
             found[node] = "has stopped reporting"
     return found if len(found) <= _MAX_GUILTY else {}

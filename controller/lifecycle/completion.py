@@ -17,7 +17,7 @@ from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.refusals import Severity, launcher_refusal
 from controller.diagnosis.wording import describe_pod, quote
 from controller.kube.resources import BATCH_JOBS, PODS
-from controller.lifecycle import retries
+from controller.lifecycle import early_launcher, retries
 from controller.lifecycle.attempts import Stop, recent_first_incident
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.replicas import Blame, Replicas, indexes_of, match_replicas
@@ -93,6 +93,7 @@ def failure(snapshot: Snapshot, replicas: Replicas, update: Update) -> Ending | 
     if ending:
         first = recent_first_incident(update.state, now)
         of_worker = worker_trouble(job, replicas, update.old, now)
+        of_worker = of_worker or early_launcher.stuck_worker(snapshot, replicas, ending.outcome)
         ending = replace(ending, first=first, of_worker=of_worker)
     return (
         unfit_to_start(snapshot)

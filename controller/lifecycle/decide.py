@@ -42,7 +42,7 @@ from controller.lifecycle.replicas import Replicas, indexes_of, match_replicas
 from controller.lifecycle.restarts import confirmation, rejoin
 from controller.lifecycle.restarts.record import Update, update_state, with_role_restart
 from controller.lifecycle.snapshot import Snapshot
-from controller.lifecycle.status import conditions, counts, endings, events
+from controller.lifecycle.status import conditions, counts, endings, events, warnings
 from controller.lifecycle.status.blocked import diagnose, why_suspended
 
 
@@ -200,6 +200,7 @@ def _go_on(snapshot: Snapshot, found: Assessment) -> Plan:
         plan.replacements += stop.reason.restarts
     barrier.give_up_if_late(snapshot, plan)
     found.stall.report(snapshot, plan)
+    warnings.follow(snapshot, plan)
     if job.policy.suspend:
         plan.state, plan.status = plan.state.with_run(wait=None), conditions.suspend(snapshot)
         return plan

@@ -59,7 +59,7 @@ class Facts:
     has_written_trainer_status: bool = False
     # By name, what health checkers say of the nodes that they find fault with.
     unhealthy_nodes: Mapping[str, str] = field(default_factory=dict)
-    # By name, the nodes that are about to be removed. None until nodes have been listed.
+    # By name, the nodes that are about to be removed or repaired. None until nodes are listed.
     node_removals: Mapping[str, Removal] | None = None
 
     def owned(self, resource: Resource) -> Mapping[str, Child]:

@@ -2,6 +2,9 @@
 
 A spot node's notice comes before its drain, and allows more time than a pod's grace period. The
 node has done nothing wrong, so it is no suspect, and any number of them may go together.
+
+A node in quarantine is left in the same way. No drain may ever come there, so a job that avoids bad
+nodes leaves it even if its ranks cannot save.
 """
 
 from controller.api.cause import Incident
@@ -10,6 +13,7 @@ from controller.api.job import Job
 from controller.api.pace import Pace, Stage
 from controller.api.state import JobState, StopReason
 from controller.api.text import count
+from controller.lifecycle import node_health
 from controller.lifecycle.attempts import Stop
 from controller.lifecycle.logs.position import step_so_far
 from controller.lifecycle.plan import Plan
@@ -31,18 +35,38 @@ def follow(snapshot: Snapshot, replicas: Replicas, plan: Plan) -> Stop | None:
     known = {name: each for name, each in state.run.leaving_nodes.items() if name in removals}
     pods = snapshot.all_pods if state.restarting else replicas.pods_in(*LIVE)
     nodes = {pod.spec.node_name for pod in pods if not pod.terminating} if removals else set()
-    new = sorted(nodes & removals.keys() - known.keys())[: max(MAX_REMEMBERED - len(known), 0)]
-    if not (new and job.saves_before_stop and _gains_by_moving(snapshot, state)):
-        new = []
+    unknown = sorted(nodes & removals.keys() - known.keys())
+    new = _worth_leaving(snapshot, state, unknown)[: max(MAX_REMEMBERED - len(known), 0)]
     known |= {name: _may_return(job, removals[name]) for name in new}
     plan.state = state.with_run(leaving_nodes=known)
     if any(known.values()):
         snapshot.timer.passed(snapshot.now, _RECHECK_SECONDS)
     if not new:
         return None
-    others = f", as are {count(len(new) - 1, 'more node')}" * (len(new) > 1)
-    note = f"a sign that node {new[0]} is about to be removed{others}: it {removals[new[0]].sign}"
+    first = removals[new[0]]
+    alike = sum(removals[name].is_quarantine == first.is_quarantine for name in new) - 1
+    others = f", as are {count(alike, 'more node')}" * (alike > 0)
+    fate = "is in quarantine" if first.is_quarantine else "is about to be removed"
+    note = f"a sign that node {new[0]} {fate}{others}: it {first.sign}"
     return Stop(StopReason.BAD_NODE, Incident(note=note))
+
+
+def _worth_leaving(snapshot: Snapshot, state: JobState, nodes: list[str]) -> list[str]:
+    if not nodes:
+        return []
+    job, faulty = snapshot.job, node_health.quarantined(snapshot)
+    # A pod that names its node comes back to it in spite of a cordon.
+    named = {role.template["spec"].get("nodeName") for role in job.roles.values()}
+    nodes = [name for name in nodes if not (name in faulty and name in named)]
+    if job.saves_before_stop and _gains_by_moving(snapshot, state):
+        return nodes
+    is_finishing = _pace(snapshot).stage is Stage.FINISHING and not state.restarting
+    leaves_faulty = state.run.handling.avoids_nodes and not is_finishing
+    return [name for name in nodes if name in faulty and leaves_faulty]
+
+
+def _pace(snapshot: Snapshot) -> Pace:
+    return snapshot.facts.ranks.pace if snapshot.facts.ranks else Pace()
 
 
 def _gains_by_moving(snapshot: Snapshot, state: JobState) -> bool:
@@ -51,7 +75,7 @@ def _gains_by_moving(snapshot: Snapshot, state: JobState) -> bool:
         return True
     if not any(pod.metadata.annotations.agent for pod in snapshot.all_pods):
         return False
-    pace = snapshot.facts.ranks.pace if snapshot.facts.ranks else Pace()
+    pace = _pace(snapshot)
     if pace.stage is Stage.FINISHING:
         return False
     if state.run.handling.save_signal or pace.has_framework:

@@ -27,7 +27,7 @@ RETRYING = (ReplicaState.RETRY, ReplicaState.RETRY_FREE)
 
 
 class Blame(Struct, frozen=True):
-    """What logs and health checkers add to the pods' own account of their failures."""
+    """What logs, health checkers and other pods add to the pods' own account of their failures."""
 
     # By name, what is wrong with each unhealthy node.
     node_troubles: Mapping[str, str] = {}
@@ -38,6 +38,8 @@ class Blame(Struct, frozen=True):
     cause: RootCause | None = None
     failed: Mapping[str, int | None] = {}
     position: Position | None = None
+    # By a launcher's role, which of its workers have yet to start.
+    unstarted_workers: Mapping[str, str] = {}
 
     def applied_to(self, outcome: Outcome, uid: str = "") -> Outcome:
         if outcome.succeeded and outcome.main_exit and uid in self.hidden:
@@ -51,6 +53,9 @@ class Blame(Struct, frozen=True):
             outcome = replace(
                 outcome, main_exit=main, root_cause=self.cause, position=self.position
             )
+        late = self.unstarted_workers.get(outcome.role)
+        if late and is_own_failure and outcome.main_exit and outcome.main_exit.failed:
+            outcome = replace(outcome, unstarted_workers=late)
         trouble = None if outcome.succeeded else self.node_troubles.get(outcome.blamed_node)
         return replace(outcome, node_trouble=trouble) if trouble else outcome
 

@@ -26,7 +26,7 @@ _OnChange = Callable[[Any, Any], None]
 
 class FeatureCaches:
     """Calls `replay(namespace)` when its quotas or defaults change, and `wake_jobs_on(node)` when
-    that turns unhealthy or is about to be removed."""
+    that node's health or its signs of a removal change."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class FeatureCaches:
 
     def node_removals(self, job: Job) -> Mapping[str, Removal] | None:
         """None until nodes have been listed. The first job that could use them starts the watch."""
-        if job.recovery.handling.saves_before_stop and not job.status.finished:
+        if not (self.wants_nodes or job.status.finished) and _depends_on_nodes(job):
             self.wants_nodes = True
         informer = self._informers.get(NODES)
         # A job may be woken for a removal a moment before the first list is complete.
@@ -140,11 +140,11 @@ class FeatureCaches:
         if trouble != before:
             troubles = {**self.unhealthy_nodes, name: trouble}
             self.unhealthy_nodes = {node: each for node, each in troubles.items() if each}
-        removal, was_leaving = new.removal if new else None, name in self._node_removals
-        if removal != self._node_removals.get(name):
+        removal, old_removal = new.removal if new else None, self._node_removals.get(name)
+        if removal != old_removal:
             removals = {**self._node_removals, name: removal}
             self._node_removals = {node: each for node, each in removals.items() if each}
-        if (trouble and not before) or (removal and not was_leaving):
+        if trouble != before or removal != old_removal:
             self._wake_jobs_on(name)
 
     def _namespace_changed(self, old: Any, new: Any) -> None:
@@ -169,3 +169,9 @@ class FeatureCaches:
             return workload
         found = workload.metadata
         return Workload(Metadata(found.name, found.namespace, found.uid, found.resource_version))
+
+
+def _depends_on_nodes(job: Job) -> bool:
+    """True if it would leave a node that is going, or has GPUs and so may hold up a repair."""
+    handling, roles = job.recovery.handling, () if job.faults else job.roles.values()
+    return handling.saves_before_stop or handling.avoids_nodes or any(role.gpus for role in roles)

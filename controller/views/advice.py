@@ -10,10 +10,13 @@ from datetime import datetime
 
 from controller.api.cause import (
     CUT_SHORT,
+    HOLDS_UP_REPAIR,
     HUNG,
     LATE_FAILURE,
     LEFT_RUNNING,
     NOT_STARTED,
+    ON_UNHEALTHY_NODE,
+    QUEUE_IGNORED,
     Block,
     Failure,
     Hint,
@@ -26,7 +29,7 @@ from controller.api.times import format_duration
 from controller.diagnosis.causes import fatal_error
 from controller.lifecycle.restarts.losses import has_peers
 from controller.views.others import advice as others
-from controller.views.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error
+from controller.views.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error, run_warnings
 
 
 @dataclass(frozen=True)
@@ -210,6 +213,16 @@ _OF_REMARK = {
     NOT_STARTED: "Check that the program used all replicas. It ended without some.",
     CUT_SHORT: "To let such replicas finish, set cleanPodPolicy to None.",
 }
+_OF_RUN_WARNING = {
+    HOLDS_UP_REPAIR: "That node's repair waits for the job to end. `trainwarden restart {job}` "
+    "moves it, unless its pods are tied to that node, but loses what it has not saved.",
+    ON_UNHEALTHY_NODE: "Tell the cluster's administrator. Once that node is cordoned, "
+    "`trainwarden restart {job}` moves the job, but loses what it has not saved.",
+    QUEUE_IGNORED: "No queue counts what it uses. Ask Kueue's administrator to admit such jobs, or "
+    "remove the label kueue.x-k8s.io/queue-name.",
+}
+# The classes of error with which a launcher may fail only because it finds no workers.
+_OF_MISSING_WORKERS = ("WorkersUnreachable", "RendezvousFailed", "NetworkError", "PeerLost")
 _OF_FAILURE_DELETED: Mapping[str, str] = {
     **_OF_FAILURE,
     Failure.INVALID_SPEC: "Fix those fields. `trainwarden validate FILE` finds their lines.",
@@ -261,6 +274,10 @@ def advise(
     if of_error := _of_error(job, summary, now):
         is_other_cause = summary.reason and not has_failed and summary.reason not in _CRASHES
         steps = [*of_error, *(steps if is_other_cause else ())]
+    if early := _of_early_launcher(job, summary, exit_reason):
+        steps = [early]
+    if warnings := [_OF_RUN_WARNING.get(each.reason, "") for each in run_warnings(job)]:
+        steps = [*(steps if of_error or summary.state != Phase.RUNNING else ()), *warnings]
     if job.judged and job.judged.lacks_pods and summary.reason in _CRASHES:
         steps = [*of_error, others.of_lost_logs(job)]
     if summary.state == Phase.SUCCEEDED:
@@ -275,6 +292,8 @@ def advise(
     steps += filter(None, [_OF_FINAL_FAILURE.get(job.hint)])
     if has_failed and job.hint is Hint.ADDED_CONTAINER:
         steps.append("Then submit the job again.")
+    elif has_failed and early:
+        steps.append("`trainwarden resubmit {job} --dry-run -o yaml` prints a copy to edit.")
     elif has_failed and summary.reason not in (Failure.INVALID_SPEC, Failure.POD_REJECTED):
         steps.append(f"{_RESUBMIT}, with --image if that has changed.")
     return _filled(steps, job, summary, running, scope)
@@ -283,6 +302,8 @@ def advise(
 def _for_deleted(job: Job, summary: JobSummary, now: datetime, exit_reason: str) -> list[str]:
     """No command can act on it or read its pods' logs, so all advice is for the next run."""
     steps, reason = _of_error(job, summary, now), summary.reason
+    if early := _of_early_launcher(job, summary, exit_reason):
+        steps = [early]
     if summary.state == Phase.SUCCEEDED:
         remarks = {each.reason for each in job.ending.remarks} if job.ending else set()
         of_remarks = (words for each, words in _OF_REMARK_DELETED.items() if each in remarks)
@@ -386,6 +407,34 @@ def _of_error(job: Job, summary: JobSummary, now: datetime) -> list[str]:
             "trainwarden.io/restart-scope, or set it to job."
         )
     return steps
+
+
+def _of_early_launcher(job: Job, summary: JobSummary, exit_reason: str) -> str:
+    """Empty unless the job has failed or restarts because its launcher came before its workers."""
+    restart = job.state.latest_restart if summary.state == Phase.RESTARTING else None
+    outcome = job.ending.decisive if job.ending else restart.outcome if restart else None
+    if outcome is None or not outcome.unstarted_workers or exit_reason in _OF_EXIT:
+        return ""
+    cause, launcher = outcome.root_cause, job.roles.get(outcome.role)
+    if cause and not (cause.is_tentative or cause.error.error_class in _OF_MISSING_WORKERS):
+        return ""
+    early = "The launcher ran before its workers had started. If a worker was stuck, fix that."
+    if launcher is None or launcher.after:
+        return early
+    if not job.kind.conventions.pods_are_editable:
+        return (
+            f"{early} To make the launcher wait, list it after node in the runtime, with "
+            "`dependsOn: [{{name: node, status: Ready}}]`."
+        )
+    if launcher is job.launcher_role:
+        return (
+            f"{early} To make the launcher wait, submit the job with "
+            "`launcherCreationPolicy: WaitForWorkersReady` in its spec."
+        )
+    return (
+        f"{early} Its init container kubectl-delivery should have waited for them, so check the "
+        "controller's --mpi-kubectl-delivery-image."
+    )
 
 
 def _of_last_hang(job: Job) -> str:

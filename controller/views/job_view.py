@@ -7,7 +7,15 @@ from functools import partial
 import msgspec
 
 from controller.api import labels
-from controller.api.cause import HUNG, Block, Failure, Hint, Incident
+from controller.api.cause import (
+    HOLDS_UP_REPAIR,
+    HUNG,
+    ON_UNHEALTHY_NODE,
+    Block,
+    Failure,
+    Hint,
+    Incident,
+)
 from controller.api.history import KEPT_FIRST, RESTART, History, Period, RunState
 from controller.api.job import DeletionCause, Job
 from controller.api.logs import BlindSpot
@@ -34,7 +42,7 @@ from controller.views.advice import ANY_READER, Scope, advise
 from controller.views.others.advice import known_only_to_us
 from controller.views.progress import Training, standing_warnings, training_of, with_live
 from controller.views.replicas import Replicas, replicas_of
-from controller.views.summary import DELETED, JobSummary, View, summarize
+from controller.views.summary import DELETED, JobSummary, View, run_warnings, summarize
 from controller.views.usage import Goodput, GpuHours, Idle, goodput_of, gpu_hours_of
 
 MAX_MOMENTS = 16
@@ -43,7 +51,7 @@ GAP = "..."
 UNKNOWN = "Unknown"
 _FIRST_PASS_SECONDS = 60
 _MAX_WARNINGS = 5
-_OF_PAST_STATES = ("PodsLeftRunning", "SlowRank", *BlindSpot)
+_OF_PAST_STATES = ("PodsLeftRunning", "SlowRank", *BlindSpot, HOLDS_UP_REPAIR, ON_UNHEALTHY_NODE)
 _WAITS_FOR_ROOM = (Block.UNSCHEDULABLE, Block.QUOTA_EXCEEDED, Block.GANG_NOT_ADMITTED)
 
 _Crash = tuple[Pod, ContainerStatus, Exit]
@@ -362,7 +370,7 @@ def _warnings(job: Job, events: Sequence[Event]) -> tuple[str, ...]:
     if job.judged:
         # The other operators' events repeat what pods show, long after it has ceased to be true.
         return (*job.judged.warnings, *standing_warnings(job))
-    remarks = job.ending.remarks if job.ending else ()
+    remarks = job.ending.remarks if job.ending else run_warnings(job)
     told = {each.message for each in remarks} | {each.message for each in job.status.conditions}
     messages = (
         event.message

@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from controller.api.cause import NO_ERROR, OOM_KILLED, Ending, Hint
+from controller.api.cause import NO_ERROR, OOM_KILLED, Ending, Hint, Remark
 from controller.api.job import DeletionCause, Job
 from controller.api.job_record import shown_name
 from controller.api.status import Condition, Phase
@@ -143,6 +143,9 @@ def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = 
         headline = ": ".join(filter(None, (f"while {state}", headline)))
         state, reason, since, ended = DELETED, "", deletion.at, deletion.at
     is_ours = bool(phase) and not (job.policy.runs_elsewhere or job.policy.taken_by)
+    for warning in run_warnings(job):
+        message = sentences(message.removesuffix("."), warning.message)
+        headline = sentences(headline.removesuffix("."), warning.message)
     if divergence := describe_divergence(job):
         # For a job that otherwise seems well, this is the news.
         order = -1 if state in (Phase.RUNNING, Phase.SUCCEEDED) else 1
@@ -164,6 +167,12 @@ def summarize(job: Job, now: datetime | None = None, live: LogProgress | None = 
         deleted=deletion is not None,
         deleted_at=deletion.at if deletion and deletion.cause is not DeletionCause.UNSEEN else None,
     )
+
+
+def run_warnings(job: Job) -> tuple[Remark, ...]:
+    """What is amiss with a job that runs on."""
+    is_over = job.status.finished or job.deletion or job.status.holds(Phase.SUSPENDED)
+    return () if is_over else job.state.run.warnings
 
 
 def describe_latest_save(job: Job) -> str:

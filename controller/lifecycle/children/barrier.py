@@ -145,6 +145,7 @@ def _is_healthy(pod: Pod, state: JobState) -> bool:
         or pod.terminating
         or pod.targeted
         or pod.node_is_lost
+        or pod.unhealthy_devices
         or (pod.spec.node_name in state.avoided_nodes and not state.run.avoids_loosely)
         or pod.spec.node_name in state.run.leaving_nodes
         or pod.final_exit(None)

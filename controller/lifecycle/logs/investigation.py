@@ -31,7 +31,7 @@ from controller.api.state import JobState, parse_by_role
 from controller.api.status import Phase
 from controller.api.times import after, format_time
 from controller.diagnosis.wording import describe_root_cause
-from controller.lifecycle import attempts
+from controller.lifecycle import attempts, early_launcher, node_health
 from controller.lifecycle.attempts import QUIET_SECONDS
 from controller.lifecycle.logs import stalled_rank
 from controller.lifecycle.logs.position import position_in
@@ -285,7 +285,9 @@ def analyse(snapshot: Snapshot, hidden: Collection[str] = ()) -> RootCauseAnalys
         state = attempts.with_better_cause(state, cause)
     elif cause:
         cause = old
-    blame = Blame(snapshot.facts.unhealthy_nodes, hidden, cause, found.failed, found.position)
+    troubles = node_health.unhealthy(snapshot) | node_health.quarantined(snapshot)
+    late = early_launcher.unstarted_workers(snapshot)
+    blame = Blame(troubles, hidden, cause, found.failed, found.position, late)
     return RootCauseAnalysis(state, blame, found, is_new)
 
 

@@ -20,8 +20,6 @@ from tests.support.lifecycle import (
 from tests.support.outcomes import wait_for_event
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.quick
-
 BAD, GOOD = "simulated-0", "simulated-1"
 POOL, HEALTH, CONDITION = "example.test/pool", "example.test/health", "ExampleFault"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -35,8 +33,8 @@ def label(api, node, labels):
     api.client.merge_patch(NODES, None, node, {"metadata": {"labels": labels}})
 
 
-def patch_condition(cluster, **fields):
-    patch = json.dumps({"status": {"conditions": [{"type": CONDITION, **fields}]}})
+def patch_condition(cluster, type_=CONDITION, **fields):
+    patch = json.dumps({"status": {"conditions": [{"type": type_, **fields}]}})
     cluster.kubectl("patch", "node", BAD, "--subresource=status", f"--patch={patch}")
 
 
@@ -87,6 +85,7 @@ def assert_only_reads_nodes(controller):
     assert {request["verb"] for request in of_nodes} <= {"get", "list", "watch"}
 
 
+@pytest.mark.quick
 def test_a_second_unexplained_failure_rules_the_node_out(api, controller, nodes):
     job = create(api, "asks", avoid_bad_nodes="true")
     other = create(api, "other", restart_scope="job")
@@ -110,6 +109,7 @@ def test_a_second_unexplained_failure_rules_the_node_out(api, controller, nodes)
     assert_only_reads_nodes(controller)
 
 
+@pytest.mark.quick
 def test_with_no_other_node_the_requirement_becomes_a_preference(api, start_controller, nodes):
     start_controller("--blocked-after=1s")
     jobs = [
@@ -132,6 +132,7 @@ def test_with_no_other_node_the_requirement_becomes_a_preference(api, start_cont
 
 
 @pytest.mark.parametrize("signal", [f"condition {CONDITION}=True", f"label {HEALTH}=bad"])
+@pytest.mark.quick
 def test_a_health_report_moves_only_a_job_that_asked(cluster, api, nodes, signal):
     grants = shipped_grants() | {(verb, "", "nodes") for verb in ("list", "watch")}
     account = Account(cluster, api.namespace, grants)
@@ -166,6 +167,8 @@ def test_a_health_report_moves_only_a_job_that_asked(cluster, api, nodes, signal
     assert_only_reads_nodes(controller)
 
 
+@pytest.mark.quick
+@pytest.mark.alone  # The jobs of other tests would leave the node too.
 def test_a_job_that_saves_leaves_a_spot_node_with_no_flag(api, controller):
     def worker():
         template = pooled()
@@ -191,3 +194,37 @@ def test_a_job_that_saves_leaves_a_spot_node_with_no_flag(api, controller):
     assert restarts(api, other) == (0, [])
     assert not controller.metric(FAILURES)
     assert_only_reads_nodes(controller)
+
+
+@pytest.mark.alone  # The jobs of other tests would leave the node too.
+def test_a_quarantine_moves_a_job_with_recovery_and_any_other_is_in_the_way(
+    cluster, api, controller, cli
+):
+    def cordon(value):
+        api.client.merge_patch(NODES, None, BAD, {"spec": {"unschedulable": value}})
+
+    def explained():
+        return json.loads(cli("explain", "other", "-ojson").stdout)
+
+    job, other = create(api, "moves", recovery="auto", save_before_stop="1s"), create(api, "other")
+    first, staying = running_pod(api, job), running_pod(api, other)
+    label(api, GOOD, {POOL: "b"})
+
+    try:
+        cordon(True)
+        patch_condition(cluster, "GpuMemWatch", status="True", message="ErrorCode:48")
+
+        assert running_pod(api, job, first)["spec"]["nodeName"] == GOOD
+        number, [restart] = restarts(api, job)
+        assert (number, restart["charged"]) == (1, False)
+        words = wait_for_event(api, other, "HoldsUpRepair")["message"]
+        assert "is cordoned and has the condition GpuMemWatch=True (ErrorCode:48)" in words
+        assert (explained()["state"], explained()["message"]) == ("Running", words)
+
+        patch_condition(cluster, "GpuMemWatch", status="False")
+        becomes(lambda: explained()["message"], "")
+    finally:
+        cordon(None)
+        patch_condition(cluster, "GpuMemWatch", **{"$patch": "delete"})
+    assert uids(api, other) == {name_of(staying): uid_of(staying)}
+    assert restarts(api, job)[0] == 1
