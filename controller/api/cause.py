@@ -291,6 +291,7 @@ class Hint(StrEnum):
     OLD_TEMPLATE = "OldTemplate"
     NEVER_FITS = "NeverFits"
     UNBOUND_CLAIM = "UnboundClaim"
+    UNALLOCATED_DEVICES = "UnallocatedDevices"
     NO_SCHEDULER = "NoScheduler"
     MASTER_UNRESOLVED = "MasterUnresolved"
     ISTIO_BLOCKS_INIT = "IstioBlocksInit"

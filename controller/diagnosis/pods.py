@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 
 from controller.api.cause import Block, Cause, Hint
+from controller.api.devices import claims_of
 from controller.api.job import Job
 from controller.api.objects import WarningEvent
 from controller.api.pod import ISTIO_PROXY, ContainerStatus, Pod
 from controller.api.roles import Role
-from controller.api.text import sentences
+from controller.api.text import sentences, shorten
 from controller.api.times import Timer, format_time
 from controller.diagnosis.added_containers import blame_for_exit
 from controller.diagnosis.refusals import classify_message
@@ -40,7 +41,9 @@ _UNBOUND_CLAIM = "unbound immediate PersistentVolumeClaims"
 _MISSING_CLAIM = re.compile(
     r'(?:persistentvolumeclaim|resourceclaim\S*) "[^"]+" not found'
     r'|could not find ResourceClaim "[^"]+"'
+    r"|device class \S+ does not exist"
 )
+_UNALLOCATED = re.compile("cannot allocate all claims|resourceclaim not available on the node")
 
 
 class Setting:
@@ -50,6 +53,7 @@ class Setting:
         self, job: Job, role: Role, pods: Mapping[str, Pod], event: WarningEvent | None
     ) -> None:
         self.job = job
+        self.role = role
         self.event = event
         self.patience = job.kind.settings.blocked_after
         self.added = job.kind.added_containers(role)
@@ -204,6 +208,10 @@ def _why_unscheduled(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
     if scheduled.status == "False":
         if missing := _MISSING_CLAIM.search(scheduled.message):
             return Cause(Block.MISSING_DEPENDENCY, f"cannot be scheduled{quote(missing[0])}")
+        if _UNALLOCATED.search(scheduled.message):
+            what = f"cannot be scheduled{quote(scheduled.message)}"
+            message = sentences(what, _describe_claims(setting.role))
+            return Cause(Block.UNSCHEDULABLE, message, Hint.UNALLOCATED_DEVICES)
         hint = Hint.UNBOUND_CLAIM if _UNBOUND_CLAIM in scheduled.message else None
         return Cause(Block.UNSCHEDULABLE, f"cannot be scheduled{quote(scheduled.message)}", hint)
     name = pod.spec.scheduler_name or _DEFAULT_SCHEDULER
@@ -213,6 +221,15 @@ def _why_unscheduled(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
         return None
     what = f'has not started since {format_time(created)}; the scheduler "{name}" has not taken it'
     return Cause(Block.POD_NOT_STARTED, what, Hint.NO_SCHEDULER)
+
+
+def _describe_claims(role: Role) -> str:
+    """The scheduler names neither the claim that it could not allocate, nor what that asks for."""
+    parts = []
+    for source in dict.fromkeys(claims_of(role.pod_spec).values()):
+        requests = (" or ".join(map(str, r.choices)) for r in role.devices.requests_of(source))
+        parts.append(f"{' and '.join(requests) or 'devices'} through {source}")
+    return shorten(f"It asks for {', and '.join(parts)}", 500) if parts else ""
 
 
 def awaits_claim(pod: Pod, timer: Timer) -> bool:

@@ -180,6 +180,9 @@ _OF_HINT: Mapping[Hint | None, str] = {
     "it.",
     Hint.UNBOUND_CLAIM: "No volume is bound to the pod's claim. `kubectl describe pvc{flags}` "
     "says why.",
+    Hint.UNALLOCATED_DEVICES: "No node that fits the pod has those devices free. `kubectl get "
+    "resourceslices` shows which nodes have a driver, and `kubectl get resourceclaims -A` what is "
+    "allocated. Wait for devices, or submit the job again with a claim for fewer.",
     Hint.NO_WORKLOAD: "Start Kueue, or turn this kind on in its configuration.",
     Hint.ISTIO_BLOCKS_INIT: 'Put the label sidecar.istio.io/inject: "false" on each pod template, '
     "not on the job. {edit}",

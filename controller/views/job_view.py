@@ -1,5 +1,6 @@
 """The one view of a job from which `explain` prints. It reads what the controller has decided."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -52,6 +53,8 @@ UNKNOWN = "Unknown"
 _FIRST_PASS_SECONDS = 60
 _MAX_WARNINGS = 5
 _OF_PAST_STATES = ("PodsLeftRunning", "SlowRank", *BlindSpot, HOLDS_UP_REPAIR, ON_UNHEALTHY_NODE)
+# Each scheduler words a shortage in its own way, so any name in its message is tried.
+_NAME = re.compile(r"[\w./-]*\w")
 _WAITS_FOR_ROOM = (Block.UNSCHEDULABLE, Block.QUOTA_EXCEEDED, Block.GANG_NOT_ADMITTED)
 
 _Crash = tuple[Pod, ContainerStatus, Exit]
@@ -301,7 +304,9 @@ def waits_for_gpus(job: Job, pods: Sequence[Pod]) -> bool:
     if blocked is None or blocked.reason not in _WAITS_FOR_ROOM or job.hint is Hint.NEVER_FITS:
         return False
     refusals = (pod.condition("PodScheduled").message for pod in pods)
-    is_short = blocked.reason != Block.UNSCHEDULABLE or any("gpu" in e.lower() for e in refusals)
+    lacking = (name for each in refusals for name in _NAME.findall(each))
+    is_short = blocked.reason != Block.UNSCHEDULABLE or job.hint is Hint.UNALLOCATED_DEVICES
+    is_short = is_short or any(map(job.devices.counts, lacking))
     return is_short and any(role.gpus for role in job.roles.values())
 
 
