@@ -30,7 +30,14 @@ from controller.api.roles import (
     RoleRule,
     RoleType,
 )
-from controller.api.schema import Fault, Json, MissingReference, Object, SpecWarning
+from controller.api.schema import (
+    Fault,
+    Json,
+    MissingReference,
+    Object,
+    SpecWarning,
+    unserved_fields,
+)
 from controller.api.state import JobState
 from controller.api.status import JobStatus, Phase, read_status
 from controller.api.times import AwareTime, after, parse_time
@@ -147,6 +154,8 @@ class Job:
     pod_group_resource: Resource | None = None
     # Set for a job that was read from its record. It has no spec, and no pods.
     deletion: Deletion | None = None
+    # The spec as the API server has it, with the fields that reading it leaves out.
+    stored_spec: msgspec.Raw | bytes = b"null"
 
     @property
     def name(self) -> str:
@@ -384,6 +393,14 @@ class Kind(ABC):
     @abstractmethod
     def warnings(self, job: Job) -> Iterable[SpecWarning]:
         """For `validate`, the webhook and the job's events alike. The job may have faults."""
+
+    def unserved_fields(self, job: Job) -> Iterable[SpecWarning]:
+        """Another release's CRD may store fields that ours lacks. The job has no faults."""
+        return unserved_fields(self.spec_schema, msgspec.json.decode(job.stored_spec), "spec")
+
+    def locate(self, job: Job, fault: Fault) -> Fault:
+        """For a fault under a role's path, the same at the place where its value was written."""
+        return fault
 
     @abstractmethod
     def role_rule(self, key: str) -> RoleRule | None:

@@ -7,6 +7,7 @@ import msgspec
 from controller.api.job import JobObject
 from controller.api.schema import Json
 from controller.install.options import KEEP
+from controller.kinds.trainjob.any_user import IMAGE_USER
 from controller.kinds.trainjob.names import (
     ANCESTOR,
     CLUSTER_RUNTIMES,
@@ -80,7 +81,8 @@ def _of_equal_nodes(policy: str, image: str) -> Json:
 
 
 def _mpi(image: str) -> Json:
-    container = {"image": image, "securityContext": {"runAsUser": _MPI_USER}}
+    # The file of mpi-operator's sshd has this capability, and does not start where it is dropped.
+    container = {"image": image, "securityContext": {"capabilities": {"add": ["NET_BIND_SERVICE"]}}}
     sshd = {
         "command": ["/usr/sbin/sshd", "-De", "-f", f"{_MPI_HOME}/.sshd_config"],
         "readinessProbe": {"tcpSocket": {"port": _SSH_PORT}, "periodSeconds": 2},
@@ -92,14 +94,16 @@ def _mpi(image: str) -> Json:
     ]
     for job in jobs:
         # The SSH key belongs to root, and only its group can read it too.
-        job["template"]["spec"]["template"]["spec"]["securityContext"] = {"fsGroup": _MPI_USER}
+        context = {"runAsUser": _MPI_USER, "fsGroup": _MPI_USER}
+        job["template"]["spec"]["template"]["spec"]["securityContext"] = context
     policy = {"sshAuthMountPath": f"{_MPI_HOME}/.ssh", "runLauncherAsNode": True}
     jobset = {
         "successPolicy": {"operator": "All", "targetReplicatedJobs": [LAUNCHER]},
         "failurePolicy": {"maxRestarts": 3},
         "replicatedJobs": jobs,
     }
-    return {"mlPolicy": {"numNodes": 1, "mpi": policy}, "template": {"spec": jobset}}
+    template = {"metadata": {"annotations": {IMAGE_USER: str(_MPI_USER)}}, "spec": jobset}
+    return {"mlPolicy": {"numNodes": 1, "mpi": policy}, "template": template}
 
 
 def _replicated_job(name: str, container: Json, *, is_trainer: bool = False) -> Json:

@@ -83,6 +83,7 @@ class KubeflowKind(Kind):
             kind=self,
             metadata=metadata,
             spec=spec,
+            stored_spec=cached.spec,
             roles=self.ordered(spec, roles),
             policy=parse.read_policy(self, state, older | spec["runPolicy"]),
             status=self.read_status(cached),
@@ -106,6 +107,7 @@ class KubeflowKind(Kind):
         for key in self._ignored_roles(job.spec):
             problem = f"gets no pods: {self.name} runs only {known}"
             yield SpecWarning(f"spec.{self.replica_specs_field}.{key}", problem)
+        yield from self.unserved_fields(job)
         yield from self.own_warnings(job)
         yield from warnings.of_any_kind(job)
 

@@ -204,7 +204,7 @@ def _refused_pods(job: Job, roles: Iterable[Role], dry_run: DryRun) -> list[Faul
     if job.policy.runs_elsewhere:
         return []  # They will run in another cluster, under its rules.
     return [
-        Fault(f"{role.path}.template", words)
+        job.kind.locate(job, Fault(f"{role.path}.template", words))
         for role in roles
         if role.replicas and (words := dry_run(sample_pod(job, role)))
     ]

@@ -9,7 +9,8 @@ from controller.kube.resources import CLAIMS
 from tests.support import sdks
 from tests.support.examples import TIMEOUT, converted, log_so_far, submit, succeeds
 from tests.support.lifecycle import restarts, uids
-from tests.support.trainjobs import trainjob
+from tests.support.openshift import FIRST_USER
+from tests.support.trainjobs import patch, trainjob
 from tests.support.waiting import eventually
 
 # Rank 1 is killed in the first attempt, while its peer waits for it in a collective.
@@ -102,3 +103,20 @@ def test_a_converted_mpijob_computes_pi_on_its_workers(api):
         "mpi-pi-node-0-1",
     ]
     assert "pi is about 3.14159265" in log
+
+
+def test_the_mpi_runtime_runs_as_a_user_whom_the_image_does_not_know(api):
+    user = {"runAsUser": FIRST_USER, "fsGroup": FIRST_USER}
+    patches = [patch(f"a.test/{name}", name, securityContext=user) for name in ("launcher", "node")]
+    script = 'touch "$HOME/mine" && echo "$(hostname) as $(id -u)"'
+    trainer = {"numNodes": 2, "command": ["mpirun", "sh", "-c", script]}
+    kind = "ClusterTrainingRuntime"
+    job = api.create(
+        trainjob("j", "mpi-distributed", kind, trainer=trainer, runtimePatches=patches)
+    )
+
+    succeeds(api, job)
+
+    log = log_so_far(api, "j-launcher-0-0")
+    for pod in ("launcher", "node"):
+        assert f"j-{pod}-0-0 as {FIRST_USER}" in log

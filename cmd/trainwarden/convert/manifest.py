@@ -7,6 +7,8 @@ import click
 
 from controller.api.job import Job
 from controller.api.schema import Fault, Json
+from controller.kinds.trainjob.names import TRAIN_JOBS
+from trainwarden.convert import older_trainer
 from trainwarden.convert.source import Source, stale_references
 from trainwarden.convert.trainjob import CONVERTERS, to_trainjob
 from trainwarden.options import FILE, gang_scheduler_option, strict_option
@@ -16,7 +18,7 @@ from trainwarden.validate.documents import Node
 from trainwarden.validate.files import ERROR, NOT_AN_OBJECT, WARNING, InputFile
 from trainwarden.validate.rendering import to_yaml
 
-_CONVERTIBLE = "PyTorchJob, MPIJob, JAXJob or XGBoostJob"
+_CONVERTIBLE = "PyTorchJob, MPIJob, JAXJob, XGBoostJob, TrainJob or runtime"
 
 
 @click.command()
@@ -28,8 +30,9 @@ _CONVERTIBLE = "PyTorchJob, MPIJob, JAXJob or XGBoostJob"
 def convert(file: str, strict: bool, gang_scheduler: str) -> None:
     """Print the job in FILE as a TrainJob and its TrainingRuntime.
 
-    It takes a PyTorchJob, MPIJob, JAXJob or XGBoostJob, and needs no cluster. FILE may be - for
-    standard input. Whatever has no equivalent is listed on standard error.
+    It takes a PyTorchJob, MPIJob, JAXJob or XGBoostJob, and brings Trainer 2.1's TrainJobs and
+    runtimes up to date. It needs no cluster. FILE may be - for standard input. Whatever has no
+    equivalent is listed on standard error.
     """
     result = Conversion(InputFile(file), gang_scheduler)
     for issue in result.issues:
@@ -49,16 +52,20 @@ class Conversion:
         self._kept: list[Node] = []
         # By the namespace and name of their runtimes.
         self._jobs: dict[tuple[str, str], Job] = {}
+        self._runtimes: list[tuple[Node, Json]] = []
+        self._trainjobs: list[tuple[Node, Json]] = []
         self.objects: list[Json] = []
         for nodes, remarks in file.documents():
             for node in nodes:
                 self._add(node)
             for line, remark in remarks:
                 file.add(line, WARNING, remark)
+        if not file.errors:
+            self._update_older()
         for node in self._kept:
             for job in self._jobs.values():
                 file.report(node, WARNING, stale_references(job, node.value, ""))
-        if not (self._jobs or file.errors):
+        if not (self._jobs or self._trainjobs or self._runtimes or file.errors):
             file.add(0, ERROR, Fault("", f"has no {_CONVERTIBLE}"))
         if file.errors:
             self.objects = []
@@ -71,6 +78,15 @@ class Conversion:
             self._file.report(node, ERROR, [kind])
         elif kind and kind.name in CONVERTERS:
             self._convert(node, document, offline.check(kind, document, ""))
+        elif kind and kind.resource == TRAIN_JOBS:
+            self._file.report(node, ERROR, offline.check(kind, document, "").faults)
+            self._trainjobs.append((node, document))
+            self.objects.append(document)
+        elif offline.is_runtime(document):
+            self._file.report(node, WARNING, older_trainer.drop_elastic_policy(document))
+            self._file.report(node, ERROR, offline.Referenced().add_runtime(document, "")[0])
+            self._runtimes.append((node, document))
+            self.objects.append(document)
         elif kind:
             problem = f"{kind.name} has no equivalent in a TrainJob; convert takes a {_CONVERTIBLE}"
             self._file.report(node, ERROR, [Fault("kind", problem)])
@@ -79,6 +95,15 @@ class Conversion:
             self.objects.append(document)
         else:
             self._file.report(node, ERROR, [NOT_AN_OBJECT])
+
+    def _update_older(self) -> None:
+        """A job takes over a value of its runtime's, which may come later in the file."""
+        for node, job in self._trainjobs:
+            own = (each for _, each in self._runtimes if older_trainer.is_runtime_of(each, job))
+            processes = older_trainer.processes_of(next(own, {}))
+            self._file.report(node, WARNING, older_trainer.update_job(job, processes))
+        for node, runtime in self._runtimes:
+            self._file.report(node, WARNING, older_trainer.update_runtime(runtime))
 
     def _convert(self, node: Node, document: Json, checked: offline.Checked) -> None:
         if faults := checked.faults or list(offline.resource_faults(checked.job)):

@@ -9,7 +9,7 @@ import msgspec
 from controller.kinds import enabled_kinds
 from controller.kinds.trainjob.names import TRAIN_JOBS
 from controller.settings import JobSettings, Settings
-from trainwarden.doctor import checks
+from trainwarden.doctor import checks, trainer_crds
 from trainwarden.doctor.checks import FAILED, OK, WARNING, Answers
 from trainwarden.installs import Installed
 from trainwarden.options import gang_scheduler_option, json_option, with_cluster
@@ -83,6 +83,7 @@ def _of_controllers(session: Session, installs: list[Installed], local: Settings
         if install:
             results += _run("leader", checks.leader(session, install))
     results += _run("trainjob", checks.trainjob(session, is_served=with_trainjob))
+    results += _run("crds", trainer_crds.check(session)) if with_trainjob else []
     results += _run("rivals", checks.other_operators(session, trainjob=with_trainjob))
     results += _run("defaults", checks.defaults(session))
     return results + _run("webhooks", checks.webhooks(session))

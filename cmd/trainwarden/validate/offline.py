@@ -77,7 +77,6 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
 _HUGE_PAGES = "hugepages-"
-_CONTAINER_RESOURCES = re.compile(r".*\.containers\[\d+\]\.resources(?=\.)")
 
 
 class Checked(NamedTuple):
@@ -101,6 +100,9 @@ def kind_of(document: Json, gang_scheduler: str) -> Kind | Fault | None:
         if version in versions:
             return named[versions.index(version)]
         return Fault("apiVersion", f"must be {' or '.join(versions)}, not {show(version)}")
+    if name == "OptimizationJob" and str(version).startswith(RUNTIMES.group):
+        problem = "is not served by trainwarden; run a sweep with `trainwarden submit --set`"
+        return Fault("kind", f"{name} {problem}")
     spec = document.get("spec")
     for kind in kinds:
         telling = kind.replica_specs_field if isinstance(kind, KubeflowKind) else None
@@ -329,15 +331,6 @@ class Referenced:
             return self._found.get((resource, home, name)) or in_cluster(resource, name)
 
         return find
-
-
-def in_the_jobs_words(job: Job, fault: Fault) -> Fault:
-    """A fault in the merged resources is fixed in the job, if that sets any."""
-    if "resourcesPerNode" not in job.spec.get("trainer", ()):
-        return fault
-    return replace(
-        fault, path=_CONTAINER_RESOURCES.sub("spec.trainer.resourcesPerNode", fault.path)
-    )
 
 
 def place_of(fault: Fault) -> str:

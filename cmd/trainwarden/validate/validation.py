@@ -11,7 +11,7 @@ import click
 
 from controller.api.cause import Block
 from controller.api.job import Job, Kind, find_nothing
-from controller.api.schema import Fault, Json
+from controller.api.schema import Fault, Json, UnservedField
 from controller.api.text import count
 from controller.cluster.lookup import live_lookup
 from controller.kinds.pod_groups import NeedsFlag
@@ -27,7 +27,7 @@ from trainwarden.terminal import Exit, echo_json
 from trainwarden.validate import offline, rendering
 from trainwarden.validate.documents import Node
 from trainwarden.validate.files import ERROR, WARNING, InputFile, files_of
-from trainwarden.validate.offline import Referenced, in_the_jobs_words, is_runtime
+from trainwarden.validate.offline import Referenced, is_runtime
 from trainwarden.validate.online import Server
 from trainwarden.validate.references import provided_by
 
@@ -164,11 +164,11 @@ class Validation:
                 doubts = [*doubts, *map(self._as_missing, job.faults)]
             elif not faults:
                 self.faultless.append(job)
-            warnings = [*map(_with_flag_hint, job.kind.warnings(job)), *doubts]
+            # An unknown field has been reported already, as an error or as a doubt.
+            of_kind = (w for w in job.kind.warnings(job) if not _repeats(w, faults, doubts))
+            warnings = [*map(_with_flag_hint, of_kind), *doubts]
             for severity, found in ((ERROR, faults), (WARNING, warnings)):
-                own = (
-                    in_the_jobs_words(job, f) for f in found if f not in self._referenced.reported
-                )
+                own = (job.kind.locate(job, f) for f in found if f not in self._referenced.reported)
                 file.report(node, severity, list(dict.fromkeys(own))[:_MAX_ISSUES_PER_OBJECT])
 
     def _check(self, kind: Kind, document: Json) -> offline.Checked:
@@ -193,6 +193,11 @@ class Validation:
         runtimes = f" and {count(self.runtimes, 'runtime')}" * bool(self.runtimes)
         found = ", ".join(part for part in parts if part)
         return f"{count(self.jobs, 'job')}{runtimes} checked: {found}"
+
+
+def _repeats(warning: Fault, *reported: list[Fault]) -> bool:
+    paths = (each.path for faults in reported for each in faults)
+    return isinstance(warning, UnservedField) and warning.path in paths
 
 
 def _with_flag_hint(warning: Fault) -> Fault:

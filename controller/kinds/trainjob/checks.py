@@ -132,7 +132,10 @@ def _of_replicated_job(jobset: JobSet, job: ReplicatedJob, earlier: list[str]) -
     if job.fields["dependsOn"] and jobset.starts_in_order:
         yield Fault(f"{job.path}.dependsOn", "cannot be used with the startupPolicy InOrder")
     if job.ancestor:
-        if job.fields["replicas"] != 1:
+        if job.ancestor == TRAINER and job not in jobset.mpi_jobs:
+            if not job.replicas:
+                yield Fault(f"{job.path}.replicas", "must be at least 1 for the ancestor trainer")
+        elif job.fields["replicas"] != 1:
             yield Fault(f"{job.path}.replicas", f"must be 1 for {job.name}")
         if job.main["name"] != (wanted := CONTAINER_BY_ANCESTOR[job.ancestor]):
             yield Fault(f"{job.pod_path}.containers", f'must have a container named "{wanted}"')
@@ -229,6 +232,7 @@ def warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
 
 def _warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     yield from jobset.runtime.warnings
+    yield from job.kind.unserved_fields(job)
     yield from _unapplied(job, jobset)
     yield from _trainer_warnings(job, jobset, job.spec.get("trainer", {}))
     yield from _gang_warnings(job, jobset)

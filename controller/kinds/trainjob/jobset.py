@@ -58,6 +58,10 @@ class ReplicatedJob:
         regular: list[Json] = self.pod_spec["containers"]
         return next((each for each in regular if each["name"] == wanted), regular[0])
 
+    @property
+    def main_path(self) -> str:
+        return f"{self.pod_path}.containers[{self.pod_spec['containers'].index(self.main)}]"
+
     def mounts(self, volume: str) -> bool:
         mounts = (mount for each in self.containers for mount in each.get("volumeMounts", ()))
         return any(mount.get("name") == volume for mount in mounts)

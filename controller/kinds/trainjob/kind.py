@@ -27,7 +27,7 @@ from controller.api.state_codec import read_state
 from controller.api.status import JobStatus
 from controller.kinds import parse
 from controller.kinds.pod_groups import name_group
-from controller.kinds.trainjob import checks, pods, policies, runtime, sources
+from controller.kinds.trainjob import checks, origins, pods, policies, runtime, sources
 from controller.kinds.trainjob import status as codec
 from controller.kinds.trainjob.jobset import JobSet
 from controller.kinds.trainjob.merge import merge
@@ -120,6 +120,7 @@ class TrainJob(Kind):
             kind=self,
             metadata=metadata,
             spec=spec,
+            stored_spec=cached.spec,
             roles=roles,
             policy=replace(policy, taken_by=_taken_by(cached, namesake)),
             status=codec.decode(cached.status, metadata, state.run.unshown),
@@ -137,6 +138,10 @@ class TrainJob(Kind):
         if not job.faults:
             yield from checks.warnings(job, _jobset(job))
             yield from sources.warnings(job, _jobset(job))
+
+    def locate(self, job: Job, fault: Fault) -> Fault:
+        jobset = _jobset_if_any(job)
+        return origins.locate(jobset, fault) if jobset else fault
 
     def read_status(self, cached: JobObject) -> JobStatus:
         return codec.decode(cached.status, cached.metadata, _state_of(cached).run.unshown)
@@ -218,7 +223,7 @@ class TrainJob(Kind):
     def world_size(self, job: Job) -> int | None:
         jobset = _jobset_if_any(job)
         has_ranks = jobset and jobset.ml_policy.keys() & {"torch", "jax", "xgboost"}
-        return jobset.trainer.size if jobset and has_ranks and jobset.trainer else None
+        return jobset.trainer.pods if jobset and has_ranks and jobset.trainer else None
 
     def must_be_ready(self, job: Job, role: Role) -> bool:
         jobset = _jobset_if_any(job)

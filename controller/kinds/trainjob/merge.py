@@ -55,16 +55,13 @@ def _set_sizes(jobset: JobSet, trainer: Json) -> Iterator[Fault]:
     for job in jobset.jobs.values():
         job.size = max(job.job_spec.get("parallelism", 1), 1)
     for job in jobset.with_ancestor(TRAINER):
-        nodes, path = job.pods, f"{job.path}.template.spec.parallelism"
-        if job is jobset.trainer and "numNodes" in trainer:
-            nodes, path = trainer["numNodes"], "spec.trainer.numNodes"
-        elif jobset.ml_policy:
-            nodes = jobset.ml_policy.get("numNodes", 1)
-            path = f"{jobset.runtime.path}.mlPolicy.numNodes"
-        job.size, rest = divmod(nodes, max(job.replicas, 1))
+        given: Json = trainer if job is jobset.trainer else {}
+        of_runtime = jobset.ml_policy.get("numNodes", 1) if jobset.ml_policy else job.pods
+        nodes: int = given.get("numNodes") or of_runtime
+        job.size, rest = divmod(nodes, job.replicas)
         if rest:
             problem = f"must be a multiple of {job.replicas}, the replicas of {job.name}"
-            yield Fault(path, f"{problem}, not {nodes}")
+            yield Fault(policies.nodes_path(jobset, given), f"{problem}, not {nodes}")
 
 
 def _with_processes(jobset: JobSet, trainer: Json, faults: list[Fault]) -> Json:
@@ -95,12 +92,7 @@ def _apply_trainer(jobset: JobSet, job: ReplicatedJob, trainer: Json) -> None:
     given = {key: trainer[key] for key in fields_for(jobset, job) if trainer.get(key)}
     job.main.update({key: given[key] for key in ("image", "command", "args") if key in given})
     overlay_resources(job.main, given.get("resourcesPerNode", {}))
-    _note_origin(jobset, job, "spec.trainer", given)
-
-
-def _note_origin(jobset: JobSet, job: ReplicatedJob, path: str, given: Json) -> None:
-    place = f"{job.pod_path}.containers[{job.pod_spec['containers'].index(job.main)}]"
-    jobset.origins.append(Origin(path, given, place, job.main))
+    jobset.origins.append(Origin("spec.trainer", given, job.main_path, job.main))
 
 
 def _initialize(jobset: JobSet, initializers: Json) -> Iterator[Fault]:
@@ -118,7 +110,7 @@ def _initialize(jobset: JobSet, initializers: Json) -> Iterator[Fault]:
                 yield Fault(path, f"would be lost with its pod: {problem}")
             variables = env_vars({"STORAGE_URI": uri or None}) + named(given.get("env", ()))
             overlay(job.main, variables)
-            _note_origin(jobset, job, path, given)
+            jobset.origins.append(Origin(path, given, job.main_path, job.main))
             if secret := given.get("secretRef", {}).get("name"):
                 append(job.main, "envFrom", [{"secretRef": {"name": secret}}])
 

@@ -23,3 +23,5 @@ CONTAINER_BY_ANCESTOR = {TRAINER: NODE, **{name: name for name in INITIALIZERS.v
 
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
 JOBSET_NAME, COMPLETION_INDEX = labels.JOBSET_NAME, labels.COMPLETION_INDEX
+# Where the trainer has several Jobs, a pod's index among the pods of them all.
+NODE_RANK = f"{labels.OUR_PREFIX}node-rank"

@@ -28,8 +28,9 @@ from controller.api.schema import Json
 from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.pods import append, from_field, pod_from_template
+from controller.kinds.trainjob import any_user
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
-from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_PREFIX, TRAINER
+from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_PREFIX, NODE_RANK, TRAINER
 from controller.kube.resources import (
     KAI_POD_GROUPS,
     PLUGINS_POD_GROUPS,
@@ -67,6 +68,11 @@ def build(job: Job, jobset: JobSet, role: Role, index: int) -> Json:
         spec["subdomain"] = jobset.subdomain
     if "initContainers" in spec:
         spec["initContainers"] = [dict(each) for each in spec["initContainers"]]
+    own = jobset.jobs[role.group]
+    any_user.adapt(jobset, own, spec, on_openshift=job.kind.settings.on_openshift)
+    if own.ancestor == TRAINER and own.replicas > 1:
+        earlier = _role_names(own).index(role.name)
+        metadata["annotations"][NODE_RANK] = str(earlier * own.size + index)
     for container in (*spec["containers"], *spec.get("initContainers", ())):
         if all(each["name"] != _INDEX_VARIABLE["name"] for each in container.get("env", ())):
             append(container, "env", [_INDEX_VARIABLE])

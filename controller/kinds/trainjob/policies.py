@@ -9,12 +9,13 @@ from controller.api.schema import MAX_REPLICAS, Fault, Json
 from controller.kinds import ssh
 from controller.kinds.mpi import CONFIG_DIRECTORY, HOSTFILE, open_mpi_env
 from controller.kinds.pods import append, env_vars, from_field
-from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, overlay_resources, set_by
-from controller.kinds.trainjob.names import COMPLETION_INDEX, LAUNCHER, NODE, TRAINER
+from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, set_by
+from controller.kinds.trainjob.names import COMPLETION_INDEX, LAUNCHER, NODE, NODE_RANK, TRAINER
 from controller.kube.resources import CONFIG_MAPS
 
 PORT = 29500
 _POD_INDEX = from_field(f"metadata.annotations['{COMPLETION_INDEX}']")
+_NODE_RANK = from_field(f"metadata.annotations['{NODE_RANK}']")
 
 # A TrainJob's words for `variables.instead_of`.
 ADVICE = {
@@ -46,37 +47,40 @@ def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fau
     # As in Trainer, some policies put their variables before the job's, and torch puts them after.
     before: dict[str, object] = {}
     after: dict[str, object] = {}
+    # The index starts at 0 in each Job, so it is the rank only where there is one Job.
+    rank = _NODE_RANK if lead and lead.replicas > 1 else _POD_INDEX
     if lead and "jax" in policy:
         before = {
-            "JAX_NUM_PROCESSES": lead.size,
-            "JAX_PROCESS_ID": _POD_INDEX,
+            "JAX_NUM_PROCESSES": lead.pods,
+            "JAX_PROCESS_ID": rank,
             "JAX_COORDINATOR_ADDRESS": f"{jobset.address(lead.name)}:{PORT}",
         }
     elif lead and "xgboost" in policy:
         before = {
             "DMLC_TRACKER_URI": jobset.address(lead.name),
             "DMLC_TRACKER_PORT": PORT,
-            "DMLC_TASK_ID": _POD_INDEX,
-            "DMLC_NUM_WORKER": lead.size * max(count_gpus(lead.main.get("resources", {})), 1),
+            "DMLC_TASK_ID": rank,
+            "DMLC_NUM_WORKER": lead.pods * max(count_gpus(lead.main.get("resources", {})), 1),
         }
         yield from _reserved(given, before)
     elif lead and "torch" in policy:
-        processes = trainer.get("numProcPerNode") or _torch_processes(lead.main)
+        processes = _torch_processes(lead.main, trainer.get("numProcPerNode"))
         after = {
-            "PET_NNODES": lead.size,
+            "PET_NNODES": lead.pods,
             "PET_NPROC_PER_NODE": processes,
-            "PET_NODE_RANK": _POD_INDEX,
+            "PET_NODE_RANK": rank,
             "PET_MASTER_ADDR": jobset.address(lead.name),
             "PET_MASTER_PORT": PORT,
         }
         yield from _reserved(given, after)
         for target in policy["torch"]["envInjection"]["targets"]:
+            job = jobset.jobs[target["jobName"]]
+            injected = after if job is lead else after | {"PET_NODE_RANK": _POD_INDEX}
             for name in target["containerNames"]:
-                container = jobset.jobs[target["jobName"]].container(name)
-                variables.overlay(container or {}, env_vars(after))
+                variables.overlay(job.container(name) or {}, env_vars(injected))
         if trainer.get("command") == _TUNE_RUN:
             del after["PET_MASTER_ADDR"], after["PET_MASTER_PORT"]
-            yield from _complete_tune_run(jobset, lead, processes, own_command)
+            yield from _complete_tune_run(jobset, lead, processes, trainer, own_command)
 
     of_lead = [*env_vars(before), *given, *env_vars(after)]
     for job in jobset.with_ancestor(TRAINER):
@@ -88,6 +92,12 @@ def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fau
         yield from _apply_mpi(jobset, trainer, given)
 
 
+def nodes_path(jobset: JobSet, trainer: Json) -> str:
+    """Where the number of nodes was written."""
+    given = "spec.trainer" if "numNodes" in trainer else f"{jobset.runtime.path}.mlPolicy"
+    return f"{given}.numNodes"
+
+
 def _reserved(given: list[Json], names: Collection[str]) -> Iterator[Fault]:
     for index, variable in enumerate(given):
         if (name := variable["name"]) in names:
@@ -96,9 +106,11 @@ def _reserved(given: list[Json], names: Collection[str]) -> Iterator[Fault]:
             yield Fault(f"spec.trainer.env[{index}].name", problem)
 
 
-def _torch_processes(container: Json) -> int | str:
+def _torch_processes(container: Json, given: int | str | None) -> int | str:
     resources = container.get("resources", {})
-    if count_gpus(resources):
+    if given and given != "cpu":
+        return given
+    if count_gpus(resources) and not given:
         return "auto"
     # For `auto` torchrun would count the node's cores, and not the pod's share of them.
     cpu = resources.get("requests", {}).get("cpu") or resources.get("limits", {}).get("cpu", "1")
@@ -106,33 +118,34 @@ def _torch_processes(container: Json) -> int | str:
 
 
 def _complete_tune_run(
-    jobset: JobSet, lead: ReplicatedJob, processes: int | str, own_command: list[str]
+    jobset: JobSet, lead: ReplicatedJob, processes: int | str, trainer: Json, own_command: list[str]
 ) -> Iterator[Fault]:
     """Adds the recipe and the config that fit the job's shape to the command `tune run`."""
     model, args = _model_of(jobset.runtime.name), lead.main.get("args")
     args = [str(each) for each in args] if isinstance(args, list) else []
     gpus, method = count_gpus(lead.main.get("resources", {})), _method_of(args)
-    is_single = lead.size == 1 and (processes == 1 or gpus == 1)
+    is_single = lead.pods == 1 and (processes == 1 or gpus == 1)
+    args_path = "spec.trainer.args" if trainer.get("args") else f"{lead.main_path}.args"
 
     if model not in _MODELS:
         problem = (
             f"must name one of {', '.join(_MODELS)} for `tune run`, as torchtune-llama3.2-1b does"
         )
         yield Fault("spec.runtimeRef.name", problem)
-    elif lead.size > 1 and (model != _LARGE or method != "full"):
+    elif lead.pods > 1 and (model != _LARGE or method != "full"):
         problem = f"must be 1: on several nodes torchtune has only full fine-tuning of {_LARGE}"
-        yield Fault("spec.trainer.numNodes", problem)
+        yield Fault(nodes_path(jobset, trainer), problem)
     elif method == "qlora" and (model == _QWEN or not (is_single or model == _LARGE)):
         where = "" if model == _QWEN else " on several devices"
-        yield Fault("spec.trainer.args", f"ask for QLoRA, which {model} does not have{where}")
+        yield Fault(args_path, f"ask for QLoRA, which {model} does not have{where}")
     for index, arg in enumerate(args):
         if (key := arg.partition("=")[0]) in _PATH_KEYS:
-            yield Fault(f"spec.trainer.args[{index}]", f"cannot set {key}, which the runtime does")
+            yield Fault(f"{args_path}[{index}]", f"cannot set {key}, which the runtime does")
 
-    meets = lead.size > 1 or (gpus if processes == "auto" else int(processes)) > 1
+    meets = lead.pods > 1 or (gpus if isinstance(processes, str) else processes) > 1
     devices = "single_device" if is_single else "distributed"
     recipe = f"{'full' if method == 'full' else 'lora'}_finetune_{devices}"
-    shape = "_single_device" if is_single else "_multinode" if lead.size > 1 else ""
+    shape = "_single_device" if is_single else "_multinode" if lead.pods > 1 else ""
     lead.main["command"] = [
         *_TUNE_RUN,
         *([f"--rdzv_endpoint={jobset.address(lead.name)}:{PORT}"] if meets else ()),
@@ -166,13 +179,13 @@ def _apply_mpi(jobset: JobSet, trainer: Json, given: list[Json]) -> Iterator[Fau
             _equip_workers(jobset, node, nodes, trainer)
         elif (nodes or 1) > 1:
             problem = f"is {nodes}, but the runtime has no replicated job {NODE} for the workers"
-            yield Fault("spec.trainer.numNodes", problem)
+            yield Fault(nodes_path(jobset, trainer), problem)
 
     slots = trainer.get("numProcPerNode") or policy["numProcPerNode"]
     if "numProcPerNode" not in trainer and slots == 1:
         of_hosts = (job.main.get("resources", {}) for job in hosts)
         slots = max(min(map(count_gpus, of_hosts), default=1), 1)
-    if sum(job.replicas * job.size for job in hosts) <= MAX_REPLICAS:
+    if sum(job.pods for job in hosts) <= MAX_REPLICAS:
         jobset.hostfile = "".join(
             f"{_host(jobset, job, job_index, pod_index)} slots={slots}\n"
             for job in hosts
@@ -227,13 +240,8 @@ def _equip_workers(jobset: JobSet, node: ReplicatedJob, nodes: int | None, train
     if nodes is not None:
         node.size = nodes - is_host
     node.serves = NODE not in jobset.spec["successPolicy"]["targetReplicatedJobs"]
-    # The ranks run here too, so they need the job's image. The command stays the sshd.
-    node.main.update({"image": trainer["image"]} if trainer.get("image") else {})
     if node.ancestor != TRAINER:
         variables.overlay(node.main, named(trainer.get("env", ())))
-    if is_host:
-        # Otherwise Kueue, which merges as Trainer does, would not count these.
-        overlay_resources(node.main, trainer.get("resourcesPerNode", {}))
 
 
 def _key_volume(jobset: JobSet, job: ReplicatedJob) -> Json:

@@ -49,6 +49,9 @@ runtimes:
         sshAuthMountPath: /home/mpiuser/.ssh
         runLauncherAsNode: true
     template:
+      metadata:
+        annotations:
+          trainwarden.io/image-user: '1000'
       spec:
         successPolicy:
           operator: All
@@ -68,7 +71,9 @@ runtimes:
                   - name: node
                     image: mpioperator/mpi-pi:openmpi
                     securityContext:
-                      runAsUser: 1000
+                      capabilities:
+                        add:
+                        - NET_BIND_SERVICE
                     command:
                     - /usr/sbin/sshd
                     - -De
@@ -79,6 +84,7 @@ runtimes:
                         port: 2222
                       periodSeconds: 2
                   securityContext:
+                    runAsUser: 1000
                     fsGroup: 1000
         - name: launcher
           template:
@@ -94,8 +100,11 @@ runtimes:
                   - name: node
                     image: mpioperator/mpi-pi:openmpi
                     securityContext:
-                      runAsUser: 1000
+                      capabilities:
+                        add:
+                        - NET_BIND_SERVICE
                   securityContext:
+                    runAsUser: 1000
                     fsGroup: 1000
           dependsOn:
           - name: node

@@ -99,6 +99,7 @@ def test_a_queued_job_is_warned_of_the_fields_that_kueue_drops():
         (4, 5, 2, "5"),
         (4, "auto", 0, "3"),
         (None, "gpu", 2, "gpu"),
+        ("cpu", None, 2, "3"),
     ],
 )
 def test_processes_per_node_follow_the_job_then_the_runtime(of_runtime, of_job, gpus, expected):
@@ -159,6 +160,23 @@ def test_what_trainer_runs_without_an_effect_runs_with_a_warning():
     assert list(warnings(job)) == ["spec.trainer.numNodes", "spec.initializer.model"]
 
 
+@pytest.mark.parametrize(
+    ("policy", "total", "rank"),
+    [("torch", "PET_NNODES", "PET_NODE_RANK"), ("jax", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")],
+)
+def test_the_nodes_are_divided_among_slices_and_ranked_across_them(policy, total, rank):
+    job = merged(runtime(trainer(copies=2), policy={policy: {}}), trainer={"numNodes": 4})
+
+    def rank_of(pod):
+        [source] = (each["valueFrom"] for each in main(pod)["env"] if each["name"] == rank)
+        return pod["metadata"]["annotations"][source["fieldRef"]["fieldPath"].split("'")[1]]
+
+    pods = pods_of(job)
+    assert list(pods) == ["j-node-0-0", "j-node-0-1", "j-node-1-0", "j-node-1-1"]
+    assert [rank_of(pod) for pod in pods.values()] == ["0", "1", "2", "3"]
+    assert (env_of(pods["j-node-1-1"])[total], job.kind.world_size(job)) == ("4", 4)
+
+
 def test_native_gangs_are_refused_by_name():
     template = runtime()
     template["spec"]["scheduling"] = {"schedulingPolicy": {"gang": {}}}
@@ -186,6 +204,18 @@ def test_native_gangs_are_refused_by_name():
             runtime(gang={"volcano": {}}),
             {"annotations": {VOLCANO_QUEUE: ""}},
             f"spec.annotations[{VOLCANO_QUEUE}]",
+        ),
+        (runtime(trainer(copies=2)), {"trainer": {"numNodes": 3}}, "spec.trainer.numNodes"),
+        (runtime(trainer(copies=3)), {}, "TrainingRuntime/r spec.mlPolicy.numNodes"),
+        (
+            runtime(trainer("launcher"), policy={"numNodes": 2, "mpi": {}}),
+            {},
+            "TrainingRuntime/r spec.mlPolicy.numNodes",
+        ),
+        (
+            runtime(name="t-llama3.2-1b"),
+            {"trainer": {"command": ["tune", "run"], "numProcPerNode": "gpu"}},
+            "TrainingRuntime/t-llama3.2-1b spec.mlPolicy.numNodes",
         ),
         (mpi_runtime(), {"trainer": {"numProcPerNode": "gpu"}}, "spec.trainer.numProcPerNode"),
         (runtime(), {"trainer": {"numProcPerNode": "2"}}, "spec.trainer.numProcPerNode"),
