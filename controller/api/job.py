@@ -177,7 +177,7 @@ class Job:
 
     @property
     def devices(self) -> Devices:
-        return next((role.devices for role in self.roles.values()), Devices())
+        return next((role.devices for role in self.roles.values()), self.state.lifetime.devices)
 
     @property
     def total_replicas(self) -> int:

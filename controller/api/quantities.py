@@ -5,19 +5,13 @@ The official client has a parser too, but importing it would cost the controller
 
 import math
 import re
-from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
 
 QUANTITY = re.compile(
     r"\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?"
 )
 ONE = 1000
-
-_GPU = re.compile(r"gpu|/mig-", re.IGNORECASE)
-# Such as nvidia.com/gpumem, which measures a device and does not count them.
-_SHARE_OF_GPU = re.compile(r"/.*(mem|core|percent|ratio|util|milli|tiles)", re.IGNORECASE)
 
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _DECIMAL = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")
@@ -45,10 +39,3 @@ def format_quantity(amount: int, *, binary: bool = False) -> str:
     while binary and number and number % 1024 == 0 and power < len(_BINARY) - 1:
         number, power = number // 1024, power + 1
     return f"{number}{_BINARY[power]}"
-
-
-def count_gpus(resources: Mapping[str, Any]) -> int:
-    """The devices that a container's `resources` ask for. A MIG slice counts as one."""
-    amounts = {**resources.get("limits", {}), **resources.get("requests", {})}
-    devices = (name for name in amounts if _GPU.search(name) and not _SHARE_OF_GPU.search(name))
-    return sum(parse_quantity(amounts[name]) for name in devices) // ONE

@@ -17,6 +17,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from controller.api.cause import Ending, Hint, Incident, Loss, Outcome, Remark, RootCause
+from controller.api.devices import Devices
 from controller.api.history import History
 from controller.api.objects import Stored
 from controller.api.pace import Pauses
@@ -228,6 +229,7 @@ class Lifetime(Stored, frozen=True):
     held_ending: HeldEnding | None = None
     progress: Progress = Progress()
     latest_save: Save | None = None
+    devices: Devices = field(default_factory=Devices)
 
     def restarts_of(self, pods: Iterable[Pod]) -> tuple[dict[str, int], int]:
         return unpack_counts(self.container_restarts, self.more_container_restarts, pods)

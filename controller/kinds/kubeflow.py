@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import ClassVar
 
 from controller.api import labels, recovery
-from controller.api.devices import Devices
 from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, find_nothing
 from controller.api.roles import Attachment, ReplicaIndexes, RestartPolicy, Role, RoleRule
 from controller.api.schema import DNS_LABEL, Fault, Field, Json, Object, SpecWarning
@@ -75,7 +74,7 @@ class KubeflowKind(Kind):
         roles = parse.read_roles(self, field, spec, self._ignored_roles(spec), faults)
         state = read_state(metadata.annotations.get(labels.STATE, ""), metadata.uid)
         specs = (role.pod_spec for role in roles.values())
-        devices = find_devices(specs, self.settings.accelerators, Devices(), lookup)
+        devices = find_devices(specs, self.settings.accelerators, state.lifetime.devices, lookup)
         roles = {name: replace(role, devices=devices) for name, role in roles.items()}
         defaults = recovery.for_recovery(state.lifetime.defaults, self.settings.recovery_defaults)
         older = {name: spec[name] for name in fields.OLDER_LAYOUT if name in spec}

@@ -49,6 +49,8 @@ def snapshot_of(facts: Facts, timer: Timer) -> Snapshot:
 
 def _brought_up_to_date(facts: Facts, job: Job, pods: Mapping[str, Pod], timer: Timer) -> Job:
     state = _upgraded(facts, job, attempts.under_way(job.state))
+    if not job.faults and job.devices != state.lifetime.devices:
+        state = state.with_lifetime(devices=job.devices)
     if _is_agent_refused(facts, job):
         state = state.with_run(lacks_agent=True, handling=replace(state.run.handling, agent=False))
     state = _in_present_attempt(facts, job, state, pods, timer)

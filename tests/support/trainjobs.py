@@ -5,10 +5,10 @@ import json
 import msgspec
 
 from controller.api.job import JobObject
-from controller.api.objects import ReferencedObject
 from controller.kinds.trainjob.kind import TrainJob
 from controller.kinds.trainjob.names import ANCESTOR, CONTAINER_BY_ANCESTOR, TRAIN_JOBS
 from controller.settings import JobSettings
+from tests.support.devices import lookup_of
 from tests.support.jobs import IMAGE, recovering
 from tests.support.lifecycle import becomes, phases, status
 from tests.support.waiting import eventually
@@ -94,16 +94,13 @@ def submit(api, template=None, annotations=None, **spec):
     return api.create(recovering(job, **annotations) if annotations else job)
 
 
-def merged(template, job=None, settings=None, **spec):
-    """As the controller parses it, in the namespace `ns`."""
+def merged(template, job=None, settings=None, objects=(), **spec):
+    """As the controller parses it, in the namespace `ns`, which also has the `objects`."""
     job = job or trainjob(runtime=template["metadata"]["name"], kind=template["kind"], **spec)
     stored = {**job, "metadata": {"namespace": "ns", "uid": "u", **job["metadata"]}}
-    found = msgspec.json.decode(json.dumps(template), type=ReferencedObject)
     return TrainJob(settings or JobSettings()).parse(
         msgspec.json.decode(json.dumps(stored), type=JobObject),
-        lambda resource, name: (
-            found if (resource.kind, name) == (template["kind"], found.name) else None
-        ),
+        lookup_of(template, *objects),
     )
 
 

@@ -19,6 +19,7 @@ from controller.api.schema import (
 from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob import origins, patches
+from controller.kinds.trainjob.devices import process_warnings
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 from controller.kinds.trainjob.merge import fields_for
 from controller.kinds.trainjob.names import (
@@ -42,7 +43,7 @@ _EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBSET_MANAGER = "jobset.sigs.k8s.io/jobset-controller"
 _JOB_MANAGER = "kubernetes.io/job-controller"
 
-_NEWER_THAN_KUEUE = ("terminationGracePeriodSeconds", "schedulerName")
+_NEWER_THAN_KUEUE = ("terminationGracePeriodSeconds", "schedulerName", "resourceClaims")
 
 
 @lru_cache(maxsize=64)
@@ -235,6 +236,7 @@ def _warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     yield from job.kind.unserved_fields(job)
     yield from _unapplied(job, jobset)
     yield from _trainer_warnings(job, jobset, job.spec.get("trainer", {}))
+    yield from process_warnings(jobset, job.spec.get("trainer", {}))
     yield from _gang_warnings(job, jobset)
     yield from _kueue_warnings(job)
     for role in {role.group: role for role in job.roles.values()}.values():
@@ -300,6 +302,9 @@ def _kueue_warnings(job: Job) -> Iterator[SpecWarning]:
         if job.spec.get(field):
             fix = "`trainwarden convert` moves it to runtimePatches"
             yield SpecWarning(f"spec.{field}", f"is a field of Trainer 2.1, {dropped}; {fix}")
+    if job.spec.get("trainer", {}).get("resourceClaimsPerNode"):
+        problem = f"is a newer field, {dropped}; name the claims in the runtime"
+        yield SpecWarning("spec.trainer.resourceClaimsPerNode", problem)
     for patch in patches.of_jobs(job.spec):
         for field in (field for field in _NEWER_THAN_KUEUE if field in patch.pod["spec"]):
             problem = f"is a newer field, {dropped}; set it in the runtime"

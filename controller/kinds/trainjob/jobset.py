@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from controller.api.devices import Devices
+from controller.api.quantities import parse_quantity
 from controller.api.schema import Json
 from controller.kinds.trainjob.names import ANCESTOR, CONTAINER_BY_ANCESTOR, LAUNCHER, NODE, TRAINER
 from controller.kinds.trainjob.runtime import Runtime
@@ -96,6 +98,7 @@ class JobSet:
         self.subdomain = (network.get("subdomain") or name) if network["enableDNSHostnames"] else ""
         # With an MPI policy, the text of the hostfile.
         self.hostfile = ""
+        self.devices = Devices()
         # What the TrainJob has changed, in the order of the merge.
         self.origins: list[Origin] = []
 
@@ -164,7 +167,19 @@ def overlay_resources(container: Json, resources: Json) -> None:
     for side in ("requests", "limits"):
         if side in resources:
             merged[side] = {**merged.get(side, {}), **resources[side]}
+    # Where only one side is given, an older amount on the other must not get the pod refused.
+    for side, other in (("requests", "limits"), ("limits", "requests")):
+        for name, amount in resources.get(side, {}).items():
+            is_older = name in merged.get(other, ()) and name not in resources.get(other, ())
+            if is_older and not _fit(name, merged["requests"][name], merged["limits"][name]):
+                merged[other] = merged[other] | {name: amount}
     if "claims" in resources:
         merged["claims"] = resources["claims"]
     if merged:
         container["resources"] = merged
+
+
+def _fit(name: str, request: str, limit: str) -> bool:
+    """Kubernetes overcommits neither devices nor huge pages."""
+    wanted, allowed = parse_quantity(request), parse_quantity(limit)
+    return wanted == allowed if "/" in name or name.startswith("hugepages-") else wanted <= allowed

@@ -1,13 +1,15 @@
 """What TrainJob supplies to the lifecycle."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 
 from controller.api import labels, recovery
 from controller.api.cause import Ending, Failure
+from controller.api.devices import Devices
 from controller.api.failure_policy import Action
 from controller.api.job import ClusterObjects, Job, JobObject, Kind, Lookup, RunPolicy, find_nothing
 from controller.api.objects import Child, ConfigMap, Slim
@@ -26,6 +28,7 @@ from controller.api.state import JobState
 from controller.api.state_codec import read_state
 from controller.api.status import JobStatus
 from controller.kinds import parse
+from controller.kinds.devices import find_devices
 from controller.kinds.pod_groups import name_group
 from controller.kinds.trainjob import checks, origins, pods, policies, runtime, sources
 from controller.kinds.trainjob import status as codec
@@ -106,9 +109,11 @@ class TrainJob(Kind):
         snapshot = runtime.snapshot_of(metadata, lookup)
         if snapshot:
             runtime.check_edits(metadata, spec, snapshot, faults)
-        jobset = _merged(metadata.name, spec, snapshot, lookup, faults)
-
         state = _state_of(cached)
+        added, stored = self.settings.accelerators, state.lifetime.devices
+        devices = partial(find_devices, accelerators=added, stored=stored, lookup=lookup)
+        jobset = _merged(metadata.name, spec, snapshot, lookup, devices, faults)
+
         defaults = recovery.for_recovery(state.lifetime.defaults, self.settings.recovery_defaults)
         if jobset and _restarts_as_a_gang(jobset):
             defaults[labels.RESTART_SCOPE] = recovery.Scope.JOB.value
@@ -252,7 +257,12 @@ class TrainJob(Kind):
 
 
 def _merged(
-    name: str, spec: Json, snapshot: ConfigMap | None, lookup: Lookup, faults: list[Fault]
+    name: str,
+    spec: Json,
+    snapshot: ConfigMap | None,
+    lookup: Lookup,
+    devices: Callable[[Iterable[Json]], Devices],
+    faults: list[Fault],
 ) -> JobSet | None:
     """Adds to `faults`. A fault of the TrainJob's alone still leaves a JobSet to go by."""
     found = runtime.find_runtime(spec, snapshot, lookup, faults)
@@ -262,7 +272,7 @@ def _merged(
         faults += of_runtime
         return None
     jobset = JobSet(found, name)
-    faults += merge(jobset, spec)
+    faults += merge(jobset, spec, devices)
     faults += checks.of_merged(jobset)
     return None if jobset.total_pods > MAX_REPLICAS else jobset
 

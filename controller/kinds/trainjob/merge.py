@@ -1,13 +1,14 @@
 """Merges a TrainJob into the JobSet of its runtime."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
+from controller.api.devices import Devices
 from controller.api.schema import Fault, Json, did_you_mean, show
 from controller.api.variables import overlay
 from controller.kinds.pods import append, env_vars
-from controller.kinds.trainjob import patches, policies
+from controller.kinds.trainjob import devices, patches, policies
 from controller.kinds.trainjob.jobset import (
     JobSet,
     Origin,
@@ -29,20 +30,23 @@ _CACHE_SCHEME = "cache://"
 # The lists that are merged item by item, and the field that tells their items apart.
 _KEY_OF_LIST = {
     **dict.fromkeys(("containers", "initContainers", "env", "volumes"), "name"),
-    **dict.fromkeys(("imagePullSecrets", "schedulingGates"), "name"),
+    **dict.fromkeys(("imagePullSecrets", "schedulingGates", "resourceClaims"), "name"),
     "volumeMounts": "mountPath",
 }
-# A volume or a variable has one source, so a merge of two would be refused.
-_REPLACED_WHOLE = ("env", "volumes")
+# A volume, a variable or a claim has one source, so a merge of two would be refused.
+_REPLACED_WHOLE = ("env", "volumes", "resourceClaims")
 
 
-def merge(jobset: JobSet, spec: Json) -> list[Fault]:
+def merge(
+    jobset: JobSet, spec: Json, find_devices: Callable[[Iterable[Json]], Devices]
+) -> list[Fault]:
     """Even with faults, the JobSet has the right number of pods afterwards."""
     trainer = spec.get("trainer", {})
     faults = [*_apply_patches(jobset, spec), *_set_sizes(jobset, trainer)]
     own_command = list(jobset.trainer.main.get("command", ())) if jobset.trainer else []
     for job in jobset.jobs.values():
         _apply_trainer(jobset, job, trainer)
+    jobset.devices = find_devices(job.pod_spec for job in jobset.jobs.values())
     trainer = _with_processes(jobset, trainer, faults)
     faults += policies.apply(jobset, trainer, own_command)
     faults += _initialize(jobset, spec.get("initializer", {}))
@@ -83,7 +87,7 @@ def fields_for(jobset: JobSet, job: ReplicatedJob) -> set[str]:
     return {
         *(("command", "args") if is_trainer else ()),
         *(("image", "env") if is_trainer or job in jobset.mpi_jobs else ()),
-        *(("resourcesPerNode",) if job in jobset.nodes else ()),
+        *(("resourcesPerNode", "resourceClaimsPerNode") if job in jobset.nodes else ()),
     }
 
 
@@ -92,6 +96,7 @@ def _apply_trainer(jobset: JobSet, job: ReplicatedJob, trainer: Json) -> None:
     given = {key: trainer[key] for key in fields_for(jobset, job) if trainer.get(key)}
     job.main.update({key: given[key] for key in ("image", "command", "args") if key in given})
     overlay_resources(job.main, given.get("resourcesPerNode", {}))
+    devices.add_claims(job, given.get("resourceClaimsPerNode", []))
     jobset.origins.append(Origin("spec.trainer", given, job.main_path, job.main))
 
 
@@ -173,7 +178,10 @@ def _patch(target: Json, patch: Json) -> None:
     for field, value in patch.items():
         old: Any = target.get(field)
         key = _KEY_OF_LIST.get(field)
-        if isinstance(value, dict) and isinstance(old, dict):
+        if field == "resources" and isinstance(value, dict) and isinstance(old, dict):
+            overlay_resources(target, {side: value[side] for side in value if side != "claims"})
+            set_by("name", old, "claims", named(value.get("claims", ())))
+        elif isinstance(value, dict) and isinstance(old, dict):
             _patch(old, value)
         elif key and _is_keyed(value, key) and _is_keyed(old, key):
             by_key = {each[key]: each for each in old}

@@ -136,6 +136,7 @@ def roles_of(jobset: JobSet) -> dict[str, Role]:
                 spec["template"],
                 after=after,
                 prepares=job.name in awaited,
+                devices=jobset.devices,
                 limits=RoleLimits(spec["backoffLimit"], spec.get("activeDeadlineSeconds"), rules),
             )
     return roles

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 
 from controller.api import variables
-from controller.api.quantities import ONE, count_gpus, parse_quantity
 from controller.api.roles import Attachment
 from controller.api.schema import MAX_REPLICAS, Fault, Json
 from controller.kinds import ssh
 from controller.kinds.mpi import CONFIG_DIRECTORY, HOSTFILE, open_mpi_env
 from controller.kinds.pods import append, env_vars, from_field
+from controller.kinds.trainjob.devices import devices_of, torch_processes
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, set_by
 from controller.kinds.trainjob.names import COMPLETION_INDEX, LAUNCHER, NODE, NODE_RANK, TRAINER
 from controller.kube.resources import CONFIG_MAPS
@@ -60,11 +60,11 @@ def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fau
             "DMLC_TRACKER_URI": jobset.address(lead.name),
             "DMLC_TRACKER_PORT": PORT,
             "DMLC_TASK_ID": rank,
-            "DMLC_NUM_WORKER": lead.pods * max(count_gpus(lead.main.get("resources", {})), 1),
+            "DMLC_NUM_WORKER": lead.pods * max(devices_of(jobset, lead).number, 1),
         }
         yield from _reserved(given, before)
     elif lead and "torch" in policy:
-        processes = _torch_processes(lead.main, trainer.get("numProcPerNode"))
+        processes = torch_processes(jobset, lead, trainer.get("numProcPerNode"))
         after = {
             "PET_NNODES": lead.pods,
             "PET_NPROC_PER_NODE": processes,
@@ -106,24 +106,13 @@ def _reserved(given: list[Json], names: Collection[str]) -> Iterator[Fault]:
             yield Fault(f"spec.trainer.env[{index}].name", problem)
 
 
-def _torch_processes(container: Json, given: int | str | None) -> int | str:
-    resources = container.get("resources", {})
-    if given and given != "cpu":
-        return given
-    if count_gpus(resources) and not given:
-        return "auto"
-    # For `auto` torchrun would count the node's cores, and not the pod's share of them.
-    cpu = resources.get("requests", {}).get("cpu") or resources.get("limits", {}).get("cpu", "1")
-    return max(-(-parse_quantity(cpu) // ONE), 1)
-
-
 def _complete_tune_run(
     jobset: JobSet, lead: ReplicatedJob, processes: int | str, trainer: Json, own_command: list[str]
 ) -> Iterator[Fault]:
     """Adds the recipe and the config that fit the job's shape to the command `tune run`."""
     model, args = _model_of(jobset.runtime.name), lead.main.get("args")
     args = [str(each) for each in args] if isinstance(args, list) else []
-    gpus, method = count_gpus(lead.main.get("resources", {})), _method_of(args)
+    gpus, method = devices_of(jobset, lead).number, _method_of(args)
     is_single = lead.pods == 1 and (processes == 1 or gpus == 1)
     args_path = "spec.trainer.args" if trainer.get("args") else f"{lead.main_path}.args"
 
@@ -183,8 +172,7 @@ def _apply_mpi(jobset: JobSet, trainer: Json, given: list[Json]) -> Iterator[Fau
 
     slots = trainer.get("numProcPerNode") or policy["numProcPerNode"]
     if "numProcPerNode" not in trainer and slots == 1:
-        of_hosts = (job.main.get("resources", {}) for job in hosts)
-        slots = max(min(map(count_gpus, of_hosts), default=1), 1)
+        slots = max(min((devices_of(jobset, job).number for job in hosts), default=1), 1)
     if sum(job.pods for job in hosts) <= MAX_REPLICAS:
         jobset.hostfile = "".join(
             f"{_host(jobset, job, job_index, pod_index)} slots={slots}\n"

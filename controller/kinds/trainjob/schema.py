@@ -104,12 +104,14 @@ def _of_pod(*within: str, **fields: Field) -> Embedded:
 
 _ENV = ListOf(items=_of_pod("containers", "env", name=_NAME))
 _MOUNTS = ListOf(items=_of_pod("containers", "volumeMounts", name=_NAME, mountPath=_NAME))
+_RESOURCES = _of_pod("containers", "resources", **RESOURCES.fields, claims=OBJECTS)
 _CONTAINER_PATCHES = ListOf(
     items=_object(
         name=_NAME,
         env=_ENV,
         volumeMounts=_MOUNTS,
         securityContext=_of_pod("containers", "securityContext"),
+        resources=_RESOURCES,
     )
 )
 _POD_PATCH = _always(
@@ -123,6 +125,7 @@ _POD_PATCH = _always(
     securityContext=_of_pod("securityContext"),
     volumes=ListOf(items=_of_pod("volumes", name=_NAME)),
     imagePullSecrets=ListOf(items=_of_pod("imagePullSecrets", name=_NAME)),
+    resourceClaims=ListOf(items=_of_pod("resourceClaims", name=_NAME)),
     containers=_CONTAINER_PATCHES,
     initContainers=_CONTAINER_PATCHES,
 )
@@ -213,10 +216,14 @@ JOB_SPEC = Object(
                         ),
                     )
                 ),
-                "resourcesPerNode": Embedded(
-                    description="Laid over the runtime's, key by key.",
-                    within=("containers", "resources"),
-                    fields={**RESOURCES.fields, "claims": OBJECTS},
+                "resourcesPerNode": replace(
+                    _RESOURCES, description="Laid over the runtime's, key by key."
+                ),
+                "resourceClaimsPerNode": ListOf(
+                    description="DRA claims, of which each node gets its own.",
+                    items=_object(name=_LABEL, resourceClaimTemplateName=_NAME),
+                    max_items=32,
+                    key="name",
                 ),
             },
         ),

@@ -146,6 +146,24 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     description: Laid over the runtime's, key by key.
+                  resourceClaimsPerNode:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)$
+                        resourceClaimTemplateName:
+                          type: string
+                      required:
+                      - name
+                      - resourceClaimTemplateName
+                    maxItems: 32
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                    description: DRA claims, of which each node gets its own.
                 description: Each field that is given replaces the runtime's.
                 x-kubernetes-validations:
                 - rule: '(has(self.image) ? self.image : '''') == (has(oldSelf.image) ? oldSelf.image
@@ -379,6 +397,28 @@ spec:
                                                               type: string
                                                           type: object
                                                           x-kubernetes-preserve-unknown-fields: true
+                                                      resourceClaims:
+                                                        type: array
+                                                        items:
+                                                          properties:
+                                                            name:
+                                                              type: string
+                                                            resourceClaimName:
+                                                              type: string
+                                                            resourceClaimTemplateName:
+                                                              type: string
+                                                            source:
+                                                              properties:
+                                                                resourceClaimName:
+                                                                  type: string
+                                                                resourceClaimTemplateName:
+                                                                  type: string
+                                                              type: object
+                                                              x-kubernetes-preserve-unknown-fields: true
+                                                          required:
+                                                          - name
+                                                          type: object
+                                                          x-kubernetes-preserve-unknown-fields: true
                                                       containers:
                                                         type: array
                                                         items:
@@ -413,6 +453,48 @@ spec:
                                                                 type: object
                                                                 x-kubernetes-preserve-unknown-fields: true
                                                             securityContext: {"properties":{"allowPrivilegeEscalation":{"type":"boolean"},"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"capabilities":{"properties":{"add":{"items":{"type":"string"},"type":"array"},"drop":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"privileged":{"type":"boolean"},"procMount":{"type":"string"},"readOnlyRootFilesystem":{"type":"boolean"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true}
+                                                            resources:
+                                                              properties:
+                                                                claims:
+                                                                  items:
+                                                                    properties:
+                                                                      name:
+                                                                        type: string
+                                                                      request:
+                                                                        type: string
+                                                                    required:
+                                                                    - name
+                                                                    type: object
+                                                                    x-kubernetes-preserve-unknown-fields: true
+                                                                  type: array
+                                                                limits:
+                                                                  additionalProperties:
+                                                                    maxItems: 0
+                                                                    maxProperties: 0
+                                                                    minItems: 1
+                                                                    minProperties: 1
+                                                                    not:
+                                                                      enum:
+                                                                      - true
+                                                                      - false
+                                                                    pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                                                    x-kubernetes-preserve-unknown-fields: true
+                                                                  type: object
+                                                                requests:
+                                                                  additionalProperties:
+                                                                    maxItems: 0
+                                                                    maxProperties: 0
+                                                                    minItems: 1
+                                                                    minProperties: 1
+                                                                    not:
+                                                                      enum:
+                                                                      - true
+                                                                      - false
+                                                                    pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                                                    x-kubernetes-preserve-unknown-fields: true
+                                                                  type: object
+                                                              type: object
+                                                              x-kubernetes-preserve-unknown-fields: true
                                                           required:
                                                           - name
                                                       initContainers:
@@ -449,6 +531,48 @@ spec:
                                                                 type: object
                                                                 x-kubernetes-preserve-unknown-fields: true
                                                             securityContext: {"properties":{"allowPrivilegeEscalation":{"type":"boolean"},"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"capabilities":{"properties":{"add":{"items":{"type":"string"},"type":"array"},"drop":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"privileged":{"type":"boolean"},"procMount":{"type":"string"},"readOnlyRootFilesystem":{"type":"boolean"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true}
+                                                            resources:
+                                                              properties:
+                                                                claims:
+                                                                  items:
+                                                                    properties:
+                                                                      name:
+                                                                        type: string
+                                                                      request:
+                                                                        type: string
+                                                                    required:
+                                                                    - name
+                                                                    type: object
+                                                                    x-kubernetes-preserve-unknown-fields: true
+                                                                  type: array
+                                                                limits:
+                                                                  additionalProperties:
+                                                                    maxItems: 0
+                                                                    maxProperties: 0
+                                                                    minItems: 1
+                                                                    minProperties: 1
+                                                                    not:
+                                                                      enum:
+                                                                      - true
+                                                                      - false
+                                                                    pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                                                    x-kubernetes-preserve-unknown-fields: true
+                                                                  type: object
+                                                                requests:
+                                                                  additionalProperties:
+                                                                    maxItems: 0
+                                                                    maxProperties: 0
+                                                                    minItems: 1
+                                                                    minProperties: 1
+                                                                    not:
+                                                                      enum:
+                                                                      - true
+                                                                      - false
+                                                                    pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                                                    x-kubernetes-preserve-unknown-fields: true
+                                                                  type: object
+                                                              type: object
+                                                              x-kubernetes-preserve-unknown-fields: true
                                                           required:
                                                           - name
                                     required:
@@ -557,6 +681,28 @@ spec:
                                 type: string
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                        resourceClaims:
+                          type: array
+                          items:
+                            properties:
+                              name:
+                                type: string
+                              resourceClaimName:
+                                type: string
+                              resourceClaimTemplateName:
+                                type: string
+                              source:
+                                properties:
+                                  resourceClaimName:
+                                    type: string
+                                  resourceClaimTemplateName:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                         containers:
                           type: array
                           items:
@@ -591,6 +737,48 @@ spec:
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
                               securityContext: {"properties":{"allowPrivilegeEscalation":{"type":"boolean"},"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"capabilities":{"properties":{"add":{"items":{"type":"string"},"type":"array"},"drop":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"privileged":{"type":"boolean"},"procMount":{"type":"string"},"readOnlyRootFilesystem":{"type":"boolean"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true}
+                              resources:
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: array
+                                  limits:
+                                    additionalProperties:
+                                      maxItems: 0
+                                      maxProperties: 0
+                                      minItems: 1
+                                      minProperties: 1
+                                      not:
+                                        enum:
+                                        - true
+                                        - false
+                                      pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      maxItems: 0
+                                      maxProperties: 0
+                                      minItems: 1
+                                      minProperties: 1
+                                      not:
+                                        enum:
+                                        - true
+                                        - false
+                                      pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                             required:
                             - name
                         initContainers:
@@ -627,6 +815,48 @@ spec:
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
                               securityContext: {"properties":{"allowPrivilegeEscalation":{"type":"boolean"},"appArmorProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"capabilities":{"properties":{"add":{"items":{"type":"string"},"type":"array"},"drop":{"items":{"type":"string"},"type":"array"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"privileged":{"type":"boolean"},"procMount":{"type":"string"},"readOnlyRootFilesystem":{"type":"boolean"},"runAsGroup":{"format":"int64","type":"integer"},"runAsNonRoot":{"type":"boolean"},"runAsUser":{"format":"int64","type":"integer"},"seLinuxOptions":{"properties":{"level":{"type":"string"},"role":{"type":"string"},"type":{"type":"string"},"user":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true},"seccompProfile":{"properties":{"localhostProfile":{"type":"string"},"type":{"type":"string"}},"required":["type"],"type":"object","x-kubernetes-preserve-unknown-fields":true},"windowsOptions":{"properties":{"gmsaCredentialSpec":{"type":"string"},"gmsaCredentialSpecName":{"type":"string"},"hostProcess":{"type":"boolean"},"runAsUserName":{"type":"string"}},"type":"object","x-kubernetes-preserve-unknown-fields":true}},"type":"object","x-kubernetes-preserve-unknown-fields":true}
+                              resources:
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: array
+                                  limits:
+                                    additionalProperties:
+                                      maxItems: 0
+                                      maxProperties: 0
+                                      minItems: 1
+                                      minProperties: 1
+                                      not:
+                                        enum:
+                                        - true
+                                        - false
+                                      pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      maxItems: 0
+                                      maxProperties: 0
+                                      minItems: 1
+                                      minProperties: 1
+                                      not:
+                                        enum:
+                                        - true
+                                        - false
+                                      pattern: ^\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                             required:
                             - name
                   required:
