@@ -136,6 +136,13 @@ def _standalone_is_1(_, result):
                 variable["value"] = "1"
 
 
+def _own_value_beats_our_default(_, result):
+    for env in _variables(result):
+        places = [at for at, variable in enumerate(env) if variable["name"] == "PYTHONUNBUFFERED"]
+        if len(places) > 1:
+            del env[places[-1]]
+
+
 def _open_mpi_5_variables(recording, result):
     hostfile = {"name": "PRTE_MCA_prte_default_hostfile", "value": "/etc/mpi/hostfile"}
     if recording.mpi == "v1":
@@ -309,6 +316,7 @@ KNOWN = {
     _ports_keep_their_order: "The order of a Service's ports",
     _own_wait_for_master: "The wait for the master",
     _standalone_is_1: "`PET_STANDALONE` is `1`",
+    _own_value_beats_our_default: "`PYTHONUNBUFFERED`",
     _open_mpi_5_variables: "the `PRTE_MCA_*` variables",
     _launcher_job_has_no_ttl: "gets the TTL only once",
     _launcher_job_makes_one_try: "Each try gets a new Job",

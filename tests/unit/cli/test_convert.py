@@ -152,6 +152,13 @@ def test_overridden_variables_are_named_and_their_readers_keep_their_values():
     assert left_out == [f"{MASTER}.{CONTAINER}.env[{index}]" for index in (0, 1, 3)]
 
 
+def test_a_value_that_beats_our_default_is_kept():
+    new = Converted(pytorch(roles={"Master": role(container=env(PYTHONUNBUFFERED="0"))}))
+
+    assert new.env()["PYTHONUNBUFFERED"] == "0"
+    assert not [path for path in new.warnings if ".env[" in path]
+
+
 def test_sidecars_keep_their_variables_and_references_follow_the_rename():
     limit = {"resourceFieldRef": {"containerName": "pytorch", "resource": "limits.cpu"}}
     volume = {"name": "v", "downwardAPI": {"items": [{"path": "cpu", **limit}]}}
