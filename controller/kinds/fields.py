@@ -52,6 +52,10 @@ RESOURCES = _open(requests=MapOf(values=Quantity()), limits=MapOf(values=Quantit
 _PORT = _open(
     name=Text(), protocol=Text(), containerPort=Integer(minimum=1, maximum=65535, required=True)
 )
+_POD_TERMS = _open(requiredDuringSchedulingIgnoredDuringExecution=OBJECTS)
+AFFINITY = Embedded(
+    within=("affinity",), fields={"podAffinity": _POD_TERMS, "podAntiAffinity": _POD_TERMS}
+)
 METADATA = Object(
     fields={
         "labels": STRINGS,
@@ -83,6 +87,7 @@ def pod_template(description: str, **of_containers: Field) -> Object:
             "containers": ListOf(items=_open(**container), required=True),
             "initContainers": ListOf(items=_open(**init_container)),
             "volumes": OBJECTS,
+            "affinity": AFFINITY,
             "dnsConfig": _open(searches=ListOf(items=Text())),
             "dnsPolicy": Text(),
             "hostNetwork": Boolean(),

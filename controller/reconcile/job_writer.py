@@ -17,7 +17,7 @@ from controller.kube.client import Client
 from controller.kube.errors import ApiError
 from controller.kube.source import decode_leniently
 from controller.lifecycle.plan import JobEvent
-from controller.lifecycle.status.events import announce, changed_conditions
+from controller.lifecycle.status.events import after_wait, announce, changed_conditions
 from controller.reconcile.memory import Memory
 from controller.runtime.events import EventRecorder, ObjectReference
 from controller.runtime.metrics import Metrics
@@ -73,7 +73,7 @@ class JobWriter:
         if not job.status.conditions or encoded != job.kind.encode_status(job, job.status):
             self._put_status(encoded)
         changed = changed_conditions(job.status, status)
-        for event in announce(job, changed):
+        for event in (*announce(job, changed), *after_wait(job, status)):
             self.notify(event)
         for entry in changed:
             if entry.status == "True":

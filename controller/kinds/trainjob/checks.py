@@ -18,7 +18,7 @@ from controller.api.schema import (
 )
 from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
-from controller.kinds.trainjob import origins, patches
+from controller.kinds.trainjob import origins, patches, topology
 from controller.kinds.trainjob.devices import process_warnings
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 from controller.kinds.trainjob.merge import fields_for
@@ -39,7 +39,6 @@ from controller.kube.resources import KAI_POD_GROUPS
 MAX_JOBS = 256
 
 _NOT_SERVED = "is not served by trainwarden"
-_EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBSET_MANAGER = "jobset.sigs.k8s.io/jobset-controller"
 _JOB_MANAGER = "kubernetes.io/job-controller"
 
@@ -82,9 +81,9 @@ def _of_merged(jobset: JobSet) -> Iterator[Fault]:
         (f"{j.path}.template", j.fields["template"]["metadata"]) for j in jobset.jobs.values()
     )
     for path, metadata in places:
-        if _EXCLUSIVE_TOPOLOGY in metadata.get("annotations", ()):
-            problem = f"{_NOT_SERVED}; use pod affinity, or Kueue's topology-aware scheduling"
-            yield Fault(f"{path}.metadata.annotations[{_EXCLUSIVE_TOPOLOGY}]", problem)
+        if topology.BY_NODE_LABELS in metadata.get("annotations", ()):
+            problem = f"{_NOT_SERVED}; remove it, and the scheduler chooses each Job's domain"
+            yield Fault(f"{path}.metadata.annotations[{topology.BY_NODE_LABELS}]", problem)
     queue = jobset.metadata.get("annotations", {}).get(VOLCANO_QUEUE)
     if queue == "" and "volcano" in jobset.pod_group_policy:
         path = f"{jobset.runtime.path}.template.metadata.annotations[{VOLCANO_QUEUE}]"

@@ -28,7 +28,7 @@ from controller.api.schema import Json
 from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.pods import append, from_field, pod_from_template
-from controller.kinds.trainjob import any_user
+from controller.kinds.trainjob import any_user, topology
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 from controller.kinds.trainjob.names import COMPLETION_INDEX, JOBSET_PREFIX, NODE_RANK, TRAINER
 from controller.kube.resources import (
@@ -69,6 +69,7 @@ def build(job: Job, jobset: JobSet, role: Role, index: int) -> Json:
     if "initContainers" in spec:
         spec["initContainers"] = [dict(each) for each in spec["initContainers"]]
     own = jobset.jobs[role.group]
+    topology.place(jobset, own, pod)
     any_user.adapt(jobset, own, spec, on_openshift=job.kind.settings.on_openshift)
     if own.ancestor == TRAINER and own.replicas > 1:
         earlier = _role_names(own).index(role.name)

@@ -17,6 +17,7 @@ from controller.api.schema import (
 )
 from controller.kinds import ssh
 from controller.kinds.fields import (
+    AFFINITY,
     METADATA,
     MULTIKUEUE,
     OBJECTS,
@@ -116,7 +117,7 @@ _CONTAINER_PATCHES = ListOf(
 )
 _POD_PATCH = _always(
     nodeSelector=STRINGS,
-    affinity=_of_pod("affinity"),
+    affinity=AFFINITY,
     tolerations=ListOf(items=_of_pod("tolerations")),
     schedulingGates=ListOf(items=_of_pod("schedulingGates", name=_NAME)),
     serviceAccountName=Text(),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from controller.agent.injection import NOT_ADDED
-from controller.api.cause import Outcome, Remark
+from controller.api.cause import Block, Outcome, Remark
 from controller.api.job import Job
 from controller.api.status import Condition, JobStatus, Phase
 from controller.api.text import name_some
@@ -82,4 +82,19 @@ def announce(job: Job, changed: list[Condition]) -> Iterator[JobEvent]:
         elif mirrors or entry.type not in (Phase.CREATED, Phase.RUNNING):
             yield JobEvent("Normal", entry.reason, entry.message)
         if entry.type == Phase.CREATED:
-            yield from (JobEvent("Warning", w.reason, str(w)) for w in job.kind.warnings(job))
+            yield from _of_spec(job)
+
+
+def after_wait(job: Job, new: JobStatus) -> Iterator[JobEvent]:
+    """A job has no warnings until its runtime exists, so one that came first gets them late."""
+
+    def waits(status: JobStatus) -> bool:
+        blocked = status.condition(Phase.BLOCKED) if status.holds(Phase.BLOCKED) else None
+        return blocked is not None and blocked.reason == Block.MISSING_DEPENDENCY
+
+    if waits(job.status) and not waits(new):
+        yield from _of_spec(job)
+
+
+def _of_spec(job: Job) -> Iterator[JobEvent]:
+    return (JobEvent("Warning", each.reason, str(each)) for each in job.kind.warnings(job))

@@ -296,11 +296,11 @@ def faults_of(template, **spec):
 
 
 NEVER = {"restartPolicy": "Never"}
-TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+TOPOLOGY = "alpha.jobset.sigs.k8s.io/node-selector"
 ON_INDEX = {"rules": [{"action": "FailIndex", "onExitCodes": {"operator": "In", "values": [1]}}]}
 EXCLUSIVE = {
     "manager": "a.test/b",
-    "trainingRuntimeSpec": {"template": {"metadata": {"annotations": {TOPOLOGY: "zone"}}}},
+    "trainingRuntimeSpec": {"template": {"metadata": {"annotations": {TOPOLOGY: "true"}}}},
 }
 TUNE = {"command": ["tune", "run"]}
 
