@@ -210,7 +210,7 @@ def _why_unscheduled(pod: Pod, setting: Setting, timer: Timer) -> Cause | None:
             return Cause(Block.MISSING_DEPENDENCY, f"cannot be scheduled{quote(missing[0])}")
         if _UNALLOCATED.search(scheduled.message):
             what = f"cannot be scheduled{quote(scheduled.message)}"
-            message = sentences(what, _describe_claims(setting.role))
+            message = sentences(what.removesuffix("."), _describe_claims(setting.role))
             return Cause(Block.UNSCHEDULABLE, message, Hint.UNALLOCATED_DEVICES)
         hint = Hint.UNBOUND_CLAIM if _UNBOUND_CLAIM in scheduled.message else None
         return Cause(Block.UNSCHEDULABLE, f"cannot be scheduled{quote(scheduled.message)}", hint)

@@ -187,7 +187,7 @@ def _go_on(snapshot: Snapshot, found: Assessment) -> Plan:
     job, replicas, update = snapshot.job, found.replicas, found.update
     ranks = rejoin.follow(snapshot, replicas, update.state, update.sighted)
     plan = Plan(ranks.state, status=found.status, events=events.of_missing_agent(snapshot))
-    plan.events += events.of_broken_gang(snapshot)
+    plan.events += events.of_broken_gang(snapshot) + events.of_dropped_claims(snapshot)
     # Restarting every rank would discard a success that our watch has yet to show.
     plan.needs_current_pods = ranks.stop is not None or launcher.has_ended(snapshot)
     plan.replacements, plan.log_requests = update.replacements, ranks.log_requests

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from controller.api.commands import words_of
+from controller.api.devices import Devices, Tally, claims_used_by
 from controller.api.roles import Role
 from controller.api.schema import Json, show
 from controller.kinds.pods import env_vars, from_field
@@ -112,7 +113,8 @@ def _env(source: Source, kind: TrainingKind, role: Role, policy: _Policy) -> Jso
 def _processes(source: Source, main: Json, trainer: Json) -> None:
     path = f"{_ELASTIC}.nProcPerNode"
     path = path if source.peek(path) else "spec.nprocPerNode"
-    processes, has_gpus = str(source.take(path) or "auto"), bool(pods.gpus_of(main))
+    processes = str(source.take(path) or "auto")
+    has_gpus = Devices().of_container({}, main) != Tally() or bool(claims_used_by(main))
     if processes.isdigit():
         trainer["numProcPerNode"] = int(processes)
     elif not has_gpus or processes not in ("auto", "gpu"):
@@ -160,7 +162,7 @@ def _obstacles(master: Json, worker: Json) -> Iterator[tuple[str, str]]:
     """The differences with which the workers would probably not train."""
     if master["image"] != worker["image"]:
         yield "image", "what it runs"
-    if pods.gpus_of(master) != pods.gpus_of(worker):
+    if Devices().of_container({}, master) != Devices().of_container({}, worker):
         yield "resources", "its GPUs"
     if _essential_words(master) != _essential_words(worker):
         field = "args" if master.get("command") == worker.get("command") else "command"

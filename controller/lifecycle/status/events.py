@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from controller.agent.injection import NOT_ADDED
 from controller.api.cause import Block, Outcome, Remark
+from controller.api.devices import claims_of
 from controller.api.job import Job
 from controller.api.status import Condition, JobStatus, Phase
 from controller.api.text import name_some
 from controller.diagnosis.gangs import outside_gang
 from controller.kube.resources import KAI_POD_GROUPS
+from controller.lifecycle.children.outdated import outdated_pods
 from controller.lifecycle.plan import JobEvent
 from controller.lifecycle.snapshot import Snapshot
 
@@ -54,6 +56,17 @@ def of_broken_gang(snapshot: Snapshot) -> list[JobEvent]:
     return [
         JobEvent("Warning", "GangNotFormed", f"{why}. A TrainJob's gang needs KAI 0.15 or later")
     ]
+
+
+def of_dropped_claims(snapshot: Snapshot) -> list[JobEvent]:
+    """Only as the job starts to run. An API server without DRA drops the field and says nothing."""
+    pods = () if snapshot.job.status.holds(Phase.RUNNING) else snapshot.all_pods
+    for pod in (pod for pod in pods if pod.phase == "Running" and not pod.spec.resource_claims):
+        if pod.role and claims_of(pod.role.pod_spec) and not any(outdated_pods(snapshot, [pod])):
+            why = "the cluster dropped its resourceClaims, as one without DRA does"
+            message = f"Pod {pod.name} runs without the devices that it claims: {why}"
+            return [JobEvent("Warning", "ClaimsDropped", message)]
+    return []
 
 
 def changed_conditions(old: JobStatus, new: JobStatus) -> list[Condition]:
