@@ -229,7 +229,7 @@ class Lifetime(Stored, frozen=True):
     held_ending: HeldEnding | None = None
     progress: Progress = Progress()
     latest_save: Save | None = None
-    devices: Devices = field(default_factory=Devices)
+    devices: Devices = Devices()
 
     def restarts_of(self, pods: Iterable[Pod]) -> tuple[dict[str, int], int]:
         return unpack_counts(self.container_restarts, self.more_container_restarts, pods)
