@@ -647,3 +647,14 @@ def test_a_download_that_a_library_translated_does_not_read_as_a_lost_peer(error
 
     assert error.line.startswith("requests.ConnectionError")
     assert not ERROR_CLASSES[error.error_class].is_secondary
+
+
+def test_open_mpis_report_of_a_lost_daemon_is_quoted_from_its_start(error_in):
+    report = (
+        "A daemon failed to report back after being spawned.\n"
+        "able to execute, but was unable to complete a TCP connection"
+    )
+
+    error = error_in("step 8", 1, report, exit_code=255)
+
+    assert (error.error_class, error.line[:15]) == ("WorkersUnreachable", "A daemon failed")
