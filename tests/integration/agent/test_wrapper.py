@@ -86,6 +86,12 @@ def agent(tmp_path_factory):
     return folder
 
 
+def as_in_a_container():
+    """Under nohup, or in a script's background, the tests inherit that these are ignored."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Container:
     def __init__(self, shell, agent, folder):
         self._shell, self._agent, self._folder, self.processes = shell, agent, folder, []
@@ -107,7 +113,9 @@ class Container:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         arguments = [self._shell, self._agent / "run.sh", *command]
         options = {"env": env, "cwd": self._folder, "text": True, "start_new_session": True}
-        self.processes.append(subprocess.Popen(arguments, **options, **pipes))
+        self.processes.append(
+            subprocess.Popen(arguments, preexec_fn=as_in_a_container, **options, **pipes)
+        )
         return self.processes[-1]
 
     def run(self, *command, gated=False, **variables):
