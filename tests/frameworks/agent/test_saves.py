@@ -50,9 +50,11 @@ def test_a_save_that_fails_on_one_rank_costs_neither_training_nor_the_last_save(
 def test_the_hook_of_one_pod_saves_the_whole_job(job):
     job.ranks = 2
     pods = job.paused_at(3)
+    state = pods[1].folder / f"scratch/rank-{pods[1].process.pid}"
+    # These few steps can be over before the agent's thread has first shown that it could save.
+    pods[1].until(state.exists)
 
     hook = pods[1].pre_stop()
-    state = pods[1].folder / f"scratch/rank-{pods[1].process.pid}"
     pods[1].until(lambda: state.read_text() == "saving\n")
     job.go(pods)
 
