@@ -7,7 +7,7 @@ import click
 
 from controller.api.job import Job
 from controller.api.pod import Pod
-from controller.views.advice import Scope
+from controller.views.scope import Scope
 from trainwarden.jobs.history import find_run
 from trainwarden.jobs.investigation import investigate
 from trainwarden.jobs.report import print_explanation

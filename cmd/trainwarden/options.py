@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from controller.kube.errors import KubeError
-from controller.views.advice import Scope
+from controller.views.scope import Scope
 from trainwarden.parameters import DURATION, NAMESPACE, SCHEDULER, SINCE
 from trainwarden.session import Session
 from trainwarden.terminal import NoAnswerError

@@ -16,9 +16,10 @@ JOBSET_UID: Final = "jobset.sigs.k8s.io/jobset-uid"
 JOBSET_RESTARTS: Final = "jobset.sigs.k8s.io/restart-attempt"
 COMPLETION_INDEX: Final = "batch.kubernetes.io/job-completion-index"
 
-# On a job that Kueue admits.
 # The annotation by which a pod belongs to a PodGroup of KAI Scheduler's.
 KAI_POD_GROUP: Final = "pod-group-name"
+
+# On a job that Kueue admits.
 KUEUE_QUEUE: Final = "kueue.x-k8s.io/queue-name"
 KUEUE_PREFIX: Final = "kueue.x-k8s.io/"
 # On a Workload.

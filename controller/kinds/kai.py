@@ -29,7 +29,7 @@ _UNGROUPED_KINDS = ("PaddleJob", "MXJob")
 
 
 def schedules(role: Role) -> bool:
-    return bool(role.template["spec"].get("schedulerName") == SCHEDULER)
+    return bool(role.pod_spec.get("schedulerName") == SCHEDULER)
 
 
 def needs_group(role: Role) -> bool:
@@ -48,9 +48,7 @@ def pod_group(job: Job, role: Role, size: int, between: Mapping[str, Json]) -> A
     marks = merged("labels", job.metadata.labels)
     annotations = merged("annotations", job.metadata.annotations)
     topology = {field: annotations.get(key) for field, key in _TOPOLOGY_ANNOTATIONS.items()}
-    priority_class = marks.get("priorityClassName") or role.template["spec"].get(
-        "priorityClassName"
-    )
+    priority_class = marks.get("priorityClassName") or role.pod_spec.get("priorityClassName")
     preemptibility = marks.get(f"{_PREFIX}preemptibility")
     spec = {
         "minMember": size,

@@ -3,9 +3,7 @@
 A message is never consulted, since it quotes tenants' text, which could then steer the advice.
 """
 
-import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 
 from controller.api.cause import (
@@ -29,30 +27,8 @@ from controller.api.times import format_duration
 from controller.diagnosis.causes import fatal_error
 from controller.lifecycle.restarts.losses import has_peers
 from controller.views.others import advice as others
+from controller.views.scope import ANY_READER, Scope
 from controller.views.summary import ELSEWHERE, UNSEEN, JobSummary, has_recent_error, run_warnings
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What the reader's commands need to reach a job. They suit kubectl and trainwarden alike."""
-
-    # The one namespace that needs no -n, if the reader's context is known.
-    namespace: str | None = None
-    context: str | None = None
-    kubeconfig: str | None = None
-
-    def flags(self, namespace: str | None = None) -> str:
-        """Each follows a space. Without a namespace, they only choose the cluster."""
-        given = {
-            "-n": None if namespace == self.namespace else namespace,
-            "--context": self.context,
-            "--kubeconfig": self.kubeconfig,
-        }
-        return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
-
-
-# For a reader whose context is unknown, every command names its namespace.
-ANY_READER = Scope()
 
 _AGAIN = "then delete the job and submit it again"
 _DIVERGED = (

@@ -39,10 +39,11 @@ from controller.lifecycle.progress import NON_FINITE_LOSS, NOTICES
 from controller.lifecycle.runs import was_stopped_by_us
 from controller.logs.lines import RawLine
 from controller.logs.progress.reading import LogProgress
-from controller.views.advice import ANY_READER, Scope, advise
+from controller.views.advice import advise
 from controller.views.others.advice import known_only_to_us
 from controller.views.progress import Training, standing_warnings, training_of, with_live
 from controller.views.replicas import Replicas, replicas_of
+from controller.views.scope import ANY_READER, Scope
 from controller.views.summary import DELETED, JobSummary, View, run_warnings, summarize
 from controller.views.usage import Goodput, GpuHours, Idle, goodput_of, gpu_hours_of
 

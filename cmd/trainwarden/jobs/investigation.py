@@ -19,7 +19,7 @@ from controller.kube.resources import EVENTS, PODS
 from controller.logs.lines import RawLine, lines_of, output_in, split_lines
 from controller.logs.reader import LAST_LINE
 from controller.reconcile.logs.pool import fetch_log
-from controller.views.advice import Scope, to_free_gpus, without_controller
+from controller.views.advice import to_free_gpus, without_controller
 from controller.views.job_view import (
     Event,
     JobView,
@@ -33,6 +33,7 @@ from controller.views.others.judgement import judged
 from controller.views.pods import main_container
 from controller.views.progress import read_running
 from controller.views.replicas import undone
+from controller.views.scope import Scope
 from controller.views.usage import Idle, usage_of
 from trainwarden.installs import find_installs, leader_of
 from trainwarden.jobs.history import other_runs

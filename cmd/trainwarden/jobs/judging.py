@@ -46,6 +46,8 @@ T = TypeVar("T", ObjectEvent, Workload)
 JobAndPods = tuple[Job, Sequence[Pod] | None]
 
 LIST_SECONDS, ONE_JOB_SECONDS = 3.0, 10.0
+# Another operator's job becomes Blocked by an event or by time alone, and no watch shows that.
+REJUDGE_SECONDS = 5
 _PARALLEL = 16
 # What may change, such as an object's events, is read again after a pause. The pause doubles while
 # the job and its pods stay the same, because a job may be stuck for days.

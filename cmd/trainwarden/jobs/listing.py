@@ -23,7 +23,7 @@ from controller.views.rows import Row, row_of
 from controller.views.summary import DELETED, by_cause, summarize
 from informers import Informer
 from trainwarden.jobs.history import deleted_in, find_run, find_runs, is_run_name
-from trainwarden.jobs.judging import LIST_SECONDS, JobAndPods, Judge
+from trainwarden.jobs.judging import LIST_SECONDS, REJUDGE_SECONDS, JobAndPods, Judge
 from trainwarden.jobs.live import Live, WatchedPods
 from trainwarden.jobs.progress import RunningJobs, cells_of
 from trainwarden.options import (
@@ -55,8 +55,6 @@ _WIDE_ONLY = ("OPERATOR", "QUEUE", "NODES", "LABELS")
 _LONGEST_STATE = len("Restarting")
 # A big job's pods change many times a second.
 _WATCH_PAUSE_SECONDS = 0.2
-# Another operator's job becomes Blocked by an event or by time alone, and no watch shows that.
-_REJUDGE_SECONDS = 5
 _BY_CAUSE_SECONDS = 30
 _MAX_NAMED = 20
 
@@ -212,7 +210,7 @@ def jobs(session: Session, state: tuple[list[str], ...], **flags: Any) -> None:
         with suppress(KeyboardInterrupt):
             while options.watch:
                 time.sleep(_WATCH_PAUSE_SECONDS)
-                live.wait_for_change(_REJUDGE_SECONDS)
+                live.wait_for_change(REJUDGE_SECONDS)
                 before, entries = entries, next(source)
                 gone, changed = _changes(before, entries, is_wanted)
                 for row in (*gone, *_rows_now(logs, changed, options)):

@@ -22,7 +22,7 @@ from controller.kube.errors import KubeError
 from controller.views.pods import pods_of
 from controller.views.records import job_of
 from controller.views.rows import Row, row_of
-from trainwarden.jobs.judging import Judge
+from trainwarden.jobs.judging import REJUDGE_SECONDS, Judge
 from trainwarden.session import Session
 from trainwarden.ui.watches import Watches
 
@@ -33,8 +33,6 @@ _BATCH_SECONDS, _PAUSE_SECONDS = 0.3, 0.1
 # If the lists take longer than this, the first jobs to arrive are shown meanwhile.
 _PREVIEW_SECONDS = 0.3
 _RETRY_SECONDS = 3
-# Another operator's job can become Blocked by time alone.
-_REJUDGE_SECONDS = 5
 # For more jobs than this, one list of what they refer to is cheaper than a request for each.
 _MANY = 20
 
@@ -179,7 +177,7 @@ class Catalog:
                         entries, namespace, is_loading, trouble, own.refusal, limits, not is_sorted
                     )
                 )
-                if time.monotonic() > rejudged_at + _REJUDGE_SECONDS:
+                if time.monotonic() > rejudged_at + REJUDGE_SECONDS:
                     self.rejudge(e for e in entries.values() if e.job.judged and not e.row.ended)
                     self.judge.keep_only(entries.keys())
                     rejudged_at = time.monotonic()

@@ -19,7 +19,6 @@ from controller.logs.lines import RawLine, lines_of
 from controller.logs.progress.merging import merged
 from controller.logs.progress.reading import MAX_POINTS, LogProgress
 from controller.logs.reader import Depth
-from controller.views.advice import Scope
 from controller.views.days import Day, days_of
 from controller.views.job_view import JobView, job_view
 from controller.views.others.operators import may_be_anothers
@@ -27,6 +26,7 @@ from controller.views.pods import main_container, short_name
 from controller.views.progress import has_unstored_progress, is_under_way, read_running, with_live
 from controller.views.ranks import Heard, heard_in
 from controller.views.records import end_of
+from controller.views.scope import Scope
 from controller.views.usage import Usage, usage_of
 from trainwarden.jobs.investigation import investigate
 from trainwarden.jobs.progress import MAX_JOBS, LiveLogs

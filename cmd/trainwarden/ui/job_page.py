@@ -7,11 +7,11 @@ from controller.api import labels
 from controller.api.job import Job
 from controller.api.pod import Pod
 from controller.masking import mask
-from controller.views.advice import Scope
 from controller.views.job_view import JobView, duration_of
 from controller.views.pods import short_name
 from controller.views.ranks import lead_replica, rank_map
 from controller.views.rows import row_of
+from controller.views.scope import Scope
 from trainwarden.sweeps.grid import values_of
 from trainwarden.ui.catalog import Entry
 from trainwarden.ui.log_feed import ALL_REPLICAS

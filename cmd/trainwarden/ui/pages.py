@@ -13,10 +13,10 @@ from msgspec.structs import asdict, replace
 from controller.api import labels
 from controller.api.status import Phase
 from controller.api.times import LONG_AGO
-from controller.views.advice import Scope
 from controller.views.progress import with_live
 from controller.views.ranks import rank_map
 from controller.views.rows import Row
+from controller.views.scope import Scope
 from controller.views.summary import by_cause, summarize
 from trainwarden.jobs.progress import MAX_JOBS
 from trainwarden.session import Session

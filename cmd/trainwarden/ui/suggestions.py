@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controller.api.status import Phase
-from controller.views.advice import Scope
+from controller.views.scope import Scope
 from controller.views.usage import Idle
 from trainwarden.ui.catalog import Entry
 from trainwarden.ui.search import Search

@@ -184,8 +184,8 @@ def pod_group(job: Job, jobset: JobSet, indexes: ReplicaIndexes) -> Attachment |
     if resource is None or not any(role.replicas for role in due):
         return None
     gone = indexes.gone_after_success((role.name for role in due), job.pod_name)
-    names = {name for role in due for name in job.pod_names(role.name) if indexes.outside_gang}
-    outside = len(names.intersection(indexes.outside_gang))
+    names = (name for role in due for name in job.pod_names(role.name))
+    outside = len({*indexes.outside_gang}.intersection(names)) if indexes.outside_gang else 0
     size = max(sum(role.replicas for role in due) - gone - outside, 1)
     if resource == KAI_POD_GROUPS:
         return kai.pod_group(job, roles[0], size, jobset.metadata)

@@ -47,9 +47,8 @@ def _of(job: Job, jobset: JobSet, unmerged: ReplicatedJob, role: Role) -> Source
         written += _variables(place, main, given)
 
     templates = [(path, _unpatched(unmerged, role)), (path, _at_mpi_places(jobset, unmerged))]
-    position = unmerged.pod_spec["containers"].index(unmerged.main)
     has_command = trainer.keys() & {"command", "args"}
-    command = "spec.trainer" if has_command else f"{path}.spec.containers[{position}]"
+    command = "spec.trainer" if has_command else unmerged.main_path
     return Sources(role, written, templates + own_patches, command, policies.ADVICE)
 
 

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from controller.api.cause import Block, Failure, Hint
 from controller.api.objects import Annotations
 from controller.api.state import Wait
-from controller.views.advice import Scope, advise
+from controller.views.advice import advise
 from controller.views.job_view import job_view
+from controller.views.scope import Scope
 from controller.views.summary import JobSummary
 from tests.support.jobs import pytorch, recovering, role
 from tests.support.observations import (

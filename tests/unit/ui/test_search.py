@@ -6,8 +6,8 @@ import click
 import pytest
 from msgspec.structs import replace
 
-from controller.views.advice import Scope
 from controller.views.rows import row_of
+from controller.views.scope import Scope
 from tests.support.jobs import pytorch
 from tests.support.observations import NOW, at, parsed, status_of
 from trainwarden.cli import main
