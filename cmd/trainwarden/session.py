@@ -165,12 +165,11 @@ class Session(ExitStack):
             raise refusals[0]
         return sorted(jobs, key=lambda job: (job.namespace, natural(job.name)))
 
-    def chosen_jobs(self, names: Sequence[str], selector: str | None) -> list[Job]:
-        check_choice(names, selector)
-        jobs = list(map(self.find, names)) or self.all_jobs(self.namespace, selector)
-        if not jobs:
+    def jobs_with(self, selector: str | None) -> list[Job]:
+        """In the namespace. Raises NoAnswerError if there is none."""
+        if not (jobs := self.all_jobs(self.namespace, selector)):
             raise self.no_job_with(selector)
-        return list({job.metadata.uid: job for job in jobs}.values())
+        return jobs
 
     def no_job_with(self, selector: str | None) -> NoAnswerError:
         return NoAnswerError(f"namespace {self.namespace} has no job with the labels {selector}")

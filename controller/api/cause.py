@@ -164,6 +164,8 @@ class Outcome(Stored, frozen=True):
     position: Position | None = None
     # For a launcher that failed before its workers had started: which had not, in words.
     unstarted_workers: str = ""
+    # The type and status of each condition of the pod that a rule of its role asks about.
+    conditions: tuple[tuple[str, str], ...] = ()
 
     @property
     def blamed_node(self) -> str:
@@ -376,6 +378,8 @@ class Ending(Stored, frozen=True):
     # may then choose to restart the job instead.
     role: str = ""
     rule: int | None = None
+    # If that role retries each replica by itself: how many of them have failed for good.
+    abandoned: int = 0
     remarks: tuple[Remark, ...] = ()
 
     @property

@@ -23,6 +23,8 @@ class Action(StrEnum):
     FAIL_JOB = "FailJob"
     COUNT = "Count"
     IGNORE = "Ignore"
+    # Only for a role's own rules: that replica is not retried, and the others go on.
+    FAIL_INDEX = "FailIndex"
 
 
 class Reason(StrEnum):
@@ -42,6 +44,11 @@ class ExitCodes(Stored, frozen=True):
 
 class PodCondition(Stored, frozen=True):
     type: str
+    status: str = "True"
+
+    @property
+    def is_disruption(self) -> bool:
+        return (self.type, self.status) == ("DisruptionTarget", "True")
 
 
 class Rule(Stored, frozen=True):
@@ -57,7 +64,7 @@ class Rule(Stored, frozen=True):
 
 _RULE = Object(
     fields={
-        "action": Text(required=True, choices=tuple(Action)),
+        "action": Text(required=True, choices=(Action.FAIL_JOB, Action.COUNT, Action.IGNORE)),
         "onExitCodes": Object(
             fields={
                 "containerName": Text(),

@@ -334,10 +334,12 @@ class Pod(Child, frozen=True):
         return self.cluster_time(finished) if finished else self.metadata.creation_timestamp
 
     def trimmed(self) -> Self:
+        # A podFailurePolicy can ask about any condition.
+        may_have_failed = self.status.phase == "Failed" or self.terminating
         conditions = tuple(
             replace(condition, type=sys.intern(condition.type))
             for condition in self.status.conditions
-            if condition.type in self._CONDITIONS_READ
+            if condition.type in self._CONDITIONS_READ or may_have_failed
         )
         sidecars = tuple(each for each in self.spec.init_containers if each.restart_policy)
         return replace(

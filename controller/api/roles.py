@@ -66,10 +66,22 @@ class RoleLimits:
     """What one role may use up before it fails, in an API where each has limits of its own."""
 
     # It allows a replacement under any restartPolicy, as in a batch Job.
-    backoff_limit: int
+    backoff_limit: int | None
     active_deadline_seconds: int | None = None
     # They are tried after those of the job's annotation.
     rules: tuple[Rule, ...] = ()
+    # The retries of each replica, after which it is abandoned, and how many may be abandoned
+    # before the others are stopped.
+    backoff_limit_per_index: int | None = None
+    max_failed_indexes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SuccessRule:
+    """A role is complete once `count` of these replicas have succeeded."""
+
+    indexes: frozenset[int]
+    count: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +101,8 @@ class Role:
     # True if another role waits for its success. Its result then outlasts every restart.
     prepares: bool = False
     limits: RoleLimits | None = None
+    # Any one of them completes it, and its other pods are then deleted.
+    success_rules: tuple[SuccessRule, ...] = ()
     # The same for all roles of a job.
     devices: Devices = field(default_factory=Devices)
 
@@ -103,6 +117,16 @@ class Role:
     @property
     def is_mpi_worker(self) -> bool:
         return self.rule.type is RoleType.MPI_WORKER
+
+    @property
+    def backoff_limit_per_index(self) -> int | None:
+        return self.limits.backoff_limit_per_index if self.limits else None
+
+    def is_completed_by(self, succeeded: Collection[int]) -> bool:
+        # After a scale-down, some of those indexes may no longer be the role's.
+        return all(index in succeeded for index in range(self.replicas)) or any(
+            len(rule.indexes.intersection(succeeded)) >= rule.count for rule in self.success_rules
+        )
 
     @property
     def gpus(self) -> int:
@@ -156,7 +180,7 @@ class ReplicaIndexes:
 
     running: Mapping[str, Sequence[int]] = field(default_factory=dict)
     succeeded: Mapping[str, Collection[int]] = field(default_factory=dict)
-    # The roles in which every replica has succeeded.
+    # The roles that are complete. All of their replicas count as succeeded.
     complete: Collection[str] = ()
     # The names of the pods that the job owns. A pod of any other name may belong to someone else.
     pods: Collection[str] = ()
@@ -251,6 +275,8 @@ class Conventions:
     # then stored in our annotation.
     shows_progress: bool = True
     has_trainer_status: bool = False
+    # True if a pod's template is merged from several objects, so a refusal must name the right one.
+    merges_templates: bool = False
     # The children that the TTL deletes, if it does not delete the job.
     ttl_deletes: tuple[Resource, ...] = ()
     # The fields of a run policy that the API has. Only these can have a default.

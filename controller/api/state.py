@@ -6,7 +6,7 @@ change a field's stored name or its meaning.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from itertools import groupby
@@ -201,6 +201,8 @@ class Lifetime(Stored, frozen=True):
     # much of maxRestarts their failures have spent.
     role_charges: dict[str, _Count] = field(default_factory=dict)
     job_restarts: _Count = 0
+    # By role, how much each replica has spent of a limit per index.
+    index_charges: CountsByIndex = field(default_factory=dict)
     # Under `recovery: auto`: the furthest step at which the job has failed, and its failures since
     # it got that far.
     furthest_failure: _Count = 0
@@ -233,6 +235,10 @@ class Lifetime(Stored, frozen=True):
 
     def restarts_of(self, pods: Iterable[Pod]) -> tuple[dict[str, int], int]:
         return unpack_counts(self.container_restarts, self.more_container_restarts, pods)
+
+    def charges_by_index(self, role_name: str) -> Counter[int]:
+        stored = self.index_charges.get(role_name, {}).items()
+        return Counter({index: number for number, text in stored for index in parse_indexes(text)})
 
 
 class Run(Stored, frozen=True):
@@ -286,6 +292,9 @@ class Attempt(Stored, frozen=True):
     number: _Count = field(default=1, name="attempt")
     # Per role, the indexes that have succeeded, as in "0-3,7".
     succeeded: dict[str, str] = field(default_factory=dict)
+    # Per role, the indexes that have used up their own retries, and the first such failure.
+    abandoned: dict[str, str] = field(default_factory=dict)
+    first_abandoned: dict[str, Incident] = field(default_factory=dict)
     # Per role, the indexes whose pods were pending or running. It shows which vanished unseen.
     live: dict[str, str] = field(default_factory=dict)
     # Per role, the indexes that were lost during the lead replica's run and have not ended well
@@ -381,6 +390,12 @@ def parse_indexes(text: str) -> set[int]:
 
 def format_by_role(indexes: Mapping[str, Collection[int]]) -> dict[str, str]:
     return {name: format_indexes(each) for name, each in indexes.items() if each}
+
+
+def format_by_count(counts: Mapping[int, int]) -> dict[int, str]:
+    """From a number for each index, the indexes that have each number."""
+    numbers = sorted(set(counts.values()))
+    return {n: format_indexes(index for index in counts if counts[index] == n) for n in numbers}
 
 
 def parse_by_role(texts: Mapping[str, str]) -> defaultdict[str, set[int]]:

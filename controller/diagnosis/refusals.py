@@ -10,8 +10,12 @@ from datetime import datetime
 from enum import Enum, auto
 
 from controller.api.cause import Block, Cause, Hint
+from controller.api.job import Job
 from controller.api.objects import BatchJob, Child, WarningEvent
 from controller.api.pod import Pod
+from controller.api.roles import Role
+from controller.api.schema import Fault
+from controller.api.text import name_some
 from controller.api.times import format_time
 from controller.diagnosis.wording import describe_pod
 from controller.kube.errors import ApiError, KubeError
@@ -105,6 +109,16 @@ def classify(error: KubeError) -> tuple[Severity, Block]:
 def classify_message(message: str) -> tuple[Severity, Block] | None:
     """For a refusal of which only the words are left, as in a Job's FailedCreate event."""
     return next((verdict for phrase, verdict in _BY_PHRASE if phrase in message), None)
+
+
+def where_written(job: Job, role: Role, error: KubeError) -> str:
+    """For a pod that is refused for good, a sentence that says which object to change, or ""."""
+    if not (job.kind.conventions.merges_templates and isinstance(error, ApiError)):
+        return ""
+    fields = [f".{each.field}" for each in error.details.causes if each.field not in ("", "<nil>")]
+    faults = (Fault(f"{role.path}.template{field}", "") for field in fields or [""])
+    paths = dict.fromkeys(job.kind.locate(job, fault).path for fault in faults)
+    return f"That comes from {name_some(list(paths))}"
 
 
 def lacks_dry_run(error: KubeError) -> bool:

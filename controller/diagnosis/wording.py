@@ -33,7 +33,9 @@ def describe_ending(job: Job, ending: Ending) -> str:
     if ending.failure is None:
         return shorten(f"{job.kind.name} {job.name} succeeded. {remarks}")
     last = describe_incident(ending.last) if ending.last else ""
-    parts = [ending.summary, f"Last, {last}" if last and ending.summary else last]
+    # Of several replicas that failed each by itself, only the first is on record.
+    order = "First" if ending.abandoned > 1 else "Last"
+    parts = [ending.summary, f"{order}, {last}" if last and ending.summary else last]
     told = [ending.last] if ending.last else []
     for lead, each in (("First", ending.first), ("Among the workers", ending.of_worker)):
         if each and not any(is_alike(each, other) for other in told):

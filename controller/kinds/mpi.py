@@ -335,7 +335,7 @@ class MPIJobV1(_MPIKind):
             # The same for Open MPI 5.
             "PRTE_MCA_plm_ssh_agent": _KUBEXEC_PATH,
             "PRTE_MCA_prte_default_hostfile": HOSTFILE_PATH,
-            **({} if _launcher_has_gpus(job) else NO_GPUS),
+            **({} if launcher_has_gpus(job) else NO_GPUS),
             "I_MPI_HYDRA_BOOTSTRAP": "rsh",
             "I_MPI_HYDRA_BOOTSTRAP_EXEC": _KUBEXEC_PATH,
         }
@@ -392,7 +392,7 @@ def _account(job: Job) -> str:
     return str(spec.get("serviceAccountName") or f"{job.name}-launcher")
 
 
-def _launcher_has_gpus(job: Job) -> bool:
+def launcher_has_gpus(job: Job) -> bool:
     """A launcher with GPUs runs ranks too, and so is in the hostfile."""
     containers = job.roles["Launcher"].template["spec"]["containers"]
     limits = (name for each in containers for name in each.get("resources", {}).get("limits", ()))
@@ -410,7 +410,7 @@ def _launcher_rules(job: Job, indexes: ReplicaIndexes) -> list[Json]:
 
 def _v1_files(job: Job, indexes: ReplicaIndexes) -> dict[str, str]:
     slots = job.spec["slotsPerWorker"]
-    launcher = job.pod_names("Launcher") if _launcher_has_gpus(job) else []
+    launcher = job.pod_names("Launcher") if launcher_has_gpus(job) else []
     workers = job.pod_names("Worker")
     running = sorted(workers[index] for index in indexes.running.get("Worker", ()))
     container = f" --container {name}" if (name := job.spec.get("mainContainer")) else ""

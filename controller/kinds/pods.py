@@ -58,3 +58,22 @@ def mount(pod_spec: Json, volume: Json, path: str) -> Json:
 
 def compact_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def init_container_for(main: Json, name: str, command: list[str], mounts: list[Json]) -> Json:
+    """It prepares files for the main container, and has that one's image and user."""
+    # A quota may demand these of every container. They add nothing to what the pod requests.
+    resources = {
+        side: {key: amounts[key] for key in ("cpu", "memory") if key in amounts}
+        for side, amounts in main.get("resources", {}).items()
+        if side != "claims"
+    }
+    inherited = ("image", "imagePullPolicy", "securityContext")
+    same: Json = {key: main[key] for key in inherited if key in main}
+    return {
+        "name": name,
+        **same,
+        "command": command,
+        "resources": resources,
+        "volumeMounts": mounts,
+    }

@@ -69,7 +69,7 @@ def role_failure(update: Update, now: datetime) -> Ending | None:
     outcome, action = update.fatal[0].outcome, update.fatal[0].action
     if not action.of_role:
         return None
-    last = Incident(outcome, f"That matches rules[{action.rule}] of its podFailurePolicy", now)
+    last = Incident(outcome, action.matched_rule, now)
     return Ending(Failure.REPLICA_FAILED, last=last, role=outcome.role, rule=action.rule)
 
 
@@ -91,7 +91,7 @@ def failure(snapshot: Snapshot, replicas: Replicas, update: Update) -> Ending | 
         or _start_timed_out(snapshot, replicas, update)
     )
     if ending:
-        first = recent_first_incident(update.state, now)
+        first = None if ending.abandoned else recent_first_incident(update.state, now)
         of_worker = worker_trouble(job, replicas, update.old, now)
         of_worker = of_worker or early_launcher.stuck_worker(snapshot, replicas, ending.outcome)
         ending = replace(ending, first=first, of_worker=of_worker)
@@ -137,18 +137,18 @@ def _replica_failure(job: Job, replicas: Replicas, update: Update, now: datetime
     ends = update.fatal
     over = (ReplicaState.SUCCEEDED, ReplicaState.ABANDONED)
     tasks = [each.state for each in replicas.all if each.role.rule.type is RoleType.TASK]
-    if not ends and tasks and all(state in over for state in tasks) and not update.state.restarting:
+    is_open = ends or update.abandoned or update.state.restarting
+    if not is_open and tasks and all(state in over for state in tasks):
         # Nothing is left that could make up for the replicas that the job did without.
         ends = in_order(replicas.new_ends(ReplicaState.ABANDONED))
     if not ends or ends[0].action.of_role:
         return None
-    outcome, rule, blame = ends[0].outcome, ends[0].action.rule, ""
+    outcome, blame = ends[0].outcome, ""
     if exit_ := outcome.exit:
         added = job.kind.added_containers(job.roles[outcome.role])
         blame = blame_for_exit(added, exit_.container, exit_.reason)
-    matches = "" if rule is None else f"That matches rules[{rule}] of the failure policy"
     why = ends[0].action.why_final
-    note = sentences(blame, retries.describe(why, outcome) if why else matches)
+    note = sentences(blame, retries.describe(why, outcome) if why else ends[0].action.matched_rule)
     return Ending(
         Failure.HUNG if outcome.reason == HUNG else Failure.REPLICA_FAILED,
         hint=Hint.ADDED_CONTAINER if blame else why,

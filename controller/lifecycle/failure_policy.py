@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controller.api.cause import Disruption, Hint, Outcome
 from controller.api.error_classes import is_among
-from controller.api.failure_policy import Action, ExitCodes, Reason, Rule
+from controller.api.failure_policy import Action, ExitCodes, PodCondition, Reason, Rule
 from controller.api.job import Job
 from controller.api.recovery import Scope
 from controller.api.roles import RestartPolicy, Role, RoleType
@@ -41,11 +41,18 @@ class FailureAction(NamedTuple):
     # Why `recovery: auto` has made the failure final, if it has.
     why_final: Hint | None = None
 
+    @property
+    def matched_rule(self) -> str:
+        """In words. Empty if no rule decided."""
+        policy = "its podFailurePolicy" if self.of_role else "the failure policy"
+        return "" if self.rule is None else f"That matches rules[{self.rule}] of {policy}"
+
 
 _STATE_BY_ACTION = {
     Action.FAIL_JOB: ReplicaState.FAILED,
     Action.COUNT: ReplicaState.RETRY,
     Action.IGNORE: ReplicaState.RETRY_FREE,
+    Action.FAIL_INDEX: ReplicaState.ABANDONED,
 }
 _REASON_BY_DISRUPTION = {
     Disruption.DELETED: Reason.DELETED,
@@ -55,6 +62,14 @@ _REASON_BY_DISRUPTION = {
 
 
 def action_on(job: Job, role: Role, outcome: Outcome) -> FailureAction:
+    action, limit = _by_rules(job, role, outcome), role.backoff_limit_per_index
+    if limit is None or action.state is not ReplicaState.RETRY:
+        return action
+    spent = job.state.lifetime.charges_by_index(role.name)[outcome.index]
+    return FailureAction(ReplicaState.ABANDONED) if spent >= limit else action
+
+
+def _by_rules(job: Job, role: Role, outcome: Outcome) -> FailureAction:
     handling = job.state.run.handling
     if outcome.succeeded and not role.is_mpi_worker:
         again = handling.managed and role.restart_policy is RestartPolicy.ALWAYS
@@ -109,12 +124,18 @@ def _matches(rule: Rule, role: Role, outcome: Outcome) -> bool:
         return False
     if rule.on_exit_codes and not _exited_with(rule.on_exit_codes, outcome):
         return False
-    if rule.on_pod_conditions and outcome.disruption in (None, Disruption.DELETED):
+    if rule.on_pod_conditions and not any(_had(each, outcome) for each in rule.on_pod_conditions):
         return False
     cause = outcome.root_cause
     if rule.on_errors and not (cause and is_among(cause.error.error_class, rule.on_errors)):
         return False
     return not rule.on_reasons or _reason(outcome) in rule.on_reasons
+
+
+def _had(condition: PodCondition, outcome: Outcome) -> bool:
+    if condition.is_disruption:
+        return outcome.disruption not in (None, Disruption.DELETED)
+    return (condition.type, condition.status) in outcome.conditions
 
 
 def _exited_with(codes: ExitCodes, outcome: Outcome) -> bool:

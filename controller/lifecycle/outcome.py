@@ -56,6 +56,7 @@ def outcome_of(pod: PodView) -> Outcome:
         message=shorten(message, MAX_QUOTE),
         main_exit=_exit_of(pod.main),
         other_exits=tuple(exit_ for exit_ in others if exit_ and exit_.code),
+        conditions=_conditions_asked_about(pod),
     )
 
 
@@ -83,6 +84,12 @@ def is_interrupted(pod: PodView) -> bool:
 def vanished(name: str, role: str, index: int) -> Outcome:
     """The outcome of a pod that went while no controller was watching."""
     return Outcome(role, index, name, disruption=Disruption.DELETED, deleted=True)
+
+
+def _conditions_asked_about(pod: PodView) -> tuple[tuple[str, str], ...]:
+    rules = pod.role.limits.rules if pod.role and pod.role.limits else ()
+    asked = {each.type for rule in rules for each in rule.on_pod_conditions}
+    return tuple((each.type, each.status) for each in pod.status.conditions if each.type in asked)
 
 
 def _mark_of(pod: PodView) -> ObservedCondition:

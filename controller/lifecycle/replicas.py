@@ -98,7 +98,7 @@ class Replicas(Struct):
     later: Collection[str] = ()
     # Pods that the spec no longer asks for, pods of an earlier attempt, and unfit pods.
     unwanted: list[PodView] = []
-    # All but the successes that are already stored.
+    # All but those of the replicas whose result is already stored.
     ends: list[PodEnd] = []
     blame: Blame = Blame()
 
@@ -136,13 +136,14 @@ def match_replicas(snapshot: Snapshot, blame: Blame, unfit: Collection[str] = ()
         by_replica[pod.replica].append(pod)
     replicas = Replicas(later=later_roles(job), blame=blame)
 
-    def judge(role: Role, pod: PodView, has_succeeded: bool) -> ReplicaState:
+    def judge(role: Role, pod: PodView, settled: ReplicaState | None) -> ReplicaState:
+        """`settled` is the replica's stored result, if it has one."""
         is_live = not (pod.has_ended or pod.terminating or pod.gone)
-        if pod.is_stale or (is_live and pod.uid in unfit and not has_succeeded):
+        if pod.is_stale or (is_live and pod.uid in unfit and not settled):
             replicas.unwanted += [] if pod.gone else [pod]
             return ReplicaState.TERMINATING
-        if has_succeeded:
-            return ReplicaState.SUCCEEDED
+        if settled:
+            return settled
         if is_live:
             return ReplicaState.RUNNING if pod.phase == "Running" else ReplicaState.PENDING
         outcome, is_recorded = blame.applied_to(outcome_of(pod), pod.uid), pod.uid in recorded
@@ -155,16 +156,22 @@ def match_replicas(snapshot: Snapshot, blame: Blame, unfit: Collection[str] = ()
 
     for role in (role for role in job.roles.values() if role.name not in replicas.later):
         succeeded = parse_indexes(state.attempt.succeeded.get(role.name, ""))
+        abandoned = parse_indexes(state.attempt.abandoned.get(role.name, ""))
+        is_confirmed = not (state.confirming and state.confirming.exit.role == role.name)
+        if role.success_rules and is_confirmed and role.is_completed_by(succeeded):
+            succeeded = set(range(role.replicas))
         were_live = parse_indexes(state.attempt.live.get(role.name, ""))
         for index, name in enumerate(job.pod_names(role.name)):
-            pods, is_done = by_replica.pop(name, []), index in succeeded
+            pods, settled = by_replica.pop(name, []), None
+            if index in succeeded or index in abandoned:
+                settled = ReplicaState.SUCCEEDED if index in succeeded else ReplicaState.ABANDONED
             present, found = None, ReplicaState.MISSING
             for pod in sorted(pods, key=_recency) if len(pods) > 1 else pods:
-                of_pod = judge(role, pod, is_done)
+                of_pod = judge(role, pod, settled)
                 if not pod.gone:
                     present, found = pod, of_pod
-            if is_done:
-                found = ReplicaState.SUCCEEDED
+            if settled:
+                found = settled
             elif index in were_live and all(pod.uid in recorded for pod in pods):
                 outcome = vanished(name, role.name, index)
                 replicas.ends.append(PodEnd(outcome, action_on(job, role, outcome)))
@@ -187,5 +194,6 @@ def indexes_of(snapshot: Snapshot, replicas: Replicas, state: JobState) -> Repli
 
 
 def with_results(job: Job, done: Mapping[str, Collection[int]]) -> ReplicaIndexes:
-    complete = [name for name, each in done.items() if 0 < job.replicas(name) == len(each)]
-    return ReplicaIndexes(succeeded=done, complete=complete)
+    roles = (role for name, role in job.roles.items() if role.replicas and name in done)
+    complete = {r.name: range(r.replicas) for r in roles if r.is_completed_by(done[r.name])}
+    return ReplicaIndexes(succeeded={**done, **complete}, complete=complete.keys())

@@ -76,4 +76,4 @@ def kept_results(job: Job) -> dict[str, str]:
 
 def is_complete(state: JobState, role: Role) -> bool:
     """The stored state holds only true results. A role without replicas is complete."""
-    return len(parse_indexes(state.attempt.succeeded.get(role.name, ""))) >= role.replicas
+    return role.is_completed_by(parse_indexes(state.attempt.succeeded.get(role.name, "")))

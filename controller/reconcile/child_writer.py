@@ -11,9 +11,15 @@ from controller.api.cause import Block, Hint
 from controller.api.job import Job
 from controller.api.objects import Child
 from controller.api.schema import Json
-from controller.api.text import name_some
+from controller.api.text import name_some, sentences
 from controller.diagnosis import added_containers
-from controller.diagnosis.refusals import Severity, classify, classify_change, lacks_dry_run
+from controller.diagnosis.refusals import (
+    Severity,
+    classify,
+    classify_change,
+    lacks_dry_run,
+    where_written,
+)
 from controller.kube.client import Client
 from controller.kube.errors import ApiError, KubeError
 from controller.kube.resources import BATCH_JOBS, POD_GROUPS, PODS, SERVICES, Resource
@@ -222,6 +228,8 @@ class ChildWriter:
             added = self._job.kind.added_containers(role)
             if blame := added_containers.blame_for_refusal(added, action.body(), words):
                 return FailedRequest(action, *verdict, f"{message}. {blame}", Hint.ADDED_CONTAINER)
+            if verdict[0] is Severity.PERMANENT:
+                message = sentences(message, where_written(self._job, role, error))
         return FailedRequest(action, *verdict, message)
 
 

@@ -78,10 +78,15 @@ def _absent(job: Job, pods: Sequence[Pod]) -> Iterator[Replicas]:
     present, later = {replica_name(pod) for pod in pods}, later_roles(job)
     for name, role in job.roles.items():
         done = parse_indexes(job.state.attempt.succeeded.get(name, ""))
+        failed = parse_indexes(job.state.attempt.abandoned.get(name, ""))
+        otherwise = "Not needed" if role.is_completed_by(done) else "Missing"
+        otherwise = "Waits for its turn" if name in later else otherwise
         groups: dict[str, list[int]] = defaultdict(list)
         for index in (i for i in range(role.replicas) if job.pod_name(name, i) not in present):
-            waiting = "Waits for its turn" if name in later else "Missing"
-            groups["Succeeded, pod deleted" if index in done else waiting].append(index)
+            if index in done or index in failed:
+                groups[f"{'Succeeded' if index in done else 'Failed'}, pod deleted"].append(index)
+            else:
+                groups[otherwise].append(index)
         for status, indexes in groups.items():
             names = name.lower() + f"-{format_indexes(indexes)}" * role.rule.numbered
             yield Replicas(names, len(indexes), status, restarts=0, node="")

@@ -49,6 +49,7 @@ PODS_BY_RUNTIME = {
     "torch-distributed": (NODES, "PET_MASTER_ADDR"),
     "jax-distributed": (NODES, "JAX_COORDINATOR_ADDRESS"),
     "xgboost-distributed": (NODES, "DMLC_TRACKER_URI"),
+    "flux-distributed": (NODES, "JOB_COMPLETION_INDEX"),
     "deepspeed-distributed": (MPI, "OMPI_MCA_orte_default_hostfile"),
     "mlx-distributed": (MPI, "OMPI_MCA_orte_default_hostfile"),
     "torch-distributed-with-cache": ([INITIALIZERS[0], *NODES], "PET_MASTER_ADDR"),
@@ -61,8 +62,8 @@ EXAMPLES = {
     "01-multi-node": 3,
     "03-kueue-integration": 3,
     "05-multi-step": "mounts no volume to download into",
-    "flux-interactive": "mlPolicy.flux: is not served",
-    "lammps-train-job": "mlPolicy.flux: is not served",
+    "flux-interactive": 4,
+    "lammps-train-job": 2,
 }
 
 
@@ -113,7 +114,7 @@ def rendered(*objects):
 
 def test_every_stock_runtime_renders_the_right_pods(cluster):
     stock = {name_of(each): each for each in stock_runtimes()}
-    assert stock.keys() - {"flux-distributed"} == PODS_BY_RUNTIME.keys()
+    assert stock.keys() == PODS_BY_RUNTIME.keys()
 
     for name, (expected, variable) in PODS_BY_RUNTIME.items():
         job = job_for(name)

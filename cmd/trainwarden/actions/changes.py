@@ -23,6 +23,7 @@ from controller.kube.errors import ApiError
 from controller.kube.resources import Resource
 from controller.views.progress import is_under_way
 from controller.views.summary import describe_latest_save
+from trainwarden.jobs.history import locate_present
 from trainwarden.jobs.judging import judged_now
 from trainwarden.jobs.live import Live, follow
 from trainwarden.options import (
@@ -33,7 +34,7 @@ from trainwarden.options import (
     timeout_option,
     with_cluster,
 )
-from trainwarden.session import Session, suppress_forbidden
+from trainwarden.session import Session, check_choice, suppress_forbidden
 from trainwarden.terminal import Exit, safe
 
 
@@ -232,7 +233,9 @@ def _carry_out(
     """One job's refusal does not stop the others, and is an error only if the job was named."""
     codes, pending = set[int](), []
     # Logs and events would add nothing that an action needs, so they get no time.
-    for job in judged_now(session, session.chosen_jobs(names, selector), seconds=0):
+    check_choice(names, selector)
+    named = {job.metadata.uid: job for job, _ in (locate_present(session, e) for e in names)}
+    for job in judged_now(session, list(named.values()) or session.jobs_with(selector), seconds=0):
         try:
             change = action(session, job)
             if change.patch:

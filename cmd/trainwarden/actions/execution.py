@@ -16,6 +16,7 @@ from controller.api.pod import Pod
 from controller.api.text import name_some
 from controller.views.pods import main_container, short_name
 from controller.views.summary import summarize
+from trainwarden.jobs.history import locate_present
 from trainwarden.jobs.judging import judged_now
 from trainwarden.jobs.ranks import replica_names
 from trainwarden.options import job_argument, replica_option, with_cluster
@@ -47,7 +48,7 @@ def exec_(
     dry_run: bool,
 ) -> None:
     """Open a shell in a job's first replica, or run `-- COMMAND` in all. It needs kubectl."""
-    job, of_pod = session.locate(name)
+    job, of_pod = locate_present(session, name)
     [job] = judged_now(session, [job])
     pods = _running(session, job, (of_pod, *replica), container, all_of_them=bool(command))
     if not command:

@@ -15,6 +15,7 @@ from controller.api.schema import Json
 from controller.api.text import enumerate_within_limit
 from controller.kinds.trainjob.names import KUEUE_MANAGER, TRAIN_JOBS
 from trainwarden.actions.submit import create, follow_option, follow_to_the_end, say
+from trainwarden.jobs.history import locate_present
 from trainwarden.options import dry_run_option, job_argument, output_option, with_cluster
 from trainwarden.parameters import OBJECT_NAME, Parsed
 from trainwarden.session import Session, suppress_forbidden
@@ -74,7 +75,7 @@ def resubmit(
 ) -> None:
     """Run a job again under a new name. The old one stays as it is."""
     variables.check_distinct([variable for variable, _ in env], "--env")
-    job = session.find(name)
+    job, _ = locate_present(session, name)
     kind = job.kind
     if image is not None and not image.strip():
         raise click.UsageError("--image is empty")

@@ -3,7 +3,13 @@
 from controller.api.commands import words_of
 from controller.api.roles import Role
 from controller.api.schema import Json
-from controller.kinds.mpi import DISCOVERY_SCRIPT, NO_GPUS, MPIJobV1, open_mpi_env
+from controller.kinds.mpi import (
+    DISCOVERY_SCRIPT,
+    NO_GPUS,
+    MPIJobV1,
+    launcher_has_gpus,
+    open_mpi_env,
+)
 from controller.kinds.pods import env_vars
 from controller.kinds.trainjob.names import LAUNCHER, NODE
 from trainwarden.convert import pods
@@ -21,8 +27,7 @@ def layout(source: Source) -> Layout:
         problem = "is v1, which uses kubectl exec; a TrainJob uses Open MPI over SSH, so the image"
         source.warn("apiVersion", f"{problem} needs ssh and sshd, as one for v2beta1 has")
         # With GPUs the launcher is a host too. Its init container waits for the workers.
-        containers = roles["Launcher"].template["spec"]["containers"]
-        is_host, waits = any(map(pods.gpus_of, containers)), True
+        is_host, waits = launcher_has_gpus(job), True
     else:
         problem = "is also the name of the MPIJob's Service; delete the MPIJob before you apply"
         source.warn("metadata.name", f"{problem} the TrainJob, or rename one")

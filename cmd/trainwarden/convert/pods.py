@@ -72,11 +72,6 @@ def main_container(template: Json) -> Json:
     return next(each for each in containers if each["name"] == NODE)
 
 
-def gpus_of(container: Json) -> dict[str, str]:
-    limits = container.get("resources", {}).get("limits", {})
-    return {name: n for name, n in limits.items() if "gpu" in name.lower() and n != "0"}
-
-
 def set_env(
     source: Source,
     container: Json,

@@ -55,6 +55,18 @@ def find_run(session: Session, reference: str) -> Job:
     return _called(session, reference)[-1]
 
 
+def locate_present(session: Session, reference: str) -> tuple[Job, str]:
+    """Like `Session.locate`, but its error says if the job has been deleted."""
+    try:
+        return session.locate(reference)
+    except NoSuchJobError:
+        runs = _runs_called(session, reference, quiet=True)
+        if not (runs and runs[-1].deletion):
+            raise
+    what_is_left = "`trainwarden explain` shows its ending, and any log that was kept"
+    raise NoSuchJobError(f"job {runs[-1].name} has been deleted; {what_is_left}")
+
+
 def find_runs(session: Session, references: Sequence[str]) -> list[Job]:
     """All the runs of each name, or the one that a run's name stands for."""
     found: list[Job] = []
@@ -101,7 +113,7 @@ def _called(session: Session, reference: str) -> list[Job]:
         raise
 
 
-def _runs_called(session: Session, reference: str) -> list[Job]:
+def _runs_called(session: Session, reference: str, *, quiet: bool = False) -> list[Job]:
     """For a reference that is not the name of a job which exists."""
     prefix, _, name = reference.rpartition("/")
     if not DNS_SUBDOMAIN.fullmatch(name):
@@ -113,7 +125,10 @@ def _runs_called(session: Session, reference: str) -> list[Job]:
     present = _present(session, session.namespace, job_name) if run_name else []
     return [
         job
-        for job in (*_recorded(session, session.namespace, job_name, present), *present)
+        for job in (
+            *_recorded(session, session.namespace, job_name, present, quiet=quiet),
+            *present,
+        )
         if name in (job.name, record_name_of(job))
         if kind in ("", job.kind.name.lower(), job.kind.resource.plural)
     ]

@@ -28,6 +28,7 @@ from controller.logs.ranks.reports import (
 )
 from controller.views.pods import main_container, short_name
 from controller.views.summary import summarize
+from trainwarden.jobs.history import locate_present
 from trainwarden.jobs.judging import judged_now
 from trainwarden.options import job_argument, json_option, timeout_option, with_cluster
 from trainwarden.session import Session
@@ -120,7 +121,7 @@ class _Request:
 @with_cluster
 def stacks(session: Session, name: str, timeout: float, as_json: bool) -> None:
     """Print every rank's Python stack now, with equal ones folded. The job needs the agent."""
-    [job] = judged_now(session, [session.find(name)])
+    [job] = judged_now(session, [locate_present(session, name)[0]])
     if job.other_operator:
         raise NoAnswerError(
             f"{job.name} is run by {job.other_operator}, and stacks come from an agent that only "

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from trainwarden.jobs.history import locate_present
 from trainwarden.jobs.judging import judged_now
 from trainwarden.jobs.ranks import replica_names
 from trainwarden.logs.following import Follower
@@ -43,10 +44,10 @@ def logs(
     if bool(name) == bool(selector and selector.strip()):
         raise click.UsageError("give either the name of a job, or -l")
     if name:
-        job, of_pod = session.locate(name)
+        job, of_pod = locate_present(session, name)
         jobs, replica = [job], (of_pod, *replica)
     else:
-        jobs = session.chosen_jobs((), selector)
+        jobs = session.jobs_with(selector)
     jobs = judged_now(session, jobs)
 
     output, readers = Output(timestamps=timestamps, names_jobs=not name), []

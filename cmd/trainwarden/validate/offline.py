@@ -87,13 +87,16 @@ class Checked(NamedTuple):
 
 
 @cache
-def _kinds(gang_scheduler: str) -> list[Kind]:
-    return enabled_kinds((), JobSettings(gang_scheduler=gang_scheduler), trainjob=True)
+def _kinds(gang_scheduler: str, accelerators: tuple[str, ...]) -> list[Kind]:
+    settings = JobSettings(gang_scheduler=gang_scheduler, accelerators=accelerators)
+    return enabled_kinds((), settings, trainjob=True)
 
 
-def kind_of(document: Json, gang_scheduler: str) -> Kind | Fault | None:
-    """None for an object that is not meant to be a job."""
-    kinds = _kinds(gang_scheduler)
+def kind_of(
+    document: Json, gang_scheduler: str, accelerators: tuple[str, ...] = ()
+) -> Kind | Fault | None:
+    """None for an object that is not meant to be a job. The rest are the controller's flags."""
+    kinds = _kinds(gang_scheduler, accelerators)
     name, version = document.get("kind"), document.get("apiVersion")
     if named := [kind for kind in kinds if kind.name == name]:
         versions = [kind.resource.api_version for kind in named]
@@ -109,10 +112,11 @@ def kind_of(document: Json, gang_scheduler: str) -> Kind | Fault | None:
         if isinstance(spec, dict) and telling in spec:
             problem = "is required" if name is None else f"{show(name)} is not a kind of job"
             return Fault("kind", f"{problem}; did you mean {kind.name}?")
-    # Kubeflow has other kinds, some with similar names.
-    if str(version).partition("/")[0].endswith(GROUP) and str(name).lower() in (
-        k.name.lower() for k in kinds
-    ):
+    # Trainer's group has no other kinds. Kubeflow's other groups do, some with similar names.
+    group = str(version).partition("/")[0]
+    is_of_trainer = group == RUNTIMES.group and not is_runtime(document)
+    is_in_wrong_case = str(name).lower() in (kind.name.lower() for kind in kinds)
+    if is_of_trainer or (group.endswith(GROUP) and is_in_wrong_case):
         hint = did_you_mean(str(name), (kind.name for kind in kinds))
         return Fault("kind", f"{show(name)} is not a kind of job{hint}")
     return None
@@ -161,7 +165,11 @@ def children_of(job: Job) -> Iterator[Json]:
     """All that a job without faults has once it runs. A Secret's values are left blank."""
     # Under a gang scheduler the pods would wait for a PodGroup that nobody admits.
     if job.kind.pod_group_resource:
-        job = replace(job, kind=type(job.kind)(JobSettings()), pod_group_resource=None)
+        job = replace(
+            job,
+            kind=type(job.kind)(replace(job.kind.settings, gang_scheduler="")),
+            pod_group_resource=None,
+        )
     policy = replace(job.policy, suspend=False, active_deadline_seconds=None)
     recovery = replace(job.recovery, start_timeout=None)
     job = replace(job, policy=policy, recovery=recovery)

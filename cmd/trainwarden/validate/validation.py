@@ -22,6 +22,7 @@ from trainwarden.options import (
     strict_option,
     with_cluster,
 )
+from trainwarden.parameters import ACCELERATORS
 from trainwarden.session import Session
 from trainwarden.terminal import Exit, echo_json
 from trainwarden.validate import offline, rendering
@@ -43,6 +44,7 @@ Variants = Callable[[Json, Callable[[Json], Job]], Sequence[Json]]
 @click.option("--render", is_flag=True, help="Print the children, as default flags create them.")
 @strict_option
 @gang_scheduler_option(help="The controller's, if it has one. Warnings depend on it.")
+@click.option("--accelerators", type=ACCELERATORS, default="", help="The controller's, if any.")
 @json_option
 @with_cluster
 def validate(session: Session, render: bool, strict: bool, as_json: bool, **flags: Any) -> None:
@@ -76,11 +78,12 @@ class Validation:
         *,
         server: bool,
         gang_scheduler: str = "",
+        accelerators: tuple[str, ...] = (),
         variants: Variants | None = None,
     ) -> None:
         self._session = session
         self._server = server
-        self._gang_scheduler = gang_scheduler
+        self._flags = gang_scheduler, accelerators
         self._namespace = session.namespace if server else session.given_namespace or "default"
         self._files: list[InputFile] = []
         self._referenced = Referenced()
@@ -118,7 +121,7 @@ class Validation:
     def _read_object(self, file: InputFile, node: Node) -> bool:
         """False if it is neither a job nor a runtime, and so is skipped."""
         document = node.value
-        kind = None if is_runtime(document) else offline.kind_of(document, self._gang_scheduler)
+        kind = None if is_runtime(document) else offline.kind_of(document, *self._flags)
         if kind is not None:
             self.jobs += 1
             if isinstance(kind, Fault):

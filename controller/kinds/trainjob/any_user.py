@@ -7,7 +7,7 @@ Trainer's SDK also writes to the home folder. So an init container makes both, f
 from pathlib import PurePosixPath
 
 from controller.api.schema import Json
-from controller.kinds.pods import append
+from controller.kinds.pods import append, init_container_for
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob
 
 # On a runtime's template, the id of the user and group that its image was built for.
@@ -51,21 +51,8 @@ def _add_user(spec: Json, main: Json, home: str) -> None:
         for path, part in ((_PASSWD, "passwd"), (home, "home"))
         if path not in taken
     ]
-    # A quota may demand these of every container. They add nothing to what the pod requests.
-    resources = {
-        side: {name: amounts[name] for name in ("cpu", "memory") if name in amounts}
-        for side, amounts in main.get("resources", {}).items()
-        if side != "claims"
-    }
-    container: Json = {
-        "name": _NAME,
-        **{
-            key: main[key] for key in ("image", "imagePullPolicy", "securityContext") if key in main
-        },
-        "command": ["/bin/sh", "-c", _SCRIPT, _NAME, home],
-        "resources": resources,
-        "volumeMounts": [{"name": _NAME, "mountPath": _FOLDER}],
-    }
+    command = ["/bin/sh", "-c", _SCRIPT, _NAME, home]
+    container = init_container_for(main, _NAME, command, [{"name": _NAME, "mountPath": _FOLDER}])
     append(spec, "volumes", [{"name": _NAME, "emptyDir": {}}])
     append(spec, "initContainers", [container])
     append(main, "volumeMounts", mounts)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from controller.agent.spec_warnings import of_agent
 from controller.api.job import Job
 from controller.api.recovery import compile_pattern
+from controller.api.roles import RestartPolicy, Role
 from controller.api.schema import (
     MAX_NAME_LENGTH,
     MAX_REPLICAS,
@@ -16,6 +17,8 @@ from controller.api.schema import (
     did_you_mean,
     show,
 )
+from controller.api.state import parse_indexes
+from controller.api.text import count
 from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.trainjob import origins, patches, topology
@@ -76,14 +79,6 @@ def of_merged(jobset: JobSet) -> Iterator[Fault]:
 
 
 def _of_merged(jobset: JobSet) -> Iterator[Fault]:
-    places = [(f"{jobset.runtime.path}.template", jobset.metadata)]
-    places += (
-        (f"{j.path}.template", j.fields["template"]["metadata"]) for j in jobset.jobs.values()
-    )
-    for path, metadata in places:
-        if topology.BY_NODE_LABELS in metadata.get("annotations", ()):
-            problem = f"{_NOT_SERVED}; remove it, and the scheduler chooses each Job's domain"
-            yield Fault(f"{path}.metadata.annotations[{topology.BY_NODE_LABELS}]", problem)
     queue = jobset.metadata.get("annotations", {}).get(VOLCANO_QUEUE)
     if queue == "" and "volcano" in jobset.pod_group_policy:
         path = f"{jobset.runtime.path}.template.metadata.annotations[{VOLCANO_QUEUE}]"
@@ -92,9 +87,24 @@ def _of_merged(jobset: JobSet) -> Iterator[Fault]:
         for index, container in enumerate(job.pod_spec["containers"]):
             if not container.get("image"):
                 yield Fault(f"{job.pod_path}.containers[{index}].image", "is required")
+        yield from _of_success_rules(job)
     if jobset.total_pods > MAX_REPLICAS:
         yield Fault("spec", f"makes {jobset.total_pods} pods; the limit is {MAX_REPLICAS}")
     yield from _of_coordinator(jobset)
+
+
+def _of_success_rules(job: ReplicatedJob) -> Iterator[Fault]:
+    for index, rule in enumerate(job.success_rules):
+        path = f"{job.path}.template.spec.successPolicy.rules[{index}]"
+        named = parse_indexes(rule.get("succeededIndexes", ""))
+        among = len(named) if "succeededIndexes" in rule else job.size
+        if not (named or "succeededCount" in rule):
+            yield Fault(path, "must have succeededCount, or at least one of succeededIndexes")
+        elif named and max(named) >= job.size:
+            problem = f"has index {max(named)}, but {job.name} has only {count(job.size, 'pod')}"
+            yield Fault(f"{path}.succeededIndexes", problem)
+        elif rule.get("succeededCount", 0) > among:
+            yield Fault(f"{path}.succeededCount", f"must be at most {among}, its number of indexes")
 
 
 def _of_native_gangs(jobset: JobSet) -> Iterator[Fault]:
@@ -109,8 +119,6 @@ def _of_policies(jobset: JobSet) -> Iterator[Fault]:
     path, policy = f"{jobset.runtime.path}.mlPolicy", jobset.ml_policy
     if len(chosen := [name for name in POLICIES if name in policy]) > 1:
         yield Fault(path, f"has {' and '.join(chosen)}, but may have only one policy")
-    if "flux" in policy:
-        yield Fault(f"{path}.flux", f"{_NOT_SERVED}; use the mpi policy")
     if len(jobset.pod_group_policy) > 1:
         yield Fault(f"{jobset.runtime.path}.podGroupPolicy", "may have only one scheduler")
     targets = policy["torch"]["envInjection"]["targets"] if "torch" in policy else ()
@@ -141,9 +149,8 @@ def _of_replicated_job(jobset: JobSet, job: ReplicatedJob, earlier: list[str]) -
             yield Fault(f"{job.pod_path}.containers", f'must have a container named "{wanted}"')
 
     spec, path = job.job_spec, f"{job.path}.template.spec"
-    for field in ("backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"):
-        if field in spec:
-            yield Fault(f"{path}.{field}", _NOT_SERVED)
+    if "maxFailedIndexes" in spec and "backoffLimitPerIndex" not in spec:
+        yield Fault(f"{path}.maxFailedIndexes", "needs backoffLimitPerIndex")
     if spec.get("managedBy") not in (None, "", _JOB_MANAGER):
         yield Fault(f"{path}.managedBy", _NOT_SERVED)
     restart_policy, rules = job.pod_spec.get("restartPolicy"), spec["podFailurePolicy"]["rules"]
@@ -157,16 +164,12 @@ def _of_replicated_job(jobset: JobSet, job: ReplicatedJob, earlier: list[str]) -
 
 def _of_pod_failure_rule(job: ReplicatedJob, rule: Json, path: str) -> Iterator[Fault]:
     codes, conditions = rule.get("onExitCodes"), rule.get("onPodConditions", ())
-    if rule["action"] == "FailIndex":
-        yield Fault(f"{path}.action", f"FailIndex {_NOT_SERVED}")
+    if rule["action"] == "FailIndex" and "backoffLimitPerIndex" not in job.job_spec:
+        yield Fault(f"{path}.action", "FailIndex needs backoffLimitPerIndex")
     if bool(codes) == bool(conditions):
         yield Fault(path, "must have either onExitCodes or onPodConditions")
     if codes and (name := codes.get("containerName")) and not job.container(name):
         yield Fault(f"{path}.onExitCodes.containerName", f"{job.name} has no container {name}")
-    for index, each in enumerate(conditions):
-        if (each["type"], each["status"]) != ("DisruptionTarget", "True"):
-            problem = f"{_NOT_SERVED}, which matches only DisruptionTarget with the status True"
-            yield Fault(f"{path}.onPodConditions[{index}]", problem)
 
 
 def _of_failure_policy(jobset: JobSet) -> Iterator[Fault]:
@@ -241,16 +244,29 @@ def _warnings(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
     for role in {role.group: role for role in job.roles.values()}.values():
         yield from misplaced_annotations(role)
         yield from unchecked_pipe(job, role)
-        for field in ("ttlSecondsAfterFinished", "selector"):
-            if field in jobset.jobs[role.group].job_spec:
-                yield SpecWarning(f"{role.path}.{field}", "has no effect, since there is no Job")
-    trainer, needs_names = jobset.trainer, jobset.ml_policy.keys() - {"numNodes"}
+        yield from _job_warnings(jobset, jobset.jobs[role.group], role)
+    trainer, needs_names = jobset.trainer, jobset.has_framework
     if needs_names and not jobset.subdomain and trainer and (trainer.pods > 1 or trainer.launches):
         path = f"{jobset.path}.network.enableDNSHostnames"
         yield SpecWarning(path, "is false, so the nodes cannot find each other by name")
     yield from of_istio(job)
     yield from of_agent(job)
     yield from of_recovery(job)
+
+
+def _job_warnings(jobset: JobSet, job: ReplicatedJob, role: Role) -> Iterator[SpecWarning]:
+    for field in ("ttlSecondsAfterFinished", "selector"):
+        if field in job.job_spec:
+            yield SpecWarning(f"{role.path}.{field}", "has no effect, since there is no Job")
+    if role.backoff_limit_per_index is not None and role.restart_policy is not RestartPolicy.NEVER:
+        problem = "does not count the kubelet's restarts; set the pods' restartPolicy to Never"
+        yield SpecWarning(f"{role.path}.backoffLimitPerIndex", problem)
+    annotations = topology.annotations_for(jobset, job)
+    if topology.BY_NODE_LABELS in annotations and not annotations.get(topology.EXCLUSIVE):
+        is_own = topology.BY_NODE_LABELS not in jobset.metadata.get("annotations", ())
+        place = f"{job.path if is_own else jobset.runtime.path}.template.metadata.annotations"
+        problem = f"has no effect without {topology.EXCLUSIVE}"
+        yield SpecWarning(f"{place}[{topology.BY_NODE_LABELS}]", problem)
 
 
 def _unapplied(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
@@ -270,8 +286,8 @@ def _unapplied(job: Job, jobset: JobSet) -> Iterator[SpecWarning]:
 
 def _trainer_warnings(job: Job, jobset: JobSet, trainer: Json) -> Iterator[SpecWarning]:
     policy = jobset.ml_policy
-    if "numProcPerNode" in trainer and not policy.keys() & {"torch", "mpi"}:
-        problem = "has no effect: only the torch and mpi policies read it"
+    if "numProcPerNode" in trainer and not policy.keys() & {"torch", "mpi", "flux"}:
+        problem = "has no effect: only the torch, mpi and flux policies read it"
         yield SpecWarning("spec.trainer.numProcPerNode", problem)
     given, path = trainer.get("resourcesPerNode"), "spec.trainer.resourcesPerNode"
     if not (given and job.queue):

@@ -49,6 +49,18 @@ class ReplicatedJob:
         return self.replicas * self.size
 
     @property
+    def backoff_limit(self) -> int | None:
+        """As in a batch Job, a limit per index takes the place of the default."""
+        default = None if "backoffLimitPerIndex" in self.job_spec else 6
+        limit: int | None = self.job_spec.get("backoffLimit", default)
+        return limit
+
+    @property
+    def success_rules(self) -> list[Json]:
+        rules: list[Json] = self.job_spec["successPolicy"]["rules"]
+        return rules
+
+    @property
     def containers(self) -> list[Json]:
         """The regular containers, and then the init containers."""
         return [*self.pod_spec["containers"], *self.pod_spec.get("initContainers", ())]
@@ -104,6 +116,11 @@ class JobSet:
 
     def with_ancestor(self, ancestor: str) -> list[ReplicatedJob]:
         return [job for job in self.jobs.values() if job.ancestor == ancestor]
+
+    @property
+    def has_framework(self) -> bool:
+        """True if its mlPolicy makes the nodes ranks of one program."""
+        return bool(self.ml_policy.keys() - {"numNodes"})
 
     @property
     def mpi_jobs(self) -> list[ReplicatedJob]:

@@ -86,6 +86,7 @@ class TrainJob(Kind):
         stops_pods_at_end=True,
         shows_progress=False,
         has_trainer_status=True,
+        merges_templates=True,
         run_policy_fields=(_TTL, _DEADLINE),
         suspend_field="spec.suspend",
         pods_are_editable=False,
@@ -179,8 +180,7 @@ class TrainJob(Kind):
                 shared=is_retained,
                 owned=not is_retained,
             )
-        if "mpi" in jobset.ml_policy:
-            yield from policies.mpi_attachments(jobset)
+        yield from policies.attachments(jobset)
 
     def pod_group(
         self, job: Job, indexes: ReplicaIndexes, cluster: ClusterObjects
@@ -219,6 +219,15 @@ class TrainJob(Kind):
             if role.group in (policy["targetReplicatedJobs"] or [role.group])
         ]
         return any(done) and (policy["operator"] == "Any" or all(done))
+
+    def survives_failure_of(self, job: Job, role: Role) -> bool:
+        """True for a Job that expects to do without some indexes, unless they are ranks."""
+        jobset = _jobset_if_any(job)
+        found = jobset.jobs.get(role.group) if jobset else None
+        if not (jobset and found) or (jobset.has_framework and found in jobset.nodes):
+            return False
+        counts = any("succeededCount" in rule for rule in found.success_rules)
+        return counts or role.backoff_limit_per_index is not None
 
     def main_container_name(self, job: Job, role: Role) -> str | None:
         jobset = _jobset_if_any(job)
@@ -315,19 +324,28 @@ def _restarts_as_a_gang(jobset: JobSet) -> bool:
     """True if the first failure of a trainer's pod is meant to restart all pods."""
     policy, trainer = jobset.spec.get("failurePolicy", {}), jobset.trainer
     may_restart = policy.get("maxRestarts") or policy.get("rules")
-    return bool(may_restart and trainer and trainer.job_spec["backoffLimit"] == 0)
+    return bool(may_restart and trainer and trainer.backoff_limit == 0)
 
 
 def _as_a_job_says(job: Job, ending: Ending) -> tuple[str, str]:
     """The reason and message of a batch Job's Failed condition, which the rules match on."""
-    outcome = ending.outcome
+    outcome, limits = ending.outcome, job.roles[ending.role].limits
+    assert limits is not None
     if ending.failure is Failure.DEADLINE_EXCEEDED:
         return "DeadlineExceeded", "Job was active longer than specified deadline"
+    if ending.abandoned:
+        if (most := limits.max_failed_indexes) is None or ending.abandoned <= most:
+            return "FailedIndexes", "Job has failed indexes"
+        words = "Job has exceeded the specified maximal number of failed indexes"
+        return "MaxFailedIndexesExceeded", words
     if outcome is None or ending.rule is None:
         return "BackoffLimitExceeded", "Job has reached the specified backoff limit"
     pod, rule = f"{job.namespace}/{outcome.pod}", f"matching FailJob rule at index {ending.rule}"
-    if outcome.disruption or outcome.exit is None:
-        return "PodFailurePolicy", f"Pod {pod} has condition DisruptionTarget {rule}"
+    asked = limits.rules[ending.rule].on_pod_conditions
+    if asked or outcome.exit is None:
+        found = (each.type for each in asked if (each.type, each.status) in outcome.conditions)
+        condition = next(found, "DisruptionTarget")
+        return "PodFailurePolicy", f"Pod {pod} has condition {condition} {rule}"
     container, code = outcome.exit.container, outcome.exit.code
     return (
         "PodFailurePolicy",

@@ -73,8 +73,9 @@ def _with_processes(jobset: JobSet, trainer: Json, faults: list[Fault]) -> Json:
     rest = dict(trainer)
     of_runtime = jobset.ml_policy.get("torch", {}).get("numProcPerNode", "auto")
     processes = rest.pop("numProcPerNode", of_runtime)
-    if "mpi" in jobset.ml_policy and processes in ("cpu", "gpu"):
-        problem = f"must be a number under the mpi policy, not {show(processes)}"
+    policy = next((name for name in ("mpi", "flux") if name in jobset.ml_policy), None)
+    if policy and processes in ("cpu", "gpu"):
+        problem = f"must be a number under the {policy} policy, not {show(processes)}"
         faults.append(Fault("spec.trainer.numProcPerNode", problem))
     elif processes != "auto":
         rest["numProcPerNode"] = processes

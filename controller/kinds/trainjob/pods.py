@@ -4,7 +4,7 @@ A pod gets the labels that JobSet and the Job controller would give it, since pr
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha1
 from uuid import NAMESPACE_OID, uuid5
 
@@ -23,8 +23,10 @@ from controller.api.roles import (
     RoleLimits,
     RoleRule,
     RoleType,
+    SuccessRule,
 )
 from controller.api.schema import Json
+from controller.api.state import parse_indexes
 from controller.kinds import kai
 from controller.kinds.pod_groups import VOLCANO_QUEUE
 from controller.kinds.pods import append, from_field, pod_from_template
@@ -43,6 +45,7 @@ _INDEX_VARIABLE = {
     "name": "JOB_COMPLETION_INDEX",
     **from_field(f"metadata.labels['{COMPLETION_INDEX}']"),
 }
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 
 _RESOURCE_BY_POLICY = {"volcano": VOLCANO_POD_GROUPS, "coscheduling": PLUGINS_POD_GROUPS}
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
@@ -69,7 +72,10 @@ def build(job: Job, jobset: JobSet, role: Role, index: int) -> Json:
     if "initContainers" in spec:
         spec["initContainers"] = [dict(each) for each in spec["initContainers"]]
     own = jobset.jobs[role.group]
-    topology.place(jobset, own, pod)
+    topology.place(jobset, own, pod, f"{job.namespace}_{job_name}")
+    if role.backoff_limit_per_index is not None:
+        failures = job.state.lifetime.charges_by_index(role.name)[index]
+        metadata["annotations"][_INDEX_FAILURES] = str(failures)
     any_user.adapt(jobset, own, spec, on_openshift=job.kind.settings.on_openshift)
     if own.ancestor == TRAINER and own.replicas > 1:
         earlier = _role_names(own).index(role.name)
@@ -119,8 +125,7 @@ def roles_of(jobset: JobSet) -> dict[str, Role]:
             for other, status in waits
             for name in _role_names(other)
         )
-        spec = job.job_spec
-        rules = msgspec.convert(spec["podFailurePolicy"]["rules"], tuple[Rule, ...])
+        limits, success_rules = _limits(job), tuple(_success_rules(job))
         type_ = RoleType.MPI_WORKER if job.serves and job.name not in awaited else RoleType.TASK
         for name in _role_names(job):
             roles[name] = Role(
@@ -134,13 +139,31 @@ def roles_of(jobset: JobSet) -> dict[str, Role]:
                 f"{job.path}.template.spec",
                 job.size,
                 RestartPolicy(job.pod_spec.get("restartPolicy") or RestartPolicy.ON_FAILURE),
-                spec["template"],
+                job.job_spec["template"],
                 after=after,
                 prepares=job.name in awaited,
                 devices=jobset.devices,
-                limits=RoleLimits(spec["backoffLimit"], spec.get("activeDeadlineSeconds"), rules),
+                limits=limits,
+                success_rules=success_rules,
             )
     return roles
+
+
+def _limits(job: ReplicatedJob) -> RoleLimits:
+    spec = job.job_spec
+    return RoleLimits(
+        job.backoff_limit,
+        spec.get("activeDeadlineSeconds"),
+        msgspec.convert(spec["podFailurePolicy"]["rules"], tuple[Rule, ...]),
+        spec.get("backoffLimitPerIndex"),
+        spec.get("maxFailedIndexes"),
+    )
+
+
+def _success_rules(job: ReplicatedJob) -> Iterator[SuccessRule]:
+    for rule in job.success_rules:
+        indexes = parse_indexes(rule.get("succeededIndexes", f"0-{job.size - 1}"))
+        yield SuccessRule(frozenset(indexes), rule.get("succeededCount", len(indexes)))
 
 
 def _auxiliary(jobset: JobSet, awaited: set[str]) -> set[str]:

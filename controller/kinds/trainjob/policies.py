@@ -1,4 +1,4 @@
-"""What a runtime's `mlPolicy` adds to its pods: torch (with torchtune), JAX, XGBoost or MPI."""
+"""What a runtime's `mlPolicy` adds to its pods: for torch, torchtune, JAX, XGBoost, MPI or Flux."""
 
 from collections.abc import Collection, Iterator
 
@@ -8,6 +8,7 @@ from controller.api.schema import MAX_REPLICAS, Fault, Json
 from controller.kinds import ssh
 from controller.kinds.mpi import CONFIG_DIRECTORY, HOSTFILE, open_mpi_env
 from controller.kinds.pods import append, env_vars, from_field
+from controller.kinds.trainjob import flux
 from controller.kinds.trainjob.devices import devices_of, torch_processes
 from controller.kinds.trainjob.jobset import JobSet, ReplicatedJob, named, set_by
 from controller.kinds.trainjob.names import COMPLETION_INDEX, LAUNCHER, NODE, NODE_RANK, TRAINER
@@ -90,6 +91,8 @@ def apply(jobset: JobSet, trainer: Json, own_command: list[str]) -> Iterator[Fau
         append(lead.main, "ports", [] if PORT in ports else [{"containerPort": PORT}])
     if "mpi" in policy:
         yield from _apply_mpi(jobset, trainer, given)
+    elif lead and "flux" in policy:
+        yield from flux.apply(jobset, lead, trainer)
 
 
 def nodes_path(jobset: JobSet, trainer: Json) -> str:
@@ -203,9 +206,12 @@ def mpi_mounts(jobset: JobSet) -> dict[str, str]:
     return {_KEY_VOLUME: keys, _HOSTFILE_VOLUME: CONFIG_DIRECTORY}
 
 
-def mpi_attachments(jobset: JobSet) -> Iterator[Attachment]:
-    yield ssh.secret(_secret_name(jobset), {}, immutable=True)
-    yield Attachment(CONFIG_MAPS, _hostfile_name(jobset), {"data": {HOSTFILE: jobset.hostfile}})
+def attachments(jobset: JobSet) -> Iterator[Attachment]:
+    if "mpi" in jobset.ml_policy:
+        yield ssh.secret(_secret_name(jobset), {}, immutable=True)
+        yield Attachment(CONFIG_MAPS, _hostfile_name(jobset), {"data": {HOSTFILE: jobset.hostfile}})
+    elif "flux" in jobset.ml_policy:
+        yield from flux.attachments(jobset)
 
 
 def _host(jobset: JobSet, job: ReplicatedJob, job_index: int, pod_index: int) -> str:

@@ -48,6 +48,7 @@ _LABEL = Text(required=True, pattern=DNS_LABEL, pattern_means="lower-case letter
 _WORDS = ListOf(items=Text())
 _SECONDS = Integer(minimum=1, maximum=INT64_MAX)
 
+_RANGE = "[0-9]{1,9}(-[0-9]{1,9})?"
 _PROCESS_WORDS = ("auto", "cpu", "gpu")
 
 
@@ -292,7 +293,7 @@ _ML_POLICY = Object(
         ),
         "jax": _object(),
         "xgboost": _object(),
-        "flux": _object("Not served.", numProcPerNode=Integer()),
+        "flux": _object(numProcPerNode=Integer(minimum=1, default=1, stored=True)),
     },
 )
 _POD_GROUP_POLICY = _always(
@@ -318,6 +319,10 @@ _POD_FAILURE_RULE = _object(
     ),
     onPodConditions=ListOf(items=_object(type=_NAME, status=Text(default="True"))),
 )
+_SUCCESS_RULE = _object(
+    succeededCount=Integer(minimum=1),
+    succeededIndexes=Text(pattern=f"{_RANGE}(,{_RANGE})*", pattern_means="indexes, as in 0,2-5"),
+)
 _BATCH_JOB = Object(
     required=True,
     fields={
@@ -330,7 +335,7 @@ _BATCH_JOB = Object(
             volumeMounts=_MOUNTS,
         ),
         "parallelism": Integer(description="How many pods.", maximum=MAX_REPLICAS),
-        "backoffLimit": Integer(description="Restarts and replaced pods allowed.", default=6),
+        "backoffLimit": Integer(description="Restarts and replaced pods allowed."),
         "podFailurePolicy": _always(rules=_list(_POD_FAILURE_RULE, 20)),
         "activeDeadlineSeconds": _SECONDS,
         "completionMode": Text(choices=("Indexed", "NonIndexed")),
@@ -342,11 +347,9 @@ _BATCH_JOB = Object(
         "scheduling": _SCHEDULING,
         "selector": _SELECTOR,
         "managedBy": Text(),
-        "backoffLimitPerIndex": Integer(),
-        "maxFailedIndexes": Integer(),
-        "successPolicy": _object(
-            rules=ListOf(items=_object(succeededCount=Integer(), succeededIndexes=Text()))
-        ),
+        "backoffLimitPerIndex": Integer(description="Replaced pods allowed for each index."),
+        "maxFailedIndexes": Integer(description="How many indexes may fail while others go on."),
+        "successPolicy": _always(rules=_list(_SUCCESS_RULE, 20)),
     },
 )
 _REPLICATED_JOB = _object(

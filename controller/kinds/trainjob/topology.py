@@ -9,22 +9,34 @@ EXCLUSIVE = f"alpha.{JOBSET_PREFIX}exclusive-topology"
 # With it, JobSet goes by labels that a script has put on the nodes beforehand.
 BY_NODE_LABELS = f"alpha.{JOBSET_PREFIX}node-selector"
 
+_NODE_LABEL = f"alpha.{JOBSET_PREFIX}namespaced-job"
+_NODE_TAINT = f"alpha.{JOBSET_PREFIX}no-schedule"
 _JOB_KEY = f"{JOBSET_PREFIX}job-key"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def place(jobset: JobSet, job: ReplicatedJob, pod: Json) -> None:
-    """JobSet gives these rules to pod 0, and has the others wait for it. Here all pods get them."""
-    of_job = job.fields["template"]["metadata"].get("annotations", {})
-    domain = of_job.get(EXCLUSIVE) or jobset.metadata.get("annotations", {}).get(EXCLUSIVE)
-    if not domain:
+def annotations_for(jobset: JobSet, job: ReplicatedJob) -> Json:
+    """The JobSet's annotations, with the Job's own over them."""
+    of_job: Json = job.fields["template"]["metadata"].get("annotations", {})
+    return {**jobset.metadata.get("annotations", {}), **of_job}
+
+
+def place(jobset: JobSet, job: ReplicatedJob, pod: Json, node_label_value: str) -> None:
+    annotations, spec = annotations_for(jobset, job), pod["spec"]
+    if not (domain := annotations.get(EXCLUSIVE)):
         return
+    if BY_NODE_LABELS in annotations:
+        spec["nodeSelector"] = spec.get("nodeSelector", {}) | {_NODE_LABEL: node_label_value}
+        toleration = {"key": _NODE_TAINT, "operator": "Exists", "effect": "NoSchedule"}
+        spec["tolerations"] = [*spec.get("tolerations", ()), toleration]
+        return
+    # JobSet gives these rules to pod 0, and has the others wait for it. Here all pods get them.
     own = {"key": _JOB_KEY, "values": [pod["metadata"]["labels"][_JOB_KEY]]}
     selectors = {
         "podAffinity": [own | {"operator": "In"}],
         "podAntiAffinity": [{"key": _JOB_KEY, "operator": "Exists"}, own | {"operator": "NotIn"}],
     }
-    affinity = pod["spec"]["affinity"] = dict(pod["spec"].get("affinity", {}))
+    affinity = spec["affinity"] = dict(spec.get("affinity", {}))
     for kind, expressions in selectors.items():
         selector = {"matchExpressions": expressions}
         term = {"labelSelector": selector, "topologyKey": domain, "namespaceSelector": {}}

@@ -33,6 +33,9 @@ def run(snapshot: Snapshot, replicas: Replicas, indexes: ReplicaIndexes, state: 
     own = [each for each in replicas.all if each.role.rule.type is not RoleType.LAUNCHER]
     wanted = {replica.name for replica in own}
     doomed = [pod for pod in replicas.unwanted if pod.name in snapshot.pods]
+    # A role that is complete by one of its success rules has no use for its other pods.
+    spare = (r.pod for r in own if r.role.success_rules and r.state is ReplicaState.SUCCEEDED)
+    doomed += (pod for pod in spare if pod and not pod.has_ended)
     steps.changes += barrier.signals(snapshot, state)
     steps.changes += parking.patches(snapshot, state)
     if may_retry and state.restarting:

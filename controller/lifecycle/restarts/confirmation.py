@@ -83,7 +83,7 @@ def _deciding_exit(snapshot: Snapshot, replicas: Replicas) -> Confirming | None:
     for end in sorted(ends, key=lambda each: each.outcome.seen_at or snapshot.now):
         outcome, role = end.outcome, job.roles[end.outcome.role]
         done[role.name].add(outcome.index)
-        if outcome.index and len(done[role.name]) < role.replicas:
+        if outcome.index and not role.is_completed_by(done[role.name]):
             continue
         indexes = with_results(job, done)
         is_awaited = role.prepares and not role.rule.auxiliary and indexes.done(role.name)

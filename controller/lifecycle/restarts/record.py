@@ -4,8 +4,6 @@ The state is stored before any step that depends on it. A pod is therefore charg
 deleted, and a crash in between charges it neither twice nor not at all.
 """
 
-from collections import Counter
-from collections.abc import Iterator
 from datetime import datetime
 
 from msgspec import Struct
@@ -23,16 +21,14 @@ from controller.api.state import (
     pack_counts,
     parse_by_role,
 )
-from controller.api.text import count
 from controller.api.times import Timer, after
 from controller.lifecycle import attempts, retries
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.logs.position import step_so_far
 from controller.lifecycle.outcome import outcome_of_restart
 from controller.lifecycle.replicas import LIVE, RETRYING, PodEnd, Replicas
-from controller.lifecycle.restarts import confirmation, losses
+from controller.lifecycle.restarts import confirmation, limits, losses
 from controller.lifecycle.restarts.judgement import Judgement, judge
-from controller.lifecycle.roles import is_complete
 from controller.lifecycle.snapshot import PodView, Snapshot
 
 
@@ -45,6 +41,8 @@ class Update(Struct, frozen=True):
     replacements: int
     # The new failures that fail the job, in order.
     fatal: list[PodEnd]
+    # Those that end only their own replica, under a limit per index.
+    abandoned: list[PodEnd]
     # The ending if backoffLimit is used up, and that of the first role to pass a limit of its own.
     out_of_retries: Ending | None
     over_limit: Ending | None
@@ -58,8 +56,8 @@ class Update(Struct, frozen=True):
     @property
     def failures(self) -> list[Outcome]:
         """Those that this pass has judged."""
-        outcomes = (*(r.outcome for r in self.restarts), *(e.outcome for e in self.fatal))
-        return list(filter(None, outcomes))
+        final = (end.outcome for end in (*self.fatal, *self.abandoned))
+        return [*(each.outcome for each in self.restarts if each.outcome), *final]
 
     @property
     def new_failures(self) -> list[Outcome]:
@@ -102,20 +100,24 @@ def update_state(
     state, out_of_retries = _with_fruitless_failures(snapshot, state, replacements)
     if replacements:
         state = attempts.back_off(state, now)
-    replaced = Counter(r.outcome.role for r in replacements if r.charged and r.outcome)
-    state = _with_role_limits(snapshot, replicas, state, counts.added + replaced)
+    charged = [each.outcome for each in replacements if each.charged and each.outcome]
+    abandoned = [] if old.restarting else limits.newly_abandoned(job, replicas)
+    state = limits.with_spending(snapshot, replicas, state, counts.added, charged, abandoned)
     spent = state.lifetime.counted_failures + counts.present
     if not retries.is_bounded_by_progress(job):
-        out_of_retries = _out_of_retries(job.backoff_limit, spent, restarts, counts.added.total())
+        out_of_retries = limits.used_up(job.backoff_limit, spent, restarts, counts.added.total())
     return Update(
         old=old,
         state=_with_startup(job, replicas, state, now),
         restarts=restarts,
         replacements=len(replacements),
         fatal=fatal,
+        abandoned=abandoned,
         out_of_retries=out_of_retries,
-        over_limit=next(_roles_over_limit(snapshot, state, counts.added, restarts), None),
-        judged=[*(end.outcome for end in (*retried, *fatal)), *found.results],
+        over_limit=next(
+            limits.failed_roles(snapshot, state, counts.added, restarts, abandoned), None
+        ),
+        judged=[*(end.outcome for end in (*retried, *fatal, *abandoned)), *found.results],
         sighted=found.sighted,
         check=found.check or confirmation.Check(),
     )
@@ -128,6 +130,7 @@ def with_role_restart(snapshot: Snapshot, update: Update, stop: attempts.Stop) -
         restart_count=old.lifetime.restart_count,
         recent_restarts=old.lifetime.recent_restarts,
         role_charges={},
+        index_charges={},
         job_restarts=old.lifetime.job_restarts + stop.charged,
     ).with_run(backoff_round=old.run.backoff_round, retry_at=old.run.retry_at, role_starts={})
     state = attempts.stop(state, stop, snapshot.now, has_gates=snapshot.has_gates)
@@ -237,48 +240,3 @@ def _with_startup(job: Job, replicas: Replicas, state: JobState, now: datetime) 
     # all of it. A job restart's back-off is left out, because that delay is ours.
     since = max(now, (state.restarting and state.run.retry_at) or now)
     return state.with_run(starting_since=state.run.starting_since or since)
-
-
-def _with_role_limits(
-    snapshot: Snapshot, replicas: Replicas, state: JobState, charged: Counter[str]
-) -> JobState:
-    """For roles with a backoffLimit and a deadline of their own, as the Jobs of a JobSet have."""
-    limits = {name: role.limits for name, role in snapshot.job.roles.items() if role.limits}
-    if not limits:
-        return state
-    timed = {name for name, each in limits.items() if each.active_deadline_seconds}
-    started = {r.role.name for r in replicas.all if r.pod} & timed if timed else set()
-    starts = {} if state.restarting else dict.fromkeys(sorted(started), snapshot.now)
-    state = state.with_lifetime(role_charges=dict(Counter(state.lifetime.role_charges) + charged))
-    return state.with_run(role_starts=starts | state.run.role_starts)
-
-
-def _roles_over_limit(
-    snapshot: Snapshot, state: JobState, by_kubelet: Counter[str], restarts: list[Restart]
-) -> Iterator[Ending]:
-    """`state` is up to date, and `restarts` are those that are new in it."""
-    for name, role in snapshot.job.roles.items():
-        if role.limits is None:
-            continue
-        limit, spent = role.limits.backoff_limit, state.lifetime.role_charges.get(name, 0)
-        own = [each for each in restarts if each.outcome and each.outcome.role == name]
-        ending = _out_of_retries(limit, spent, own, by_kubelet[name], f" of {role.group}")
-        if ending and ending.last:
-            yield replace(ending, role=name)
-        seconds, since = role.limits.active_deadline_seconds, state.run.role_starts.get(name)
-        if seconds is None or since is None or snapshot.job.policy.suspend:
-            continue
-        if not is_complete(state, role) and snapshot.timer.passed(since, seconds):
-            what = f"{role.group} ran past its activeDeadlineSeconds of {seconds}"
-            yield Ending(Failure.DEADLINE_EXCEEDED, what, role=name)
-
-
-def _out_of_retries(
-    limit: int | None, spent: int, restarts: list[Restart], by_kubelet: int, whose: str = ""
-) -> Ending | None:
-    """As in a batch Job, limit N is passed by pod failure N+1, or by container restart N."""
-    if limit is None or spent < limit or (spent == limit and not by_kubelet):
-        return None
-    summary = f"backoffLimit {limit}{whose} is used up after {count(spent, 'failure')}"
-    last = next((each.incident for each in reversed(restarts) if each.charged), None)
-    return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last)

@@ -119,7 +119,8 @@ def _of_waiting_roles(snapshot: Snapshot, replicas: Replicas) -> Iterator[Cause]
 
 def _of_ended_pods(job: Job, replicas: Replicas, state: JobState) -> Iterator[Cause]:
     for end in replicas.new_ends(ReplicaState.ABANDONED):
-        if end.pod and not end.pod.terminating and not end.gone:
+        is_left = job.roles[end.outcome.role].backoff_limit_per_index is None
+        if is_left and end.pod and not end.pod.terminating and not end.gone:
             message = f"{describe(end.outcome)}. Its restartPolicy leaves it ended"
             yield Cause(Block.REPLICA_ENDED, message)
 

@@ -14,7 +14,7 @@ from controller.api.status import JobStatus, Phase, ReplicaStatus
 from controller.api.times import parse_time
 from controller.lifecycle.failure_policy import ReplicaState
 from controller.lifecycle.plan import Plan
-from controller.lifecycle.replicas import Replicas
+from controller.lifecycle.replicas import Replicas, with_results
 from controller.lifecycle.snapshot import PodView, Snapshot, by_role
 
 _ENDED_BY_ITSELF = (ReplicaState.RETRY, ReplicaState.FAILED, ReplicaState.ABANDONED)
@@ -132,7 +132,8 @@ def _unshown(job: Job, status: JobStatus) -> UnshownStatus:
 
 def _whole_roles(snapshot: Snapshot, plan: Plan) -> dict[str, ReplicaStatus]:
     """By group. A role is active until its last pod has gone, so that Kueue keeps its quota."""
-    job, status, results = snapshot.job, plan.status, parse_by_role(plan.state.attempt.succeeded)
+    job, status = snapshot.job, plan.status
+    results = with_results(job, parse_by_role(plan.state.attempt.succeeded)).succeeded
     live = list(holding_room(snapshot))
     active = by_role(live)
     ready = by_role(pod for pod in live if pod.ready and not pod.terminating)
@@ -140,7 +141,7 @@ def _whole_roles(snapshot: Snapshot, plan: Plan) -> dict[str, ReplicaStatus]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for name, role in job.roles.items():
         of_pods = status.replica_statuses.get(name, ReplicaStatus())
-        done = max(len(results[name]), of_pods.succeeded)
+        done = max(len(results.get(name, ())), of_pods.succeeded)
         # Kueue frees the quota of a role that has succeeded, so it must never run again.
         is_final = (role.prepares and not plan.state.confirming) or status.finished
         if done >= role.replicas and is_final and (role.replicas or not has_failed):

@@ -123,3 +123,12 @@ def test_a_user_who_may_not_list_records_is_told_what_is_missing(api, cluster):
     assert (listed.returncode, listed.stdout) == (0, "pytorchjob/j\n")
     assert "deleted jobs are left out" in listed.stderr
     assert "deleted jobs" not in run("explain", "j").stderr
+
+
+def test_a_command_that_needs_the_job_says_that_it_was_deleted(api, cli):
+    record(api, "gone", "failed", 1)
+
+    for command in ("logs", "resubmit", "cancel", "stacks"):
+        result = cli(command, "gone")
+        assert (result.returncode, "gone has been deleted" in result.stderr) == (3, True)
+    assert "has no job never" in cli("logs", "never").stderr

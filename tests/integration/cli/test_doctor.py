@@ -114,7 +114,7 @@ def test_trainer_its_leftovers_and_kueues_need_are_found():
         cluster.kubectl("apply", "-f=-", stdin=trainwarden("manifests", "--runtimes").stdout)
         assert "ok: 4 runtimes" in findings("--trainjob")
 
-        broken = runtime(policy={"flux": {}})
+        broken = runtime(failurePolicy={"restartStrategy": "InPlaceRestart"})
         broken["metadata"]["finalizers"] = ["trainer.kubeflow.org/resource-in-use"]
         cluster.kubectl("apply", "-f=-", stdin=json.dumps(broken))
         cluster.install_crds(json.dumps(kueue.CRD))
@@ -125,7 +125,11 @@ def test_trainer_its_leftovers_and_kueues_need_are_found():
         report_ready(cluster, operator)
 
         ours, beside = findings("--trainjob"), findings()
-        for words in ("flux: is not served", "Trainer's finalizer", f"{operator} shows another"):
+        for words in (
+            "InPlaceRestart is not served",
+            "Trainer's finalizer",
+            f"{operator} shows another",
+        ):
             assert (words in ours, words in beside) == (True, False)
         for words in ("failed: Kueue exits", "refuses every job"):
             assert words in ours and words in beside

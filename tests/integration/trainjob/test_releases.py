@@ -6,6 +6,7 @@ from controller.kube.errors import ApiError
 from tests.support.jobs import env_of
 from tests.support.lifecycle import becomes, event_counts
 from tests.support.trainjobs import (
+    patch,
     replicated,
     runtime,
     submit,
@@ -53,3 +54,36 @@ def test_a_job_that_came_before_its_runtime_still_gets_its_warnings(api, control
     api.create(runtime(replicated()))
 
     becomes(lambda: event_counts(api, job).get("IneffectiveSetting"), 1)
+
+
+def test_a_rule_matches_a_condition_that_another_controller_gave_the_pod(api, controller):
+    rule = {"action": "FailJob", "onPodConditions": [{"type": "ConfigIssue"}]}
+    node = trainer(pod={"restartPolicy": "Never"}, podFailurePolicy={"rules": [rule]})
+    job = submit(api, runtime(node))
+    wait_until_healthy(api, job)
+
+    pod = api.children(job)["j-node-0-1"]
+    marked = [*pod["status"]["conditions"], {"type": "ConfigIssue", "status": "True"}]
+    api.patch(pod, {"status": {"conditions": marked}}, subresource="status")
+    api.delete(pod)
+
+    message = api.wait_for(job, "Failed", "ReplicaFailed")["message"]
+    assert "rules[0] of its podFailurePolicy" in message
+
+
+@pytest.mark.parametrize(
+    ("of_runtime", "of_job", "place"),
+    [
+        ({"a": "not a label"}, {}, "TrainingRuntime/r spec.template.spec.replicatedJobs[0]"),
+        ({}, {"a": "not a label"}, "spec.runtimePatches[0].trainingRuntimeSpec"),
+    ],
+)
+def test_a_rejected_pod_names_the_object_with_the_bad_value(
+    api, controller, of_runtime, of_job, place
+):
+    template = runtime(trainer(pod={"nodeSelector": of_runtime}))
+    patches = [patch(nodeSelector=of_job)] if of_job else []
+
+    failed = api.wait_for(submit(api, template, runtimePatches=patches), "Failed", "PodRejected")
+
+    assert f"That comes from {place}" in failed["message"]

@@ -9,7 +9,8 @@ import yaml
 from click.testing import CliRunner
 
 from tests.support.cli import COMMAND
-from tests.support.jobs import ROOT, mpi, pytorch, recovering, role
+from tests.support.jobs import ROOT, env_of, mpi, pytorch, recovering, role
+from tests.support.trainjobs import runtime, trainjob
 from trainwarden.cli import main
 from trainwarden.validate.documents import MAX_BYTES, Reader
 
@@ -109,6 +110,7 @@ FAULTY = [
     (GOOD.replace("*pod", "*nod"), "15 error", "no anchor"),
     (f"kind: Service\n---\n{GOOD}".replace("\n", "\r"), "2 error", "would drop"),
     (f"```yaml\n{GOOD}```", "1 error", "fence"),
+    ("apiVersion: trainer.kubeflow.org/v1alpha1\nkind: TrainJob.", "2 error", "mean TrainJob?"),
     ("just words", "1 error", "is not an object"),
     (b"\x00\x01\xff", "1 error", "is not YAML"),
     (LAUGHS, "8 error", "expands to more than"),
@@ -265,3 +267,13 @@ def test_a_no_break_space_in_a_comment_or_an_escape_is_left_alone():
     assert findings(with_container(f'args: ["a\\u00a0b"] #{NBSP}why')) == []
     [finding] = findings(f"#{NBSP}why\n{GOOD}  a: b: c\n")
     assert "U+00A0" not in finding
+
+
+def test_the_controllers_accelerators_give_the_number_of_processes():
+    job = trainjob(trainer={"resourcesPerNode": {"limits": {"example.test/chip": 4}}})
+    data = yaml.safe_dump_all([runtime(), job])
+
+    assert "--accelerators" in validate(data).stdout
+    rendered = validate(data, "--accelerators=example.test/chip", "--strict", "--render")
+    *_, pod = yaml.safe_load_all(rendered.stdout)
+    assert (rendered.exit_code, env_of(pod)["PET_NPROC_PER_NODE"]) == (0, "4")

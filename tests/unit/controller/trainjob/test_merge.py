@@ -298,20 +298,28 @@ def faults_of(template, **spec):
 NEVER = {"restartPolicy": "Never"}
 TOPOLOGY = "alpha.jobset.sigs.k8s.io/node-selector"
 ON_INDEX = {"rules": [{"action": "FailIndex", "onExitCodes": {"operator": "In", "values": [1]}}]}
-EXCLUSIVE = {
+BY_NODE_LABELS = {
     "manager": "a.test/b",
     "trainingRuntimeSpec": {"template": {"metadata": {"annotations": {TOPOLOGY: "true"}}}},
 }
 TUNE = {"command": ["tune", "run"]}
 
 
+def succeeding_by(rule):
+    return runtime(trainer(successPolicy={"rules": [rule]}))
+
+
 @pytest.mark.parametrize(
     ("template", "spec", "words"),
     [
-        (runtime(policy={"flux": {}}), {}, "mlPolicy.flux: is not served"),
-        (runtime(), {"runtimePatches": [EXCLUSIVE]}, f"{TOPOLOGY}]: is not served"),
-        (runtime(trainer(backoffLimitPerIndex=1)), {}, "backoffLimitPerIndex: is not served"),
-        (runtime(trainer(pod=NEVER, podFailurePolicy=ON_INDEX)), {}, "FailIndex is not served"),
+        (runtime(trainer(maxFailedIndexes=1)), {}, "maxFailedIndexes: needs backoffLimitPerIndex"),
+        (runtime(trainer(pod=NEVER, podFailurePolicy=ON_INDEX)), {}, "FailIndex needs backoffL"),
+        (succeeding_by({}), {}, "rules[0]: must have succeededCount, or at least one of"),
+        (succeeding_by({"succeededIndexes": "1-0"}), {}, "rules[0]: must have succeededCount"),
+        (succeeding_by({"succeededIndexes": "first"}), {}, "indexes, as in 0,2-5"),
+        (succeeding_by({"succeededIndexes": "0-2"}), {}, "has index 2, but node has only 2 pods"),
+        (succeeding_by({"succeededCount": 3}), {}, "succeededCount: must be at most 2"),
+        (succeeding_by({"succeededCount": 2, "succeededIndexes": "1"}), {}, "must be at most 1"),
         (runtime(trainer(podFailurePolicy=ON_INDEX)), {}, "must be Never with a podFailurePolicy"),
         (
             runtime(failurePolicy={"rules": [{"name": "a", "action": "RestartJob"}]}),
@@ -362,3 +370,19 @@ def test_settings_without_effect_are_warned_of():
     assert warnings(runtime(gang={"volcano": {}})) == ["schedulerName"]
     assert warnings(runtime(network={"enableDNSHostnames": False})) == ["enableDNSHostnames"]
     assert warnings(runtime(novelty=1)) == ["novelty"]
+    assert warnings(runtime(trainer(backoffLimitPerIndex=1))) == ["backoffLimitPerIndex"]
+    assert warnings(runtime(trainer(pod=NEVER, backoffLimitPerIndex=1))) == []
+    assert warnings(runtime(), runtimePatches=[BY_NODE_LABELS]) == ["io/node-selector]"]
+
+
+def test_the_node_selector_strategy_takes_the_place_of_the_affinity_rules():
+    template = runtime(trainer(pod={"nodeSelector": {"pool": "a"}}))
+    exclusive = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "slice"}
+    template["spec"]["template"]["metadata"] = {"annotations": exclusive}
+
+    spec = pods_of(merged(template, runtimePatches=[BY_NODE_LABELS]))["j-node-0-1"]["spec"]
+
+    own = {"alpha.jobset.sigs.k8s.io/namespaced-job": "ns_j-node-0"}
+    assert spec["nodeSelector"] == {"pool": "a", **own}
+    assert [each["key"] for each in spec["tolerations"]] == ["alpha.jobset.sigs.k8s.io/no-schedule"]
+    assert "affinity" not in spec

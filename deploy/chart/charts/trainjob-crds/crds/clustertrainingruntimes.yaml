@@ -99,10 +99,10 @@ spec:
                     properties:
                       numProcPerNode:
                         type: integer
-                        minimum: 0
+                        minimum: 1
                         format: int32
                         maximum: 2147483647
-                    description: Not served.
+                        default: 1
                 description: How the nodes find each other.
                 x-kubernetes-validations:
                 - rule: '[has(self.torch), has(self.mpi), has(self.jax), has(self.xgboost), has(self.flux)].filter(x,
@@ -397,11 +397,13 @@ spec:
                                       minimum: 0
                                       format: int32
                                       maximum: 2147483647
+                                      description: Replaced pods allowed for each index.
                                     maxFailedIndexes:
                                       type: integer
                                       minimum: 0
                                       format: int32
                                       maximum: 2147483647
+                                      description: How many indexes may fail while others go on.
                                     successPolicy:
                                       type: object
                                       properties:
@@ -412,11 +414,13 @@ spec:
                                             properties:
                                               succeededCount:
                                                 type: integer
-                                                minimum: 0
+                                                minimum: 1
                                                 format: int32
                                                 maximum: 2147483647
                                               succeededIndexes:
                                                 type: string
+                                                pattern: ^([0-9]{1,9}(-[0-9]{1,9})?(,[0-9]{1,9}(-[0-9]{1,9})?)*)$
+                                          maxItems: 20
                                   required:
                                   - template
                               required:
