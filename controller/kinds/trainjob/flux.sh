@@ -9,6 +9,7 @@ hosts=$1 domain=$2 nodes=$3 processes=$4 devices=$5
 shift 5
 view=/mnt/flux/view
 home=/mnt/flux/config
+socket=local://$home/run/flux/local
 
 # The view comes last, so that the image's own Python and its packages win.
 export PATH=$PATH:$view/bin
@@ -22,7 +23,7 @@ mkdir -p "$home/etc" "$home/run/flux" "$home/state"
 
 # Flux's users source this file to reach the broker from `kubectl exec`.
 printf 'export PATH=%q PYTHONPATH=%q fluxsocket=%q\n' \
-    "$PATH" "$PYTHONPATH" "local://$home/run/flux/local" >/mnt/flux/flux-view.sh
+    "$PATH" "$PYTHONPATH" "$socket" >/mnt/flux/flux-view.sh
 
 # Flux refuses a key that other users can read.
 (umask 077 && cat /curve/curve.cert >"$home/curve.cert")
@@ -53,7 +54,7 @@ queue-policy = "${FLUX_QUEUE_POLICY:-fcfs}"
 END
 broker=(
     flux broker --config-path="$home/etc" -Stbon.fanout=256
-    -Srundir="$home/run/flux" -Sstatedir="$home/state"
+    -Srundir="$home/run/flux" -Sstatedir="$home/state" -Slocal-uri="$socket"
 )
 
 if [ "$JOB_COMPLETION_INDEX" = 0 ]; then

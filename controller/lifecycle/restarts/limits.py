@@ -1,4 +1,4 @@
-"""What a job's roles have spent of their own limits, as the Jobs of a JobSet have them."""
+"""When a backoffLimit is used up, and what roles have spent of limits of their own."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from controller.api.cause import Ending, Failure, Incident, Outcome
 from controller.api.job import Job
-from controller.api.roles import Role
+from controller.api.roles import RestartPolicy, Role
 from controller.api.state import (
     JobState,
     Restart,
@@ -37,6 +37,14 @@ def used_up(
     summary = f"backoffLimit {limit}{whose} is used up after {count(spent, 'failure')}"
     last = next((each.incident for each in reversed(restarts) if each.charged), None)
     return Ending(Failure.BACKOFF_LIMIT_EXCEEDED, summary, last=last)
+
+
+def is_like_a_restart(job: Job, failure: Outcome) -> bool:
+    """True for a launcher's crash that under mpi-operator would be a container restart."""
+    launcher = job.launcher_role
+    if launcher is None or failure.role != launcher.name or job.state.run.handling.managed:
+        return False
+    return launcher.restart_policy is RestartPolicy.ON_FAILURE and not failure.interrupted
 
 
 def newly_abandoned(job: Job, replicas: Replicas) -> list[PodEnd]:

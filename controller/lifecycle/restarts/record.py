@@ -105,7 +105,8 @@ def update_state(
     state = limits.with_spending(snapshot, replicas, state, counts.added, charged, abandoned)
     spent = state.lifetime.counted_failures + counts.present
     if not retries.is_bounded_by_progress(job):
-        out_of_retries = limits.used_up(job.backoff_limit, spent, restarts, counts.added.total())
+        in_place = counts.added.total() + sum(limits.is_like_a_restart(job, e) for e in charged)
+        out_of_retries = limits.used_up(job.backoff_limit, spent, restarts, in_place)
     return Update(
         old=old,
         state=_with_startup(job, replicas, state, now),

@@ -8,7 +8,7 @@ from tests.support.lifecycle import name_of, running_launcher
 
 def test_the_failure_says_that_no_worker_had_started(api, controller, nodes, cli):
     roles = {"Launcher": role(), "Worker": role(2, script="pending")}
-    job = api.create(mpi(roles=roles, policy={"backoffLimit": 0}))
+    job = api.create(mpi(roles=roles, policy={"backoffLimit": 1}))
 
     nodes.exit(name_of(running_launcher(api, job)), 255)
 
