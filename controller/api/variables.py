@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 
+import msgspec
+
 from controller.api.commands import words_of
 from controller.api.schema import Json
 
@@ -95,16 +97,19 @@ def instead_of(name: str, advice: Mapping[str, str]) -> str:
     return advice.get(name) or FIXED[name].format_map(advice)
 
 
+class _Entry(msgspec.Struct):
+    name: str
+
+
 def entries_of(container: Json) -> list[Json]:
     """Empty if any entry is malformed. The API server then refuses the pod, and says why."""
-    env = container.get("env")
-    if isinstance(env, list) and all(_is_entry(each) for each in env):
-        return env
-    return []
-
-
-def _is_entry(entry: object) -> bool:
-    return isinstance(entry, dict) and isinstance(entry.get("name"), str)
+    env: list[Json] = container.get("env") or []
+    try:
+        # This runs several times for every pod, and msgspec checks it much faster than Python.
+        msgspec.convert(env, list[_Entry])
+    except msgspec.ValidationError:
+        return []
+    return env
 
 
 def references(text: object) -> list[str]:
@@ -120,7 +125,7 @@ def extends(entry: Json) -> bool:
 def not_given(ours: Iterable[Json], own: Sequence[Json]) -> list[Json]:
     """Ours, without the defaults for which the container has its own value."""
     given = {each["name"] for each in own}
-    kept = (each for each in ours if each["name"] not in DEFAULTS & given)
+    kept = (each for each in ours if not (each["name"] in DEFAULTS and each["name"] in given))
     return [
         each | {"value": f"$({older})"}
         if (older := _OLDER_NAME.get(each["name"])) in given
@@ -133,7 +138,7 @@ def add(container: Json, ours: Sequence[Json], *, replacing: bool = False) -> No
     """Ours come last, and so win. With `replacing`, each takes the place of the entry it beats."""
     own = entries_of(container)
     # A default that the container builds on has to come before it.
-    extended = DEFAULTS & {each["name"] for each in own if extends(each)}
+    extended = {each["name"] for each in own if each["name"] in DEFAULTS and extends(each)}
     first, last = [each for each in ours if each["name"] in extended], not_given(ours, own)
     if replacing:
         overlay(container, last)
@@ -163,13 +168,15 @@ def add_attempt(pod_spec: Json, number: int) -> None:
 
 def resolve_references(pod_spec: Json, main: Json) -> None:
     """Makes each `$(NAME)` expand that names a variable of its container, or one of ours."""
-    ours = {e["name"]: e for e in entries_of(main) if e["name"] in FIXED or e["name"] in DEFAULTS}
     for key in ("containers", "initContainers"):
         if key in pod_spec:
-            pod_spec[key] = [_resolved(each, ours) for each in pod_spec[key]]
+            pod_spec[key] = [_resolved(each, main) for each in pod_spec[key]]
 
 
-def _resolved(container: Json, ours: dict[str, Json]) -> Json:
+def _resolved(container: Json, main: Json) -> Json:
+    # Most containers have no reference, and this finds that out in one step.
+    if b"$(" not in msgspec.json.encode(container):
+        return container
     env = list(entries_of(container))
     if container.get("env") and not env:
         return container
@@ -177,6 +184,7 @@ def _resolved(container: Json, ours: dict[str, Json]) -> Json:
     wanted = [name for text in texts for name in references(text)]
     if not wanted:
         return container
+    ours = {e["name"]: e for e in entries_of(main) if e["name"] in FIXED or e["name"] in DEFAULTS}
     # Not every container gets our variables. One from `envFrom` may have the same name.
     known = {each["name"] for each in env}
     for name in () if container.get("envFrom") else wanted:
