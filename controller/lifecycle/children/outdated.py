@@ -32,7 +32,10 @@ def unstarted_since_edit(snapshot: Snapshot) -> list[str]:
     """An edit to a Blocked job is probably its fix, so pods that never started are replaced."""
     # A launcher's pod goes only some time after we have deleted its Job for this reason.
     is_under_way = snapshot.launcher is not None and snapshot.launcher.terminating
-    if not (snapshot.job.status.holds(Phase.BLOCKED) or is_under_way):
+    # A claim's template that has just come may change the number of processes.
+    job = snapshot.facts.job
+    has_new_claim = job.devices.claims.keys() - job.state.lifetime.devices.claims.keys()
+    if not (job.status.holds(Phase.BLOCKED) or is_under_way or has_new_claim):
         return []
     pending = (pod for pod in snapshot.all_pods if pod.phase == "Pending")
     unstarted = [pod for pod in pending if not (pod.main.state.running or pod.main.last_exit)]

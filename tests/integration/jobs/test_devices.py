@@ -10,8 +10,9 @@ from tests.support.cli import trainwarden
 from tests.support.controller import Controller
 from tests.support.devices import claim_template, device_class, request, resource_slice, using
 from tests.support.health import Account, shipped_grants
-from tests.support.jobs import pytorch, role
-from tests.support.lifecycle import becomes
+from tests.support.jobs import env_of, pytorch, role
+from tests.support.lifecycle import becomes, restarts
+from tests.support.trainjobs import runtime, submit, trainer
 from tests.support.waiting import eventually
 
 
@@ -74,3 +75,20 @@ def test_a_controller_that_may_not_read_claims_still_runs_their_jobs(api, cluste
 
         assert f"device class late.{chips} does not exist" in message
         assert "May not list and watch DRA claims" in ours.log
+
+
+def test_pods_that_came_before_their_template_get_its_number_of_workers(
+    api, chips, start_controller
+):
+    start_controller("--trainjob", f"--accelerators={chips}", "--blocked-after=1h")
+    template = claim_template(request(2, chips))
+    node = trainer(**using(template))
+    pulling = {"annotations": {"localcluster.test/script": "pending"}}
+    node["template"]["spec"]["template"]["metadata"] = pulling
+    job = submit(api, runtime(node, policy={"numNodes": 2, "xgboost": {}}))
+    api.wait_for_pods(job, 2)
+
+    api.create(template)
+
+    becomes(lambda: [env_of(p)["DMLC_NUM_WORKER"] for p in api.children(job).values()], ["4"] * 2)
+    assert restarts(api, job)[0] == 0
