@@ -317,7 +317,8 @@ def _is_same_failure(old: RootCause, new: RootCause) -> bool:
 
 
 def _is_later_run(old: RootCause, new: RootCause) -> bool:
-    return new.at >= old.at and new.error != old.error and new.certain and not _is_better(new, old)
+    differs = (new.error, new.node) != (old.error, old.node)
+    return new.at >= old.at and differs and new.certain and not _is_better(new, old)
 
 
 def _is_better(new: RootCause, old: RootCause) -> bool:

@@ -112,6 +112,18 @@ def test_a_corrected_cause_reaches_the_status_although_its_first_write_was_lost(
     assert message(plan).startswith("worker-0 on node node-1: KeyError: 'x' at train.py:20")
 
 
+def test_a_replacement_that_fails_alike_on_another_node_is_blamed_on_that_node():
+    error = crash("RuntimeError: CUDA error: uncorrectable ECC error encountered")
+    story = Story(two("ExitCode"), pod(MASTER), pod(WORKER))
+
+    story.prints(WORKER, -1, error).see(ended(WORKER, 134, when=-1)).until(5)
+    elsewhere = ended(WORKER, 134, when=5, uid="second", spec={"nodeName": "node-2"})
+    story.prints(WORKER, 5, error).see(elsewhere).until(10)
+
+    restarts = story.state.lifetime.recent_restarts
+    assert [each.outcome.blamed_node for each in restarts] == ["node-1", "node-2"]
+
+
 STOPS = {
     StopReason.SUSPEND: {"policy": {"suspend": True}},
     StopReason.DEADLINE: {"policy": {"activeDeadlineSeconds": 50}},
