@@ -6,6 +6,7 @@ something new to warn of. Commands read the rest from the logs themselves.
 
 from collections.abc import Iterator
 from dataclasses import replace as evolve
+from functools import reduce
 
 from msgspec.structs import replace
 
@@ -46,7 +47,7 @@ def follow(facts: Facts, plan: Plan) -> None:
     for each in facts.followed:
         if each is not current or has_warning(old, each):
             progress = merged(progress, each.seen)
-    for seen in _final_readings(facts):
+    for seen in _readings(facts):
         progress = merged(progress, seen)
     if (save := plan.state.lifetime.latest_save) and save != facts.job.state.lifetime.latest_save:
         progress = merged(progress, current.seen) if current and save.checkpoint else progress
@@ -59,6 +60,12 @@ def follow(facts: Facts, plan: Plan) -> None:
     for notice in progress.notices[len(old.notices) :]:
         plan.warn(notice.reason, describe_notice(notice))
     trainer_status.follow(facts, plan, current)
+
+
+def as_read_so_far(facts: Facts) -> Progress:
+    """The stored progress, with all that the logs have shown since."""
+    readings = (*(each.seen for each in facts.followed), *_readings(facts, of_running=True))
+    return reduce(merged, readings, facts.job.state.lifetime.progress)
 
 
 def has_warning(stored: Progress, followed: Followed) -> bool:
@@ -97,8 +104,11 @@ def _short_name(job: Job, pod: Pod) -> str:
     return replica_name(pod).removeprefix(f"{job.name}-")
 
 
-def _final_readings(facts: Facts) -> Iterator[Progress]:
-    """Those that were asked for, and what the logs of other exits add."""
+def _readings(facts: Facts, *, of_running: bool = False) -> Iterator[Progress]:
+    """The final ones that were asked for, and what the logs of other exits add.
+
+    With `of_running`, also every other reading of a container that was running.
+    """
     places = {each.request: each.place for each in facts.progress_reads}
     for request, report in (facts.logs or {}).items():
         if report is None or (found := report.progress) is None:
@@ -108,7 +118,7 @@ def _final_readings(facts: Facts) -> Iterator[Progress]:
             continue
         others = (pod for pod in (*facts.launcher_pods, *facts.departed) if pod.name == request.pod)
         pod = facts.pods.get(request.pod) or next(others, None)
-        if pod and (request.exit_code is not None or request.reading < 0):
+        if pod and (of_running or request.exit_code is not None or request.reading < 0):
             found = found.placed(Place.of(pod, request.started_at, facts.job.state.attempt.number))
             if replica_name(pod) in reporter_names(facts.job)[:1]:
                 yield found.seen

@@ -15,13 +15,14 @@ from controller.api import labels
 from controller.api.cause import Block, Hint
 from controller.api.job import Job
 from controller.api.logs import LogRequest
+from controller.api.progress import Checkpoint
 from controller.api.saves import MAX_SAVE_SECONDS, Save, SaveResult, timeout_of
 from controller.api.state import JobState, StopReason
 from controller.api.status import JobStatus, Phase
 from controller.api.times import Timer, after
 from controller.diagnosis.wording import describe_save
 from controller.kube.resources import PODS
-from controller.lifecycle import runs
+from controller.lifecycle import progress, runs
 from controller.lifecycle.plan import JobEvent, Patch, Plan, Steps, annotations_patch
 from controller.lifecycle.snapshot import PodView, Snapshot
 from controller.logs.saves import SaveAnswer
@@ -31,6 +32,8 @@ from controller.logs.saves import SaveAnswer
 ANSWER_SECONDS, _UNREAD_SECONDS = 10, 30
 # When a rank has ended, the log is read for this much longer, since it may have saved just before.
 _LAST_WORD_SECONDS = 1.5
+# A preStop hook may begin this much earlier than our request.
+_HOOK_LEAD_SECONDS = 3
 # Ranks that have saved wait this long past the timeout to be stopped. Then they train on, so that
 # a controller that has gone cannot leave them idle.
 _HOLD_SECONDS = 120
@@ -133,6 +136,8 @@ def _followed(snapshot: Snapshot, plan: Plan, save: Save) -> Save:
         return _over(save, now, SaveResult.SIGNALLED) if is_late or not any(saving) else save
     if save.lost_at or _has_lost_a_rank(snapshot) or not any(map(_runs, _trainers(snapshot))):
         save = replace(save, lost_at=min(save.lost_at or now, now))
+        if not save.is_accepted and (checkpoint := _saved_by_hooks(snapshot, save)):
+            return _over(replace(save, checkpoint=checkpoint), now, SaveResult.SAVED)
         if timer.passed(save.lost_at or now, _LAST_WORD_SECONDS):
             return _over(save, now, SaveResult.INTERRUPTED)
     if save.is_accepted:
@@ -140,6 +145,17 @@ def _followed(snapshot: Snapshot, plan: Plan, save: Save) -> Save:
     is_silent = read_at >= after(save.asked_at, ANSWER_SECONDS)
     is_silent |= is_late or timer.passed(save.asked_at, _UNREAD_SECONDS)
     return _over(save, now, SaveResult.NO_ANSWER) if is_silent else save
+
+
+def _saved_by_hooks(snapshot: Snapshot, save: Save) -> Checkpoint | None:
+    """Pods that are all evicted at once never get our request, but their preStop hooks save."""
+    read = progress.as_read_so_far(snapshot.facts)
+    checkpoint, last = read.checkpoint, next(reversed(read.stretches), None)
+    if not (checkpoint and checkpoint.by_agent and last and last.attempt == save.attempt):
+        return None
+    # An older reading may end with a periodic save, after which the ranks went on.
+    is_recent = after(last.last_step_at, _HOOK_LEAD_SECONDS) >= save.asked_at
+    return checkpoint if is_recent and checkpoint.step >= last.last_step else None
 
 
 def _answer(snapshot: Snapshot, plan: Plan, save: Save) -> tuple[SaveAnswer | None, datetime]:

@@ -9,6 +9,7 @@ from tests.support.api import condition, state
 from tests.support.features.in_place import marks, ranks, running, set_script, stored
 from tests.support.jobs import pytorch, recovering
 from tests.support.lifecycle import annotate, becomes, counts, existing, set_policy, uids
+from tests.support.progress import record
 
 PODS = ("j-master-0", "j-worker-0", "j-worker-1")
 CHECKPOINT = {"step": 41, "path": "/out/step-41", "by_agent": True}
@@ -159,6 +160,26 @@ def test_the_wait_ends_with_the_drained_pod(api, controller, nodes, seconds, has
 
     assert not is_left_running(api)
     assert news(api, job)[-1][0] == ("Saved" if has_saved else "SaveInterrupted")
+
+
+@pytest.mark.parametrize(("step", "result"), [(41, "Saved"), (42, "SaveInterrupted")])
+def test_pods_that_are_all_drained_never_answer_but_their_hooks_save(
+    api, controller, nodes, step, result
+):
+    job = training(api)
+    drain(api, job)
+    for name in PODS[1:]:
+        set_script(api, name, "manual")
+        api.delete(existing(api, name))
+
+    api.sleep(1)
+    for name in PODS:
+        controller.write_log(name, record(step, trained=30, checkpoint=CHECKPOINT))
+    for name in PODS:
+        nodes.exit(name, 143)
+    api.sleep(5)
+
+    assert [reason for reason, _ in news(api, job)] == ["Saving", result]
 
 
 def test_nothing_waits_after_a_crash(api, controller, nodes):
