@@ -1,4 +1,4 @@
-"""The long chaos run. SOAK_MINUTES and SOAK_SEED change its length and its first seed."""
+"""The long chaos run. SOAK_MINUTES makes it longer, and SOAK_SEED changes its first seed."""
 
 import os
 import re
@@ -13,6 +13,8 @@ from tests.support.chaos.storm import FATAL, SURVIVABLE
 
 MINUTES = float(os.environ.get("SOAK_MINUTES", 30))
 SEED = int(os.environ.get("SOAK_SEED", 1))
+# Memory grows for about this many rounds, until the bounded caches and the pools are full.
+WARM_UP_ROUNDS = 5
 
 pytestmark = pytest.mark.timeout(0)
 
@@ -31,12 +33,11 @@ def test_one_process_stays_flat_under_every_fault_that_it_survives():
     with stage(SEED, replicas=1) as (storm, play):
         [controller] = storm.controllers
         end = time.monotonic() + 60 * MINUTES
-        while time.monotonic() < end or len(samples) < 6:
+        while time.monotonic() < end or len(samples) < 3 * WARM_UP_ROUNDS:
             play(SURVIVABLE, mend_watches=False)
             samples.append(footprint(controller.process))
     print("MiB and threads after each round:", samples)
 
-    # The first third fills the bounded caches and the pools.
     third = len(samples) // 3
     middle, last = samples[third:-third], samples[-third:]
     assert median(mib for mib, _ in last) <= 1.05 * median(mib for mib, _ in middle)
