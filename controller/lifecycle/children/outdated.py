@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from controller.api.job import Job
 from controller.api.roles import RoleType
+from controller.api.state import short_uid
 from controller.api.status import Phase
 from controller.lifecycle.children import launcher
 from controller.lifecycle.children.pods import template_digest
@@ -35,9 +36,12 @@ def unstarted_since_edit(snapshot: Snapshot) -> list[str]:
     # A claim's template that has just come may change the number of processes.
     job = snapshot.facts.job
     has_new_claim = job.devices.claims.keys() - job.state.lifetime.devices.claims.keys()
+    pods: Iterable[PodView] = snapshot.all_pods
     if not (job.status.holds(Phase.BLOCKED) or is_under_way or has_new_claim):
-        return []
-    pending = (pod for pod in snapshot.all_pods if pod.phase == "Pending")
+        # Those that an earlier pass gave up stay so, or our own delete would count as a restart.
+        given_up = set(job.state.run.counted_pods)
+        pods = [pod for pod in pods if short_uid(pod.uid) in given_up] if given_up else ()
+    pending = (pod for pod in pods if pod.phase == "Pending")
     unstarted = [pod for pod in pending if not (pod.main.state.running or pod.main.last_exit)]
     return [pod.uid for pod in outdated_pods(snapshot, unstarted)] if unstarted else []
 
