@@ -35,8 +35,8 @@ def test_the_run_that_failed_is_shown_once_kubernetes_has_removed_its_log(api, c
         "master-0": recovering(pytorch("b", {"Master": deepcopy(fails)}), **in_place),
         "launcher": mpi("c", {"Launcher": deepcopy(fails), "Worker": runs(FOREVER)}),
     }
-    for document in documents.values():
-        document["spec"]["runPolicy"] = {"backoffLimit": int(document["metadata"]["name"] != "b")}
+    for document, limit in zip(documents.values(), (1, 0, 2), strict=True):
+        document["spec"]["runPolicy"] = {"backoffLimit": limit}
     jobs = {replica: api.create(document) for replica, document in documents.items()}
 
     for replica, job in jobs.items():

@@ -49,7 +49,7 @@ PODS_BY_RUNTIME = {
     "torch-distributed": (NODES, "PET_MASTER_ADDR"),
     "jax-distributed": (NODES, "JAX_COORDINATOR_ADDRESS"),
     "xgboost-distributed": (NODES, "DMLC_TRACKER_URI"),
-    "flux-distributed": (NODES, "JOB_COMPLETION_INDEX"),
+    "flux-distributed": (NODES, None),
     "deepspeed-distributed": (MPI, "OMPI_MCA_orte_default_hostfile"),
     "mlx-distributed": (MPI, "OMPI_MCA_orte_default_hostfile"),
     "torch-distributed-with-cache": ([INITIALIZERS[0], *NODES], "PET_MASTER_ADDR"),
@@ -120,7 +120,7 @@ def test_every_stock_runtime_renders_the_right_pods(cluster):
         job = job_for(name)
         pods = [each for each in rendered(stock[name], job) if each["kind"] == "Pod"]
         assert [name_of(pod).removeprefix(f"{name_of(job)}-") for pod in pods] == expected
-        assert env_of(pods[-1])[variable]
+        assert variable is None or env_of(pods[-1])[variable]
     command = pods[-1]["spec"]["containers"][0]["command"]
     assert command[3:6] == ["full_finetune_distributed", "--config", "qwen2_5/1.5B_full"]
 

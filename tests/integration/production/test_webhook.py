@@ -210,8 +210,8 @@ def test_it_warns_of_a_setting_that_cannot_work_once_and_admits_the_job(cluster,
     def kubectl(*arguments, **options):
         return cluster.kubectl(f"-n={api.namespace}", *arguments, **options).stderr
 
-    overridden = {"env": [{"name": "MASTER_PORT", "value": "1"}]}
-    document = pytorch(roles={"worker": role(2, container=overridden)})
+    one_rank = {"env": [{"name": "NODE_RANK", "value": "0"}]}
+    document = pytorch(roles={"worker": role(2, container=one_rank)})
     with install.replica() as replica:
         install.route_to(replica)
 
@@ -219,7 +219,7 @@ def test_it_warns_of_a_setting_that_cannot_work_once_and_admits_the_job(cluster,
 
         expected = [str(each) for each in warnings_of(document)]
         assert [line.removeprefix("Warning: ") for line in warnings] == expected
-        assert len(expected) == 3 and "MASTER_PORT is overridden" in " ".join(expected)
+        assert len(expected) == 3 and "the same NODE_RANK" in " ".join(expected)
         assert kubectl("label", "pytorchjob/j", "team=vision") == ""
         edit = json.dumps({"spec": {"runPolicy": {"schedulingPolicy": {"queue": "q"}}}})
         [new] = kubectl("patch", "pytorchjob/j", "--type=merge", f"-p={edit}").splitlines()
