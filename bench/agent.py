@@ -34,8 +34,6 @@ for step in range(320):
     optimizer.step()
 seconds = time.perf_counter() - began
 print(seconds / 300, (probe_seconds() - used) / seconds)
-del model
-dist.destroy_process_group()
 """
 # Prints the mean time of a step, and 1 if the agent has begun its ledger. A step is nearly all a
 # wait, as for a GPU, so the machine's noise is small.
@@ -57,8 +55,9 @@ arguments = transformers.TrainingArguments(
 )
 transformers.Trainer(Model(4, 1), arguments, train_dataset=[{"x": torch.ones(4)}] * 4096).train()
 print((times[-1] - times[9]) / 150, int(os.path.exists(sys.argv[1] + "-output.trainwarden")))
-dist.destroy_process_group()
 """
+# Gloo's threads sometimes abort a process while Python shuts down, with or without the agent.
+_EXIT = "sys.stdout.flush(); os._exit(0)"
 
 
 def overhead() -> dict[str, float]:
@@ -110,7 +109,8 @@ def _train(python: Path, script: str, variables: dict[str, str]) -> list[float]:
     with TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
         free.close()
-        first, second = ([str(python), "-c", script, f"{folder}/store", n, port] for n in "01")
+        command = [str(python), "-c", script + _EXIT, f"{folder}/store"]
+        first, second = ([*command, rank, port] for rank in "01")
         with subprocess.Popen(second, env=variables, stdout=subprocess.DEVNULL) as peer:
             try:
                 output = subprocess.check_output(first, env=variables, timeout=300)
