@@ -97,11 +97,14 @@ class LogProgress(Struct, frozen=True):
     # with no sign of training, and for the agent's count of a plain loop that printed no step.
     is_certain: bool = True
     sdk: SdkStatus | None = None
+    # True if its steps were read from the log's very first line on.
+    is_whole: bool = False
 
     @property
     def lacks_start(self) -> bool:
-        """True if it has steps whose start is in earlier lines."""
-        return any(not each.is_start_known for each in self.seen.stretches[:1])
+        """True if it has steps whose start may be in earlier lines."""
+        stretches = () if self.is_whole else self.seen.stretches
+        return any(not each.is_start_known for each in stretches[:1])
 
     @property
     def certain(self) -> Progress:
@@ -256,13 +259,22 @@ def _from_output(marks: Marks, *, has_start: bool) -> LogProgress:
     seen = _with_losses(seen, losses)
     if steps is None or ascent is None:
         return LogProgress(seen)
-    stretches = tuple(_stretches(steps.ascents, marks, has_start and steps.has_all_counts))
+    is_whole = has_start and steps.has_all_counts
+    stretches = tuple(_stretches(steps.ascents, marks, is_whole))
     seen = replace(seen, stretches=stretches[-MAX_STRETCHES:], total_steps=steps.total)
     last = ascent.samples[-1]
     if last.step == 0 and marks.losses and marks.losses[-1].line > ascent.last_line:
         return LogProgress(seen)  # It has trained since, and its bar is held back.
     quiet = ascent.quiet_seconds
-    return LogProgress(seen, last.step, last.at, ascent.rate, quiet, is_certain=steps.is_training)
+    return LogProgress(
+        seen,
+        last.step,
+        last.at,
+        ascent.rate,
+        quiet,
+        is_certain=steps.is_training,
+        is_whole=is_whole,
+    )
 
 
 def _stretches(ascents: Sequence[Ascent], marks: Marks, has_start: bool) -> Iterator[Stretch]:

@@ -104,6 +104,14 @@ def test_a_success_stores_its_steps_from_the_read_that_it_makes_anyway():
     assert controller.asked.count((MASTER, "end")) == 1
 
 
+def test_a_log_that_was_read_whole_is_not_read_again_for_its_start():
+    controller = Controller(job_that_is(), {MASTER: log_of(["step 100 loss 0.25"])})
+
+    progress = controller.run(*(o.ended(n, 0) for n in (MASTER, "j-worker-0", WORKER)))
+
+    assert progress.step == 100 and (MASTER, "start") not in controller.asked
+
+
 def test_a_success_without_steps_stores_nothing():
     controller = Controller(job_that_is(), {MASTER: log_of(["hello"])})
     assert controller.run(*(o.ended(n, 0) for n in (MASTER, "j-worker-0", WORKER))) == Progress()
