@@ -123,8 +123,12 @@ class Role:
         return self.limits.backoff_limit_per_index if self.limits else None
 
     def is_completed_by(self, succeeded: Collection[int]) -> bool:
-        # After a scale-down, some of those indexes may no longer be the role's.
-        return all(index in succeeded for index in range(self.replicas)) or any(
+        # A pass asks this for each new exit, so the cheap test comes first. It is not enough,
+        # because after a scale-down some of those indexes may no longer be the role's.
+        has_enough = len(succeeded) >= self.replicas
+        if has_enough and all(index in succeeded for index in range(self.replicas)):
+            return True
+        return any(
             len(rule.indexes.intersection(succeeded)) >= rule.count for rule in self.success_rules
         )
 

@@ -232,9 +232,9 @@ def _carry_out(
 ) -> None:
     """One job's refusal does not stop the others, and is an error only if the job was named."""
     codes, pending = set[int](), []
-    # Logs and events would add nothing that an action needs, so they get no time.
     check_choice(names, selector)
     named = {job.metadata.uid: job for job, _ in (locate_present(session, e) for e in names)}
+    # Logs and events would add nothing that an action needs, so they get no time.
     for job in judged_now(session, list(named.values()) or session.jobs_with(selector), seconds=0):
         try:
             change = action(session, job)

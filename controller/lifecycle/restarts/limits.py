@@ -79,7 +79,9 @@ def with_spending(
             by_index[name] = format_by_count(state.lifetime.charges_by_index(name) + new)
     state = state.with_lifetime(role_charges=dict(charges), index_charges=by_index)
     state = state.with_run(role_starts=starts | state.run.role_starts)
-    return state if state.restarting else _with_abandoned(state, abandoned, snapshot.now)
+    if state.restarting or not abandoned:
+        return state
+    return _with_abandoned(state, abandoned, snapshot.now)
 
 
 def _with_abandoned(state: JobState, ends: list[PodEnd], now: datetime) -> JobState:
